@@ -1,0 +1,86 @@
+//! What the two ends of the ingest stream must agree on.
+
+use crate::{
+    Duration, Timestamp,
+    v1::{Dial, Event, Listener, NodeEvidence, event::Detail},
+};
+
+/// The metadata key under which an agent names its node.
+pub const NODE_HEADER: &str = "probelight-node";
+/// The name that agents expect in the aggregator's certificate.
+pub const SERVER_NAME: &str = "probelight";
+/// The most that one encoded event may take.
+pub const MAX_EVENT_BYTES: usize = 256 << 10;
+/// The most events in one batch.
+pub const MAX_BATCH_EVENTS: usize = 512;
+/// The events of a batch take no more than this, unless there is only one. The aggregator's
+/// HTTP/2 and gRPC buffers for each node grow with its largest batch, from 8 KiB, and never shrink.
+pub const FULL_BATCH_BYTES: usize = 7_800;
+/// The most that one message from an agent may take.
+pub const MAX_REQUEST_BYTES: usize = 512 << 10;
+/// The most that one message to an agent may take.
+pub const MAX_RESPONSE_BYTES: usize = 4 << 20;
+
+/// The ID of an agent's event. The node's name is hashed in, so that no node can take another's IDs.
+pub fn event_id(node: &str, run: u64, sequence: u64) -> String {
+    let fnv = |hash: u64, byte: u8| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3);
+    let node = node.bytes().fold(0xcbf2_9ce4_8422_2325, fnv);
+    format!("{:08x}{run:016x}-{sequence}", (node ^ (node >> 32)) as u32)
+}
+
+/// Moves every time that an agent read from its node's clock. A pod's own times are the API server's.
+pub fn correct_times(event: &mut Event, by: Duration) {
+    if by == Duration::ZERO {
+        return;
+    }
+    event.clock_correction = Some(event.clock_correction.unwrap_or_default() + by);
+    let shift = Shift(by);
+    shift.time(&mut event.time);
+    match &mut event.detail {
+        Some(Detail::Dial(dial)) => shift.dial(Some(dial)),
+        Some(Detail::Recovery(recovery)) => shift.dial(recovery.dial.as_mut()),
+        Some(Detail::ForeignAnswer(answer)) => {
+            shift.dial(answer.dial.as_mut());
+            shift.listener(answer.answered_by.as_mut());
+        }
+        Some(Detail::Exit(exit)) => shift.evidence(exit.evidence.as_mut()),
+        Some(Detail::ListenerChange(change)) => shift.listener(change.listener.as_mut()),
+        Some(Detail::InboundFailure(failure)) => shift.evidence(failure.evidence.as_mut()),
+        Some(Detail::AgentState(state)) => shift.time(&mut state.boot_time),
+        Some(Detail::Gap(gap)) => shift.time(&mut gap.since),
+        _ => {}
+    }
+}
+
+struct Shift(Duration);
+
+impl Shift {
+    fn time(&self, time: &mut Option<Timestamp>) {
+        *time = time.map(|time| time + self.0);
+    }
+
+    fn dial(&self, dial: Option<&mut Dial>) {
+        if let Some(dial) = dial {
+            self.time(&mut dial.first_time);
+            self.evidence(dial.evidence.as_mut());
+        }
+    }
+
+    fn listener(&self, listener: Option<&mut Listener>) {
+        if let Some(listener) = listener {
+            self.time(&mut listener.opened);
+            self.time(&mut listener.closed);
+        }
+    }
+
+    fn evidence(&self, evidence: Option<&mut NodeEvidence>) {
+        let Some(evidence) = evidence else { return };
+        for listener in &mut evidence.listeners {
+            self.listener(Some(listener));
+        }
+        for failure in &mut evidence.outbound {
+            self.time(&mut failure.first_time);
+            self.time(&mut failure.last_time);
+        }
+    }
+}

@@ -1,0 +1,108 @@
+//! Look-ups on events and pods that every reader needs.
+
+use crate::{
+    Timestamp,
+    v1::{CallTarget, Container, Dial, Event, ObjectRef, Pod, Probe, ProbeKind, event::Detail},
+};
+
+impl Event {
+    /// When it happened.
+    pub fn at(&self) -> Timestamp {
+        self.time.unwrap_or_default()
+    }
+
+    /// The name of its `detail` field, as `Filter.kinds` takes it.
+    pub fn kind(&self) -> &'static str {
+        match &self.detail {
+            Some(Detail::Dial(_)) => "dial",
+            Some(Detail::Recovery(_)) => "recovery",
+            Some(Detail::ForeignAnswer(_)) => "foreign_answer",
+            Some(Detail::Summary(_)) => "summary",
+            Some(Detail::Exit(_)) => "exit",
+            Some(Detail::ListenerChange(_)) => "listener_change",
+            Some(Detail::InboundFailure(_)) => "inbound_failure",
+            Some(Detail::CertificateCheck(_)) => "certificate_check",
+            Some(Detail::AgentState(_)) => "agent_state",
+            Some(Detail::Gap(_)) => "gap",
+            Some(Detail::Termination(_)) => "termination",
+            Some(Detail::PodState(_)) => "pod_state",
+            Some(Detail::KubernetesEvent(_)) => "kubernetes_event",
+            Some(Detail::ServiceState(_)) => "service_state",
+            Some(Detail::Hook(_)) => "hook",
+            Some(Detail::HookCounters(_)) => "hook_counters",
+            Some(Detail::NodeState(_)) => "node_state",
+            Some(Detail::NetworkPolicy(_)) => "network_policy",
+            None => "unknown",
+        }
+    }
+
+    /// The dial that it holds, failed or not.
+    pub fn any_dial(&self) -> Option<&Dial> {
+        match self.detail.as_ref()? {
+            Detail::Dial(dial) => Some(dial),
+            Detail::Recovery(recovery) => recovery.dial.as_ref(),
+            Detail::ForeignAnswer(answer) => answer.dial.as_ref(),
+            _ => None,
+        }
+    }
+
+    /// The webhook or aggregated API that its dials were for.
+    pub fn call_target(&self) -> Option<&CallTarget> {
+        match self.detail.as_ref()? {
+            Detail::Summary(summary) => summary.dials.iter().find_map(|d| d.target.as_ref()),
+            _ => self.any_dial()?.target.as_ref(),
+        }
+    }
+
+    /// The Service that it is about.
+    pub fn service(&self) -> Option<&ObjectRef> {
+        match self.detail.as_ref()? {
+            Detail::ServiceState(state) => state.service.as_ref(),
+            Detail::Hook(hook) => hook.service.as_ref(),
+            Detail::HookCounters(counters) => counters.service.as_ref(),
+            Detail::CertificateCheck(check) => check.service.as_ref(),
+            Detail::InboundFailure(failure) => failure.service.as_ref(),
+            _ => self.call_target()?.service.as_ref(),
+        }
+    }
+
+    /// The value for its `namespace` field.
+    pub fn home_namespace(&self) -> &str {
+        let object = match &self.detail {
+            Some(Detail::KubernetesEvent(event)) => event.object.as_ref(),
+            Some(Detail::NetworkPolicy(state)) => state.policy.as_ref(),
+            _ => self.service(),
+        };
+        match (object, &self.pod) {
+            (Some(object), _) => &object.namespace,
+            (None, Some(pod)) => &pod.namespace,
+            (None, None) => "",
+        }
+    }
+
+    /// The spec of the container that it is about.
+    pub fn container_spec(&self) -> Option<&Container> {
+        self.pod.as_ref()?.container(&self.container)
+    }
+}
+
+impl Pod {
+    /// The container with this name.
+    pub fn container(&self, name: &str) -> Option<&Container> {
+        self.containers.iter().find(|container| container.name == name)
+    }
+}
+
+impl Container {
+    /// Its probe of this kind.
+    pub fn probe(&self, kind: ProbeKind) -> Option<&Probe> {
+        self.probes.iter().find(|probe| probe.kind() == kind)
+    }
+}
+
+impl ObjectRef {
+    /// Names an object.
+    pub fn new(kind: &str, namespace: &str, name: &str) -> Self {
+        Self { kind: kind.into(), namespace: namespace.into(), name: name.into() }
+    }
+}
