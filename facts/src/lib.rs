@@ -1,0 +1,47 @@
+//! Cuts Kubernetes objects down to the few fields that matter, and masks secrets on the way in.
+
+#![forbid(unsafe_code)]
+
+mod certificate;
+mod filter;
+mod hook;
+mod kubernetes_event;
+mod mask;
+mod pod;
+mod pod_status;
+mod probe_secrets;
+mod selector;
+mod service;
+mod trust;
+
+pub use certificate::{CertificateError, certificates};
+pub use filter::{Matcher, began};
+pub use hook::{
+    HookFacts, api_service_hook, conversion_hook, mutating_hooks, url_host, validating_hooks,
+};
+pub use kubernetes_event::{bears_on_incidents, event_container, event_time, kubernetes_event};
+pub use mask::{clip, mask, message};
+pub use pod::{containers, pod};
+pub use pod_status::{Ended, pod_state, terminations};
+pub use probe_secrets::ProbeSecrets;
+pub use selector::{Selector, SelectorError};
+pub use service::{endpoints, service};
+pub use trust::{Judgement, judge_certificate};
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use probelight_proto::Timestamp;
+
+/// One of Kubernetes' times, as ours.
+pub fn timestamp(time: &Time) -> Timestamp {
+    time.0.into()
+}
+
+/// Kubernetes' counts and ports are signed; a negative one is as good as none.
+fn unsigned(number: i32) -> u32 {
+    u32::try_from(number).unwrap_or(0)
+}
+
+#[cfg(test)]
+fn object<T: k8s_openapi::serde::de::DeserializeOwned>(json: serde_json::Value) -> T {
+    serde_json::from_value(json).unwrap()
+}

@@ -1,0 +1,157 @@
+//! Masks credentials in free text.
+
+use std::{borrow::Cow, sync::LazyLock};
+
+use regex_lite::{Captures, Regex};
+
+pub(crate) const MASK: &str = "***";
+const MAX_MESSAGE_BYTES: usize = 1024;
+
+/// Names whose value is a secret. Each must end the name, so that `token_file=/a/b` stays readable.
+const SECRET_NAME: &str = r"(?i:pass(?:word|wd|phrase)?|pwd|secret|token|credentials?|signature|auth|session[-_]?id|(?:api|access|secret|private|account|client|license|signing|encryption|master)[-_]?key(?:[-_]?(?:id|data))?)";
+const VALUE: &str = r#"\\"[^"]*\\"|"(?:[^"\\]|\\.)*"|'[^']*'|[^\s,;&]+"#;
+
+/// In each pattern the first group is kept and the second is masked.
+static PATTERNS: LazyLock<Vec<Regex>> = LazyLock::new(|| {
+    [
+        r"(-----BEGIN [A-Z ]*PRIVATE KEY-----)((?s:.+))",
+        r#"(://[^\s/:@"']*:)([^\s/"']+)@"#,
+        r#"((?:://|(?:^|[\s"'])/)[^\s"?]*\?)([^\s"]+)"#,
+        r#"((?i:authorization|cookie)\\?["']?\s*[:=]\s*\[?\\?["']?)([^"'\\\]\n]+)"#,
+        r"(\b(?i:bearer|basic) )([\w.~+/=-]*[0-9A-Z_=][\w.~+/=-]{5,})",
+        &format!(r#"({SECRET_NAME}(?:\s*=\s*|\\?["']\s*:\s*))({VALUE})"#),
+        &format!(r"(--[\w-]*{SECRET_NAME} )([^\s-]\S*)"),
+        r"()(\beyJ[\w-]{6,}\.[\w-]{6,}\.[\w-]*)",
+        r"()(\b(?:AKIA|ASIA)[0-9A-Z]{16}\b|\bAIza[\w-]{30,})",
+        r"()(\b(?:gh[pousr]_|github_pat_|glpat-|xox[a-z]-|[sr]k_(?:live|test)_|sk-|hvs\.)[\w-]{16,})",
+        r"()(\b[a-z0-9]{6}\.[a-z]*[0-9][a-z0-9]{10,15}\b(?:\s|$))",
+    ]
+    .into_iter()
+    .map(compile)
+    .collect()
+});
+
+/// `password: hunter2` is a secret, but `cannot read token: permission denied` is the very line
+/// that someone on call needs. So after a bare colon a plain word stays if more words follow.
+static AFTER_COLON: LazyLock<Regex> =
+    LazyLock::new(|| compile(&format!(r"({SECRET_NAME}:\s*)({VALUE})( [a-zA-Z/])?")));
+
+/// Long runs that look random, as the lines of a private key do.
+static RANDOM: LazyLock<Regex> = LazyLock::new(|| compile(r"[A-Za-z0-9+/_]{32,}={0,2}"));
+
+pub(crate) fn compile(pattern: &str) -> Regex {
+    Regex::new(pattern).expect("the pattern is a constant, and tested")
+}
+
+/// Replaces passwords, tokens, keys and the query strings of URLs with `***`.
+pub fn mask(text: &str) -> String {
+    let mut text = text.to_owned();
+    for pattern in PATTERNS.iter() {
+        if let Cow::Owned(masked) = pattern.replace_all(&text, hide_second_group) {
+            text = masked;
+        }
+    }
+    let text = AFTER_COLON.replace_all(&text, |found: &Captures| {
+        let word = found[2].trim_end_matches(':');
+        let is_word = word.len() < 16 && word.bytes().all(|byte| byte.is_ascii_alphabetic());
+        let is_prose = is_word && (found.get(3).is_some() || word == "EOF");
+        if is_prose { found[0].to_owned() } else { hide_second_group(found) }
+    });
+    let hide_random =
+        |found: &Captures| if looks_random(&found[0]) { MASK } else { &found[0] }.to_owned();
+    RANDOM.replace_all(&text, hide_random).into_owned()
+}
+
+/// Words from Kubernetes as they are stored: masked, and at most 1 KiB.
+pub fn message(text: &str) -> String {
+    // Masking comes between two cuts: the first bounds its work, the second cannot split a secret.
+    clip(&mask(&clip(text.trim(), 4 * MAX_MESSAGE_BYTES)), MAX_MESSAGE_BYTES)
+}
+
+/// Cuts text to at most so many bytes, ending it with "…" if anything was cut.
+pub fn clip(text: &str, max_bytes: usize) -> String {
+    if text.len() <= max_bytes {
+        return text.into();
+    }
+    let end = text.floor_char_boundary(max_bytes.saturating_sub('…'.len_utf8()));
+    format!("{}…", &text[..end])
+}
+
+fn hide_second_group(found: &Captures) -> String {
+    let secret = found[2].trim_end();
+    let rest = &found[0][found[1].len() + secret.len()..];
+    let quote = ["\\\"", "\"", "'"].into_iter().find(|quote| secret.starts_with(quote));
+    let quote = quote.unwrap_or_default();
+    format!("{}{quote}{MASK}{quote}{rest}", &found[1])
+}
+
+/// Paths, type names and hex digests change between letter case and digits far less often.
+fn looks_random(run: &str) -> bool {
+    let count = |test: fn(&u8) -> bool| run.bytes().filter(test).count();
+    let (upper, lower) = (count(u8::is_ascii_uppercase), count(u8::is_ascii_lowercase));
+    upper * 4 >= run.len() && lower * 8 >= run.len()
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::{prelude::*, test_runner::RngSeed};
+
+    use super::*;
+
+    #[test]
+    fn credentials_are_masked_in_the_forms_that_programs_print_them() {
+        for (text, masked) in [
+            ("DB_PASSWORD=hunter2 retry=3", "DB_PASSWORD=*** retry=3"),
+            ("password: hunter2", "password: ***"),
+            ("password: correcthorse", "password: ***"),
+            ("token: a1b2c3 was refused", "token: *** was refused"),
+            (r#"{"apiKey":"a b\"c","n":1}"#, r#"{"apiKey":"***","n":1}"#),
+            (r#"msg="{\"token\":\"abc\"}""#, r#"msg="{\"token\":\"***\"}""#),
+            ("dial postgres://app:p@ss@db:5432/x", "dial postgres://app:***@db:5432/x"),
+            (r#"Get "http://10.0.0.1/z?k=v": EOF"#, r#"Get "http://10.0.0.1/z?***": EOF"#),
+            ("GET /healthz?k=v HTTP/1.1", "GET /healthz?*** HTTP/1.1"),
+            ("Authorization: Bearer abc", "Authorization: ***"),
+            ("sent bearer abc123def456 twice", "sent bearer *** twice"),
+            ("run --db-password hunter2 --fast", "run --db-password *** --fast"),
+            ("got eyJhbGciOiJSUzI1.eyJzdWIiOiIx.c2ln", "got ***"),
+            ("id AKIAIOSFODNN7EXAMPLE denied", "id *** denied"),
+            ("join abcdef.0123456789abcdef now", "join *** now"),
+            ("MIIEvQIBADANBgkqhkiG9w0BAQEFAASCBKcwggSjAgEAAoIBAQC7VJTUt9Us8cKj", "***"),
+        ] {
+            assert_eq!(mask(text), masked);
+        }
+    }
+
+    #[test]
+    fn the_lines_that_explain_a_crash_stay_whole() {
+        for text in [
+            "open /var/run/secrets/kubernetes.io/serviceaccount/token: no such file or directory",
+            "error reading /etc/kubernetes/pki/ca.crt: permission denied",
+            r#"secret "webhook-cert" not found"#,
+            "token_file=/etc/token basic authentication failed",
+            r#"no matches for kind "Cluster" in version "cluster.example.io/v1alpha1""#,
+            "at org/springframework/beans/factory/AbstractAutowireCapableBeanFactory.java:12",
+            "image sha256:9f86d081884c7d659a2feaa0c55ad015a3bf4f1b2b0b822cd15d6c15b0f00a08",
+            "is it up? no",
+        ] {
+            assert_eq!(mask(text), text);
+        }
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+
+        #[test]
+        fn a_named_secret_never_survives(before in ".{0,40}", secret in "[a-z]{4}[0-9]{8}") {
+            for form in ["password=", "\"token\": \"", "https://h/p?x=", "Authorization: Bearer "] {
+                let masked = message(&format!("{before}\n{form}{secret}\" and more"));
+                prop_assert!(!masked.contains(&secret), "{masked}");
+            }
+        }
+
+        #[test]
+        fn clipped_text_fits(text in ".{0,40}", max in 3..40usize) {
+            prop_assert!(clip(&text, max).len() <= max);
+        }
+    }
+}
