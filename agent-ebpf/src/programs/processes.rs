@@ -1,0 +1,87 @@
+//! Sees who ends a container, and how it ends.
+
+use aya_ebpf::{
+    helpers::bpf_get_current_comm, macros::btf_tracepoint, programs::BtfTracePointContext,
+};
+use probelight_agent_ebpf::{
+    records::{Exit, Signal, kind},
+    settings::Setting,
+    tables::role,
+};
+
+use crate::{
+    kernel::{Object, Typed, current_cgroup},
+    maps::{header, roles, send},
+};
+
+/// What images use as their stop signal: HUP, INT, QUIT, KILL, USR1, USR2, TERM, WINCH, PWR, RTMIN+3.
+const STOP_SIGNALS: u64 =
+    1 << 1 | 1 << 2 | 1 << 3 | 1 << 9 | 1 << 10 | 1 << 12 | 1 << 15 | 1 << 28 | 1 << 30 | 1 << 37;
+/// In place of a siginfo, this marks the kernel's own signals. 0 marks one sent for a process.
+const SEND_SIG_PRIV: u64 = 1;
+
+#[btf_tracepoint(function = "signal_generate")]
+fn signal_sent(context: BtfTracePointContext) -> u32 {
+    let signal: u32 = context.arg(0);
+    if signal > 63 || STOP_SIGNALS >> signal & 1 == 0 || context.arg::<u64>(1) == SEND_SIG_PRIV {
+        return 0;
+    }
+    let task = Typed::new(context.arg(2));
+    let cgroup = task.task_cgroup();
+    if cgroup != current_cgroup() && roles(cgroup) & role::POD != 0 {
+        send(&Signal {
+            header: header(kind::SIGNAL),
+            cgroup,
+            sender: bpf_get_current_comm().unwrap_or_default(),
+            process: task.read(Setting::TaskGroupId),
+            signal: signal as u16,
+            is_init: is_init(task).is_some().into(),
+        });
+    }
+    0
+}
+
+#[btf_tracepoint(function = "sched_process_exit")]
+fn process_exited(context: BtfTracePointContext) -> u32 {
+    exited(Typed::new(context.arg(0)));
+    0
+}
+
+#[inline(always)]
+fn exited(task: Typed) -> Option<()> {
+    let shared = task.follow(Setting::TaskSignal)?;
+    if shared.read::<u32>(Setting::SignalLive) != 0 {
+        return None;
+    }
+    let cgroup = current_cgroup();
+    if roles(cgroup) & role::POD == 0 {
+        return None;
+    }
+    let oom_killed = shared.follow(Setting::SignalOomVictim).is_some();
+    let started_outside = task.follow(Setting::TaskParent)?.task_cgroup() != cgroup;
+    if !oom_killed && !started_outside {
+        return None;
+    }
+    send(&Exit {
+        header: header(kind::EXIT),
+        cgroup,
+        started_ns: task.follow(Setting::TaskLeader)?.read(Setting::TaskStart),
+        name: bpf_get_current_comm().unwrap_or_default(),
+        process: task.read(Setting::TaskGroupId),
+        status: match shared.read(Setting::SignalExitCode) {
+            0 => task.read(Setting::TaskExitCode),
+            status => status,
+        },
+        is_init: is_init(task).is_some().into(),
+        started_outside: started_outside.into(),
+        oom_killed: oom_killed.into(),
+    });
+    Some(())
+}
+
+#[inline(always)]
+fn is_init(task: Typed) -> Option<()> {
+    let namespace = task.follow(Setting::TaskNamespaces)?.follow(Setting::NamespacesPid)?;
+    let init: u32 = namespace.follow(Setting::PidNamespaceInit)?.read(Setting::TaskGroupId);
+    (init == task.read::<u32>(Setting::TaskGroupId)).then_some(())
+}

@@ -1,0 +1,96 @@
+//! Constants that the agent gives the programs when it loads them.
+//!
+//! Rust has no CO-RE relocations. The verifier takes a read-only global for a constant, so a load
+//! at `pointer + setting` is checked against BTF just like a compiled-in offset.
+
+/// Where a setting's value comes from.
+#[derive(Clone, Copy, Debug)]
+pub enum Source {
+    /// The byte offset of `"struct.member.member"`.
+    Offset(&'static str),
+    /// The same, or [`ABSENT`] on a kernel without it.
+    OptionalOffset(&'static str),
+    /// The bit offset of a one-bit field.
+    Bit(&'static str),
+    /// The value of `("enum", "VARIANT")`.
+    Variant(&'static str, &'static str),
+    /// The agent works it out.
+    Agent,
+}
+
+/// The value of an optional setting that the kernel lacks.
+pub const ABSENT: u32 = u32::MAX;
+
+macro_rules! settings {
+    ($($(#[$doc:meta])* $name:ident = $source:expr,)*) => {
+        /// An index into the table of settings.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub enum Setting { $($(#[$doc])* $name,)* }
+
+        /// The source of each setting, in table order.
+        pub const SOURCES: &[Source] = { use Source::*; &[$($source,)*] };
+    };
+}
+
+settings! {
+    /// The inode number of the node's network namespace.
+    NodeNetwork = Agent,
+    /// 1 if `kfree_skb` has a reason argument (Linux 5.17).
+    HasDropReasons = Agent,
+    SockFamily = Offset("sock.__sk_common.skc_family"),
+    SockState = Offset("sock.__sk_common.skc_state"),
+    SockFlags = Offset("sock.__sk_common.skc_flags"),
+    SockNetwork = Offset("sock.__sk_common.skc_net.net"),
+    SockRemoteV4 = Offset("sock.__sk_common.skc_daddr"),
+    SockLocalV4 = Offset("sock.__sk_common.skc_rcv_saddr"),
+    SockRemoteV6 = OptionalOffset("sock.__sk_common.skc_v6_daddr"),
+    SockLocalV6 = OptionalOffset("sock.__sk_common.skc_v6_rcv_saddr"),
+    SockRemotePort = Offset("sock.__sk_common.skc_dport"),
+    SockBoundPort = Offset("sock.__sk_common.skc_num"),
+    SockV6Only = Bit("sock.__sk_common.skc_ipv6only"),
+    SockProtocol = Offset("sock.sk_protocol"),
+    SockError = Offset("sock.sk_err"),
+    SockErrorQueueLength = Offset("sock.sk_error_queue.qlen"),
+    SockBacklog = Offset("sock.sk_max_ack_backlog"),
+    /// A plain pointer since Linux 5.15.
+    SockCgroup = OptionalOffset("sock.sk_cgrp_data.cgroup"),
+    InetPort = Offset("inet_sock.inet_sport"),
+    MultipathFirst = OptionalOffset("mptcp_sock.first"),
+    LingerFlag = Variant("sock_flags", "SOCK_LINGER"),
+    SocketSock = Offset("socket.sk"),
+    FileInode = Offset("file.f_inode"),
+    FilePrivate = Offset("file.private_data"),
+    InodeMode = Offset("inode.i_mode"),
+    NetworkInode = Offset("net.ns.inum"),
+    DeviceNetwork = Offset("net_device.nd_net.net"),
+    PacketLength = Offset("sk_buff.len"),
+    PacketHead = Offset("sk_buff.head"),
+    PacketNetworkHeader = Offset("sk_buff.network_header"),
+    PacketDevice = Offset("sk_buff.dev"),
+    PacketSock = Offset("sk_buff.sk"),
+    TaskGroupId = Offset("task_struct.tgid"),
+    TaskName = Offset("task_struct.comm"),
+    TaskLeader = Offset("task_struct.group_leader"),
+    TaskParent = Offset("task_struct.real_parent"),
+    TaskStart = Offset("task_struct.start_time"),
+    TaskExitCode = Offset("task_struct.exit_code"),
+    TaskSignal = Offset("task_struct.signal"),
+    TaskNamespaces = Offset("task_struct.nsproxy"),
+    TaskCgroups = Offset("task_struct.cgroups"),
+    SignalLive = Offset("signal_struct.live.counter"),
+    SignalExitCode = Offset("signal_struct.group_exit_code"),
+    SignalOomVictim = Offset("signal_struct.oom_mm"),
+    NamespacesPid = Offset("nsproxy.pid_ns_for_children"),
+    PidNamespaceInit = Offset("pid_namespace.child_reaper"),
+    CgroupsUnified = Offset("css_set.dfl_cgrp"),
+    CgroupNode = Offset("cgroup.kn"),
+    CgroupRoot = Offset("cgroup.root"),
+    CgroupParentState = Offset("cgroup.self.parent"),
+    StateCgroup = Offset("cgroup_subsys_state.cgroup"),
+    RootHierarchy = Offset("cgroup_root.hierarchy_id"),
+    NodeId = Offset("kernfs_node.id"),
+    NodeName = Offset("kernfs_node.name"),
+}
+
+/// The table of settings.
+pub type Settings = [u32; SOURCES.len()];
