@@ -1,0 +1,106 @@
+//! The little that the agent asks of the API server: its node's pods, and the way to the aggregator.
+
+use std::{env, pin::pin, sync::Arc, time::Duration};
+
+use futures::StreamExt as _;
+use k8s_openapi::api::core::v1::{ConfigMap, Pod, Service};
+use kube::{
+    Api, Client,
+    runtime::{WatchStreamExt as _, watcher},
+};
+use probelight_facts::ProbeSecrets;
+use probelight_uplink::FetchCa;
+use tokio::sync::{mpsc, watch};
+
+use crate::node::pods::{PodChange, PodFacts};
+
+/// Small pages keep the memory of a list low.
+const PAGE_SIZE: u32 = 20;
+const LOOKUP_RETRY: Duration = Duration::from_secs(5);
+/// A Service that is made anew has a new address.
+const LOOKUP_INTERVAL: Duration = Duration::from_secs(300);
+
+/// Follows the node's pods for ever.
+pub async fn watch_pods(client: Client, node: String, changes: mpsc::Sender<PodChange>) {
+    let config =
+        watcher::Config::default().fields(&format!("spec.nodeName={node}")).page_size(PAGE_SIZE);
+    let mut stream = pin!(watcher(Api::<Pod>::all(client), config).default_backoff());
+    let mut listed = Vec::new();
+    let mut is_failing = false;
+    while let Some(event) = stream.next().await {
+        let facts = |pod: &Pod| {
+            let state = probelight_facts::pod_state(pod);
+            Box::new(PodFacts::new(probelight_facts::pod(pod), state, ProbeSecrets::of(pod)))
+        };
+        let change = match event {
+            Ok(watcher::Event::Init) => {
+                listed.clear();
+                continue;
+            }
+            Ok(watcher::Event::InitApply(pod)) => {
+                let facts = facts(&pod);
+                listed.push(facts.pod.uid.clone());
+                PodChange::Applied(facts)
+            }
+            Ok(watcher::Event::InitDone) => PodChange::Listed(std::mem::take(&mut listed)),
+            Ok(watcher::Event::Apply(pod)) => PodChange::Applied(facts(&pod)),
+            Ok(watcher::Event::Delete(pod)) => PodChange::Deleted(probelight_facts::pod(&pod).uid),
+            Err(error) => {
+                if !std::mem::replace(&mut is_failing, true) {
+                    tracing::warn!(
+                        "cannot watch this node's pods, so their last facts stay in use: {error}"
+                    );
+                }
+                continue;
+            }
+        };
+        is_failing = false;
+        if changes.send(change).await.is_err() {
+            return;
+        }
+    }
+}
+
+fn join(host: &str, port: impl std::fmt::Display) -> String {
+    if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") }
+}
+
+/// A Service's address from the variables that the kubelet sets, which needs neither DNS nor the API.
+pub fn address_from_environment(service: &str) -> Option<String> {
+    let prefix = service.to_uppercase().replace('-', "_");
+    let variable = |suffix| env::var(format!("{prefix}_SERVICE_{suffix}")).ok();
+    Some(join(&variable("HOST")?, variable("PORT")?))
+}
+
+/// Keeps `address` at the Service's, for when the variables are missing or out of date.
+pub async fn follow_service(
+    services: Api<Service>,
+    name: String,
+    address: watch::Sender<Option<String>>,
+) {
+    loop {
+        let found = services.get(&name).await.map(|service| {
+            let spec = service.spec?;
+            Some(join(&spec.cluster_ip?, spec.ports?.first()?.port))
+        });
+        match found {
+            Ok(Some(found)) => {
+                address.send_if_modified(|known| known.replace(found.clone()) != Some(found));
+            }
+            Ok(None) => tracing::warn!("Service {name} has no address or no port"),
+            Err(error) if address.borrow().is_none() => {
+                tracing::warn!("cannot find Service {name}: {error}")
+            }
+            Err(_) => {}
+        }
+        let wait = if address.borrow().is_some() { LOOKUP_INTERVAL } else { LOOKUP_RETRY };
+        tokio::time::sleep(wait.mul_f64(0.5 + fastrand::f64())).await;
+    }
+}
+
+pub fn fetch_ca(config_maps: Api<ConfigMap>) -> FetchCa {
+    Arc::new(move || {
+        let config_maps = config_maps.clone();
+        Box::pin(async move { config_maps.get("probelight-ca").await.ok()?.data?.remove("ca.crt") })
+    })
+}

@@ -1,0 +1,286 @@
+//! Judges the calls on one connection to a webhook or an aggregated API, from either end.
+
+use std::sync::Arc;
+
+use probelight_agent_ebpf::{flow::SMALL_PAYLOAD, head::shape};
+use probelight_proto::{
+    ingest::v1::WatchTarget,
+    v1::{Outcome, Stage},
+};
+
+use super::{
+    verdict::{Patience, Ruling, Verdict, connection, ended, handshake},
+    wire::{Talk, Wire},
+};
+use crate::{
+    clock::{MILLISECOND, Nanos, SECOND},
+    node::targets::Targets,
+};
+
+/// The availability check's timeout, also taken for a target that is not known.
+const API_SERVICE_TIMEOUT: Nanos = 5 * SECOND;
+/// Go's limit on a TLS handshake.
+const HANDSHAKE_TIMEOUT: Nanos = 10 * SECOND;
+/// A webhook may be called before the watch list names it.
+const TARGET_WAIT: Nanos = 3 * SECOND;
+/// An idle connection is forgotten after this. Its next call takes it up again.
+const IDLE: Nanos = 300 * SECOND;
+
+/// One call, judged.
+#[derive(Clone, Debug)]
+pub struct CallResult {
+    pub target: Option<Arc<WatchTarget>>,
+    pub began: Nanos,
+    pub verdict: Verdict,
+    pub wire: Wire,
+    pub pooled: bool,
+    pub through_proxy: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Call {
+    began: Nanos,
+    /// Data that came at once after a TLS 1.3 handshake, and may be a session ticket and no answer.
+    early_data: Option<Nanos>,
+    answered: Option<Nanos>,
+}
+
+/// The calls on one connection.
+#[derive(Debug, Default)]
+pub struct CallFlow {
+    pub target: Option<Arc<WatchTarget>>,
+    /// The start of the call that `target` was looked up for.
+    looked_up_for: Option<Nanos>,
+    through_proxy: bool,
+    is_ready: bool,
+    calls_ended: u32,
+    call: Option<Call>,
+    last_talk: Nanos,
+}
+
+impl CallFlow {
+    /// Since when the client has been waiting, if it is.
+    pub fn waiting_since(&self, wire: &Wire) -> Option<Nanos> {
+        if self.is_ready { self.call.map(|call| call.began) } else { Some(wire.began) }
+    }
+
+    /// Webhooks speak HTTP/1.1, where each request has one answer. Aggregated APIs speak HTTP/2
+    /// and have no time limit, so silence from one shows nothing unless TCP is silent too.
+    fn takes_turns(&self) -> bool {
+        self.target.iter().flat_map(|target| &target.hooks).any(|hook| !hook.api_service)
+    }
+
+    fn patience(&self, from: Nanos) -> Patience {
+        let hooks = self.target.iter().flat_map(|target| &target.hooks);
+        let timeouts = hooks.map(|hook| match hook.timeout_seconds {
+            0 => API_SERVICE_TIMEOUT,
+            seconds => Nanos::from(seconds) * SECOND,
+        });
+        let default =
+            Patience { from, shortest: API_SERVICE_TIMEOUT, longest: API_SERVICE_TIMEOUT };
+        Patience::new(from, timeouts).unwrap_or(default)
+    }
+
+    /// Takes in data on a connection whose handshake is over.
+    pub fn talk(&mut self, wire: &Wire, talk: Talk, at: Nanos, results: &mut Vec<CallResult>) {
+        if wire.handshake.is_none() || !wire.speaks(shape::TLS) && !wire.is_adopted() {
+            return;
+        }
+        self.last_talk = at;
+        let is_first = self.calls_ended == 0 && !wire.is_adopted();
+        match (talk, &mut self.call) {
+            (Talk::Server, Some(call)) => {
+                let may_be_ticket = is_first
+                    && wire.tls_version == "1.3"
+                    && wire.handshake.is_some_and(|(done, _)| at < done + 50 * MILLISECOND);
+                if may_be_ticket { call.early_data = Some(at) } else { call.answered = Some(at) }
+            }
+            (Talk::Client { bytes }, call) if bytes >= SMALL_PAYLOAD => {
+                // A second request shows that the first had its answer. The rest of the first does not.
+                if let Some(Call { began, early_data: Some(early), .. }) = *call
+                    && at >= early + 2 * MILLISECOND
+                {
+                    self.end_call(wire, began, ended(Outcome::Ok, Stage::Reply, early), results);
+                }
+                // The first call's timer runs from before the dial.
+                let is_first = is_first && self.calls_ended == 0 && at < wire.began + SECOND;
+                let began = if is_first { wire.began } else { at };
+                self.call.get_or_insert(Call { began, early_data: None, answered: None });
+            }
+            _ => {}
+        }
+    }
+
+    /// Looks at the connection, and says when to look again; `None` if it is done with.
+    pub fn advance(
+        &mut self,
+        wire: &mut Wire,
+        targets: &Targets,
+        now: Nanos,
+        results: &mut Vec<CallResult>,
+    ) -> Option<Nanos> {
+        self.look_up_target(wire, targets);
+        if !self.is_ready {
+            match self.set_up(wire, targets, now) {
+                Ok(at) => {
+                    self.is_ready = true;
+                    self.last_talk = self.last_talk.max(at);
+                    if !self.takes_turns() && !wire.is_adopted() {
+                        self.report(wire, wire.began, ended(Outcome::Ok, Stage::Tls, at), results);
+                    }
+                }
+                Err(Ruling::Wait(until)) => return Some(until),
+                Err(ruling) => {
+                    self.report(wire, wire.began, ruling, results);
+                    return None;
+                }
+            }
+        }
+        if self.target.is_none() {
+            return (now < wire.began + TARGET_WAIT).then_some(now + 100 * MILLISECOND);
+        }
+        if let Some(call) = self.call {
+            match self.judge_call(wire, call, now) {
+                Ruling::Wait(until) => return Some(until),
+                ruling => {
+                    self.end_call(wire, call.began, ruling, results);
+                    if matches!(ruling, Ruling::Ended(verdict) if verdict.outcome != Outcome::Ok) {
+                        return None;
+                    }
+                }
+            }
+        }
+        let is_open = wire.client_closed.is_none() && wire.server_closed.is_none();
+        Some(self.last_talk + IDLE).filter(|&until| is_open && now < until)
+    }
+
+    /// A connection outlives changes to its webhooks, and each call goes by those of its start.
+    fn look_up_target(&mut self, wire: &Wire, targets: &Targets) {
+        let call = self.call.map(|call| call.began);
+        let is_new_call = std::mem::replace(&mut self.looked_up_for, call) != call;
+        if self.target.is_none() || is_new_call && !self.through_proxy {
+            self.target = targets.by_address(wire.server).cloned().or(self.target.take());
+        }
+    }
+
+    /// Gives the time that the connection became ready for calls, or the ruling on one that is not.
+    fn set_up(&mut self, wire: &mut Wire, targets: &Targets, now: Nanos) -> Result<Nanos, Ruling> {
+        let patience = self.patience(wire.began);
+        if wire.is_received() && wire.connected.is_none() && wire.syns < 2 {
+            // A lone SYN may be a port scan; a client that is waiting sends another.
+            return Err(if now < patience.deadline() {
+                Ruling::Wait(patience.deadline())
+            } else {
+                Ruling::Void
+            });
+        }
+        connection(wire, &patience, now)?;
+        if wire.speaks(shape::CONNECT) {
+            self.tunnel(wire, targets, now)?;
+        }
+        if !wire.sees_packets()
+            || (wire.request.is_some() && !wire.speaks(shape::TLS) && !wire.is_adopted())
+        {
+            return Err(Ruling::Void);
+        }
+        let patience = self.patience(wire.began);
+        let patience = Patience {
+            shortest: patience.shortest.min(HANDSHAKE_TIMEOUT),
+            longest: patience.longest.min(HANDSHAKE_TIMEOUT),
+            ..patience
+        };
+        match handshake(wire, &patience, now) {
+            // Whoever connects and says nothing is no API server.
+            Err(Ruling::Ended(_))
+                if wire.request.is_none()
+                    && (wire.is_received() || wire.server_closed.is_none()) =>
+            {
+                Err(Ruling::Void)
+            }
+            result => result,
+        }
+    }
+
+    fn tunnel(&mut self, wire: &mut Wire, targets: &Targets, now: Nanos) -> Result<(), Ruling> {
+        let Some(host) = &wire.target else {
+            return Err(if now < wire.began + SECOND {
+                Ruling::Wait(wire.began + SECOND)
+            } else {
+                Ruling::Void
+            });
+        };
+        self.target = Some(targets.by_name(host).ok_or(Ruling::Void)?.clone());
+        self.through_proxy = true;
+        match wire.reply {
+            Some(reply) if reply.head.shape == shape::STATUS && reply.head.number == 200 => {
+                wire.enter_tunnel();
+                Ok(())
+            }
+            Some(reply) => Err(ended(Outcome::ProxyFailed, Stage::Connect, reply.at)),
+            None => {
+                Err(match self.patience(wire.began).wait_for_server(Stage::Connect, wire, now) {
+                    Ruling::Ended(verdict) => {
+                        ended(Outcome::ProxyFailed, Stage::Connect, verdict.at)
+                    }
+                    ruling => ruling,
+                })
+            }
+        }
+    }
+
+    fn judge_call(&self, wire: &Wire, call: Call, now: Nanos) -> Ruling {
+        let patience = self.patience(call.began);
+        if let Some(at) = patience.in_time(call.answered) {
+            return if self.takes_turns() {
+                ended(Outcome::Ok, Stage::Reply, at)
+            } else {
+                Ruling::Void
+            };
+        }
+        if !self.takes_turns() {
+            let is_stuck =
+                wire.transmission.is_some_and(|sent| !sent.acknowledged && sent.retransmits > 0);
+            return match patience.wait(Stage::AwaitingReply, wire.client_closed, now) {
+                Ruling::Ended(_) if !is_stuck || call.early_data.is_some() => Ruling::Void,
+                ruling => ruling,
+            };
+        }
+        let Some(at) = call.early_data else {
+            return patience.wait_for_server(Stage::AwaitingReply, wire, now);
+        };
+        // It was only a ticket if the client hangs up just as its time runs out.
+        let grace = patience.deadline() + SECOND / 2;
+        match wire.client_closed {
+            Some(end) if patience.is_spent(end) && end <= grace => {
+                ended(Outcome::Timeout, Stage::AwaitingReply, end)
+            }
+            None if now < grace && wire.server_closed.is_none() => Ruling::Wait(grace),
+            _ => ended(Outcome::Ok, Stage::Reply, at),
+        }
+    }
+
+    fn end_call(
+        &mut self,
+        wire: &Wire,
+        began: Nanos,
+        ruling: Ruling,
+        results: &mut Vec<CallResult>,
+    ) {
+        self.report(wire, began, ruling, results);
+        self.call = None;
+        self.calls_ended += 1;
+    }
+
+    fn report(&self, wire: &Wire, began: Nanos, ruling: Ruling, results: &mut Vec<CallResult>) {
+        if let Ruling::Ended(verdict) = ruling {
+            results.push(CallResult {
+                target: self.target.clone(),
+                began,
+                verdict,
+                wire: wire.clone(),
+                pooled: self.calls_ended > 0 || wire.is_adopted(),
+                through_proxy: self.through_proxy,
+            });
+        }
+    }
+}

@@ -1,0 +1,164 @@
+//! The agent's side of the maps.
+
+use std::{collections::HashSet, net::SocketAddr};
+
+use aya::{
+    Ebpf,
+    maps::{Array, HashMap, Map, MapData, MapError, PerCpuArray, RingBuf},
+};
+use probelight_agent_ebpf::{
+    flow::Flow,
+    tables::{
+        DropCount, DropKey, Endpoint, MAX_DROPS, MAX_FLOWS, MAX_OUTBOUND, OutboundCount,
+        OutboundKey, PORT_WORDS, RING_BYTES, loss, role, slot,
+    },
+};
+
+use super::{
+    KernelError,
+    record::{Record, endpoint},
+};
+
+/// More records than the ring holds, so that one drain empties it yet always ends.
+const MAX_DRAIN: usize = RING_BYTES as usize / 32;
+
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+struct Plain<T>(T);
+
+#[allow(unsafe_code, reason = "the kernel fills these values")]
+// SAFETY: `bytemuck::Pod` promises all that `aya::Pod` asks: no padding, and any bytes are valid.
+unsafe impl<T: bytemuck::Pod> aya::Pod for Plain<T> {}
+
+/// The maps.
+pub struct Tables {
+    records: RingBuf<MapData>,
+    losses: PerCpuArray<MapData, u64>,
+    cgroups: HashMap<MapData, u64, u8>,
+    dialer_slots: Array<MapData, u32>,
+    flows: HashMap<MapData, u64, Plain<Flow>>,
+    targets: HashMap<MapData, Plain<Endpoint>, u8>,
+    ports: Array<MapData, u64>,
+    outbound: HashMap<MapData, Plain<OutboundKey>, Plain<OutboundCount>>,
+    drops: HashMap<MapData, Plain<DropKey>, Plain<DropCount>>,
+    dialers: HashSet<u64>,
+    watched_targets: HashSet<SocketAddr>,
+    watched_ports: Vec<u64>,
+    /// Entries that the agent could not add.
+    refused_entries: u64,
+}
+
+fn take<T: TryFrom<Map, Error = MapError>>(ebpf: &mut Ebpf, name: &str) -> Result<T, KernelError> {
+    let map = ebpf.take_map(name).ok_or_else(|| KernelError::load(name, &"no such map"))?;
+    T::try_from(map).map_err(|error| KernelError::load(name, &error))
+}
+
+impl Tables {
+    pub(super) fn take(ebpf: &mut Ebpf) -> Result<Self, KernelError> {
+        Ok(Self {
+            records: take(ebpf, "RECORDS")?,
+            losses: take(ebpf, "LOSSES")?,
+            cgroups: take(ebpf, "CGROUPS")?,
+            dialer_slots: take(ebpf, "DIALER_SLOTS")?,
+            flows: take(ebpf, "FLOWS")?,
+            targets: take(ebpf, "TARGETS")?,
+            ports: take(ebpf, "PORTS")?,
+            outbound: take(ebpf, "OUTBOUND")?,
+            drops: take(ebpf, "DROPS")?,
+            dialers: HashSet::new(),
+            watched_targets: HashSet::new(),
+            watched_ports: vec![0; PORT_WORDS as usize],
+            refused_entries: 0,
+        })
+    }
+
+    /// Moves the ring buffer's records to `records`.
+    pub fn drain(&mut self, records: &mut Vec<Record>) {
+        for _ in 0..MAX_DRAIN {
+            let Some(bytes) = self.records.next() else { break };
+            records.extend(Record::decode(&bytes));
+        }
+    }
+
+    fn losses(&self, which: u32) -> u64 {
+        self.losses.get(&which, 0).map_or(0, |per_cpu| per_cpu.iter().sum())
+    }
+
+    /// Records that found the ring buffer full, in all.
+    pub fn ring_losses(&self) -> u64 {
+        self.losses(loss::RING)
+    }
+
+    /// Entries that found a map full, in all.
+    pub fn map_losses(&self) -> u64 {
+        self.losses(loss::MAP) + self.refused_entries
+    }
+
+    pub fn set_roles(&mut self, cgroup: u64, roles: u8) {
+        let is_dialer = roles & (role::KUBELET | role::CALLER) != 0;
+        let changed =
+            if is_dialer { self.dialers.insert(cgroup) } else { self.dialers.remove(&cgroup) };
+        if changed {
+            let sharing = self.dialers.iter().filter(|other| slot(**other) == slot(cgroup)).count();
+            let set = self.dialer_slots.set(slot(cgroup), sharing as u32, 0);
+            self.refused_entries += u64::from(set.is_err());
+        }
+        if roles == 0 {
+            let _ = self.cgroups.remove(&cgroup);
+        } else {
+            self.refused_entries += u64::from(self.cgroups.insert(cgroup, roles, 0).is_err());
+        }
+    }
+
+    /// Sets the addresses whose calls are followed.
+    pub fn watch_targets(&mut self, wanted: HashSet<SocketAddr>) {
+        for gone in self.watched_targets.difference(&wanted) {
+            let _ = self.targets.remove(&Plain(endpoint(*gone)));
+        }
+        for new in wanted.difference(&self.watched_targets) {
+            self.refused_entries +=
+                u64::from(self.targets.insert(Plain(endpoint(*new)), 1, 0).is_err());
+        }
+        self.watched_targets = wanted;
+    }
+
+    /// Sets the ports whose dropped SYNs are counted.
+    pub fn watch_ports(&mut self, ports: impl Iterator<Item = u16>) {
+        let mut wanted = vec![0; PORT_WORDS as usize];
+        ports.for_each(|port| wanted[usize::from(port / 64)] |= 1 << (port % 64));
+        for (index, (word, old)) in (0..).zip(wanted.iter().zip(&self.watched_ports)) {
+            if word != old {
+                self.refused_entries += u64::from(self.ports.set(index, word, 0).is_err());
+            }
+        }
+        self.watched_ports = wanted;
+    }
+
+    // A walk starts over when its key is removed under it, hence the bounds below.
+
+    pub fn flows(&self) -> Vec<u64> {
+        self.flows.keys().take(MAX_FLOWS as usize).flatten().collect()
+    }
+
+    pub fn forget_flow(&mut self, flow: u64) {
+        let _ = self.flows.remove(&flow);
+    }
+
+    pub fn outbound(&self) -> std::collections::HashMap<OutboundKey, OutboundCount> {
+        let entries = self.outbound.iter().take(MAX_OUTBOUND as usize).flatten();
+        entries.map(|(key, count)| (key.0, count.0)).collect()
+    }
+
+    pub fn forget_outbound(&mut self, key: OutboundKey) {
+        let _ = self.outbound.remove(&Plain(key));
+    }
+
+    pub fn drops(&self) -> std::collections::HashMap<DropKey, DropCount> {
+        let entries = self.drops.iter().take(MAX_DROPS as usize).flatten();
+        entries.map(|(key, count)| (key.0, count.0)).collect()
+    }
+
+    pub fn forget_drops(&mut self, key: DropKey) {
+        let _ = self.drops.remove(&Plain(key));
+    }
+}

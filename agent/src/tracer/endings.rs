@@ -1,0 +1,229 @@
+//! Puts a container's end together: who stopped it, how it ended, and its last words.
+
+use std::collections::HashMap;
+
+use probelight_agent_ebpf::records;
+use probelight_proto::v1::{Exit, FailureStreak, StopSignal, event::Detail};
+
+use super::{Tracer, inventory::happened, ledger::Key};
+use crate::{
+    clock::{MILLISECOND, Nanos, SECOND, span},
+    kernel::{Feature, record::text},
+    node::{containers::Instance, logs},
+};
+
+const SIGKILL: u16 = 9;
+/// The runtime copies a container's last output to its log, and then removes its cgroup. The log
+/// is read this long after that.
+const LOG_WAIT: Nanos = 200 * MILLISECOND;
+/// The longest wait for the cgroup to go.
+const REMOVAL_WAIT: Nanos = SECOND;
+/// A container that ends at once is named a moment later. A sandbox never is.
+const NAME_WAIT: Nanos = 10 * SECOND;
+/// A signal from anything but the runtime is taken for a stop only if the end follows this soon.
+const STRAY_SIGNAL: Nanos = 30 * SECOND;
+/// A container's main process starts within this of its cgroup.
+const START_TAKES: Nanos = 5 * SECOND;
+const OOM_WINDOW: Nanos = 10 * SECOND;
+/// Of each kind, for one container.
+const MAX_NOTES: usize = 16;
+
+struct Signal {
+    record: records::Signal,
+    /// The failed probes that stood when it was sent.
+    streaks: Vec<FailureStreak>,
+}
+
+impl Signal {
+    fn is_from_runtime(&self) -> bool {
+        let sender = text(&self.record.sender);
+        ["runc", "crun", "youki", "containerd", "conmon", "crio", "dockerd"]
+            .iter()
+            .any(|name| sender.starts_with(name))
+    }
+}
+
+#[derive(Default)]
+struct Ending {
+    signals: Vec<Signal>,
+    oom_kills: Vec<(u32, Nanos)>,
+    /// The exit that may be the main process's.
+    exit: Option<records::Exit>,
+    is_reported: bool,
+}
+
+/// What has been seen of each container's end, by container ID.
+#[derive(Default)]
+pub struct Endings(HashMap<String, Ending>);
+
+impl Endings {
+    pub fn forget_old(&mut self, is_known: impl Fn(&str) -> bool) {
+        self.0.retain(|id, _| is_known(id));
+    }
+}
+
+fn note<T>(notes: &mut Vec<T>, new: T) {
+    notes.drain(..notes.len().saturating_sub(MAX_NOTES - 1));
+    notes.push(new);
+}
+
+impl Tracer {
+    pub(super) fn signal_sent(&mut self, record: records::Signal) {
+        let Some(id) =
+            self.inventory.containers.by_cgroup(record.cgroup).map(|found| found.id.clone())
+        else {
+            return;
+        };
+        let key = Key::Probes(id.clone());
+        let signal = Signal { record, streaks: self.ledger.streaks(&key) };
+        // The runtime also kills an exec probe that has timed out, which is no stop.
+        let is_stop = signal.is_from_runtime() && (record.is_init != 0 || record.signal != SIGKILL);
+        if let Some(instance) = self.inventory.containers.get_mut(&id).filter(|_| is_stop) {
+            instance.stopping.get_or_insert(record.header.time_ns);
+            self.ledger.settle(&key, &self.clock, &mut self.events);
+        }
+        note(&mut self.endings.0.entry(id).or_default().signals, signal);
+    }
+
+    pub(super) fn process_exited(&mut self, mut record: records::Exit) {
+        let Some(id) =
+            self.inventory.containers.by_cgroup(record.cgroup).map(|found| found.id.clone())
+        else {
+            return;
+        };
+        let at = record.header.time_ns;
+        // A sandbox or a container inside the container has a PID 1 of its own.
+        let born = self.inventory.containers.get(&id).and_then(|instance| instance.born);
+        if record.started_outside == 0
+            || born.is_some_and(|born| record.started_ns > born + START_TAKES)
+        {
+            record.is_init = 0;
+        }
+        if let Some(instance) =
+            self.inventory.containers.get_mut(&id).filter(|_| record.is_init != 0)
+        {
+            instance.stopping.get_or_insert(at);
+        }
+        let ending = self.endings.0.entry(id).or_default();
+        if record.oom_killed != 0
+            && ending.oom_kills.iter().all(|(process, _)| *process != record.process)
+        {
+            note(&mut ending.oom_kills, (record.process, at));
+        }
+        // In a shared PID namespace the main process is the oldest of those that end together.
+        let is_better = |known: records::Exit| {
+            known.is_init == 0
+                && (record.is_init != 0
+                    || record.started_ns < known.started_ns
+                    || at > known.header.time_ns + LOG_WAIT)
+        };
+        let is_runtime_helper =
+            record.is_init == 0 && record.status == 0 && text(&record.name).starts_with("runc:");
+        if record.started_outside != 0 && !is_runtime_helper && ending.exit.is_none_or(is_better) {
+            ending.exit = Some(record);
+        }
+    }
+
+    /// Reports the containers that have ended.
+    pub(super) fn report_endings(&mut self) {
+        let now = self.clock.now;
+        let mut ended = Vec::new();
+        for (id, ending) in &mut self.endings.0 {
+            let Some(exit) = ending
+                .exit
+                .filter(|exit| !ending.is_reported && now >= exit.header.time_ns + LOG_WAIT)
+            else {
+                continue;
+            };
+            let Some(instance) = self.inventory.containers.get(id) else { continue };
+            if exit.is_init == 0 && self.mounts.is_populated(&instance.cgroup) {
+                // It was an exec. Should it be the main process after all, the rest ends soon.
+                ending.exit.take_if(|_| now >= exit.header.time_ns + 5 * LOG_WAIT);
+                continue;
+            }
+            let ended_at = exit.header.time_ns;
+            let removed = instance.removed.unwrap_or(Nanos::MAX).min(ended_at + REMOVAL_WAIT);
+            if now < removed + LOG_WAIT {
+                continue;
+            }
+            let has_facts = self
+                .inventory
+                .pods
+                .get(&instance.pod_uid)
+                .is_some_and(|facts| facts.pod.created.is_some());
+            let has_waited = now
+                >= exit.header.time_ns
+                    + if instance.name.is_some() { self.facts_wait } else { NAME_WAIT };
+            ending.is_reported = has_waited || (has_facts && instance.name.is_some());
+            if ending.is_reported && instance.name.is_some() {
+                ended.push((instance.clone(), exit));
+            }
+        }
+        for (instance, exit) in ended {
+            self.report_exit(&instance, exit);
+        }
+    }
+
+    fn report_exit(&mut self, instance: &Instance, record: records::Exit) {
+        let at = record.header.time_ns;
+        let key = Key::Probes(instance.id.clone());
+        self.ledger.settle(&key, &self.clock, &mut self.events);
+        let mut scene = self.scene();
+        let mut evidence = scene.pod(&instance.pod_uid, Some(instance), at);
+        evidence.outbound = scene.outbound(instance, at, at);
+
+        let Some(ending) = self.endings.0.get(&instance.id) else { return };
+        let stop = ending.signals.iter().find(|signal| {
+            let sent = signal.record.header.time_ns;
+            signal.record.process == record.process
+                && sent <= at
+                && (signal.is_from_runtime() || at < sent + STRAY_SIGNAL)
+        });
+        let facts = self.inventory.pods.get(&instance.pod_uid);
+        let pod_terminating = facts.is_some_and(|facts| facts.pod.terminating_since.is_some());
+        let log_file =
+            instance.log_file.as_ref().filter(|_| self.options.log_lines && !pod_terminating);
+        let mut log_lines = log_file
+            .map(|file| logs::last_lines(&self.options.pod_logs.join(file)))
+            .unwrap_or_default();
+        if let Some(facts) = facts {
+            log_lines.iter_mut().for_each(|line| *line = facts.secrets.scrub(line));
+        }
+        let signal = record.status & 0x7f;
+        let others = ending
+            .oom_kills
+            .iter()
+            .filter(|(process, when)| *process != record.process && at < when + OOM_WINDOW);
+        let exit = Exit {
+            exit_code: if signal == 0 { record.status >> 8 & 0xff } else { 128 + signal }
+                .cast_signed(),
+            signal,
+            lifetime: Some(span(record.started_ns, at)),
+            oom_killed: record.oom_killed != 0,
+            oom_killed_others: others.count() as u32,
+            stop: stop.map(|stop| StopSignal {
+                signal: stop.record.signal.into(),
+                sender: text(&stop.record.sender),
+                from_runtime: stop.is_from_runtime(),
+                before_exit: Some(span(stop.record.header.time_ns, at)),
+            }),
+            // A stop may have begun before the agent did.
+            signals_traced: self.kernel.has(Feature::Signals)
+                && (stop.is_some()
+                    || record.started_ns >= self.seen_since
+                    || at >= self.seen_since + STRAY_SIGNAL),
+            log_lines,
+            log_withheld: !self.options.log_lines,
+            evidence: Some(evidence),
+            streaks: stop.map_or_else(|| self.ledger.streaks(&key), |stop| stop.streaks.clone()),
+            pod_terminating,
+            restart_count: instance.restart_count,
+        };
+        self.events.push(happened(
+            self.inventory.about(instance),
+            at,
+            &self.clock,
+            Detail::Exit(exit),
+        ));
+    }
+}

@@ -1,0 +1,259 @@
+//! Reads the state of the node at the moment of a failure.
+
+use std::{collections::HashMap, net::SocketAddr};
+
+use probelight_agent_ebpf::tables::{DropCount, DropKey, OutboundCount, OutboundKey};
+use probelight_proto::v1::{AcceptQueue, DropPlace, NodeEvidence, OutboundFailure, PacketDrop};
+
+use super::inventory::Inventory;
+use crate::{
+    clock::{Clock, MILLISECOND, Nanos, SECOND, span},
+    kernel::{
+        Feature, Kernel,
+        record::{ip_address, socket_address},
+    },
+    node::{cgroups::Mounts, containers::Instance, cpu::CpuSample, procfs},
+};
+
+const MAX_LISTENERS: usize = 32;
+const MAX_DROPS: usize = 4;
+const MAX_OUTBOUND: usize = 8;
+const OUTBOUND_WINDOW: Nanos = 60 * SECOND;
+/// Two probes that wait side by side share one sample.
+const SAMPLE_SPACING: Nanos = 200 * MILLISECOND;
+const SAMPLES_KEPT: usize = 8;
+
+/// A copy of a kernel map, which is too costly to read for each failure of a storm.
+pub struct Snapshot<K, V> {
+    pub entries: HashMap<K, V>,
+    read_at: Nanos,
+}
+
+impl<K, V> Default for Snapshot<K, V> {
+    fn default() -> Self {
+        Self { entries: HashMap::new(), read_at: 0 }
+    }
+}
+
+impl<K, V> Snapshot<K, V> {
+    pub fn not_older_than(
+        &mut self,
+        time: Nanos,
+        now: Nanos,
+        read: impl FnOnce() -> HashMap<K, V>,
+    ) -> &HashMap<K, V> {
+        if self.read_at < time {
+            *self = Self { entries: read(), read_at: now };
+        }
+        &self.entries
+    }
+}
+
+/// Earlier readings, which later ones are compared with.
+#[derive(Default)]
+pub struct Readings {
+    pub drops: Snapshot<DropKey, DropCount>,
+    pub outbound: Snapshot<OutboundKey, OutboundCount>,
+    /// By container ID, oldest first.
+    cpu: HashMap<String, Vec<CpuSample>>,
+    /// By network namespace: when ListenOverflows was read, its value, and its last rise.
+    overflows: HashMap<u32, (Nanos, u64, u64)>,
+}
+
+impl Readings {
+    /// Marks the start of a wait, so that a timeout can say what the CPU did during it.
+    pub fn sample_cpu(
+        &mut self,
+        mounts: &Mounts,
+        instance: &Instance,
+        now: Nanos,
+    ) -> Option<CpuSample> {
+        let samples = self.cpu.entry(instance.id.clone()).or_default();
+        let sample = CpuSample::read(mounts, &instance.cgroup, now)?;
+        if samples.last().is_none_or(|last| now >= last.at + SAMPLE_SPACING) {
+            samples.drain(..samples.len().saturating_sub(SAMPLES_KEPT - 1));
+            samples.push(sample);
+        }
+        Some(sample)
+    }
+
+    pub fn has_sample_since(&self, container_id: &str, time: Nanos) -> bool {
+        let last = self.cpu.get(container_id).and_then(|samples| samples.last());
+        last.is_some_and(|sample| sample.at + SAMPLE_SPACING > time)
+    }
+
+    pub fn forget_old(&mut self, inventory: &Inventory) {
+        self.cpu.retain(|id, _| inventory.containers.get(id).is_some());
+        self.overflows
+            .retain(|network, _| inventory.listeners.all().any(|(_, s)| s.network == *network));
+    }
+}
+
+/// All that evidence is read from.
+pub struct Scene<'a> {
+    pub kernel: &'a Kernel,
+    pub mounts: &'a Mounts,
+    pub inventory: &'a Inventory,
+    pub readings: &'a mut Readings,
+    pub clock: &'a Clock,
+}
+
+impl Scene<'_> {
+    /// A pod's listeners, and the age of one of its containers.
+    pub fn pod(&self, uid: &str, instance: Option<&Instance>, at: Nanos) -> NodeEvidence {
+        let mut sockets: Vec<_> = self.inventory.pod_listeners(uid, at).collect();
+        sockets.sort_by_key(|(_, socket)| {
+            (!socket.is_open_at(at), socket.address, std::cmp::Reverse(socket.closed))
+        });
+        sockets.dedup_by_key(|(owner, socket)| (&owner.id, socket.address, socket.is_open_at(at)));
+        let all_seen = self.kernel.has(Feature::ExistingListeners)
+            || self.inventory.containers.of_pod(uid).all(|instance| instance.seen_from_birth);
+        let open = sockets.iter().filter(|(_, socket)| socket.is_open_at(at)).count();
+        let listeners = sockets.iter().take(MAX_LISTENERS);
+        NodeEvidence {
+            listeners_known: all_seen && open <= MAX_LISTENERS,
+            listeners: listeners
+                .map(|(owner, socket)| self.inventory.describe(Some(owner), socket, at, self.clock))
+                .collect(),
+            container_age: instance.and_then(|instance| instance.born).map(|born| span(born, at)),
+            ..NodeEvidence::default()
+        }
+    }
+
+    /// Adds a container's use of the CPU: since a wait began, or else since the sample before.
+    pub fn add_cpu(
+        &mut self,
+        evidence: &mut NodeEvidence,
+        instance: &Instance,
+        waited_from: Option<Nanos>,
+    ) {
+        let now = self.clock.now;
+        let samples = self.readings.cpu.get(&instance.id).map_or(&[][..], Vec::as_slice);
+        let mut usable = samples.iter().filter(|sample| sample.at + SAMPLE_SPACING <= now).copied();
+        let earlier = match waited_from {
+            Some(began) => usable.find(|sample| sample.at + SAMPLE_SPACING > began),
+            None => usable.next_back().or(instance.born.map(CpuSample::at_birth)),
+        };
+        let sample = self.readings.sample_cpu(self.mounts, instance, now);
+        evidence.cpu = sample.zip(earlier).map(|(sample, earlier)| sample.since(&earlier));
+    }
+
+    /// The accept queue of a pod's listener.
+    pub fn accept_queue(
+        &mut self,
+        uid: &str,
+        server: SocketAddr,
+        at: Nanos,
+    ) -> Option<AcceptQueue> {
+        let (owner, socket) = self.inventory.acceptor(uid, server, at)?;
+        let pid = self.mounts.first_process(&owner.cgroup)?;
+        let total = procfs::listen_overflows(pid)?;
+        let now = self.clock.now;
+        let reading = self.readings.overflows.entry(socket.network).or_default();
+        // Probes that time out together saw the same overflows.
+        if now >= reading.0 + SAMPLE_SPACING {
+            *reading = (now, total, total.saturating_sub(reading.1));
+        }
+        Some(AcceptQueue {
+            queued: procfs::accept_queue(pid, server.port(), socket.address.is_ipv6())?,
+            limit: Some(socket.backlog),
+            overflows: reading.2,
+        })
+    }
+
+    /// Where a drop was, unless that is on another node that shares this kernel.
+    pub fn place_of(&self, key: &DropKey) -> Option<DropPlace> {
+        let reason = self.kernel.layout.drop_reasons.get(&key.reason).map_or("", String::as_str);
+        let server = ip_address(key.server.address);
+        if reason == "OTHERHOST" {
+            // A bridge floods a frame to every pod, and all but its addressee drop their copy.
+            None
+        } else if key.network == self.kernel.layout.node_network() {
+            Some(DropPlace::Node)
+        } else if self.inventory.listeners.all().any(|(_, socket)| socket.network == key.network) {
+            Some(DropPlace::Pod)
+        } else {
+            // Only the destination itself looks for a socket.
+            let reached_tcp = key.network == 0 || reason == "NO_SOCKET";
+            let is_ours = self
+                .inventory
+                .pods
+                .all()
+                .any(|facts| !facts.pod.host_network && facts.addresses.contains(&server));
+            (reached_tcp && is_ours).then_some(DropPlace::Pod)
+        }
+    }
+
+    pub fn describe_drop(&self, key: &DropKey, count: u64) -> Option<PacketDrop> {
+        Some(PacketDrop {
+            reason: self.kernel.layout.drop_reasons.get(&key.reason).cloned().unwrap_or_default(),
+            place: self.place_of(key)?.into(),
+            count: count.try_into().unwrap_or(u32::MAX),
+            reply: key.reply != 0,
+        })
+    }
+
+    /// The drops, since a dial began, of SYNs from its client to any of these addresses.
+    pub fn drops(
+        &mut self,
+        client: SocketAddr,
+        servers: &[SocketAddr],
+        began: Nanos,
+    ) -> Vec<PacketDrop> {
+        let tables = &self.kernel.tables;
+        self.readings.drops.not_older_than(began + MILLISECOND, self.clock.now, || tables.drops());
+        let mut found: Vec<_> = (self.readings.drops.entries.iter())
+            .filter(|(key, count)| {
+                count.last_ns >= began && servers.contains(&socket_address(key.server))
+            })
+            .collect();
+        // NAT may have changed the source, so others' drops count only if there are none of its own.
+        if found.iter().any(|(key, _)| ip_address(key.client) == client.ip()) {
+            found.retain(|(key, _)| ip_address(key.client) == client.ip());
+        } else {
+            found.retain(|(key, _)| procfs::is_local(ip_address(key.client)));
+        }
+        found.sort_by_key(|(_, count)| std::cmp::Reverse(count.count));
+        found
+            .iter()
+            .filter_map(|(key, count)| self.describe_drop(key, count.count))
+            .take(MAX_DROPS)
+            .collect()
+    }
+
+    /// A container's own failed connections, from a copy of the map no older than `fresh`.
+    pub fn outbound(
+        &mut self,
+        instance: &Instance,
+        at: Nanos,
+        fresh: Nanos,
+    ) -> Vec<OutboundFailure> {
+        let (tables, containers) = (&self.kernel.tables, &self.inventory.containers);
+        let entries =
+            self.readings.outbound.not_older_than(fresh, self.clock.now, || tables.outbound());
+        let mut found: Vec<_> = (entries.iter())
+            .filter(|(_, count)| count.first_ns <= at && at < count.last_ns + OUTBOUND_WINDOW)
+            .filter(|(key, _)| {
+                containers.by_cgroup(key.cgroup).is_some_and(|owner| owner.id == instance.id)
+            })
+            .collect();
+        found.sort_by_key(|(_, count)| std::cmp::Reverse(count.last_ns));
+        let describe = |(key, count): &(&OutboundKey, &OutboundCount)| OutboundFailure {
+            address: ip_address(key.peer.address).to_string(),
+            port: key.peer.port,
+            error: match count.error {
+                0 => "abandoned",
+                104 | 111 => "refused",
+                110 => "timeout",
+                _ => "unreachable",
+            }
+            .into(),
+            count: count.count,
+            first_time: Some(self.clock.time(count.first_ns)),
+            last_time: Some(self.clock.time(count.last_ns.min(at))),
+            recovered: count.recovered != 0,
+            ..OutboundFailure::default()
+        };
+        found.iter().take(MAX_OUTBOUND).map(describe).collect()
+    }
+}

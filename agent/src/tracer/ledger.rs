@@ -1,0 +1,323 @@
+//! Turns verdicts into few events: the first failure at once, repeats as a count, successes as summaries.
+
+use std::{collections::HashMap, net::SocketAddr};
+
+use probelight_proto::{
+    Duration, Histogram,
+    v1::{
+        Dial, DialCounts, Dialer, Event, FailureStreak, Outcome, Recovery, Summary, event::Detail,
+    },
+};
+
+use super::inventory::happened;
+use crate::clock::{Clock, Nanos, SECOND, span};
+
+/// Repeats wait no longer than this.
+const FOLD_FOR: Nanos = 5 * SECOND;
+/// Events that one account may send in that time, beyond which even unlike failures are folded.
+const BURST: u32 = 20;
+/// A new account is summarized this soon, so that there is a baseline early.
+const FIRST_SUMMARY: Nanos = 30 * SECOND;
+/// Beyond this, the account that has been idle longest is closed.
+const MAX_ACCOUNTS: usize = 4096;
+const CLOSE_AFTER_IDLE: Nanos = 3600 * SECOND;
+
+/// Whose dials are counted together.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Key {
+    /// The probes of a container instance.
+    Probes(String),
+    Calls {
+        dialer: Dialer,
+        server: SocketAddr,
+        backend: Option<SocketAddr>,
+    },
+}
+
+/// One verdict.
+pub struct Entry {
+    pub key: Key,
+    /// The event's pod and container.
+    pub subject: Event,
+    pub dial: Dial,
+    pub began: Nanos,
+    pub at: Nanos,
+    /// Runs of failures of these lengths may get a container killed, so they are not held back.
+    pub thresholds: Vec<u32>,
+}
+
+/// The dials of one set of alike probes, or an account's calls.
+#[derive(Default)]
+struct Line {
+    probes: Vec<i32>,
+    successes: u32,
+    failures: u32,
+    latencies: Histogram,
+    streak: u32,
+    last_failure: Option<(Nanos, Likeness)>,
+    /// The latest of the failures not yet sent, with their count.
+    folded: Option<(Event, Dial, Nanos)>,
+    folded_since: Nanos,
+}
+
+/// What must be equal for failures to be repeats.
+type Likeness = (i32, i32, u32, i32, i32, usize, [bool; 4]);
+
+fn likeness(dial: &Dial) -> Likeness {
+    let evidence = dial.evidence.as_ref();
+    let cpu = evidence.and_then(|evidence| evidence.cpu).unwrap_or_default();
+    let is_much = |part: Option<Duration>| {
+        part.zip(cpu.window).is_some_and(|(part, window)| part.as_nanos() * 3 > window.as_nanos())
+    };
+    let is_timeout = dial.outcome() == Outcome::Timeout;
+    let signs = [
+        is_timeout && is_much(cpu.throttled),
+        is_timeout && is_much(cpu.stalled),
+        evidence.is_some_and(|evidence| !evidence.drops.is_empty()),
+        evidence.is_some_and(|evidence| evidence.outbound.iter().any(|peer| !peer.recovered)),
+    ];
+    let listeners = evidence.into_iter().flat_map(|evidence| &evidence.listeners);
+    let open = listeners.filter(|listener| listener.closed.is_none()).count();
+    (dial.outcome, dial.stage, dial.status, dial.refusal, dial.expected, open, signs)
+}
+
+/// A bit for each kind of probe; bit 0 for calls.
+fn kinds(probes: &[i32]) -> u8 {
+    probes.iter().fold(0, |bits, kind| bits | 1 << (kind & 7)).max(1)
+}
+
+#[derive(Default)]
+struct Account {
+    subject: Event,
+    counts: DialCounts,
+    lines: Vec<Line>,
+    /// The kinds whose last dial succeeded, and those of which any has.
+    passing: u8,
+    has_passed: u8,
+    /// Failures in a row that no recovery has reported yet.
+    unrecovered: u32,
+    burst: (Nanos, u32),
+    last_dial: Nanos,
+    summary_from: Nanos,
+    summary_due: Nanos,
+    time_to_listen: Option<Duration>,
+}
+
+impl Line {
+    fn flush(&mut self, clock: &Clock, events: &mut Vec<Event>) {
+        let event = |(subject, dial, at)| happened(subject, at, clock, Detail::Dial(dial));
+        events.extend(self.folded.take().map(event));
+    }
+}
+
+impl Account {
+    fn line(&mut self, probes: &[i32]) -> &mut Line {
+        let at = self.lines.iter().position(|line| line.probes == probes).unwrap_or_else(|| {
+            self.lines.push(Line { probes: probes.to_vec(), ..Line::default() });
+            self.lines.len() - 1
+        });
+        &mut self.lines[at]
+    }
+
+    fn may_send(&mut self, now: Nanos) -> bool {
+        if now >= self.burst.0 + FOLD_FOR {
+            self.burst = (now, 0);
+        }
+        self.burst.1 += 1;
+        self.burst.1 <= BURST
+    }
+
+    fn fail(&mut self, entry: Entry, clock: &Clock, events: &mut Vec<Event>) {
+        let Entry { subject, mut dial, began, at, thresholds, .. } = entry;
+        let likeness = likeness(&dial);
+        let counts = dial.outcome() != Outcome::BodyStalled;
+        let is_new = self.line(&dial.probes).last_failure.is_none_or(|(_, last)| last != likeness);
+        let streak = self.line(&dial.probes).streak + 1;
+        let is_urgent = is_new || (counts && thresholds.contains(&streak));
+        let goes_now = is_urgent && self.may_send(clock.now);
+        if counts {
+            self.passing &= !kinds(&dial.probes);
+        }
+        let line = self.line(&dial.probes);
+        line.failures += u32::from(counts);
+        line.streak += u32::from(counts);
+        line.last_failure = Some((at, likeness));
+        dial.consecutive = line.streak;
+        dial.first_time = Some(clock.time(began));
+        if is_new && goes_now {
+            line.flush(clock, events);
+        }
+        match &line.folded {
+            Some((_, earlier, _)) => {
+                (dial.count, dial.first_time) = (earlier.count + 1, earlier.first_time)
+            }
+            None => line.folded_since = clock.now,
+        }
+        line.folded = Some((subject, dial, at));
+        if goes_now {
+            line.flush(clock, events);
+        }
+    }
+
+    fn succeed(&mut self, entry: Entry, clock: &Clock, events: &mut Vec<Event>) {
+        let Entry { subject, mut dial, began, at, .. } = entry;
+        let bits = kinds(&dial.probes);
+        let line = self.line(&dial.probes);
+        line.successes += 1;
+        line.latencies.record(span(began, at));
+        // Some successes are certain only later, and say nothing of a failure that came since.
+        if line.last_failure.is_some_and(|(failed, _)| at < failed) {
+            return;
+        }
+        self.has_passed |= bits;
+        let is_news = self.passing & bits != bits && self.may_send(clock.now);
+        for line in self.lines.iter_mut().filter(|line| kinds(&line.probes) & bits != 0) {
+            self.unrecovered = self.unrecovered.max(std::mem::take(&mut line.streak));
+            if is_news {
+                line.last_failure = None;
+                line.flush(clock, events);
+            }
+        }
+        if is_news {
+            self.passing |= bits;
+            dial.first_time = Some(clock.time(began));
+            let recovery =
+                Recovery { dial: Some(dial), failures: std::mem::take(&mut self.unrecovered) };
+            events.push(happened(subject, at, clock, Detail::Recovery(recovery)));
+        }
+    }
+
+    fn summarize(&mut self, clock: &Clock, events: &mut Vec<Event>) {
+        let lines = self.lines.iter_mut().filter(|line| line.successes + line.failures > 0);
+        let counts = |line: &mut Line| DialCounts {
+            probes: line.probes.clone(),
+            successes: std::mem::take(&mut line.successes),
+            failures: std::mem::take(&mut line.failures),
+            latencies: std::mem::take(&mut line.latencies).into_buckets(),
+            ..self.counts.clone()
+        };
+        let dials: Vec<_> = lines.map(counts).collect();
+        let from = std::mem::replace(&mut self.summary_from, clock.now);
+        if !dials.is_empty() {
+            let summary = Summary {
+                interval: Some(span(from, clock.now)),
+                dials,
+                time_to_listen: self.time_to_listen,
+            };
+            events.push(happened(self.subject.clone(), clock.now, clock, Detail::Summary(summary)));
+        }
+    }
+
+    fn settle(&mut self, clock: &Clock, events: &mut Vec<Event>) {
+        self.lines.iter_mut().for_each(|line| line.flush(clock, events));
+        self.summarize(clock, events);
+    }
+}
+
+pub struct Ledger {
+    accounts: HashMap<Key, Account>,
+    summary_interval: Nanos,
+}
+
+impl Ledger {
+    pub fn new(summary_interval: Nanos) -> Self {
+        Self { accounts: HashMap::new(), summary_interval }
+    }
+
+    pub fn enter(&mut self, entry: Entry, clock: &Clock, events: &mut Vec<Event>) {
+        if self.accounts.len() >= MAX_ACCOUNTS && !self.accounts.contains_key(&entry.key) {
+            let idlest = self.accounts.iter().min_by_key(|(_, account)| account.last_dial);
+            let closed =
+                idlest.map(|(key, _)| key.clone()).and_then(|key| self.accounts.remove(&key));
+            closed.into_iter().for_each(|mut account| account.settle(clock, events));
+        }
+        let is_success = entry.dial.outcome() == Outcome::Ok;
+        // Calls that were rejected before they had a backend recover with any backend.
+        let mut unrecovered = 0;
+        if let Key::Calls { dialer, server, backend: Some(_) } = entry.key
+            && is_success
+            && let Some(mut account) =
+                self.accounts.remove(&Key::Calls { dialer, server, backend: None })
+        {
+            unrecovered = account.lines.iter().map(|line| line.streak).sum();
+            account.settle(clock, events);
+        }
+        let account = self.accounts.entry(entry.key.clone()).or_insert_with(|| Account {
+            summary_from: entry.began,
+            summary_due: clock.now + self.summary_interval.min(FIRST_SUMMARY),
+            ..Account::default()
+        });
+        if unrecovered > 0 {
+            (account.unrecovered, account.passing) = (unrecovered, 0);
+        }
+        if account.subject != entry.subject {
+            account.subject = entry.subject.clone();
+        }
+        account.counts.dialer = entry.dial.dialer;
+        account.counts.target.clone_from(&entry.dial.target);
+        account.last_dial = clock.now;
+        if is_success {
+            account.succeed(entry, clock, events)
+        } else {
+            account.fail(entry, clock, events)
+        }
+    }
+
+    /// Whether any of these probes has passed in this account.
+    pub fn has_passed(&self, key: &Key, probes: &[i32]) -> bool {
+        self.accounts.get(key).is_some_and(|account| account.has_passed & kinds(probes) != 0)
+    }
+
+    pub fn streaks(&self, key: &Key) -> Vec<FailureStreak> {
+        let lines = self.accounts.get(key).into_iter().flat_map(|account| &account.lines);
+        let streak =
+            |line: &Line| FailureStreak { probes: line.probes.clone(), failures: line.streak };
+        lines.filter(|line| line.streak > 0).map(streak).collect()
+    }
+
+    pub fn set_time_to_listen(&mut self, key: &Key, measure: impl FnOnce() -> Option<Duration>) {
+        if let Some(account) =
+            self.accounts.get_mut(key).filter(|account| account.time_to_listen.is_none())
+        {
+            account.time_to_listen = measure();
+        }
+    }
+
+    /// Sends all that one account holds back.
+    pub fn settle(&mut self, key: &Key, clock: &Clock, events: &mut Vec<Event>) {
+        self.accounts.get_mut(key).into_iter().for_each(|account| account.settle(clock, events));
+    }
+
+    pub fn settle_all(&mut self, clock: &Clock, events: &mut Vec<Event>) {
+        self.accounts.values_mut().for_each(|account| account.settle(clock, events));
+    }
+
+    /// Sends the repeats and summaries that are due, and closes accounts that are over.
+    pub fn send_due(
+        &mut self,
+        clock: &Clock,
+        is_known: impl Fn(&str) -> bool,
+        events: &mut Vec<Event>,
+    ) {
+        self.accounts.retain(|key, account| {
+            let due =
+                account.lines.iter_mut().filter(|line| clock.now >= line.folded_since + FOLD_FOR);
+            due.for_each(|line| line.flush(clock, events));
+            if clock.now >= account.summary_due {
+                account.summary_due = clock.now + self.summary_interval;
+                account.summarize(clock, events);
+            }
+            let is_live = match key {
+                Key::Probes(id) => is_known(id),
+                Key::Calls { .. } => clock.now < account.last_dial + CLOSE_AFTER_IDLE,
+            };
+            if !is_live {
+                account.settle(clock, events);
+            }
+            is_live
+        });
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,115 @@
+//! Runs the tracer on the real kernel, against stand-ins for a kubelet, an API server and pods.
+//!
+//! The stand-ins are this program under other names, which is why it has a `main` of its own.
+
+#![allow(clippy::unwrap_used, reason = "a test fails by panicking")]
+
+mod cases;
+mod node;
+
+use std::{env, io, panic, path::Path, process::ExitCode};
+
+use probelight_agent::{kernel::Feature, tracer::Tracer};
+use probelight_rig::node::part;
+use rustix::thread::{CapabilitySet, capabilities, set_capabilities};
+
+use crate::node::Node;
+
+type Case = (&'static str, fn(&mut Node));
+
+macro_rules! cases {
+    ($($name:ident),* $(,)?) => { &[$((stringify!($name), cases::$name)),*] };
+}
+
+/// Loading takes long under emulation, so the cases of a group share one tracer.
+const GROUPS: &[(&[Feature], &[Case])] = &[
+    (
+        &[],
+        cases![
+            every_program_loads,
+            a_refusal_names_the_listeners_old_and_new,
+            the_status_and_the_path_are_read_but_not_the_query,
+            a_dropped_syn_and_a_hung_handler_differ_and_fail_at_the_deadline,
+            a_full_accept_queue_is_measured,
+            a_local_reject_is_a_refusal,
+            a_dial_that_resets_a_stale_connection_has_not_given_up,
+            running_out_of_source_ports_is_seen,
+            only_the_kubelets_lingering_sockets_are_probes,
+            a_call_that_hangs_on_a_connection_older_than_the_watch_is_seen_from_both_ends,
+            a_rejected_certificate_names_the_backend_behind_nat,
+            an_exit_says_who_stopped_it_and_what_it_could_not_reach,
+            a_flood_of_refused_workload_connections_costs_no_probe,
+            an_overflow_is_a_gap_and_no_false_failure,
+            a_restarted_kubelet_is_traced,
+            a_killed_agent_leaves_no_program_and_harms_no_other,
+            a_missing_capability_is_named,
+        ],
+    ),
+    (
+        &[Feature::DropReasons, Feature::SocketCgroup, Feature::CgroupHooks],
+        cases![
+            a_dropped_syn_and_a_hung_handler_differ_and_fail_at_the_deadline,
+            an_exit_says_who_stopped_it_and_what_it_could_not_reach,
+        ],
+    ),
+    (
+        &[
+            Feature::Packets,
+            Feature::Drops,
+            Feature::ExistingListeners,
+            Feature::Signals,
+            Feature::Exits,
+        ],
+        cases![with_sockets_alone_refusals_are_seen_and_the_rest_is_named_as_unseen],
+    ),
+];
+
+/// These change machine-wide settings, and join the first group in a VM.
+const IN_A_VM: &[Case] = cases![a_full_conntrack_table_is_diagnosed_as_the_nodes];
+
+/// The commands of an actor that stands in for another agent.
+fn act_as_agent(command: &[&str], tracer: &mut Option<Tracer>) -> io::Result<String> {
+    match command {
+        ["give-up-perfmon"] => {
+            let mut sets = capabilities(None)?;
+            sets.effective -= CapabilitySet::PERFMON | CapabilitySet::SYS_ADMIN;
+            set_capabilities(None, sets)?;
+        }
+        ["trace", cgroups] => {
+            let options = node::options(Path::new(cgroups), Path::new("/nonexistent"), &[]);
+            *tracer = Some(Tracer::start(options).map_err(io::Error::other)?);
+        }
+        _ => panic!("unknown command: {command:?}"),
+    }
+    Ok("done".into())
+}
+
+fn main() -> ExitCode {
+    let mut tracer = None;
+    if part::play_if_asked(|command| act_as_agent(command, &mut tracer)) {
+        return ExitCode::SUCCESS;
+    }
+    if !rustix::process::geteuid().is_root() {
+        eprintln!("THE KERNEL TESTS DID NOT RUN: they need root. Use `cargo xtask test kernel`.");
+        return ExitCode::FAILURE;
+    }
+    tracing_subscriber::fmt().with_writer(io::stderr).init();
+    let filter =
+        env::args().skip(1).find(|argument| !argument.starts_with('-')).unwrap_or_default();
+    let (mut passed, mut failed) = (0, 0);
+    for (without, cases) in GROUPS {
+        let mut node = None;
+        let is_in_vm = without.is_empty() && env::var_os("PROBELIGHT_VM").is_some();
+        let cases = IN_A_VM.iter().filter(|_| is_in_vm).chain(*cases);
+        for (name, case) in cases.filter(|(name, _)| name.contains(&filter)) {
+            let node = node.get_or_insert_with(|| Node::start(without));
+            let is_ok = panic::catch_unwind(panic::AssertUnwindSafe(|| case(node))).is_ok();
+            let variant =
+                if without.is_empty() { String::new() } else { format!(" without {without:?}") };
+            println!("test {name}{variant} ... {}", if is_ok { "ok" } else { "FAILED" });
+            *if is_ok { &mut passed } else { &mut failed } += 1;
+        }
+    }
+    println!("{passed} passed, {failed} failed");
+    if failed == 0 && passed > 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+}
