@@ -1,0 +1,155 @@
+//! Fixes that change probes. Each mends every probe of the container that has the same fault.
+
+use probelight_proto::{
+    Duration,
+    v1::{Container, Fix, Pod, Probe, ProbeKind, Protocol},
+};
+use serde_json::{Value, json};
+
+use crate::{patch, spec, words};
+
+/// Sets one field of the handler of each of these probes. Returns the fields' paths, and the patch.
+fn set_in_handlers<'a>(
+    probes: impl Iterator<Item = &'a Probe>,
+    key: &str,
+    value: &Value,
+) -> (String, Value) {
+    let (mut paths, mut fields) = (Vec::new(), json!({}));
+    for probe in probes {
+        let (field, handler) = (spec::field(probe.kind()), spec::handler(probe));
+        paths.push(format!("{field}.{handler}.{key}"));
+        fields[field] = json!({handler: {key: value}});
+    }
+    (words::list(paths), fields)
+}
+
+fn on_same_port<'a>(container: &'a Container, like: &'a Probe) -> impl Iterator<Item = &'a Probe> {
+    container.probes.iter().filter(|probe| {
+        probe.protocol() != Protocol::Exec
+            && probe.port == like.port
+            && (like.port != 0 || probe.port_name == like.port_name)
+    })
+}
+
+pub(crate) fn remove_probe_host(pod: &Pod, container: &Container) -> Fix {
+    let with_host = container.probes.iter().filter(|probe| !probe.host.is_empty());
+    let (paths, fields) = set_in_handlers(with_host, "host", &Value::Null);
+    let summary = format!("remove {paths} from {}", patch::place(pod, &container.name));
+    patch::fix(pod, &container.name, summary, fields)
+}
+
+/// For a hostNetwork pod, whose loopback the kubelet shares.
+pub(crate) fn set_probe_host(pod: &Pod, container: &Container, probe: &Probe, host: &str) -> Fix {
+    let probes = on_same_port(container, probe).filter(|probe| probe.protocol() != Protocol::Grpc);
+    let (paths, fields) = set_in_handlers(probes, "host", &host.into());
+    let summary = format!("set {paths} to {host} in {}", patch::place(pod, &container.name));
+    patch::fix(pod, &container.name, summary, fields)
+}
+
+pub(crate) fn set_probe_port(pod: &Pod, container: &Container, probe: &Probe, port: u32) -> Fix {
+    let (paths, fields) = set_in_handlers(on_same_port(container, probe), "port", &port.into());
+    let summary = format!("set {paths} to {port} in {}", patch::place(pod, &container.name));
+    patch::fix(pod, &container.name, summary, fields)
+}
+
+/// For a probe that names a missing port. It is a patch only where one port is clearly meant.
+pub(crate) fn name_declared_port(
+    pod: &Pod,
+    container: &Container,
+    probe: &Probe,
+    listening: &[u32],
+) -> Fix {
+    let declared: Vec<_> = container.ports.iter().map(|port| port.port).collect();
+    let mut in_siblings = pod.containers.iter().flat_map(|other| &other.ports);
+    let by_name = in_siblings.find(|port| port.name == probe.port_name).map(|port| port.port);
+    let meant = match (listening, &declared[..]) {
+        ([only], _) | ([], [only]) => Some(*only),
+        _ => None,
+    };
+    match by_name.or(meant) {
+        Some(port) => set_probe_port(pod, container, probe, port),
+        None => advice(format!(
+            "declare a port named \"{}\" in {}, or give the probe the port's number",
+            probe.port_name,
+            patch::place(pod, &container.name)
+        )),
+    }
+}
+
+pub(crate) fn set_probe_scheme(
+    pod: &Pod,
+    container: &Container,
+    probe: &Probe,
+    scheme: &str,
+) -> Fix {
+    let alike = on_same_port(container, probe).filter(|other| other.protocol == probe.protocol);
+    let (paths, fields) = set_in_handlers(alike, "scheme", &scheme.into());
+    let summary = format!("set {paths} to {scheme} in {}", patch::place(pod, &container.name));
+    patch::fix(pod, &container.name, summary, fields)
+}
+
+/// A TCP handler that dials where this probe does.
+fn tcp_socket(probe: &Probe) -> Value {
+    match probe.host.as_str() {
+        "" => json!({"port": probe.port}),
+        host => json!({"host": host, "port": probe.port}),
+    }
+}
+
+/// For a probe that cannot speak what its port does.
+pub(crate) fn probe_by_tcp(pod: &Pod, container: &Container, probe: &Probe) -> Fix {
+    let (mut names, mut fields) = (Vec::new(), json!({}));
+    for alike in on_same_port(container, probe).filter(|other| other.protocol == probe.protocol) {
+        names.push(spec::field(alike.kind()));
+        fields[spec::field(alike.kind())] =
+            json!({spec::handler(alike): null, "tcpSocket": tcp_socket(alike)});
+    }
+    let place = patch::place(pod, &container.name);
+    let summary = format!("use tcpSocket for {} in {place}", words::list(names));
+    let mut fix = patch::fix(pod, &container.name, summary, fields);
+    fix.risk = format!("A TCP probe shows only that the port is open. {}", fix.risk).trim().into();
+    fix
+}
+
+/// Gives a start twice the time that it is known or thought to need.
+pub(crate) fn allow_start(pod: &Pod, container: &Container, probe: &Probe, needs: Duration) -> Fix {
+    let period = probe.period_seconds.clamp(1, 10);
+    let threshold = ((needs.as_secs_f64() * 2.0 / f64::from(period)).ceil() as u32).max(3);
+    let place = patch::place(pod, &container.name);
+    let numbers = format!("periodSeconds {period}, failureThreshold {threshold}");
+    let allowed = u64::from(period) * u64::from(threshold);
+    let mut startup = json!({"periodSeconds": period, "failureThreshold": threshold});
+    let summary = if container.probe(ProbeKind::Startup).is_some() {
+        format!("let the startupProbe of {place} wait {allowed} s ({numbers})")
+    } else {
+        // The path and headers of the failing probe are not all known here, so ask only for the port.
+        startup["tcpSocket"] = tcp_socket(probe);
+        format!("give {place} a startupProbe that waits {allowed} s ({numbers})")
+    };
+    patch::fix(pod, &container.name, summary, json!({"startupProbe": startup}))
+}
+
+/// Gives a probe three times what it usually takes.
+pub(crate) fn allow_latency(
+    pod: &Pod,
+    container: &Container,
+    probe: &Probe,
+    usual: Duration,
+) -> Fix {
+    let seconds =
+        ((usual.as_secs_f64() * 3.0).ceil() as u32).max(probe.timeout_seconds.saturating_add(1));
+    let (mut paths, mut fields) = (Vec::new(), json!({}));
+    let alike = |other: &&Probe| (other.port, &other.path) == (probe.port, &probe.path);
+    for short in container.probes.iter().filter(alike).filter(|p| p.timeout_seconds < seconds) {
+        paths.push(format!("{}.timeoutSeconds", spec::field(short.kind())));
+        fields[spec::field(short.kind())] = json!({"timeoutSeconds": seconds});
+    }
+    let place = patch::place(pod, &container.name);
+    let summary = format!("raise {} to {seconds} in {place}", words::list(paths));
+    patch::fix(pod, &container.name, summary, fields)
+}
+
+/// A fix that no command can make.
+pub(crate) fn advice(summary: impl Into<String>) -> Fix {
+    Fix { summary: summary.into(), ..Default::default() }
+}

@@ -1,0 +1,101 @@
+//! Faults in a container's probes.
+
+use probelight_proto::v1::{Container, Fix, Pod, Probe, Protocol};
+
+use super::{Finding, Place, Severity};
+use crate::{fixes, patch, spec, words};
+
+/// The probe at fault, its field, and the rest of a finding.
+type Fault<'a> = (&'a Probe, &'static str, Severity, &'static str, String, Fix);
+
+pub(super) fn check(at: usize, pod: &Pod) -> Vec<Finding> {
+    let mut findings = Vec::new();
+    for container in &pod.containers {
+        let hosts = container.probes.iter().filter_map(|probe| host(pod, container, probe));
+        let ports = container.probes.iter().filter_map(|probe| named_port(pod, container, probe));
+        for (probe, key, severity, code, summary, fix) in
+            hosts.chain(ports).chain(schemes(pod, container))
+        {
+            let path = format!("{}/{}/{key}", spec::field(probe.kind()), spec::handler(probe));
+            let place = Place::Container(at, container.name.clone(), path);
+            findings.push(Finding {
+                severity,
+                code,
+                object: patch::owner(pod),
+                place,
+                summary,
+                fix,
+            });
+        }
+    }
+    findings
+}
+
+fn host<'a>(pod: &Pod, container: &Container, probe: &'a Probe) -> Option<Fault<'a>> {
+    spec::leads_away(pod, probe).then(|| {
+        let summary = format!(
+            "The {} probe sets host: {}, so the kubelet dials the node, not the pod.",
+            probe.kind().word(),
+            probe.host
+        );
+        let fix = fixes::remove_probe_host(pod, container);
+        (probe, "host", Severity::Error, "probe-host-mismatch", summary, fix)
+    })
+}
+
+fn named_port<'a>(pod: &Pod, container: &Container, probe: &'a Probe) -> Option<Fault<'a>> {
+    spec::names_missing_port(probe).then(|| {
+        let names = container.ports.iter().filter(|port| !port.name.is_empty());
+        let declared = match words::list(names.map(|port| format!("\"{}\"", port.name))) {
+            names if names.is_empty() => String::new(),
+            names => format!(" It declares {names}."),
+        };
+        let summary = format!(
+            "The {} probe names port \"{}\", which container \"{}\" does not declare, so the \
+             kubelet cannot run it.{declared}",
+            probe.kind().word(),
+            probe.port_name,
+            container.name
+        );
+        let fix = fixes::name_declared_port(pod, container, probe, &[]);
+        (probe, "port", Severity::Error, "named-port-missing", summary, fix)
+    })
+}
+
+fn speech(probe: &Probe) -> Option<&'static str> {
+    match probe.protocol() {
+        Protocol::Http => Some("plain HTTP"),
+        Protocol::Https => Some("HTTPS"),
+        Protocol::Grpc => Some("plain gRPC"),
+        Protocol::Tcp | Protocol::Exec | Protocol::Unspecified => None,
+    }
+}
+
+/// A pod's containers share its ports, so a probe is set against all those before it in the pod.
+fn schemes<'a>(pod: &Pod, container: &'a Container) -> Option<Fault<'a>> {
+    container.probes.iter().filter(|probe| probe.port != 0).find_map(|probe| {
+        let all = pod.containers.iter().flat_map(|container| &container.probes);
+        let mut earlier = all.take_while(|other| !std::ptr::eq(*other, probe));
+        let other = earlier.find(|other| {
+            (other.port, &other.host) == (probe.port, &probe.host)
+                && speech(other).is_some()
+                && other.protocol != probe.protocol
+        })?;
+        let summary = format!(
+            "The {} probe speaks {} to port {}, and the {} probe speaks {} to it. One of them \
+             fails, unless the server takes both.",
+            probe.kind().word(),
+            speech(probe)?,
+            probe.port,
+            other.kind().word(),
+            speech(other)?,
+        );
+        // Serving HTTP and gRPC on one port is common; serving TLS and plain text is not.
+        let tls = [probe, other].iter().any(|it| it.protocol() == Protocol::Https);
+        let severity = if tls { Severity::Error } else { Severity::Warning };
+        let place = patch::place(pod, &container.name);
+        let fix =
+            fixes::advice(format!("make both speak what port {} does, in {place}", probe.port));
+        Some((probe, "scheme", severity, "scheme-mismatch", summary, fix))
+    })
+}

@@ -1,0 +1,58 @@
+//! Commands that change a container of the workload that owns a pod.
+
+use probelight_proto::v1::{Container, ContainerRole, Fix, ObjectRef, Pod};
+use serde_json::{Value, json};
+
+use crate::words;
+
+/// The workload that a person edits.
+pub(crate) fn owner(pod: &Pod) -> ObjectRef {
+    pod.owner.clone().unwrap_or_else(|| ObjectRef::new("Pod", &pod.namespace, &pod.name))
+}
+
+/// `container "app" of deployment/cart`.
+pub(crate) fn place(pod: &Pod, container: &str) -> String {
+    format!("container \"{container}\" of {}", words::object(&owner(pod)))
+}
+
+/// The command that merges these fields into a container; empty where no patch would take effect.
+pub(crate) fn container(pod: &Pod, name: &str, mut fields: Value) -> Vec<String> {
+    let owner = owner(pod);
+    let list = match pod.container(name).map(Container::role) {
+        Some(ContainerRole::Init | ContainerRole::Sidecar) => "initContainers",
+        _ => "containers",
+    };
+    fields["name"] = name.into();
+    let spec = json!({"spec": {"template": {"spec": {list: [fields]}}}});
+    let patch = match owner.kind.as_str() {
+        "Deployment" | "StatefulSet" | "DaemonSet" | "ReplicaSet" | "ReplicationController" => spec,
+        "CronJob" => json!({"spec": {"jobTemplate": spec}}),
+        _ => return Vec::new(),
+    };
+    let (target, patch) = (words::object(&owner), patch.to_string());
+    ["kubectl", "-n", &pod.namespace, "patch", &target, "-p", &patch].map(String::from).into()
+}
+
+/// A fix that is a patch where the owner can be patched, and says what to do where it cannot.
+pub(crate) fn fix(pod: &Pod, name: &str, summary: String, fields: Value) -> Fix {
+    let owner = owner(pod);
+    let then = match owner.kind.as_str() {
+        _ if pod.is_static && pod.node.is_empty() => ", in its manifest on the node".into(),
+        _ if pod.is_static => format!(", in its manifest on node {}", pod.node),
+        "Pod" | "Job" => {
+            format!(", then make the {} again: it cannot be changed in place", owner.kind)
+        }
+        _ => String::new(),
+    };
+    let risk = match owner.kind.as_str() {
+        "Deployment" | "DaemonSet" => "Its pods are replaced.",
+        "StatefulSet" => {
+            "Its pods are replaced. A StatefulSet waits for a pod that is not ready, so delete \
+             that pod after the patch."
+        }
+        "ReplicaSet" | "ReplicationController" => "Only new pods get it: delete the old ones.",
+        "CronJob" => "Only new Jobs get it.",
+        _ => "",
+    };
+    Fix { summary: summary + &then, command: container(pod, name, fields), risk: risk.into() }
+}

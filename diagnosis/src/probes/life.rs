@@ -1,0 +1,109 @@
+//! One container instance with all that surrounds it, ready to be judged.
+
+use probelight_proto::{
+    Duration, Timestamp,
+    v1::{Container, Pod, Probe, ProbeKind},
+};
+
+use super::{
+    ending::End,
+    facts::{Baseline, Instance, Kinds, PodRecord, Run, Said, Track},
+};
+use crate::{surroundings::Surroundings, window::Fact};
+
+/// Kubernetes cuts the time of an Event to the second, and clocks differ a little.
+const EVENT_SLACK: Duration = Duration::from_millis(300);
+
+pub(super) struct Life<'a> {
+    pub(super) now: Timestamp,
+    pub(super) surroundings: &'a Surroundings,
+    pub(super) baseline: &'a Baseline,
+    pub(super) record: &'a PodRecord,
+    pub(super) track: &'a Track,
+    pub(super) pod: &'a Pod,
+    /// The instances before it, oldest first.
+    pub(super) earlier: &'a [Instance],
+    pub(super) instance: &'a Instance,
+    pub(super) next: Option<&'a Instance>,
+    pub(super) end: Option<End>,
+    /// Its failed probes until it was told to stop.
+    pub(super) runs: Vec<Run<'a>>,
+}
+
+impl<'a> Life<'a> {
+    pub(super) fn spec(&self) -> Option<&'a Container> {
+        self.pod.container(&self.track.name)
+    }
+
+    /// Its probe of this kind; with no spec at hand, one with Kubernetes' defaults.
+    pub(super) fn probe(&self, kind: ProbeKind) -> Probe {
+        self.spec().and_then(|spec| spec.probe(kind)).cloned().unwrap_or(Probe {
+            kind: kind.into(),
+            timeout_seconds: 1,
+            period_seconds: 10,
+            failure_threshold: 3,
+            ..Default::default()
+        })
+    }
+
+    /// One probe's part of the failures of several that are alike on the wire.
+    pub(super) fn failures_of(&self, probe: &Probe, kinds: Kinds, failures: u32) -> u32 {
+        let rate = |probe: &Probe| 1.0 / f64::from(probe.period_seconds.max(1));
+        let all: f64 = kinds.iter().map(|kind| rate(&self.probe(kind))).sum();
+        (f64::from(failures) * rate(probe) / all + 1e-6) as u32
+    }
+
+    pub(super) fn has_agent(&self) -> bool {
+        self.surroundings.agent(&self.pod.node).is_some()
+    }
+
+    /// The success that ended a run.
+    pub(super) fn recovery_of(&self, run: &Run) -> Option<&'a Fact<Kinds>> {
+        let stopped = self.end.as_ref().map(|end| end.stopped);
+        let pass = self.instance.pass_after(run.kinds(), run.at());
+        pass.filter(|pass| stopped.is_none_or(|stopped| pass.at <= stopped))
+    }
+
+    /// The latest run of this probe, unless it has passed since.
+    pub(super) fn failing_run(&self, kind: ProbeKind) -> Option<Run<'a>> {
+        let runs = self.runs.iter().filter(|run| run.kinds().has(kind));
+        runs.max_by_key(|run| run.at()).filter(|run| self.recovery_of(run).is_none()).copied()
+    }
+
+    /// An Event belongs to the first instance that had not ended before it.
+    fn is_about_it(&self, said: &Fact<Said>) -> bool {
+        let before_end =
+            |instance: &Instance| instance.ended().is_none_or(|end| said.at <= end + EVENT_SLACK);
+        let before_next =
+            self.instance.ended().is_some() || self.next.is_none_or(|next| said.at < next.started);
+        let for_earlier = self
+            .earlier
+            .last()
+            .is_some_and(|earlier| earlier.ended().is_some() && before_end(earlier));
+        said.at.seconds >= self.instance.started.seconds
+            && before_end(self.instance)
+            && before_next
+            && !for_earlier
+    }
+
+    pub(super) fn kills(&self) -> impl Iterator<Item = &'a Fact<Said>> {
+        self.track.kills.iter().filter(|kill| self.is_about_it(kill))
+    }
+
+    pub(super) fn complaints(
+        &self,
+        kind: ProbeKind,
+    ) -> impl DoubleEndedIterator<Item = &'a Fact<Said>> {
+        let until = self.end.as_ref().map(|end| end.stopped + EVENT_SLACK);
+        self.track.complaints.iter().filter(move |said| {
+            said.what.probe == kind
+                && self.is_about_it(said)
+                && until.is_none_or(|until| said.at <= until)
+        })
+    }
+
+    /// The kubelet's latest words about this probe in this instance.
+    pub(super) fn complaint(&self, kind: ProbeKind) -> Option<&'a Fact<Said>> {
+        self.complaints(kind).next_back()
+    }
+}

@@ -1,0 +1,253 @@
+//! Probes and restarts.
+//!
+//! Events become [`facts`] about pods. [`judge`] finds each container's troubles and has the
+//! [`rules`] explain them. [`episode`] folds a workload's troubles into incidents.
+
+mod ending;
+mod episode;
+mod facts;
+mod judge;
+mod life;
+mod log_line;
+mod recovery;
+mod rules;
+mod testimony;
+#[cfg(test)]
+mod tests;
+mod trouble;
+mod warnings;
+mod workload;
+
+use std::collections::HashMap;
+
+use probelight_proto::{
+    Duration, Timestamp,
+    v1::{
+        Dial, Dialer, Event, Expectation, Outcome, Pod, ProbeKind, Subject, Warning, event::Detail,
+    },
+};
+
+pub(crate) use self::rules::exits::node_restarted;
+use self::{
+    facts::{Baseline, Kinds, PodRecord, subject_of},
+    workload::Workload,
+};
+use crate::{
+    book::{Book, fnv1a},
+    surroundings::{News, Surroundings},
+    timers::{AT_ONCE, Timers},
+    window::Fact,
+};
+
+/// More of the same revises an incident no more often than this.
+const REPEAT_INTERVAL: Duration = Duration::from_secs(5);
+/// And in a storm so seldom that each pod that is in trouble has this much time to itself.
+const REPEAT_TIME_PER_POD: Duration = Duration::from_nanos(400_000);
+const SWEEP_INTERVAL: Duration = Duration::from_secs(60);
+/// After how many sweeps with no event a pod with no trouble is forgotten.
+const HEALTHY_SWEEPS: u8 = 10;
+/// The same for a pod in trouble, and for a workload.
+const TROUBLED_SWEEPS: u8 = 30;
+
+#[derive(Default)]
+pub(crate) struct Probes {
+    /// By the hash of their UID.
+    pods: HashMap<u64, PodRecord>,
+    workloads: HashMap<Subject, Workload>,
+    due: Timers<Subject>,
+    /// How many containers are in trouble, or may be soon.
+    troubled: usize,
+    next_sweep: Option<Timestamp>,
+}
+
+impl Probes {
+    pub(crate) fn observe(&mut self, event: &Event) {
+        let (Some(pod), Some(detail)) = (&event.pod, &event.detail) else { return };
+        self.observe_baseline(event, pod, detail);
+        let is_probe = event.any_dial().is_some_and(|dial| dial.dialer() == Dialer::Kubelet);
+        let about_container = match detail {
+            Detail::Dial(dial) => {
+                is_probe
+                    && dial.outcome() != Outcome::BodyStalled
+                    && dial.expected() != Expectation::Terminating
+            }
+            Detail::Recovery(_) => is_probe,
+            Detail::KubernetesEvent(said) => {
+                said.reason == "Killing"
+                    || said.reason == "Unhealthy" && said.probe() != ProbeKind::Unspecified
+            }
+            Detail::ForeignAnswer(_)
+            | Detail::Exit(_)
+            | Detail::Termination(_)
+            | Detail::ListenerChange(_) => true,
+            _ => false,
+        };
+        let about_pod = matches!(detail, Detail::PodState(_) | Detail::InboundFailure(_));
+        if about_pod || about_container && !event.container.is_empty() {
+            self.observe_pod(event, pod, detail);
+        }
+    }
+
+    fn observe_pod(&mut self, event: &Event, pod: &Pod, detail: &Detail) {
+        let key = match pod.uid.as_str() {
+            "" => fnv1a(&format!("{}/{}", pod.namespace, pod.name)),
+            uid => fnv1a(uid),
+        };
+        let record = self.pods.entry(key).or_default();
+        let repeats = matches!(detail, Detail::Dial(dial) if is_past_thresholds(event, dial))
+            || matches!(detail, Detail::InboundFailure(_));
+        // Fuller facts may move a container from its pod's name to its workload's.
+        let former = record.observe(event, pod);
+        let storm_interval = REPEAT_TIME_PER_POD.as_nanos() * self.troubled as i128;
+        let interval = REPEAT_INTERVAL.max(Duration::from_nanos(storm_interval));
+        for subject in former.iter().chain(record.subjects()) {
+            // Most events in a storm come this way, and need no copy of their subject.
+            let workload = match self.workloads.get_mut(subject) {
+                Some(known) => known.woken(),
+                None => workload(&mut self.workloads, subject),
+            };
+            workload.stale.insert(key);
+            let is_known = repeats && workload.holds(key);
+            self.due.set(subject, if is_known { workload.evaluated + interval } else { AT_ONCE });
+        }
+    }
+
+    fn observe_baseline(&mut self, event: &Event, pod: &Pod, detail: &Detail) {
+        let mut learn = |container: &str, lesson: &dyn Fn(&mut Baseline) -> bool| {
+            let subject = subject_of(pod, container);
+            let workload = workload(&mut self.workloads, &subject);
+            let explains_more = lesson(&mut workload.baseline);
+            if workload.is_troubled() && explains_more {
+                workload.judge_all_again();
+                self.due.set(&subject, workload.evaluated + REPEAT_INTERVAL);
+            }
+        };
+        let container = event.container.as_str();
+        match detail {
+            Detail::PodState(_) => {
+                for spec in &pod.containers {
+                    learn(&spec.name, &|baseline| baseline.observe_spec(event, pod, spec));
+                }
+            }
+            Detail::Summary(summary) if !container.is_empty() => learn(container, &|baseline| {
+                baseline.observe_pod(pod);
+                let new_spec = event
+                    .container_spec()
+                    .is_some_and(|spec| baseline.observe_spec(event, pod, spec));
+                let slower = summary
+                    .time_to_listen
+                    .is_some_and(|took| baseline.observe_start(event, took, None));
+                baseline.observe_summary(event, summary) || new_spec || slower
+            }),
+            Detail::ListenerChange(change) => {
+                let opened = change.listener.as_ref().filter(|listener| listener.closed.is_none());
+                if let Some((listener, age)) = opened.zip(change.container_age) {
+                    learn(container, &|baseline| {
+                        baseline.observe_start(event, age, Some(listener.port))
+                    });
+                }
+            }
+            Detail::Dial(dial) if dial.outcome() == Outcome::BodyStalled => {
+                learn(container, &|baseline| {
+                    baseline.observe_pod(pod);
+                    baseline.stalled_body.insert(Fact::new(event, Kinds::of(dial.probes())));
+                    false
+                })
+            }
+            _ => {}
+        }
+    }
+
+    pub(crate) fn evaluate(
+        &mut self,
+        now: Timestamp,
+        news: &News,
+        surroundings: &Surroundings,
+        book: &mut Book,
+    ) {
+        self.spread(news);
+        if *self.next_sweep.get_or_insert(now + SWEEP_INTERVAL) <= now {
+            self.next_sweep = Some(now + SWEEP_INTERVAL);
+            self.sweep(surroundings, now);
+        }
+        for subject in self.due.due(now) {
+            let Some(workload) = self.workloads.get_mut(&subject) else { continue };
+            let held = workload.held();
+            let next = workload.evaluate(&subject, &mut self.pods, surroundings, book, now);
+            self.troubled = (self.troubled + workload.held()).saturating_sub(held);
+            next.inspect(|next| self.due.set(&subject, *next));
+        }
+    }
+
+    /// A gap, a reboot or a policy may bear on any trouble near it.
+    fn spread(&mut self, news: &News) {
+        if news.is_empty() {
+            return;
+        }
+        for (subject, workload) in
+            self.workloads.iter_mut().filter(|(_, workload)| workload.is_troubled())
+        {
+            let mut nodes = workload.troubles().flat_map(|trouble| &trouble.nodes);
+            let concerned = news.nodes.contains("")
+                || news.namespaces.contains(&subject.namespace)
+                || nodes.any(|node| news.nodes.contains(node));
+            drop(nodes);
+            if concerned {
+                workload.judge_all_again();
+                self.due.set(subject, AT_ONCE);
+            }
+        }
+    }
+
+    fn sweep(&mut self, surroundings: &Surroundings, now: Timestamp) {
+        self.pods.retain(|key, record| {
+            record.idle_sweeps += 1;
+            if record.idle_sweeps <= HEALTHY_SWEEPS {
+                return true;
+            }
+            let in_trouble = record.subjects().any(|subject| {
+                self.workloads.get(subject).is_some_and(|workload| workload.holds(*key))
+            });
+            if in_trouble && record.idle_sweeps <= TROUBLED_SWEEPS {
+                return true;
+            }
+            for subject in record.subjects() {
+                if let Some(workload) = self.workloads.get_mut(subject) {
+                    workload.settle_pod(*key, record, subject, surroundings, now);
+                }
+            }
+            false
+        });
+        self.workloads.retain(|subject, workload| {
+            workload.idle_sweeps = workload.idle_sweeps.saturating_add(1);
+            if workload.has_settled_troubles() {
+                self.due.set(subject, AT_ONCE);
+            }
+            workload.is_troubled() || workload.idle_sweeps <= TROUBLED_SWEEPS
+        });
+        self.troubled = self.workloads.values().map(Workload::held).sum();
+    }
+
+    pub(crate) fn warnings(&self, now: Timestamp) -> Vec<Warning> {
+        let all = self.workloads.iter();
+        all.flat_map(|(subject, workload)| warnings::warnings(subject, &workload.baseline, now))
+            .collect()
+    }
+}
+
+fn workload<'a>(
+    workloads: &'a mut HashMap<Subject, Workload>,
+    subject: &Subject,
+) -> &'a mut Workload {
+    workloads.entry(subject.clone()).or_default().woken()
+}
+
+/// The failures before this event had already reached every threshold that they could.
+fn is_past_thresholds(event: &Event, dial: &Dial) -> bool {
+    let Some(spec) = event.container_spec() else { return false };
+    let thresholds = dial
+        .probes()
+        .filter_map(|kind| spec.probe(kind))
+        .map(|probe| u64::from(probe.failure_threshold));
+    u64::from(dial.consecutive.saturating_sub(dial.count)) >= thresholds.sum()
+}

@@ -1,0 +1,142 @@
+//! The container ended, and no probe was the reason.
+
+use probelight_proto::v1::{Exit, Pod};
+use serde_json::json;
+
+use super::dependency;
+use crate::{
+    finding::{Confidence, Finding},
+    fixes, patch,
+    probes::ending::End,
+    words,
+};
+
+const MIB: u64 = 1 << 20;
+const KILLED_BY_PROBE: &str = "a failed liveness or startup probe";
+
+pub(crate) fn signal_name(signal: u32) -> String {
+    let name = match signal {
+        1 => "SIGHUP",
+        2 => "SIGINT",
+        3 => "SIGQUIT",
+        4 => "SIGILL",
+        6 => "SIGABRT",
+        7 => "SIGBUS",
+        8 => "SIGFPE",
+        9 => "SIGKILL",
+        11 => "SIGSEGV",
+        13 => "SIGPIPE",
+        15 => "SIGTERM",
+        31 => "SIGSYS",
+        _ => return format!("signal {signal}"),
+    };
+    name.into()
+}
+
+pub(in crate::probes) fn oom_killed(pod: &Pod, container: &str, end: &End) -> Finding {
+    let victim = match &end.exit {
+        Some(exit) if !exit.oom_killed && exit.oom_killed_others > 0 => {
+            "a process of the container, which then exited,"
+        }
+        _ => "the container",
+    };
+    let limit = pod.container(container).map_or(0, |spec| spec.memory_limit_bytes).div_ceil(MIB);
+    let place = patch::place(pod, container);
+    let (about_limit, fix) = match (limit, pod.container(container)) {
+        (_, None) => (
+            String::new(),
+            fixes::advice(format!("give {place} more memory, or look for a memory leak")),
+        ),
+        (0, _) => (
+            format!(
+                " It has no memory limit of its own, so its pod or node {} ran short.",
+                pod.node
+            ),
+            fixes::advice(format!(
+                "give {place} a memory request that covers what it uses, or look for a memory leak"
+            )),
+        ),
+        _ => {
+            let raised = limit.saturating_mul(2);
+            let summary = format!("raise the memory limit of {place} to {raised}Mi");
+            let fields = json!({"resources": {"limits": {"memory": format!("{raised}Mi")}}});
+            let mut fix = patch::fix(pod, container, summary, fields);
+            fix.risk =
+                format!("If it leaks, this only delays the next kill. {}", fix.risk).trim().into();
+            (format!(" Its memory limit is {limit}Mi."), fix)
+        }
+    };
+    let summary =
+        format!("The kernel's OOM killer ended {victim} after {}.{about_limit}", end.lifetime);
+    Finding::observed("oom-killed", summary).rules_out([KILLED_BY_PROBE]).fix(fix)
+}
+
+pub(in crate::probes) fn ended_itself(
+    pod: &Pod,
+    container: &str,
+    end: &End,
+    confidence: Confidence,
+) -> Finding {
+    let exit = end.exit.as_ref();
+    let by_peer = exit.and_then(|exit| dependency::ends_container(exit, end.at));
+    let finding = by_peer.unwrap_or_else(|| app_exited(pod, container, end, confidence));
+    finding.rules_out(["out of memory", KILLED_BY_PROBE])
+}
+
+fn app_exited(pod: &Pod, container: &str, end: &End, confidence: Confidence) -> Finding {
+    let (exit, place, lifetime) = (end.exit.as_ref(), patch::place(pod, container), end.lifetime);
+    let read_log = match exit {
+        Some(exit) if !exit.log_lines.is_empty() => {
+            format!("fix the error shown in the last log lines of {place}")
+        }
+        _ => format!("check the logs of {place} (kubectl logs --previous)"),
+    };
+    let (summary, advice) = match (exit.map_or(0, |exit| exit.signal), end.code) {
+        (0, 0) => (
+            format!(
+                "The program finished by itself after {lifetime}, with exit code 0, and the kubelet starts it again."
+            ),
+            format!("keep the program of {place} in the foreground, or run it as a Job"),
+        ),
+        (0, code) => {
+            (format!("The program exited by itself with code {code} after {lifetime}."), read_log)
+        }
+        (signal, _) => (
+            format!("The program crashed with {} after {lifetime}.", signal_name(signal)),
+            read_log,
+        ),
+    };
+    Finding::new("app-exited", confidence, summary)
+        .facts(exit.into_iter().flat_map(failed_connections))
+        .fix(fixes::advice(advice))
+}
+
+fn failed_connections(exit: &Exit) -> impl Iterator<Item = String> {
+    let peers = exit.evidence.iter().flat_map(|evidence| &evidence.outbound);
+    peers.filter(|peer| !peer.recovered).take(3).map(|peer| {
+        let (name, fate) = (dependency::name(peer), dependency::fate(peer));
+        format!(
+            "its connections to {name} were {fate} ({}), with no sign that this ended it",
+            words::times(peer.count.into())
+        )
+    })
+}
+
+pub(crate) fn never_started(pod: &Pod, container: &str, error: &str) -> Finding {
+    let place = patch::place(pod, container);
+    let finding =
+        Finding::observed("app-exited", "The container runtime could not start the program.");
+    finding
+        .facts((!error.is_empty()).then(|| format!("the runtime said: {error}")))
+        .rules_out(["out of memory", KILLED_BY_PROBE])
+        .fix(fixes::advice(format!("check the command, user and mounts of {place}")))
+}
+
+pub(crate) fn node_restarted(node: &str) -> Finding {
+    let summary = format!("Node {node} restarted, which ended every container on it.");
+    let fix =
+        format!("find why node {node} went down: journalctl -b -1 -e, or your provider's events");
+    Finding::observed("node-restarted", summary)
+        .rules_out(["an application crash", KILLED_BY_PROBE])
+        .fix(fixes::advice(fix))
+}

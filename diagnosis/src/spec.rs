@@ -1,0 +1,47 @@
+//! What a probe's spec alone shows. The diagnosis and `probelight check` share it.
+
+use std::net::IpAddr;
+
+use probelight_proto::v1::{Pod, Probe, ProbeKind, Protocol};
+
+/// The address, with an IPv4 one that is mapped into IPv6 taken back out.
+pub(crate) fn address(text: &str) -> Option<IpAddr> {
+    text.trim_matches(['[', ']']).parse::<IpAddr>().ok().map(|address| address.to_canonical())
+}
+
+/// Whoever dials this host reaches their own machine.
+pub(crate) fn is_loopback(host: &str) -> bool {
+    host.eq_ignore_ascii_case("localhost")
+        || address(host).is_some_and(|address| address.is_loopback() || address.is_unspecified())
+}
+
+/// The probe's host is the node's loopback, which the pod does not share.
+pub(crate) fn leads_away(pod: &Pod, probe: &Probe) -> bool {
+    !pod.host_network && is_loopback(&probe.host)
+}
+
+/// The probe names a port that its container does not declare.
+pub(crate) fn names_missing_port(probe: &Probe) -> bool {
+    probe.port == 0 && !probe.port_name.is_empty()
+}
+
+/// The probe's field in a container: "livenessProbe".
+pub(crate) fn field(kind: ProbeKind) -> String {
+    format!("{}Probe", kind.word())
+}
+
+/// The handler's field in a probe: "httpGet".
+pub(crate) fn handler(probe: &Probe) -> &'static str {
+    match probe.protocol() {
+        Protocol::Tcp => "tcpSocket",
+        Protocol::Grpc => "grpc",
+        Protocol::Exec => "exec",
+        Protocol::Http | Protocol::Https | Protocol::Unspecified => "httpGet",
+    }
+}
+
+/// Seconds from a container's start until this probe, failing throughout, can end it.
+pub(crate) fn budget_seconds(probe: &Probe) -> u32 {
+    let waits = probe.period_seconds.saturating_mul(probe.failure_threshold.saturating_sub(1));
+    probe.initial_delay_seconds.saturating_add(waits)
+}

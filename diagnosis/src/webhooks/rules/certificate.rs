@@ -1,0 +1,229 @@
+//! The API server does not accept the certificate that a backend serves.
+
+use probelight_proto::{
+    Duration, Timestamp,
+    v1::{CertificateCheck, Fix, HandshakeResult, Outcome, Subject, Warning},
+};
+
+use super::Verdict;
+use crate::{
+    finding::{Confidence, Finding},
+    fixes::advice,
+    webhooks::{
+        advice::kubectl,
+        background::Background,
+        case::{Call, Case, Check, backend_address},
+        signs::Sign,
+        subject_of,
+        view::View,
+    },
+    words::{self, list},
+};
+
+const WARN_BEFORE: Duration = Duration::from_secs(14 * 24 * 3600);
+/// A check is made at least this often, so a later one may still show what a call met.
+const CHECK_INTERVAL: Duration = Duration::from_secs(10 * 60);
+
+pub(super) fn is_good(check: &CertificateCheck) -> bool {
+    check.result() == HandshakeResult::Served
+        && !check.expired
+        && !check.name_mismatch
+        && check.untrusted_by.is_empty()
+}
+
+/// In the order in which Go's verifier finds them, so that it agrees with the API server's error.
+fn fault(check: &Check, at: Timestamp) -> Option<&'static str> {
+    let served = check.what.served.as_ref()?;
+    if check.what.expired || served.not_after.is_some_and(|end| end < at) {
+        Some("cert-expired")
+    } else if check.what.name_mismatch {
+        Some("cert-name-mismatch")
+    } else {
+        (!check.what.untrusted_by.is_empty()).then_some("cert-untrusted")
+    }
+}
+
+/// The check of this backend that shows a fault at about this time.
+fn faulty<'a>(view: &View<'a>, address: &str, at: Timestamp) -> Option<&'a Check> {
+    let then = view.check(address, at).filter(|check| fault(check, at).is_some());
+    then.or_else(|| {
+        let mut later =
+            view.case.checks.iter().filter(|check| check.what.address == address && check.at > at);
+        later
+            .find(|check| check.what.served.is_some())
+            .filter(|check| check.at - at <= CHECK_INTERVAL && fault(check, at).is_some())
+    })
+}
+
+pub(super) fn rejected(view: &View, call: &Call) -> Option<Verdict> {
+    if call.what.outcome() != Outcome::TlsRejected {
+        return None;
+    }
+    let check = match backend_address(&call.what) {
+        "" => any_faulty(view, call.at),
+        address => faulty(view, address, call.at),
+    };
+    let mut verdict = judge(view, check?, call.at, Confidence::Observed)?;
+    if !call.what.tls_version.is_empty() {
+        let version = &call.what.tls_version;
+        verdict.finding = verdict.finding.fact(format!(
+            "the client broke off the TLS {version} handshake on seeing the certificate"
+        ));
+    }
+    Some(verdict)
+}
+
+fn any_faulty<'a>(view: &View<'a>, at: Timestamp) -> Option<&'a Check> {
+    view.endpoints_at(at)
+        .iter()
+        .filter(|endpoint| endpoint.ready)
+        .find_map(|endpoint| faulty(view, &endpoint.address, at))
+}
+
+/// For a failure that no agent saw on the wire.
+pub(super) fn served_by_any(view: &View, sign: &Sign) -> Option<Verdict> {
+    let verifies =
+        view.hooks_during(sign.since(), sign.at()).iter().any(|hook| !hook.what.skips_verification);
+    let fits = sign
+        .message()
+        .is_none_or(|message| message.contains("x509") || message.contains("certificate"));
+    let check = any_faulty(view, sign.at()).filter(|_| verifies && fits)?;
+    // Hooks that share a Service each have a caBundle of their own.
+    if let Sign::Counted(counted) = sign
+        && fault(check, sign.at()) == Some("cert-untrusted")
+        && !check.what.untrusted_by.contains(&counted.what.webhook)
+    {
+        return None;
+    }
+    judge(view, check, sign.at(), Confidence::Inferred)
+}
+
+fn judge(view: &View, check: &Check, at: Timestamp, confidence: Confidence) -> Option<Verdict> {
+    let (code, served) = (fault(check, at)?, check.what.served.as_ref()?);
+    let pod = check.what.pod.as_ref().map_or(check.what.address.as_str(), |pod| &pod.name);
+    let name = &check.what.server_name;
+    let (what, todo) = match code {
+        "cert-expired" => match served.not_before.filter(|&start| start > at) {
+            Some(start) => (format!("is not valid until {}", date(start)), "correct the clocks, or issue the certificate again".into()),
+            None => (format!("expired on {}", date(served.not_after.unwrap_or_default())), "renew the certificate, then restart the pods unless they reload it".into()),
+        },
+        "cert-name-mismatch" => {
+            let names = if served.names.is_empty() { "no name at all".into() } else { list(&served.names) };
+            (format!("is for {names}, not for {name}"), format!("issue the certificate with {name} among its DNS names"))
+        }
+        _ => (untrusted(view, check, at), "put the issuer's certificate in the caBundle; if something injects it, find why that has stopped".into()),
+    };
+    let ready = || view.endpoints_at(at).iter().filter(|endpoint| endpoint.ready);
+    let good = ready()
+        .filter_map(|endpoint| view.check(&endpoint.address, at))
+        .find(|other| is_good(&other.what) && fault(other, at).is_none());
+    let good = good.filter(|other| other.what.pod != check.what.pod);
+    let mut summary = format!("The certificate that pod {pod} serves {what}.");
+    let mut fix = advice(todo);
+    if let Some(other) = good.and_then(|other| other.what.pod.as_ref()) {
+        summary += &format!(" Pod {} serves a good one.", other.name);
+        fix = replace_pod(&view.subject.namespace, pod);
+    }
+    let mut finding =
+        Finding::new(code, confidence, summary).rules_out(["the network", "a wrong port"]).fix(fix);
+    let line = format!(
+        "pod {pod} serves \"{}\" from \"{}\", valid until {}, SHA-256 {:.16}",
+        served.subject,
+        served.issuer,
+        date(served.not_after.unwrap_or_default()),
+        served.fingerprint
+    );
+    finding.evidence.push(words::at(check.at, line));
+    let now_served = view
+        .endpoints_at(view.now)
+        .iter()
+        .filter(|e| e.ready)
+        .filter_map(|e| view.check(&e.address, view.now));
+    let persists = now_served.into_iter().any(|latest| fault(latest, view.now) == Some(code));
+    Some(Verdict {
+        persists,
+        ..Verdict::from(finding)
+            .resting_on([&check.id].into_iter().chain(good.map(|other| &other.id)))
+    })
+}
+
+fn untrusted(view: &View, check: &Check, at: Timestamp) -> String {
+    let issuer = check.what.served.as_ref().map_or("", |served| &served.issuer);
+    let hooks = view.hooks_during(at, at);
+    let Some(hook) = hooks
+        .iter()
+        .map(|hook| &hook.what)
+        .find(|hook| check.what.untrusted_by.contains(&hook.name))
+    else {
+        return format!("comes from \"{issuer}\", which the caBundle does not trust");
+    };
+    let same_name = hook.ca_bundle.iter().find(|ca| ca.subject == issuer);
+    let holds = match same_name.map(|ca| ca.not_after.filter(|&end| end < at)) {
+        _ if !hook.ca_bundle_error.is_empty() => {
+            format!("cannot be read ({})", hook.ca_bundle_error)
+        }
+        _ if hook.ca_bundle.is_empty() => "is empty".into(),
+        Some(Some(end)) => format!("holds a certificate of that CA that expired on {}", date(end)),
+        Some(None) => "holds a CA of that name with another key".into(),
+        None => format!(
+            "holds only {}",
+            list(hook.ca_bundle.iter().map(|ca| format!("\"{}\"", ca.subject)))
+        ),
+    };
+    format!("comes from \"{issuer}\", but the caBundle of \"{}\" {holds}", hook.name)
+}
+
+fn replace_pod(namespace: &str, pod: &str) -> Fix {
+    Fix {
+        summary: format!("replace pod {pod}, which has not loaded the new certificate"),
+        command: kubectl(&["-n", namespace, "delete", &format!("pod/{pod}")]),
+        risk: "The other replicas take its calls meanwhile.".into(),
+    }
+}
+
+pub(super) fn unchecked(view: &View) -> Finding {
+    let summary = format!(
+        "The client rejects the certificate served for {}. The wire does not show whether it is \
+         expired, untrusted or for another name.",
+        view.place()
+    );
+    Finding::unknown(summary)
+        .rules_out(["the network", "a wrong port"])
+        .fix(advice("read the x509 error that the API server returns: it says which"))
+        .blind_spot("No agent found a fault in the certificate: the check is off, the backend is not a pod, or the certificate has changed since.")
+}
+
+pub(in crate::webhooks) fn expiry_warning(
+    subject: &Subject,
+    case: &Case,
+    background: &Background,
+    now: Timestamp,
+) -> Option<Warning> {
+    let latest = case
+        .hook_names
+        .iter()
+        .flat_map(|name| background.hooks_named(name))
+        .filter_map(|versions| versions.last());
+    latest
+        .map(|hook| &hook.what)
+        .find(|hook| !hook.deleted && !hook.skips_verification && subject_of(hook) == *subject)?;
+    let endpoints = case.states.last()?.what.endpoints.iter();
+    let checks = endpoints.filter_map(|endpoint| {
+        case.checks.iter().rfind(|check| check.what.address == endpoint.address)
+    });
+    let ends = checks.filter_map(|check| {
+        Some((check.what.served.as_ref()?.not_after?, &check.what.pod.as_ref()?.name))
+    });
+    let (end, pod) = ends.min().filter(|(end, _)| *end - now < WARN_BEFORE)?;
+    let when = if end > now { format!("expires in {}", end - now) } else { "has expired".into() };
+    Some(Warning {
+        subject: Some(subject.clone()),
+        code: "cert-expires-soon".into(),
+        summary: format!("The certificate that pod {pod} serves {when}, on {}.", date(end)),
+        fix: Some(advice("renew the certificate, then restart the pods unless they reload it")),
+    })
+}
+
+fn date(time: Timestamp) -> String {
+    time.to_jiff().strftime("%Y-%m-%d %H:%M UTC").to_string()
+}

@@ -1,0 +1,313 @@
+//! The Service has no ready endpoint, and why.
+
+use probelight_proto::{
+    Duration, Timestamp,
+    v1::{ObjectRef, ServiceState, Subject},
+};
+
+use super::Verdict;
+use crate::{
+    book,
+    finding::Finding,
+    fixes::advice,
+    mentions,
+    webhooks::{
+        advice::{exempt_own_pods, kubectl},
+        background::Trouble,
+        case::Seen,
+        chains,
+        episodes::GRACE,
+        outages::Outage,
+        view::{self, View},
+    },
+    window::Fact,
+    words::{self, list, object},
+};
+
+/// Kubernetes Events carry whole seconds.
+const ROUNDING: Duration = Duration::from_secs(2);
+/// A replacement may have been stuck for a while before the last good pod went.
+const STUCK_BEFORE: Duration = Duration::from_secs(30 * 60);
+const LONGEST_CYCLE: usize = 8;
+
+type Stuck<'a> = (&'a ObjectRef, &'a Fact<Seen<Trouble>>);
+
+pub(super) fn explain(view: &View, outage: &Outage) -> Verdict {
+    let (from, to) = (outage.from, outage.to.unwrap_or(view.now));
+    let workloads = view.workloads(from, to);
+    // Restarting a backend that crashes blocks its new pods too, but the crash is still the cause.
+    let has_pods = outage.last.what.endpoints.iter().any(|endpoint| !endpoint.terminating);
+    has_pods
+        .then(|| backend_fails(view, &workloads, outage))
+        .flatten()
+        .or_else(|| deadlock(view, from, to))
+        .or_else(|| scaled_to_zero(view, outage.last))
+        .or_else(|| backend_fails(view, &workloads, outage))
+        .or_else(|| Some(stuck(view, latest_trouble(view, &workloads, outage)?)))
+        .or_else(|| selects_nothing(view, outage))
+        // Once it is scaled up again, the outage goes on until the new pod is ready.
+        .or_else(|| states(view, outage).find_map(|state| scaled_to_zero(view, state)))
+        .unwrap_or_else(|| not_ready_yet(view, outage))
+}
+
+fn no_endpoints(view: &View, why: &str) -> Finding {
+    Finding::observed(
+        "no-ready-endpoints",
+        format!("{} has no ready endpoint: {why}", view.place()),
+    )
+}
+
+/// The webhook's Service that keeps one of this subject's workloads from making pods.
+fn blocker<'a>(
+    view: &View<'a>,
+    of: &Subject,
+    from: Timestamp,
+    to: Timestamp,
+) -> Option<(Subject, &'a str, Stuck<'a>)> {
+    let workloads = view::workloads(view.cases.get(of)?, from, to);
+    workloads.into_iter().find_map(|workload| {
+        let troubles = view.background.troubles(workload).iter().rev();
+        troubles.filter(|trouble| trouble.at >= from - ROUNDING && trouble.at <= to).find_map(
+            |trouble| {
+                let Trouble::NotCreated { message, webhook } = &trouble.what.detail else {
+                    return None;
+                };
+                let mut subjects = view.background.subjects_named(webhook).into_iter();
+                Some((
+                    subjects.find(|subject| view::blames(message, subject))?,
+                    webhook.as_str(),
+                    (workload, trouble),
+                ))
+            },
+        )
+    })
+}
+
+fn deadlock(view: &View, from: Timestamp, to: Timestamp) -> Option<Verdict> {
+    let mut cycle = vec![blocker(view, view.subject, from, to)?];
+    while let Some((next, ..)) = cycle.last().filter(|(next, ..)| next != view.subject) {
+        let link = blocker(view, next, from, to).filter(|_| cycle.len() < LONGEST_CYCLE)?;
+        cycle.push(link);
+    }
+    let (blocking, webhook, (workload, trouble)) = &cycle[0];
+    let summary = if cycle.len() == 1 {
+        format!(
+            "Webhook \"{webhook}\" must admit the pods of {}, but those pods are what serves it. \
+             With none running, none can be created.",
+            object(workload)
+        )
+    } else {
+        let links = cycle.iter().map(|(service, _, (workload, _))| {
+            let service = ObjectRef::new(&service.kind, &service.namespace, &service.name);
+            format!("the pods of {} wait for {}", mentions::of(workload), mentions::of(&service))
+        });
+        format!("Webhooks that have no pods block each other's: {}.", list(links))
+    };
+    let hooks = view
+        .background
+        .hooks_named(webhook)
+        .filter_map(|versions| versions.iter().rfind(|v| !v.what.deleted));
+    let hooks: Vec<_> =
+        hooks.filter(|hook| crate::webhooks::subject_of(&hook.what) == *blocking).collect();
+    let mut finding = Finding::observed("webhook-deadlock", summary)
+        .rules_out(["a crash (no pod exists)"])
+        .fix(exempt_own_pods(&hooks, workload));
+    finding
+        .evidence
+        .push(words::at(trouble.at, format!("{} could not create a pod", object(workload))));
+    let states = cycle.iter().filter_map(|(service, ..)| {
+        view.cases.get(service)?.states.iter().rfind(|state| state.at <= to)
+    });
+    let ids =
+        cycle.iter().map(|(.., (_, trouble))| &trouble.id).chain(states.map(|state| &state.id));
+    Some(Verdict::from(finding).resting_on(ids.chain(hooks.iter().map(|hook| &hook.id))))
+}
+
+fn states<'a>(
+    view: &View<'a>,
+    outage: &Outage,
+) -> impl Iterator<Item = &'a Fact<ServiceState>> + use<'a> {
+    let span = outage.first.at..=outage.last.at;
+    view.case.states.iter().filter(move |state| span.contains(&state.at))
+}
+
+fn scaled_to_zero(view: &View, state: &Fact<ServiceState>) -> Option<Verdict> {
+    let selected = &state.what.workloads;
+    if selected.is_empty() || selected.iter().any(|workload| workload.replicas != Some(0)) {
+        return None;
+    }
+    let workloads: Vec<_> =
+        state.what.workloads.iter().filter_map(|w| w.workload.as_ref()).collect();
+    let names = list(workloads.iter().map(|workload| object(workload)));
+    let mut fix = advice(format!(
+        "scale {names} up or, if it was stopped on purpose, delete the configuration that calls it"
+    ));
+    if let [only] = workloads[..] {
+        fix.command = kubectl(&["-n", &only.namespace, "scale", &object(only), "--replicas=1"]);
+    }
+    let verb = if workloads.len() == 1 { "was" } else { "were" };
+    Some(
+        Verdict::from(no_endpoints(view, &format!("{names} {verb} scaled to zero.")).fix(fix))
+            .resting_on([&state.id]),
+    )
+}
+
+fn backend_fails(view: &View, workloads: &[&ObjectRef], outage: &Outage) -> Option<Verdict> {
+    let cause =
+        chains::incident_on(view.book, workloads, outage.from, outage.to.unwrap_or(view.now))?;
+    let incident = &cause.draft().incident;
+    let workload = incident.subject.as_ref().filter(|subject| subject.kind != "Node");
+    let workload = workload
+        .map(|s| object(&ObjectRef::new(&s.kind, &s.namespace, &s.name)))
+        .unwrap_or_default();
+    let how = match incident.impact.as_ref().map_or(0, |impact| impact.restarts) {
+        0 => "fail their probes",
+        _ => "are being restarted",
+    };
+    let finding =
+        no_endpoints(view, &format!("the pods of {workload} {how} ({}).", book::code(incident)));
+    let finding = finding
+        .rules_out(["the network", "the certificate"])
+        .fix(advice(format!("fix {workload} first: see incident {}", cause.id())));
+    Some(Verdict { caused_by: cause.id().into(), ..finding.into() })
+}
+
+fn latest_trouble<'a>(
+    view: &View<'a>,
+    workloads: &[&'a ObjectRef],
+    outage: &Outage,
+) -> Option<Stuck<'a>> {
+    let to = outage.to.unwrap_or(view.now);
+    let became_ready = |trouble: &Fact<Seen<Trouble>>| {
+        let states = view
+            .case
+            .states
+            .iter()
+            .filter(|state| state.at >= trouble.at && state.at < outage.from);
+        let mut ready =
+            states.flat_map(|state| &state.what.endpoints).filter(|endpoint| endpoint.ready);
+        ready
+            .any(|endpoint| trouble.what.pod.as_ref().is_none_or(|pod| pod.uid == endpoint.pod_uid))
+    };
+    let all = workloads.iter().flat_map(|&workload| {
+        view.background.troubles(workload).iter().map(move |trouble| (workload, trouble))
+    });
+    all.filter(|(_, trouble)| {
+        trouble.at >= outage.from - STUCK_BEFORE && trouble.at <= to && !became_ready(trouble)
+    })
+    .max_by_key(|(_, trouble)| trouble.at)
+}
+
+fn stuck(view: &View, (workload, trouble): Stuck) -> Verdict {
+    let (name, namespace) = (object(workload), &workload.namespace);
+    let pod = trouble.what.pod.as_ref();
+    let mut caused_by = String::new();
+    let (why, said, todo) = match &trouble.what.detail {
+        Trouble::Unschedulable(message) => (
+            format!("the pod of {name} cannot be scheduled."),
+            format!("the scheduler said: {message}"),
+            "add node capacity, or relax the pod's requests, affinity or node selector".into(),
+        ),
+        Trouble::Waiting(reason) if reason.contains("Image") => {
+            let image = pod
+                .and_then(|pod| pod.container(&trouble.what.container))
+                .map_or("", |container| &container.image);
+            (
+                format!("image {image} of {name} cannot be pulled."),
+                format!("the kubelet said: {reason}"),
+                "correct the image's name, or the node's access to its registry".into(),
+            )
+        }
+        Trouble::Waiting(reason) => {
+            let why =
+                format!("container \"{}\" of {name} cannot be created.", trouble.what.container);
+            (
+                why,
+                format!("the kubelet said: {reason}"),
+                "create the Secret, ConfigMap or setting that the pod's Events name".into(),
+            )
+        }
+        Trouble::CannotStart(message) => (
+            format!("the pod of {name} cannot start."),
+            format!("the kubelet said: {message}"),
+            "fix the volume or network error that the kubelet reports".into(),
+        ),
+        Trouble::NotCreated { message, webhook } => {
+            let blocking = view.background.subjects_named(webhook);
+            let services: Vec<_> =
+                blocking.iter().map(|s| ObjectRef::new(&s.kind, &s.namespace, &s.name)).collect();
+            let cause = chains::incident_on(
+                view.book,
+                &services.iter().collect::<Vec<_>>(),
+                trouble.at - ROUNDING,
+                trouble.at + ROUNDING,
+            );
+            caused_by = cause.map(|cause| cause.id().into()).unwrap_or_default();
+            let by = if webhook.is_empty() {
+                String::new()
+            } else {
+                format!(", since calls to webhook \"{webhook}\" fail")
+            };
+            (
+                format!("{name} cannot create pods{by}."),
+                format!("its controller said: {message}"),
+                format!("fix the error that stops {name} from creating pods"),
+            )
+        }
+    };
+    let mut fix = advice(todo);
+    if let Some(pod) = pod {
+        fix.command = kubectl(&["-n", namespace, "describe", &format!("pod/{}", pod.name)]);
+    }
+    let mut finding = no_endpoints(view, &why).rules_out(["a crash"]).fix(fix);
+    finding.evidence.push(words::at(trouble.at, said));
+    Verdict { caused_by, ..Verdict::from(finding).resting_on([&trouble.id]) }
+}
+
+fn selects_nothing(view: &View, outage: &Outage) -> Option<Verdict> {
+    let state = &outage.last.what;
+    if !state.workloads.is_empty() || state.endpoints.iter().any(|endpoint| !endpoint.terminating) {
+        return None;
+    }
+    let selector = state.selector.iter().map(|(key, value)| format!("{key}={value}"));
+    let selector = selector.collect::<Vec<_>>().join(",");
+    let before = view.workloads(outage.from, outage.from);
+    let (why, todo) = match &before[..] {
+        _ if selector.is_empty() => (
+            "it has no selector, and nothing fills its EndpointSlices.".into(),
+            "give it a selector or an EndpointSlice",
+        ),
+        [] => (
+            format!("its selector {selector} matches no pod and no workload."),
+            "make the selector match the backend's labels, or install the backend",
+        ),
+        gone => (
+            format!(
+                "its selector {selector} matches no pod any more. It used to match {}.",
+                list(gone.iter().map(|w| object(w)))
+            ),
+            "restore the backend or the selector or, if it was removed on purpose, delete the configuration that calls it",
+        ),
+    };
+    Some(no_endpoints(view, &why).fix(advice(todo)).into())
+}
+
+fn not_ready_yet(view: &View, outage: &Outage) -> Verdict {
+    let state = &outage.last.what;
+    let why = match state.endpoints.iter().filter(|endpoint| !endpoint.terminating).count() {
+        0 => "no pod of its backend is running.".into(),
+        1 => "its one pod is not ready.".into(),
+        pods => format!("none of its {pods} pods is ready."),
+    };
+    let mut fix = advice(
+        "if they are only starting, run two replicas so that one is always ready; otherwise look at the pods",
+    );
+    let selector: Vec<_> =
+        state.selector.iter().map(|(key, value)| format!("{key}={value}")).collect();
+    fix.command =
+        kubectl(&["-n", &view.subject.namespace, "describe", "pods", "-l", &selector.join(",")]);
+    // An outage that was an incident before its backend was installed stays one.
+    let installed = states(view, outage).find(|state| !state.what.workloads.is_empty());
+    let may_pass = installed.is_none_or(|state| state.at - outage.from < GRACE);
+    Verdict { may_pass, ..no_endpoints(view, &why).fix(fix).into() }
+}

@@ -1,0 +1,141 @@
+//! What the API server's own error says, where no agent saw the dial.
+
+use probelight_proto::Duration;
+
+use super::{Verdict, path};
+use crate::{
+    finding::Finding,
+    fixes::advice,
+    webhooks::{case::failures, signs::Sign, view::View},
+};
+
+/// The errors that a Service without endpoints, or without existence, gives.
+pub(in crate::webhooks) fn fits_an_outage(message: &str) -> bool {
+    [
+        "no endpoints available",
+        "not found",
+        "no service port",
+        "connection refused",
+        "operation not permitted",
+        "no route to host",
+    ]
+    .iter()
+    .any(|words| message.contains(words))
+}
+
+pub(in crate::webhooks) fn timed_out(view: &View, sign: &Sign) -> bool {
+    let Sign::Counted(counted) = sign else {
+        let message = sign.message().unwrap_or_default();
+        return ["deadline exceeded", "i/o timeout", "Client.Timeout", "timed out"]
+            .iter()
+            .any(|words| message.contains(words));
+    };
+    let hooks = view.hooks_during(sign.since(), sign.at());
+    let timeout = hooks
+        .iter()
+        .find(|hook| hook.what.name == counted.what.webhook)
+        .map(|hook| hook.what.timeout_seconds);
+    // konnectivity gives up on a dial after five seconds, whatever the webhook allows.
+    let each = f64::from(timeout.unwrap_or(10).min(5)) * 0.8;
+    counted.what.time_spent.unwrap_or(Duration::ZERO).as_secs_f64()
+        >= each * failures(&counted.what) as f64
+}
+
+/// Go says "lookup NAME: no such host" or "lookup NAME on SERVER: ...".
+pub(super) fn dns_failure(view: &View, message: &str) -> Option<Verdict> {
+    let (_, lookup) =
+        message.split_once(": lookup ").filter(|_| !message.contains("proxyconnect"))?;
+    let name = lookup.split([' ', ':']).next()?;
+    let how = if lookup.contains("no such host") {
+        "there is no such name"
+    } else {
+        "its DNS server gives no answer"
+    };
+    let origin = match view.subject.kind.as_str() {
+        "Service" => format!("the externalName of {}", view.place()),
+        _ => "the host in the webhook's URL".into(),
+    };
+    let is_internal =
+        name.ends_with(".svc") || name.contains(".svc.") || name.ends_with(".cluster.local");
+    let fix = advice(match is_internal {
+        true => "an API server does not use the cluster's DNS: name the Service itself in place of its DNS name".into(),
+        false => format!("correct {name}, or make it resolve where the API server runs"),
+    });
+    let summary = format!("The API server cannot resolve {name}, {origin}: {how}.");
+    let finding = Finding::observed("dns-failure", summary)
+        .rules_out(["a fault in the backend (nothing was dialled)"]);
+    Some(
+        finding
+            .fix(fix)
+            .blind_spot("DNS is not traced: this rests on the API server's own words.")
+            .into(),
+    )
+}
+
+pub(super) fn explain(view: &View, sign: &Sign) -> Option<Verdict> {
+    let (message, place) = (sign.message()?, view.place());
+    let has = |words| message.contains(words);
+    let (code, says, fix) = if has("proxyconnect") {
+        (
+            "proxy-in-path",
+            format!("it dials its HTTPS proxy in place of {place}"),
+            path::bypass_proxy(view),
+        )
+    } else if has("Address is not allowed") {
+        let fix = advice(
+            "run the backend with hostNetwork: this control plane cannot reach the pod network",
+        );
+        ("control-plane-blocked", format!("it may not dial the pod addresses behind {place}"), fix)
+    } else if has("No agent available") {
+        let fix =
+            advice("get the konnectivity agents running, and let them reach the control plane");
+        (
+            "control-plane-blocked",
+            "no konnectivity agent is connected to carry its calls".into(),
+            fix,
+        )
+    } else if has("certificate has expired or is not yet valid") {
+        (
+            "cert-expired",
+            format!("the certificate served for {place} is expired or not yet valid"),
+            advice("renew the certificate"),
+        )
+    } else if has("certificate is valid for")
+        || has("certificate is not valid for")
+        || has("doesn't contain any IP SANs")
+        || has("legacy Common Name")
+    {
+        (
+            "cert-name-mismatch",
+            format!("the certificate served for {place} is for another name"),
+            advice("issue the certificate for the name in the error"),
+        )
+    } else if has("signed by unknown authority") || has("unable to load root certificates") {
+        let fix = advice("put the issuer's certificate, in PEM, in the caBundle");
+        (
+            "cert-untrusted",
+            format!("the caBundle does not trust the certificate served for {place}"),
+            fix,
+        )
+    } else if has("server gave HTTP response to HTTPS client") {
+        (
+            "scheme-mismatch",
+            format!("{place} answers in plain HTTP"),
+            advice("make the backend serve TLS on that port"),
+        )
+    } else if has("no endpoints available") {
+        (
+            "no-ready-endpoints",
+            format!("{place} had no ready endpoint"),
+            advice("look at the backend's pods"),
+        )
+    } else {
+        return None;
+    };
+    let finding = Finding::inferred(code, format!("The API server says that {says}.")).fix(fix);
+    Some(
+        finding
+            .blind_spot("No agent saw the dial: this rests on the API server's own words.")
+            .into(),
+    )
+}

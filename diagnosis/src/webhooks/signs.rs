@@ -1,0 +1,93 @@
+//! The four ways in which a failed call shows.
+
+use probelight_proto::{
+    Timestamp,
+    v1::{HookCounters, KubernetesEvent},
+};
+
+use super::{
+    case::{Call, began, failures, is_received},
+    view::View,
+};
+use crate::window::Fact;
+
+#[derive(Clone, Copy)]
+pub(super) enum Sign<'a> {
+    Call(&'a Call),
+    /// A Kubernetes Event that says "failed calling webhook".
+    Refusal(&'a Fact<KubernetesEvent>),
+    /// An APIService's failed availability check.
+    Check {
+        at: Timestamp,
+        id: &'a str,
+        message: &'a str,
+    },
+    Counted(&'a Fact<HookCounters>),
+}
+
+impl<'a> Sign<'a> {
+    pub(super) fn at(&self) -> Timestamp {
+        match self {
+            Self::Call(Fact { at, .. })
+            | Self::Refusal(Fact { at, .. })
+            | Self::Counted(Fact { at, .. })
+            | Self::Check { at, .. } => *at,
+        }
+    }
+
+    pub(super) fn since(&self) -> Timestamp {
+        match self {
+            Self::Call(call) => began(call),
+            Self::Counted(counted) => counted.what.since.unwrap_or(counted.at).min(counted.at),
+            _ => self.at(),
+        }
+    }
+
+    pub(super) fn id(&self) -> &'a str {
+        match *self {
+            Self::Call(Fact { id, .. })
+            | Self::Refusal(Fact { id, .. })
+            | Self::Counted(Fact { id, .. }) => id,
+            Self::Check { id, .. } => id,
+        }
+    }
+
+    /// Kubernetes' own words.
+    pub(super) fn message(&self) -> Option<&'a str> {
+        match *self {
+            Self::Refusal(said) => Some(&said.what.message),
+            Self::Check { message, .. } => Some(message),
+            _ => None,
+        }
+    }
+
+    pub(super) fn call(&self) -> Option<&'a Call> {
+        match self {
+            Self::Call(call) => Some(call),
+            _ => None,
+        }
+    }
+}
+
+/// Oldest first.
+pub(super) fn all<'a>(view: &View<'a>) -> Vec<Sign<'a>> {
+    let to_backend_port = |call: &&Call| {
+        let ports =
+            if is_received(&call.what) { view.backend_ports(call.at) } else { Default::default() };
+        ports.is_empty() || ports.contains(&call.what.port)
+    };
+    let calls = view.case.calls.iter().filter(to_backend_port).map(Sign::Call);
+    let counted = view.case.counters.iter().filter(|counted| failures(&counted.what) > 0);
+    let checks = view.hook_versions().filter_map(|version| {
+        let condition = version.what.availability.as_ref()?;
+        let check = Sign::Check { at: version.at, id: &version.id, message: &condition.message };
+        (!condition.available && condition.reason == "FailedDiscoveryCheck").then_some(check)
+    });
+    let all = calls
+        .chain(view.refusals().map(Sign::Refusal))
+        .chain(counted.map(Sign::Counted))
+        .chain(checks);
+    let mut signs: Vec<_> = all.filter(|sign| Some(sign.at()) > view.case.forgotten).collect();
+    signs.sort_by_key(|sign| (sign.at(), sign.id()));
+    signs
+}

@@ -1,0 +1,133 @@
+use super::story::*;
+
+fn unacknowledged(bytes: u32, pooled: bool) -> Dial {
+    let sent = Transmission { retransmits: 3, retransmitted_bytes: bytes, ..Default::default() };
+    Dial { transmission: Some(sent), pooled, ..call(1, Stage::AwaitingReply, Outcome::Timeout) }
+}
+
+fn answering() -> Story {
+    Story::healthy().check(1, pod("policy", 1), good_certificate())
+}
+
+#[test]
+fn only_a_large_segment_on_a_live_path_is_an_mtu_black_hole() {
+    Story::healthy().dial(100, unacknowledged(1448, false)).only("mtu-black-hole", 110);
+    Story::healthy().dial(100, unacknowledged(300, false)).only("packets-dropped", 110);
+    Story::healthy().dial(100, unacknowledged(1448, true)).only("packets-dropped", 110);
+}
+
+#[test]
+fn a_pooled_connection_to_a_pod_that_is_gone_is_stale() {
+    let story = Story::healthy()
+        .endpoints(90, vec![endpoint("policy", 2)])
+        .dial(100, unacknowledged(1448, true));
+    assert_says(&story.only("stale-connection", 110), "10.244.2.1 (pod policy-1)");
+}
+
+#[test]
+fn a_proxy_is_blamed_only_if_it_opens_no_tunnel() {
+    let through_proxy = |stage, outcome| {
+        let mut dial = call(0, stage, outcome);
+        dial.target.as_mut().unwrap().through_proxy = true;
+        Story::healthy().dial(100, dial)
+    };
+    through_proxy(Stage::Reply, Outcome::ProxyFailed).only("proxy-in-path", 110);
+    through_proxy(Stage::AwaitingReply, Outcome::Timeout).only("app-unresponsive", 110);
+}
+
+#[test]
+fn timeouts_that_no_node_saw_arrive_are_a_blocked_control_plane() {
+    let incident = answering().counted(100, 10).only("control-plane-blocked", 110);
+    assert_says(&incident, "TCP port 8443 (the pod's port, not the 443 in the error)");
+    assert_eq!(incident.cause.unwrap().confidence, "inferred");
+    answering()
+        .dial(100, call(1, Stage::Connect, Outcome::Timeout))
+        .only("control-plane-blocked", 110);
+}
+
+#[test]
+fn silence_alone_is_no_blocked_control_plane() {
+    let gap =
+        Gap { reason: GapReason::AgentDown.into(), since: Some(time(80)), ..Default::default() };
+    let replaced = answering()
+        .check(60, pod("policy", 2), good_certificate())
+        .endpoints(70, vec![endpoint("policy", 2)]);
+    for (why, story) in [
+        ("the calls failed at once", answering().counted(100, 0)),
+        ("the backend is not known to answer", Story::healthy().counted(100, 10)),
+        (
+            "its agent was away",
+            answering().counted(100, 10).add(95, Some(pod("policy", 1)), Detail::Gap(gap)),
+        ),
+        ("a call did arrive", answering().counted(100, 10).success(95)),
+        ("a connection may have gone stale", replaced.counted(100, 10)),
+    ] {
+        assert_eq!(story.codes(110), ["unknown"], "{why}");
+    }
+}
+
+#[test]
+fn a_syn_that_the_backends_node_drops_is_packets_dropped() {
+    let drops =
+        vec![PacketDrop { reason: "NETFILTER_DROP".into(), count: 2, ..Default::default() }];
+    let failure = InboundFailure {
+        address: address(1),
+        port: 8443,
+        evidence: Some(NodeEvidence { drops, ..listening_on(&[8443]) }),
+        service: Some(service("policy")),
+        ..Default::default()
+    };
+    let story = answering().add(91, Some(pod("policy", 1)), Detail::InboundFailure(failure));
+    story.clone().counted(100, 10).only("packets-dropped", 110);
+    story.dial(100, call(1, Stage::Connect, Outcome::Timeout)).only("packets-dropped", 110);
+}
+
+#[test]
+fn the_api_servers_words_give_the_cause_where_nothing_was_seen() {
+    let by_url =
+        Hook { service: None, url: "https://policy.corp/validate".into(), ..webhook("policy") };
+    for (error, cause) in [
+        ("dial tcp: lookup policy.corp on 10.0.0.2:53: no such host", "dns-failure"),
+        ("proxyconnect tcp: dial tcp: lookup proxy.corp: no such host", "proxy-in-path"),
+        ("x509: certificate signed by unknown authority", "cert-untrusted"),
+        ("dial tcp 10.1.1.1:443: connect: connection refused", "unknown"),
+    ] {
+        let incident = Story::default()
+            .hook(0, by_url.clone())
+            .failed_create(100, "cart", "policy", error)
+            .only(cause, 110);
+        assert_eq!(incident.subject.unwrap().kind, "Webhook");
+    }
+}
+
+#[test]
+fn an_api_service_may_fail_its_first_checks() {
+    let api = |available: bool| {
+        let reason = if available { "Passed" } else { "FailedDiscoveryCheck" }.into();
+        let message = "dial tcp: lookup metrics.corp: no such host".into();
+        let availability = Some(Availability { available, reason, message });
+        Hook { kind: HookKind::ApiService.into(), availability, ..webhook("policy") }
+    };
+    let story = Story::healthy().hook(1, api(false));
+    assert!(story.clone().hook(4, api(true)).codes(900).is_empty());
+    assert_eq!(story.only("dns-failure", 9_000).closed, None);
+}
+
+#[test]
+fn a_handshake_that_stalls_on_the_way_is_not_blamed_on_a_backend_that_answers() {
+    let stalled = answering().dial(100, call(1, Stage::Tls, Outcome::Timeout));
+    assert_eq!(stalled.codes(110), ["unknown"]);
+    let lost = Dial { stage: Stage::Tls.into(), ..unacknowledged(700, false) };
+    stalled.received(100, lost).only("packets-dropped", 110);
+}
+
+#[test]
+fn an_api_server_that_cannot_open_a_socket_is_not_behind_a_firewall() {
+    for (error, cause) in [
+        ("dial tcp 10.244.2.1:8443: i/o timeout", "control-plane-blocked"),
+        ("dial tcp 10.244.2.1:8443: connect: cannot assign requested address", "unknown"),
+        ("dial tcp 10.244.2.1:8443: socket: too many open files", "unknown"),
+    ] {
+        assert_eq!(answering().failed_create(100, "cart", "policy", error).codes(110), [cause]);
+    }
+}

@@ -1,0 +1,87 @@
+//! What is left of an incident for a reader who may see only its namespace.
+
+use super::story::*;
+use crate::mentions;
+
+fn theirs(kind: &str) -> ObjectRef {
+    ObjectRef::new(kind, "bank", "private")
+}
+
+fn their_pod() -> Pod {
+    Pod { namespace: "bank".into(), owner: Some(theirs("Deployment")), ..pod("private", 9) }
+}
+
+/// The incidents in the webhook's namespace do name something private, and none does once concealed.
+#[track_caller]
+fn assert_concealed(story: &Story) {
+    let mut incidents = story.incidents(140);
+    incidents.retain(|incident| incident.subject.as_ref().unwrap().namespace == NAMESPACE);
+    assert!(format!("{incidents:?}").contains("private"), "{incidents:#?}");
+    for incident in &mut incidents {
+        let mut hidden = mentions::namespaces(incident);
+        hidden.remove(NAMESPACE);
+        mentions::conceal(incident, &hidden);
+    }
+    let shown = format!("{incidents:#?}");
+    assert!(!shown.contains("bank") && !shown.contains("private"), "{shown}");
+}
+
+#[test]
+fn a_service_that_may_be_meant_is_concealed_with_its_patch() {
+    let missing = ServiceState {
+        service: Some(service("policy")),
+        similar: vec![theirs("Service")],
+        ..Default::default()
+    };
+    assert_concealed(&Story::default().hook(0, webhook("policy")).service(0, missing));
+}
+
+#[test]
+fn pods_that_were_admitted_unchecked_are_concealed() {
+    let story = Story::healthy().hook(1, Hook { fails_open: true, ..webhook("policy") });
+    let story = story.endpoints(100, vec![]).dial(101, rejected_locally());
+    let pod = Pod { created: Some(time(105)), ..their_pod() };
+    assert_concealed(&story.add(105, Some(pod), Detail::PodState(PodState::default())));
+}
+
+#[test]
+fn a_nested_api_server_is_concealed() {
+    let story = Story::default().endpoints(0, vec![endpoint("policy", 1)]);
+    let story = story.crash(100, pod("controller", 5), "no matches for kind \"Cluster\"");
+    let dial = Detail::Dial(call(1, Stage::Connect, Outcome::Timeout));
+    assert_concealed(&story.add(90, Some(their_pod()), dial));
+}
+
+#[test]
+fn a_dependency_is_concealed() {
+    let failure = OutboundFailure {
+        address: "10.96.0.7".into(),
+        port: 5432,
+        error: "refused".into(),
+        last_time: Some(time(110)),
+        service: Some(theirs("Service")),
+        ..Default::default()
+    };
+    let evidence = NodeEvidence { outbound: vec![failure], ..listening_on(&[]) };
+    assert_concealed(&Story::default().crash_with(
+        110,
+        pod("cart", 3),
+        "connection refused",
+        evidence,
+    ));
+}
+
+#[test]
+fn an_event_from_another_namespace_is_quoted_only_for_the_call() {
+    let error = format!("failed calling webhook \"{WEBHOOK}\": no endpoints available");
+    let said = KubernetesEvent {
+        object: Some(theirs("StatefulSet")),
+        reason: "FailedCreate".into(),
+        message: format!("create Pod private-0 in StatefulSet private failed error: {error}"),
+        webhook: WEBHOOK.into(),
+        ..Default::default()
+    };
+    let story =
+        Story::healthy().endpoints(100, vec![]).add(105, None, Detail::KubernetesEvent(said));
+    assert_eq!(story.only("no-ready-endpoints", 140).kubernetes_said, [error]);
+}

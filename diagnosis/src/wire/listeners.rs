@@ -1,0 +1,116 @@
+//! The dial was refused, and the pod's listeners say why.
+
+use std::collections::BTreeSet;
+
+use probelight_proto::v1::{Listener, Outcome, Protocol};
+
+use super::{Attempt, endpoint};
+use crate::{
+    finding::{Confidence, Finding},
+    fixes, spec, words,
+};
+
+/// It was refused, and it is known that nothing listened where it went.
+pub(crate) fn found_port_shut(attempt: &Attempt) -> bool {
+    attempt.dial.outcome() == Outcome::Refused
+        && attempt.listeners_known()
+        && attempt.reached_listener().is_none_or(|listener| may_be_v6_only(attempt, listener))
+}
+
+/// A listener on "::" that predates the agent does not say whether it takes IPv4.
+fn may_be_v6_only(attempt: &Attempt, listener: &Listener) -> bool {
+    listener.address == "::" && listener.v6_only.is_none() && !attempt.dial.address.contains(':')
+}
+
+pub(crate) fn address_mismatch(attempt: &Attempt) -> Option<Finding> {
+    let dial = attempt.dial;
+    let on_port: Vec<_> = attempt.open_listeners().filter(|open| open.port == dial.port).collect();
+    let first = on_port.first().filter(|_| found_port_shut(attempt))?;
+    let dials_v6 = dial.address.contains(':');
+    let bound = words::list(on_port.iter().map(|listener| endpoint(listener)));
+    let on_loopback = spec::address(&first.address).is_some_and(|address| address.is_loopback());
+    let which = match (on_loopback, first.address.contains(':'), dials_v6) {
+        (true, ..) if spec::is_loopback(&dial.address) => "",
+        (true, ..) => ", which is loopback",
+        (_, true, false) => ", which takes no IPv4",
+        (_, false, true) => ", which takes no IPv6",
+        _ => "",
+    };
+    let summary = format!(
+        "{} listens only on {bound}{which}, but {} dials {}.",
+        words::capitalized(attempt.answerer()),
+        attempt.dialer(),
+        dial.destination(),
+    );
+    let wildcard = words::endpoint(if dials_v6 { "::" } else { "0.0.0.0" }, dial.port);
+    let fix = match attempt.patchable() {
+        Some((pod, container, probe))
+            if pod.host_network
+                && probe.protocol() != Protocol::Grpc
+                && spec::address(&first.address).is_some_and(|bound| !bound.is_unspecified()) =>
+        {
+            fixes::set_probe_host(pod, container, probe, &first.address)
+        }
+        _ => fixes::advice(format!("make {} listen on {wildcard}", attempt.place())),
+    };
+    let sure = attempt.reached_listener().is_none();
+    let confidence = if sure { Confidence::Observed } else { Confidence::Inferred };
+    let finding = Finding::new("listener-address-mismatch", confidence, summary);
+    Some(finding.rules_out(["a wrong port", "slow start", "the network"]).fix(fix))
+}
+
+/// The ports on which the container itself listens.
+pub(crate) fn own_ports(attempt: &Attempt) -> BTreeSet<u32> {
+    let own = attempt.open_listeners().filter(|listener| attempt.is_own(listener));
+    own.map(|listener| listener.port).collect()
+}
+
+pub(crate) fn port_mismatch(attempt: &Attempt) -> Option<Finding> {
+    let dial = attempt.dial;
+    let ports = own_ports(attempt);
+    let evidence = attempt.evidence()?;
+    let started = evidence.container_age.map(|age| attempt.at - age);
+    let in_this_life =
+        |listener: &&Listener| listener.closed.is_none() || listener.closed >= started;
+    let ever_on_port =
+        evidence.listeners.iter().filter(in_this_life).any(|any| any.port == dial.port);
+    if !found_port_shut(attempt) || ports.is_empty() || ever_on_port {
+        return None;
+    }
+    let how = if dial.redirects > 0 { "is redirected to" } else { "goes to" };
+    let summary = format!(
+        "{} {how} port {}, where nothing listens. {} listens on {}.",
+        words::capitalized(&attempt.asker()),
+        dial.port,
+        words::capitalized(attempt.answerer()),
+        words::list(&ports),
+    );
+    let fix = match (attempt.patchable(), meant_port(attempt)) {
+        (Some((pod, container, probe)), Some(port))
+            if probe.host.is_empty() || pod.host_network =>
+        {
+            fixes::set_probe_port(pod, container, probe, port)
+        }
+        _ => fixes::advice(format!(
+            "point {} at the right one of {}, or make {} listen on {}",
+            attempt.asker(),
+            words::list(&ports),
+            attempt.place(),
+            dial.port
+        )),
+    };
+    Some(Finding::observed("port-mismatch", summary).rules_out(["the network"]).fix(fix))
+}
+
+/// The one open port that the dial could have reached, or else the one of those that is declared.
+fn meant_port(attempt: &Attempt) -> Option<u32> {
+    let reachable = attempt
+        .open_listeners()
+        .filter(|open| attempt.is_own(open) && super::accepts(open, &attempt.dial.address));
+    let mut ports: BTreeSet<_> = reachable.map(|listener| listener.port).collect();
+    if ports.len() > 1 {
+        let declared = &attempt.spec()?.ports;
+        ports.retain(|port| declared.iter().any(|declared| declared.port == *port));
+    }
+    ports.first().copied().filter(|_| ports.len() == 1)
+}

@@ -1,0 +1,159 @@
+//! The dial connected, and what came back was wrong or nothing.
+
+use probelight_proto::v1::{Fix, Outcome, Protocol, ReplyShape, Stage};
+
+use super::{Attempt, cpu};
+use crate::{
+    finding::{Confidence, Finding},
+    fixes, words,
+};
+
+fn spoken(protocol: Protocol) -> &'static str {
+    match protocol {
+        Protocol::Https => "TLS",
+        Protocol::Grpc => "gRPC without TLS",
+        _ => "plain HTTP",
+    }
+}
+
+pub(crate) fn scheme_mismatch(attempt: &Attempt) -> Option<Finding> {
+    let dial = attempt.dial;
+    let (confidence, served) = match (dial.outcome(), dial.reply()) {
+        // Go's TLS server answers plain HTTP with a bare 400.
+        (Outcome::WrongProtocol, ReplyShape::Http) if dial.protocol() == Protocol::Http => {
+            (Confidence::Observed, ReplyShape::Tls)
+        }
+        (Outcome::WrongProtocol, shape) => (Confidence::Observed, shape),
+        _ if refused_by_tls_port(attempt) => (Confidence::Inferred, ReplyShape::Tls),
+        _ => return None,
+    };
+    let answers = match served {
+        ReplyShape::Tls => "expects TLS",
+        ReplyShape::Http => "answers in plain HTTP/1",
+        ReplyShape::Http2 => "answers in plain HTTP/2, as gRPC servers do",
+        _ => "answers in something that is neither HTTP nor TLS",
+    };
+    let summary = format!(
+        "{} speaks {}, but port {} {answers}.",
+        words::capitalized(&attempt.asker()),
+        spoken(dial.protocol()),
+        dial.port
+    );
+    let finding = Finding::new("scheme-mismatch", confidence, summary);
+    Some(finding.rules_out(["the network", "slow start"]).fix(match_scheme(attempt, served)))
+}
+
+/// Many TLS servers hang up on plain text or answer 400. Another probe may show that this is one.
+fn refused_by_tls_port(attempt: &Attempt) -> bool {
+    let dial = attempt.dial;
+    let rebuffed = dial.outcome() == Outcome::Reset || dial.status == 400;
+    let mut probes = attempt.spec().into_iter().flat_map(|container| &container.probes);
+    rebuffed
+        && matches!(dial.protocol(), Protocol::Http | Protocol::Grpc)
+        && probes.any(|other| other.port == dial.port && other.protocol() == Protocol::Https)
+}
+
+fn match_scheme(attempt: &Attempt, served: ReplyShape) -> Fix {
+    let Some((pod, container, probe)) = attempt.patchable() else {
+        let (place, port) = (attempt.place(), attempt.dial.port);
+        let speak = spoken(attempt.dial.protocol());
+        return fixes::advice(format!(
+            "make {place} serve {speak} on port {port}, or dial a port that does"
+        ));
+    };
+    match (probe.protocol(), served) {
+        (Protocol::Http, ReplyShape::Tls) => {
+            fixes::set_probe_scheme(pod, container, probe, "HTTPS")
+        }
+        (Protocol::Https, ReplyShape::Http) => {
+            fixes::set_probe_scheme(pod, container, probe, "HTTP")
+        }
+        _ => fixes::probe_by_tcp(pod, container, probe),
+    }
+}
+
+pub(crate) fn connection_reset(attempt: &Attempt) -> Option<Finding> {
+    let dial = attempt.dial;
+    let ends = match dial.outcome() {
+        Outcome::Reset if dial.peer_reset => "resets it with no reply",
+        Outcome::Reset => "closes it with no reply",
+        Outcome::TlsAlert => "aborts the TLS handshake",
+        _ => return None,
+    };
+    let (who, look_at) = match attempt.sidecar() {
+        Some(sidecar) => (
+            format!("Sidecar \"{sidecar}\""),
+            format!(
+                "read the log of sidecar \"{sidecar}\": it cannot reach the application, or wants mutual TLS"
+            ),
+        ),
+        None => {
+            let likely = match dial.protocol() {
+                Protocol::Https => "a handler that crashes, or a demand for a client certificate",
+                _ => "a handler that crashes, or a port that expects TLS",
+            };
+            (
+                words::capitalized(attempt.answerer()),
+                format!("read the log of {} for {likely}", attempt.place()),
+            )
+        }
+    };
+    let summary = format!(
+        "{who} accepts {}'s connection on port {}, then {ends}.",
+        attempt.dialer(),
+        dial.port
+    );
+    let finding = Finding::observed("connection-reset", summary);
+    Some(finding.rules_out(["a closed port", "dropped packets"]).fix(fixes::advice(look_at)))
+}
+
+pub(crate) fn unresponsive(attempt: &Attempt) -> Option<Finding> {
+    let dial = attempt.dial;
+    if !cpu::awaited_answer(attempt) || dial.transmission.is_some_and(|sent| !sent.acknowledged) {
+        return None;
+    }
+    let evidence = attempt.evidence();
+    let queued =
+        evidence.and_then(|evidence| evidence.accept_queue).map_or(0, |queue| queue.queued);
+    let who = match attempt.sidecar() {
+        Some(sidecar) => format!("sidecar \"{sidecar}\", which takes it for the container,"),
+        None => attempt.answerer().into(),
+    };
+    let owed = if dial.stage() == Stage::Tls { "finish the TLS handshake" } else { "answer" };
+    let summary = format!(
+        "{} connects and its request arrives, but {who} does not {owed} within {}.",
+        words::capitalized(&attempt.asker()),
+        attempt.patience(),
+    );
+    let used = evidence.and_then(|evidence| evidence.cpu);
+    let handler = if dial.path.is_empty() {
+        "its handler".into()
+    } else {
+        format!("its handler for {}", dial.path)
+    };
+    let fix = fixes::advice(match used {
+        Some(used) if cpu::is_busy(&used) => {
+            format!("profile {}: it is busy with other work while {handler} waits", attempt.place())
+        }
+        _ => format!(
+            "take a stack dump of {} to see what {handler} waits for; if it is merely slow, raise \
+             timeoutSeconds",
+            attempt.place()
+        ),
+    });
+    let unaccepted = (queued > 0)
+        .then(|| format!("{} still waiting for accept()", words::count(queued, "connection")));
+    let finding = Finding::observed("app-unresponsive", summary)
+        .facts(cpu::describe(attempt))
+        .facts(unaccepted)
+        .rules_out(["the network", "a wrong port"])
+        .fix(fix);
+    Some(match used {
+        Some(used) if used.stalled.is_some() => finding.rules_out(["CPU throttling", "a node short of CPU"]),
+        Some(_) => finding
+            .rules_out(["CPU throttling"])
+            .blind_spot("The node reports no CPU pressure (PSI), so a shortage of CPU there cannot be excluded."),
+        None => Finding { confidence: Confidence::Inferred, ..finding }
+            .blind_spot("Its use of the CPU was not seen, so throttling cannot be excluded."),
+    })
+}

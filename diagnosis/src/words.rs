@@ -1,0 +1,81 @@
+//! Small pieces of English that many sentences share.
+
+use std::fmt::Display;
+
+use probelight_proto::{
+    Duration, Timestamp,
+    v1::{Evidence, ObjectRef},
+};
+
+/// "1 pod", "3 pods".
+pub(crate) fn count(number: impl TryInto<u64>, noun: &str) -> String {
+    match number.try_into().unwrap_or(u64::MAX) {
+        1 => format!("1 {noun}"),
+        number => format!("{number} {noun}s"),
+    }
+}
+
+/// "once", "3 times".
+pub(crate) fn times(number: u64) -> String {
+    match number {
+        1 => "once".into(),
+        2 => "twice".into(),
+        _ => format!("{number} times"),
+    }
+}
+
+/// "a", "a and b", "a, b and c"; past five, "a, b, c, d and 9 more".
+pub(crate) fn list(items: impl IntoIterator<Item = impl Display>) -> String {
+    let mut items: Vec<_> = items.into_iter().map(|item| item.to_string()).collect();
+    if items.len() > 5 {
+        let more = items.split_off(4).len();
+        items.push(format!("{more} more"));
+    }
+    match items.split_last() {
+        None => String::new(),
+        Some((only, [])) => only.clone(),
+        Some((last, others)) => format!("{} and {last}", others.join(", ")),
+    }
+}
+
+/// An address and a port, with brackets for IPv6.
+pub(crate) fn endpoint(address: &str, port: u32) -> String {
+    if address.contains(':') { format!("[{address}]:{port}") } else { format!("{address}:{port}") }
+}
+
+/// "deployment/cart", as kubectl takes it.
+pub(crate) fn object(object: &ObjectRef) -> String {
+    format!("{}/{}", object.kind.to_lowercase(), object.name)
+}
+
+/// The same words, fit to open a sentence.
+pub(crate) fn capitalized(words: &str) -> String {
+    let mut letters = words.chars();
+    letters.next().map(|first| first.to_uppercase().chain(letters).collect()).unwrap_or_default()
+}
+
+/// "restarted 7 times in 9 minutes".
+pub(crate) fn restarted(restarts: u32, span: Duration) -> String {
+    if restarts == 1 || span < Duration::from_secs(1) {
+        format!("restarted {}", times(restarts.into()))
+    } else {
+        format!("restarted {} in {span}", times(restarts.into()))
+    }
+}
+
+/// A line of evidence about one moment.
+pub(crate) fn at(time: Timestamp, text: impl Into<String>) -> Evidence {
+    Evidence { time: Some(time), text: text.into() }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_long_list_is_cut_short_and_says_by_how_much() {
+        assert_eq!(list(1..=1), "1");
+        assert_eq!(list(1..=3), "1, 2 and 3");
+        assert_eq!(list(1..=40), "1, 2, 3, 4 and 36 more");
+    }
+}
