@@ -1,0 +1,176 @@
+//! Replaces names and addresses in an export, the same way throughout, and drops log lines.
+//!
+//! It walks the protobuf schema, and a string field that is not listed here counts as a name. So a
+//! field added later is hidden until someone decides otherwise.
+
+mod aliases;
+mod schema;
+
+use probelight_proto::v1::{ExportHeader, event::Detail};
+use serde_json::Value;
+
+use self::{aliases::Aliases, schema::Schema};
+use crate::export::Item;
+
+/// Fields that hold only fixed words of probelight's, Kubernetes' or the kernel's.
+const KEPT: &[&str] = &[
+    "Availability.reason",
+    "Cause.code",
+    "Cause.confidence",
+    "ContainerState.waitingReason",
+    "Dial.tlsVersion",
+    "HookCounters.blocked",
+    "HookRule.operations",
+    "KubernetesEvent.reason",
+    "LabelRequirement.operator",
+    "OutboundFailure.error",
+    "PacketDrop.reason",
+    "Pod.restartPolicy",
+    "PodState.phase",
+    "PodState.reason",
+    "ServiceState.type",
+    "Termination.reason",
+];
+
+/// Identifiers. There are too many to remember, so they are hashed with a key that is thrown away.
+const HASHED: &[&str] = &[
+    "AgentState.bootId",
+    "AgentState.previousBootId",
+    "CallTarget.backendPodUid",
+    "Certificate.fingerprint",
+    "ContainerState.containerId",
+    "Endpoint.podUid",
+    "Event.containerId",
+    "Event.id",
+    "Incident.eventIds",
+    "Listener.containerId",
+    "NodeState.bootId",
+    "NodeState.previousBootId",
+    "Pod.uid",
+];
+
+/// Names of objects, which are replaced even where they are common words.
+const NAMES: &[&str] = &[
+    "Container.name",
+    "Event.container",
+    "Event.node",
+    "ObjectRef.name",
+    "ObjectRef.namespace",
+    "Pod.name",
+    "Pod.namespace",
+    "Subject.container",
+    "Subject.name",
+    "Subject.namespace",
+];
+
+/// probelight's own sentences. The names in them come from other fields, and only those go.
+const PROSE: &[&str] = &[
+    "AgentState.blindSpots",
+    "Cause.summary",
+    "Evidence.text",
+    "Fix.command",
+    "Fix.risk",
+    "Fix.summary",
+    "Gap.detail",
+    "Hook.caBundleError",
+    "Impact.notes",
+    "Incident.amplifiers",
+    "Incident.blindSpots",
+    "Incident.recovery",
+    "Incident.ruledOut",
+    "Incident.symptom",
+];
+
+/// Show it every item with [`Self::learn`] first, and then each again with [`Self::hide`].
+///
+/// Its memory grows with the number of distinct names, not of events.
+#[derive(Default)]
+pub struct Anonymizer {
+    schema: Schema,
+    aliases: Aliases,
+}
+
+impl Anonymizer {
+    /// Notes the names in an item.
+    pub fn learn(&mut self, item: &Item) -> serde_json::Result<()> {
+        let (message, mut json) = without_logs(item.clone())?;
+        self.schema.each_string(message, &mut json, &mut |field, text| {
+            if NAMES.contains(&field) {
+                self.aliases.learn_name(text, noun(field));
+            } else if ![KEPT, HASHED, PROSE].iter().any(|list| list.contains(&field)) {
+                self.aliases.learn(text, noun(field));
+            }
+        });
+        Ok(())
+    }
+
+    /// The item with its names replaced.
+    pub fn hide(&mut self, item: Item) -> serde_json::Result<Item> {
+        let (message, mut json) = without_logs(item)?;
+        self.schema.each_string(message, &mut json, &mut |field, text| {
+            if HASHED.contains(&field) {
+                *text = self.aliases.hash(text);
+            } else if !KEPT.contains(&field) {
+                *text = self.aliases.replace(text);
+            }
+        });
+        Ok(match message {
+            "Incident" => Item::Incident(serde_json::from_value(json)?),
+            _ => Item::Event(serde_json::from_value(json)?),
+        })
+    }
+
+    /// The header, marked as anonymized.
+    pub fn hide_header(&mut self, header: ExportHeader) -> ExportHeader {
+        self.aliases.learn(&header.node, "node");
+        self.aliases.learn(&header.incident_id, "incident");
+        ExportHeader {
+            anonymized: true,
+            incident_id: self.aliases.replace(&header.incident_id),
+            node: self.aliases.replace(&header.node),
+            ..header
+        }
+    }
+}
+
+fn without_logs(item: Item) -> serde_json::Result<(&'static str, Value)> {
+    Ok(match item {
+        Item::Incident(mut incident) => {
+            incident.log = None;
+            ("Incident", serde_json::to_value(incident)?)
+        }
+        Item::Event(mut event) => {
+            if let Some(Detail::Exit(exit)) = &mut event.detail {
+                exit.log_withheld |= !std::mem::take(&mut exit.log_lines).is_empty();
+            }
+            ("Event", serde_json::to_value(event)?)
+        }
+    })
+}
+
+/// What the aliases for a field's words are called, so that the result can still be read.
+fn noun(field: &str) -> &'static str {
+    match field.split_once('.').unwrap_or_default() {
+        ("Incident", "id" | "causedBy" | "mergedInto") => "incident",
+        (_, "namespace") => "namespace",
+        (_, "node" | "nodes") => "node",
+        ("Pod", "name") | (_, "pod" | "pods") => "pod",
+        ("Container" | "ContainerState", "name") | (_, "container") => "container",
+        ("Hook", "name") | (_, "webhook" | "webhooks" | "apiServices") => "hook",
+        (_, "message" | "kubernetesSaid" | "startError") => "word",
+        _ => "name",
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_listed_field_is_a_field_of_the_schema() {
+        let schema = Schema::default();
+        for field in [KEPT, HASHED, NAMES, PROSE].concat() {
+            assert!(schema.has(field), "{field}");
+        }
+    }
+}

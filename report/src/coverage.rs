@@ -1,0 +1,101 @@
+//! Phrases for the status, shared by the terminal and the page. None of them is escaped yet.
+
+use std::collections::BTreeMap;
+
+use probelight_proto::{
+    Timestamp,
+    v1::{GetStatusResponse, NodeCoverage},
+};
+
+use crate::{event, words};
+
+/// The headings for [`row`], the most useful first.
+pub const COLUMNS: [&str; 10] = [
+    "NODE",
+    "AGENT",
+    "TRACES",
+    "PODS",
+    "DIALS",
+    "LOST",
+    "KERNEL",
+    "VERSION",
+    "UNSENT",
+    "CLOCK-OFFSET",
+];
+
+/// One node's cells.
+pub fn row(node: &NodeCoverage, now: Timestamp) -> Vec<String> {
+    let mut cells = vec![node.node.clone(), agent(node, now)];
+    if let Some(health) = &node.health {
+        let state = health.state.clone().unwrap_or_default();
+        cells.extend([
+            event::traced(&state),
+            health.pods.to_string(),
+            health.dials.to_string(),
+            node.lost.to_string(),
+            state.kernel,
+            health.version.clone(),
+            health.unacknowledged.to_string(),
+            node.clock_offset.map(|offset| offset.to_string()).unwrap_or_default(),
+        ]);
+    }
+    cells.resize(COLUMNS.len(), String::new());
+    cells
+}
+
+/// "connected", "silent for 3 minutes" or "none".
+pub fn agent(node: &NodeCoverage, now: Timestamp) -> String {
+    match node.last_heard {
+        _ if node.connected => "connected".into(),
+        Some(heard) => format!("silent for {}", words::span(now - heard)),
+        None => "none".into(),
+    }
+}
+
+/// "2 of 3 nodes connected".
+pub fn agents(status: &GetStatusResponse) -> String {
+    let connected = status.nodes.iter().filter(|node| node.connected).count();
+    format!("{connected} of {} connected", words::count(status.nodes.len(), "node"))
+}
+
+/// How far back the data goes, and what is wrong with the store.
+pub fn history(status: &GetStatusResponse) -> Vec<String> {
+    let Some(store) = &status.store else { return Vec::new() };
+    let since = store.oldest.map_or("nothing yet".into(), |oldest| {
+        let age = words::span(status.time.unwrap_or_default() - oldest);
+        let (events, incidents) =
+            (words::count(store.events, "event"), words::count(store.incidents, "incident"));
+        format!("since {} ({age}): {events}, {incidents}", words::date_time(oldest))
+    });
+    let mut room = format!("{} in {}", words::bytes(store.bytes), store.engine);
+    if let Some(retention) = store.retention {
+        room += &format!(", kept for {retention}");
+    }
+    if store.max_bytes > 0 {
+        room += &format!(" or up to {}", words::bytes(store.max_bytes));
+    }
+    let ephemeral = "The store is on an emptyDir: the history is lost with the aggregator's pod.";
+    let problems = store.problems.iter().cloned();
+    [since, room]
+        .into_iter()
+        .chain(store.ephemeral.then(|| ephemeral.into()))
+        .chain(problems)
+        .collect()
+}
+
+/// What cannot be seen, with the nodes that share a blind spot named together.
+pub fn blind_spots(status: &GetStatusResponse) -> Vec<String> {
+    let mut nodes_by_spot = BTreeMap::<String, Vec<&str>>::new();
+    for node in &status.nodes {
+        let Some(health) = &node.health else { continue };
+        let spots = health.state.iter().flat_map(|state| state.blind_spots.iter().cloned());
+        let spool = (!health.spool_error.is_empty())
+            .then(|| format!("the spool is not on disk: {}", health.spool_error));
+        for spot in spots.chain(spool) {
+            nodes_by_spot.entry(spot).or_default().push(&node.node);
+        }
+    }
+    let on_nodes =
+        nodes_by_spot.iter().map(|(spot, nodes)| format!("on {}: {spot}", words::list(nodes, 3)));
+    status.blind_spots.iter().cloned().chain(on_nodes).collect()
+}

@@ -1,0 +1,94 @@
+//! Words for what the API server reports.
+
+use probelight_proto::v1::{
+    Hook, HookCounters, HookKind, NodeState, PodState, ServiceState, Termination,
+};
+
+use crate::words;
+
+pub fn termination(end: &Termination) -> String {
+    let mut text = String::from("the kubelet reports it ended");
+    if let Some(lifetime) = end.lifetime {
+        text += &format!(" after {lifetime}");
+    }
+    text += &format!(" ({}, exit {})", end.reason, end.exit_code);
+    if !end.start_error.is_empty() {
+        text += &format!(": {}", end.start_error);
+    }
+    if end.restarts {
+        text += &format!("; restart {} follows", end.restart_count.saturating_add(1));
+    }
+    if end.missed > 0 {
+        text += &format!("; {} unseen", words::count(end.missed, "earlier restart"));
+    }
+    text
+}
+
+pub fn pod_state(state: &PodState) -> String {
+    if state.deleted {
+        return "deleted".into();
+    }
+    let mut text = format!("{}, {}", state.phase, if state.ready { "ready" } else { "not ready" });
+    for container in state.containers.iter().filter(|c| !c.waiting_reason.is_empty()) {
+        text += &format!("; {} waits in {}", container.name, container.waiting_reason);
+    }
+    for said in [&state.reason, &state.message].into_iter().filter(|said| !said.is_empty()) {
+        text += &format!("; {said}");
+    }
+    text
+}
+
+pub fn service_state(state: &ServiceState) -> String {
+    if !state.exists {
+        return "does not exist".into();
+    }
+    if !state.external_name.is_empty() {
+        return format!("is another name for {}", state.external_name);
+    }
+    let ready = state.endpoints.iter().filter(|endpoint| endpoint.ready).count();
+    match state.endpoints.len() {
+        0 => "has no endpoints".into(),
+        all => format!("has {}, {ready} ready", words::count(all, "endpoint")),
+    }
+}
+
+pub fn hook(hook: &Hook) -> String {
+    let kind = match hook.kind() {
+        HookKind::Validating => "validating webhook",
+        HookKind::Mutating => "mutating webhook",
+        HookKind::Conversion => "conversion webhook",
+        HookKind::ApiService => "APIService",
+        HookKind::Unspecified => "webhook",
+    };
+    let state = match &hook.availability {
+        _ if hook.deleted => "was deleted".into(),
+        Some(condition) if condition.available => "is available".into(),
+        Some(condition) => format!("is not available: {}: {}", condition.reason, condition.message),
+        None => {
+            let policy = if hook.fails_open { "Ignore" } else { "Fail" };
+            let place =
+                if hook.url.is_empty() { format!("port {}", hook.port) } else { hook.url.clone() };
+            format!("is called at {place}, with failurePolicy {policy}")
+        }
+    };
+    format!("{kind} {} {state}", hook.name)
+}
+
+pub fn hook_counters(counters: &HookCounters) -> String {
+    let blocked = counters.blocked.values().fold(0u64, |sum, count| sum.saturating_add(*count));
+    format!(
+        "the API server counted {} to webhook {}: {blocked} blocked, {} failed open",
+        words::count(counters.calls, "call"),
+        counters.webhook,
+        counters.failed_open,
+    )
+}
+
+pub fn node_state(state: &NodeState) -> String {
+    let now = match state {
+        NodeState { deleted: true, .. } => "deleted",
+        NodeState { ready: true, .. } => "ready",
+        _ => "not ready",
+    };
+    if state.previous_boot_id.is_empty() { now.into() } else { format!("restarted; {now}") }
+}

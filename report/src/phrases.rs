@@ -1,0 +1,121 @@
+//! Sentences about an incident that every format shares. None of them is escaped yet.
+
+use probelight_proto::{
+    Duration, Timestamp,
+    v1::{Incident, Period},
+};
+
+use crate::{story::Parts, words};
+
+/// "shop/cart: restarted 7 times in 9 minutes".
+pub fn headline(incident: &Incident) -> String {
+    let subject = incident.subject();
+    let name = words::qualified(&subject.namespace, &subject.name);
+    match subject.kind.as_str() {
+        "Service" | "Node" | "Webhook" => {
+            format!("{} {name}: {}", subject.kind.to_lowercase(), incident.symptom)
+        }
+        _ => format!("{name}: {}", incident.symptom),
+    }
+}
+
+/// When it began and ended or last failed, in absolute times, for a document that is read later.
+pub fn period(incident: &Incident) -> String {
+    let opened = incident.opened.unwrap_or_default();
+    let began = words::date_time(opened);
+    match incident.closed {
+        Some(closed) => {
+            let length = (closed - opened).max(Duration::ZERO);
+            format!("from {began} to {} ({length})", words::date_time(closed))
+        }
+        None => {
+            let last_failure = words::date_time(incident.last_seen.unwrap_or(opened));
+            format!("open since {began}, last failed at {last_failure}")
+        }
+    }
+}
+
+/// Since when it is open, or how long ago it ended.
+pub fn state(incident: &Incident, now: Timestamp) -> String {
+    let opened = incident.opened.unwrap_or_default();
+    match incident.closed {
+        Some(closed) => format!(
+            "began {}, lasted {}, ended {} ago",
+            words::date_time(opened),
+            (closed - opened).max(Duration::ZERO),
+            words::span(now - closed),
+        ),
+        None => format!(
+            "open since {}, last failed {} ago",
+            words::date_time(opened),
+            words::span(now - incident.last_seen.unwrap_or(opened)),
+        ),
+    }
+}
+
+/// The line of its log that is most likely to matter.
+pub fn key_line(incident: &Incident) -> Option<&str> {
+    incident.log.as_ref().map(|log| log.key_line.as_str()).filter(|line| !line.is_empty())
+}
+
+/// Its impact in numbers: "7 restarts, 21 failed dials".
+pub fn counts(incident: &Incident) -> Option<String> {
+    let impact = incident.impact.as_ref()?;
+    let counts = [
+        (u64::from(impact.restarts), "restart", ""),
+        (impact.failed_dials, "failed dial", ""),
+        (impact.blocked_calls, "request", " blocked"),
+        (impact.failed_open_calls, "request", " let through unchecked"),
+    ];
+    let parts: Vec<_> = counts
+        .into_iter()
+        .filter(|(count, ..)| *count > 0)
+        .map(|(count, noun, rest)| words::count(count, noun) + rest)
+        .collect();
+    (!parts.is_empty()).then(|| parts.join(", "))
+}
+
+/// The workloads that it keeps from making pods.
+pub fn blocked(incident: &Incident, most: usize) -> Option<String> {
+    let workloads = &incident.impact.as_ref()?.blocked_workloads;
+    let names: Vec<_> = workloads.iter().map(words::object).collect();
+    (!names.is_empty()).then(|| format!("{} could not create pods", words::list(&names, most)))
+}
+
+/// The latest spans without a ready endpoint.
+pub fn outages(incident: &Incident, most: usize) -> Option<String> {
+    let all = &incident.impact.as_ref()?.outages;
+    let (earlier, latest) = all.split_at(all.len().saturating_sub(most));
+    let span = |period: &Period| {
+        let start = period.start.unwrap_or_default();
+        match period.end {
+            Some(end) => format!("from {} for {}", words::clock(start), end - start),
+            None => format!("since {}", words::clock(start)),
+        }
+    };
+    let mut spans: Vec<_> = latest.iter().map(span).collect();
+    if !earlier.is_empty() {
+        spans.push(format!("and in {}", words::count(earlier.len(), "earlier period")));
+    }
+    (!all.is_empty()).then(|| format!("no ready endpoint {}", spans.join(", ")))
+}
+
+/// Its whole impact, a phrase each, with lists cut to `most` items.
+pub fn impact(incident: &Incident, most: usize) -> Vec<String> {
+    let notes = incident.impact.iter().flat_map(|impact| impact.notes.iter().cloned());
+    let summed = [counts(incident), blocked(incident, most), outages(incident, most)];
+    notes.chain(summed.into_iter().flatten()).collect()
+}
+
+/// What and where it involves, by label.
+pub fn involved(incident: &Incident, most: usize) -> Vec<(&'static str, String)> {
+    let lists = [
+        ("Webhooks", &incident.webhooks),
+        ("APIServices", &incident.api_services),
+        ("Pods", &incident.pods),
+        ("Nodes", &incident.nodes),
+        ("Addresses", &incident.addresses),
+    ];
+    let filled = lists.into_iter().filter(|(_, names)| !names.is_empty());
+    filled.map(|(label, names)| (label, words::list(names, most))).collect()
+}

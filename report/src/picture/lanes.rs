@@ -1,0 +1,274 @@
+//! Sorts events into lanes.
+
+use std::collections::{BTreeMap, HashSet};
+
+use probelight_proto::{
+    Duration, Histogram, Timestamp,
+    v1::{Dial, Dialer, Event, Expectation, Incident, ObjectRef, Pod, Summary, event::Detail},
+};
+
+use super::{Lane, Mark, Shape, Tone};
+use crate::{
+    event,
+    story::{Parts, Story},
+    words,
+};
+
+const MOST_CONTAINERS: usize = 4;
+const MOST_LANES: usize = 20;
+
+/// A lane's place: causes above their effects.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+enum Key {
+    Container { pod: String, container: String, row: &'static str },
+    Endpoints(String),
+    Calls(String),
+    Blocked(String),
+    Gaps,
+}
+
+/// One container instance.
+#[derive(Default)]
+struct Life {
+    started: Option<Timestamp>,
+    ended: Option<(Timestamp, String)>,
+    ended_well: bool,
+}
+
+#[derive(Default)]
+struct Lanes {
+    marks: BTreeMap<Key, Vec<Mark>>,
+    lives: BTreeMap<(Key, String), Life>,
+    deleted: BTreeMap<String, Timestamp>,
+}
+
+/// The lanes that have something between `start` and `end`, and how many more there would be.
+pub fn collect(
+    story: &Story,
+    events: &[Event],
+    start: Timestamp,
+    end: Timestamp,
+) -> (Vec<Lane>, usize) {
+    let cited: HashSet<_> = story.links.iter().flat_map(|link| &link.event_ids).collect();
+    let bears = |event: &&Event| {
+        cited.contains(&event.id) || story.links.iter().any(|link| is_about(event, link))
+    };
+    let mut events: Vec<_> = events.iter().filter(bears).collect();
+    // An incident may cite a pod that was long gone, and whose end is not among the events.
+    let pod_of = |event: &Event| event.pod.as_ref().map(|pod| pod.uid.clone());
+    let recent = events.iter().filter(|event| event.at() >= start);
+    let present: HashSet<_> = recent.map(|event| pod_of(event)).collect();
+    events.retain(|event| event.pod.is_none() || present.contains(&pod_of(event)));
+    events.sort_by_key(|event| event.at());
+    let mut lanes = Lanes::default();
+    events.iter().for_each(|event| lanes.add(event, end));
+    lanes.draw_lives(end);
+
+    for marks in lanes.marks.values_mut() {
+        marks.retain(|mark| mark.to >= start && mark.from <= end);
+    }
+    lanes.marks.retain(|_, marks| !marks.is_empty());
+    let all = lanes.marks.len();
+    lanes.keep_worst_containers();
+    let shown: Vec<_> = lanes.marks.into_iter().take(MOST_LANES).map(lane).collect();
+    let left_out = all - shown.len();
+    (shown, left_out)
+}
+
+fn is_about(event: &Event, link: &Incident) -> bool {
+    let subject = link.subject();
+    let is_subject = |object: &ObjectRef| {
+        object.kind == subject.kind
+            && object.namespace == subject.namespace
+            && object.name == subject.name
+    };
+    if let Some(Detail::Gap(_)) = event.detail {
+        return event.node.is_empty() || link.nodes.contains(&event.node);
+    }
+    let same_container = event.container.is_empty() || event.container == subject.container;
+    event.service().is_some_and(is_subject)
+        || same_container && event.pod.iter().flat_map(|pod| &pod.owner).any(is_subject)
+        || event.call_target().is_some_and(|target| {
+            target.webhooks.iter().any(|webhook| link.webhooks.contains(webhook))
+        })
+}
+
+fn lane((key, marks): (Key, Vec<Mark>)) -> Lane {
+    let (title, subtitle) = match key {
+        Key::Container { pod, container, row: "" } => (format!("container {container}"), pod),
+        Key::Container { pod, row, .. } => (row.into(), pod),
+        Key::Endpoints(service) => ("ready endpoints".into(), service),
+        Key::Calls(target) => ("webhook and API calls".into(), target),
+        Key::Blocked(workload) => ("pod creation refused".into(), workload),
+        Key::Gaps => ("not watched".into(), String::new()),
+    };
+    Lane { title, subtitle, marks }
+}
+
+fn container_key(pod: Option<&Pod>, container: &str, row: &'static str) -> Key {
+    let pod = pod.map(|pod| pod.name.clone()).unwrap_or_default();
+    Key::Container { pod, container: container.into(), row }
+}
+
+fn dial_key(event: &Event, dialer: Dialer) -> Key {
+    match dialer {
+        Dialer::Kubelet => container_key(event.pod.as_ref(), &event.container, "probes"),
+        _ => Key::Calls(event::about(event)),
+    }
+}
+
+fn container_age(event: &Event) -> Option<Duration> {
+    match event.detail.as_ref()? {
+        Detail::ListenerChange(change) => change.container_age,
+        Detail::Dial(dial) => dial.evidence.as_ref()?.container_age,
+        _ => None,
+    }
+}
+
+impl Lanes {
+    fn mark(&mut self, key: Key, event: &Event, from: Option<Timestamp>, shape: Shape, tone: Tone) {
+        let (from, to) = (from.unwrap_or(event.at()).min(event.at()), event.at());
+        let mark = Mark { from, to, shape, tone, note: event::describe(event) };
+        self.marks.entry(key).or_default().push(mark);
+    }
+
+    fn life(&mut self, event: &Event, container: &str, id: &str) -> &mut Life {
+        self.lives.entry((container_key(event.pod.as_ref(), container, ""), id.into())).or_default()
+    }
+
+    fn add(&mut self, event: &Event, end: Timestamp) {
+        // The node knows of an instance sooner, and more exactly, than the API server does.
+        if let Some(age) = container_age(event).filter(|_| !event.container_id.is_empty()) {
+            self.life(event, &event.container, &event.container_id).started =
+                Some(event.at() - age);
+        }
+        match &event.detail {
+            Some(Detail::Dial(dial)) => self.failures(event, dial),
+            Some(Detail::Recovery(_) | Detail::ForeignAnswer(_)) => {
+                let Some(dial) = event.any_dial() else { return };
+                let shape = Shape::Latency(dial.elapsed.unwrap_or_default());
+                self.mark(dial_key(event, dial.dialer()), event, None, shape, Tone::Good);
+            }
+            Some(Detail::Summary(summary)) => self.successes(event, summary),
+            Some(Detail::Exit(exit)) => {
+                let life = self.life(event, &event.container, &event.container_id);
+                life.started = exit.lifetime.map(|lifetime| event.at() - lifetime).or(life.started);
+                life.ended = Some((event.at(), event::describe(event)));
+                life.ended_well = exit.pod_terminating;
+            }
+            Some(Detail::Termination(termination)) => {
+                let life = self.life(event, &event.container, &event.container_id);
+                life.started = life.started.or(termination.start_time);
+                life.ended.get_or_insert_with(|| (event.at(), event::describe(event)));
+                life.ended_well = !termination.restarts;
+            }
+            Some(Detail::PodState(state)) if state.deleted => {
+                self.deleted.extend(event.pod.iter().map(|pod| (pod.name.clone(), event.at())));
+            }
+            Some(Detail::PodState(state)) => {
+                for container in state.containers.iter().filter(|container| container.running) {
+                    let life = self.life(event, &container.name, &container.container_id);
+                    life.started = life.started.or(container.start_time);
+                }
+            }
+            Some(Detail::ServiceState(state)) => {
+                let ready = state.endpoints.iter().any(|endpoint| endpoint.ready);
+                let marks = self.marks.entry(Key::Endpoints(event::about(event))).or_default();
+                if let Some(before) = marks.last_mut() {
+                    before.to = event.at();
+                }
+                let tone = if ready { Tone::Good } else { Tone::Bad };
+                let (from, note) = (event.at(), event::describe(event));
+                marks.push(Mark { from, to: end.max(from), shape: Shape::Band, tone, note });
+            }
+            Some(Detail::HookCounters(calls)) => {
+                let failed = calls.failed_open > 0 || !calls.blocked.is_empty();
+                let tone = if failed { Tone::Bad } else { Tone::Good };
+                self.mark(Key::Calls(event::about(event)), event, None, Shape::Tick, tone);
+            }
+            Some(Detail::InboundFailure(_)) => {
+                let key = container_key(
+                    event.pod.as_ref(),
+                    &event.container,
+                    "refused or dropped clients",
+                );
+                self.mark(key, event, None, Shape::Tick, Tone::Bad);
+            }
+            Some(Detail::KubernetesEvent(said)) if !said.webhook.is_empty() => {
+                self.mark(Key::Blocked(event::about(event)), event, None, Shape::Tick, Tone::Bad);
+            }
+            Some(Detail::KubernetesEvent(said)) if said.reason == "Unhealthy" => {
+                let probe = event.container_spec().and_then(|spec| spec.probe(said.probe()));
+                if probe.is_some_and(|probe| probe.port == 0) {
+                    let key = dial_key(event, Dialer::Kubelet);
+                    self.mark(key, event, None, Shape::Tick, Tone::Bad);
+                }
+            }
+            Some(Detail::Gap(gap)) => {
+                self.mark(Key::Gaps, event, gap.since, Shape::Band, Tone::Muted);
+            }
+            _ => {}
+        }
+    }
+
+    fn failures(&mut self, event: &Event, dial: &Dial) {
+        let expected = dial.expected() != Expectation::Unspecified;
+        let tone = if expected { Tone::Muted } else { Tone::Bad };
+        let from = dial.first_time.filter(|_| dial.count > 1);
+        let shape = Shape::Latency(dial.elapsed.unwrap_or_default());
+        self.mark(dial_key(event, dial.dialer()), event, from, shape, tone);
+    }
+
+    fn successes(&mut self, event: &Event, summary: &Summary) {
+        let mut latencies = Histogram::default();
+        summary.dials.iter().for_each(|counts| latencies.merge(&counts.latencies));
+        if let (Some(counts), Some(p99)) = (summary.dials.first(), latencies.quantile(0.99)) {
+            let from = summary.interval.map(|interval| event.at() - interval);
+            let key = dial_key(event, counts.dialer());
+            self.mark(key, event, from, Shape::Latency(p99), Tone::Good);
+        }
+    }
+
+    fn draw_lives(&mut self, end: Timestamp) {
+        let mut lives: Vec<_> = std::mem::take(&mut self.lives).into_iter().collect();
+        lives.sort_by_key(|(_, life)| std::cmp::Reverse(life.started));
+        for ((key, _), life) in lives {
+            let deleted = match &key {
+                Key::Container { pod, .. } => self.deleted.get(pod).copied(),
+                _ => None,
+            };
+            let marks = self.marks.entry(key).or_default();
+            // An instance whose end was not recorded lasted no longer than until the next began.
+            let next = marks.iter().filter(|it| it.shape == Shape::Band).map(|it| it.from).min();
+            let to = life.ended.as_ref().map(|(at, _)| *at).or(next).or(deleted).unwrap_or(end);
+            if let Some(from) = life.started {
+                let note = format!("ran for {}", words::span(to - from));
+                marks.push(Mark { from, to, shape: Shape::Band, tone: Tone::Running, note });
+            }
+            if let Some((_, note)) = life.ended {
+                let tone = if life.ended_well { Tone::Muted } else { Tone::Bad };
+                marks.push(Mark { from: to, to, shape: Shape::Tick, tone, note });
+            }
+        }
+    }
+
+    /// Of many replicas, those with the most failures stand for the rest.
+    fn keep_worst_containers(&mut self) {
+        let mut failures = BTreeMap::<(String, String), usize>::new();
+        for (key, marks) in &self.marks {
+            if let Key::Container { pod, container, .. } = key {
+                *failures.entry((pod.clone(), container.clone())).or_default() +=
+                    marks.iter().filter(|mark| mark.tone == Tone::Bad).count();
+            }
+        }
+        let mut worst: Vec<_> = failures.into_iter().collect();
+        worst.sort_by_key(|(_, failures)| std::cmp::Reverse(*failures));
+        worst.truncate(MOST_CONTAINERS);
+        self.marks.retain(|key, _| match key {
+            Key::Container { pod, container, .. } => {
+                worst.iter().any(|(kept, _)| (&kept.0, &kept.1) == (pod, container))
+            }
+            _ => true,
+        });
+    }
+}

@@ -1,0 +1,152 @@
+//! Incidents joined by `caused_by`, so that one outage reads as one story.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+
+use probelight_proto::v1::{Cause, Incident, Subject};
+
+use crate::words;
+
+/// A first cause and what followed from it.
+#[derive(Clone, Debug)]
+pub struct Story<'a> {
+    /// Never empty. The first cause comes first, and every other incident after its own cause.
+    pub links: Vec<&'a Incident>,
+    /// The id that the first link names as its cause, where that incident cannot be read.
+    pub unseen_cause: Option<&'a str>,
+}
+
+impl<'a> Story<'a> {
+    /// The incident that the others go back to.
+    pub fn first(&self) -> &'a Incident {
+        self.links[0]
+    }
+
+    /// Whether any link is still open.
+    pub fn is_open(&self) -> bool {
+        self.links.iter().any(|link| link.closed.is_none())
+    }
+
+    /// Whether its links keep each other going.
+    pub fn is_deadlock(&self) -> bool {
+        self.links.iter().any(|link| link.deadlock)
+    }
+
+    /// The sentences that `of` gives for the links, each once.
+    pub fn gather(&self, of: impl Fn(&'a Incident) -> &'a [String]) -> Vec<&'a str> {
+        let mut seen = HashSet::new();
+        let all = self.links.iter().flat_map(|link| of(link)).map(String::as_str);
+        all.filter(|sentence| seen.insert(*sentence)).collect()
+    }
+}
+
+/// Incidents by id.
+pub struct Index<'a>(HashMap<&'a str, &'a Incident>);
+
+impl<'a> Index<'a> {
+    /// Indexes these.
+    pub fn new(incidents: impl IntoIterator<Item = &'a Incident>) -> Self {
+        Self(incidents.into_iter().map(|incident| (incident.id.as_str(), incident)).collect())
+    }
+
+    /// The incident with this id, or the one that it was merged into.
+    pub fn get(&self, id: &str) -> Option<&'a Incident> {
+        let start = self.0.get(id).copied();
+        let merges = std::iter::successors(start, |at| self.0.get(&*at.merged_into).copied());
+        merges.take(self.0.len()).last()
+    }
+
+    /// The incident, its cause, and so on to the first cause. A cycle is followed once round.
+    pub fn causes(&self, incident: &'a Incident) -> Vec<&'a Incident> {
+        let mut seen = HashSet::new();
+        std::iter::successors(Some(incident), |at| self.get(&at.caused_by))
+            .take_while(|at| seen.insert(&at.id))
+            .collect()
+    }
+
+    /// These incidents and their causes, as one story for each first cause: open stories first,
+    /// then the latest.
+    pub fn stories(&self, incidents: impl IntoIterator<Item = &'a Incident>) -> Vec<Story<'a>> {
+        let mut by_first = BTreeMap::<&str, Vec<(usize, &Incident)>>::new();
+        for incident in incidents {
+            let chain = self.chain(self.get(&incident.id).unwrap_or(incident));
+            by_first.entry(&chain[0].id).or_default().extend(chain.iter().copied().enumerate());
+        }
+        let mut stories: Vec<_> = by_first.into_values().map(|links| self.story(links)).collect();
+        stories.sort_by_key(|story| std::cmp::Reverse((story.is_open(), story.first().opened)));
+        stories
+    }
+
+    /// First cause first. In a cycle the earliest link counts as the first, wherever one enters.
+    fn chain(&self, incident: &'a Incident) -> Vec<&'a Incident> {
+        let mut chain = self.causes(incident);
+        let again = chain.last().and_then(|last| self.get(&last.caused_by));
+        let cycle = again.and_then(|again| chain.iter().position(|link| link.id == again.id));
+        let Some(cycle) = cycle else {
+            chain.reverse();
+            return chain;
+        };
+        let earliest = (cycle..chain.len()).min_by_key(|&at| (chain[at].opened, &chain[at].id));
+        chain[cycle..].rotate_left(earliest.unwrap_or(cycle) - cycle + 1);
+        chain.reverse();
+        chain
+    }
+
+    fn story(&self, mut links: Vec<(usize, &'a Incident)>) -> Story<'a> {
+        links.sort_by_key(|(depth, link)| (*depth, link.opened, &link.id));
+        let mut seen = HashSet::new();
+        let links: Vec<_> =
+            links.into_iter().map(|(_, link)| link).filter(|link| seen.insert(&link.id)).collect();
+        let cause = links[0].caused_by.as_str();
+        let unseen_cause = (!cause.is_empty() && self.get(cause).is_none()).then_some(cause);
+        Story { links, unseen_cause }
+    }
+
+    /// The incidents that go back to any of these, oldest first.
+    pub fn effects(&self, of: &[&Incident]) -> Vec<&'a Incident> {
+        let ids: HashSet<_> = of.iter().map(|incident| &incident.id).collect();
+        let follows = |other: &&'a Incident| {
+            other.merged_into.is_empty()
+                && self.causes(other)[1..].iter().any(|cause| ids.contains(&cause.id))
+        };
+        let mut effects: Vec<_> = self.0.values().copied().filter(follows).collect();
+        effects.sort_by_key(|effect| (effect.opened, &effect.id));
+        effects
+    }
+
+    /// These incidents' first causes, with all that followed from them.
+    pub fn whole_stories(&self, of: impl IntoIterator<Item = &'a Incident>) -> Vec<Story<'a>> {
+        let firsts: Vec<_> = self.stories(of).iter().map(Story::first).collect();
+        self.stories(self.effects(&firsts).into_iter().chain(firsts))
+    }
+}
+
+/// An incident's parts, with the empty value for one that is absent.
+pub trait Parts {
+    /// What it happened to.
+    fn subject(&self) -> &Subject;
+    /// Why.
+    fn cause(&self) -> &Cause;
+
+    /// "deployment shop/cart, container app".
+    fn place(&self) -> String {
+        words::subject(self.subject())
+    }
+
+    /// "probe-host-mismatch (observed)".
+    fn verdict(&self) -> String {
+        let Cause { code, confidence, .. } = self.cause();
+        if code == confidence { code.clone() } else { format!("{code} ({confidence})") }
+    }
+}
+
+impl Parts for Incident {
+    fn subject(&self) -> &Subject {
+        static NONE: std::sync::LazyLock<Subject> = std::sync::LazyLock::new(Subject::default);
+        self.subject.as_ref().unwrap_or(&NONE)
+    }
+
+    fn cause(&self) -> &Cause {
+        static NONE: std::sync::LazyLock<Cause> = std::sync::LazyLock::new(Cause::default);
+        self.cause.as_ref().unwrap_or(&NONE)
+    }
+}
