@@ -1,0 +1,199 @@
+//! Accepts TLS connections, within limits that hold before anyone has shown a token.
+
+use std::{
+    collections::HashMap,
+    io::{self, IoSlice},
+    net::IpAddr,
+    pin::Pin,
+    sync::{Arc, Mutex},
+    task::{Context, Poll},
+    time::Duration,
+};
+
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::{
+    io::{AsyncRead, AsyncWrite, ReadBuf},
+    net::{TcpListener, TcpStream},
+    sync::mpsc,
+    time::{sleep, timeout},
+};
+use tokio_rustls::{TlsAcceptor, server::TlsStream};
+use tokio_stream::wrappers::ReceiverStream;
+use tonic::transport::server::{Connected, TcpConnectInfo};
+use tracing::warn;
+
+use super::{Access, Rate, lock};
+
+const MAX_CONNECTIONS: usize = 12_000;
+/// Loopback is exempt: a service mesh's proxy brings every client from there.
+const MAX_CONNECTIONS_PER_ADDRESS: usize = 128;
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(15);
+
+impl Access {
+    /// The connections that finish a TLS handshake. A slow handshake holds up no other.
+    pub fn tls_incoming(
+        &self,
+        listener: TcpListener,
+    ) -> ReceiverStream<io::Result<TlsStream<Connection>>> {
+        allow_many_files();
+        let (ready, incoming) = mpsc::channel(64);
+        let acceptor = TlsAcceptor::from(self.tls.clone());
+        let accept_all = accept_all(listener, acceptor, ready.clone());
+        tokio::spawn(async move {
+            tokio::select! {
+                () = accept_all => {}
+                () = ready.closed() => {}
+            }
+        });
+        ReceiverStream::new(incoming)
+    }
+}
+
+async fn accept_all(
+    listener: TcpListener,
+    acceptor: TlsAcceptor,
+    ready: mpsc::Sender<io::Result<TlsStream<Connection>>>,
+) {
+    let counts = Arc::new(Mutex::new(Counts::default()));
+    let mut complaints = Rate::new(1, 1);
+    loop {
+        let (tcp, peer) = match listener.accept().await {
+            Ok((tcp, peer)) => (tcp, peer.ip().to_canonical()),
+            Err(error) => {
+                if complaints.try_take() {
+                    warn!("cannot accept a connection: {error}");
+                }
+                sleep(Duration::from_millis(50)).await;
+                continue;
+            }
+        };
+        if !lock(&counts).add(peer) {
+            if complaints.try_take() {
+                warn!(
+                    "closed a connection from {peer}: the limits are \
+                     {MAX_CONNECTIONS_PER_ADDRESS} an address and {MAX_CONNECTIONS} in all"
+                );
+            }
+            continue;
+        }
+        let _ = tcp.set_nodelay(true);
+        let handshake = acceptor.accept(Connection { tcp, peer, counts: counts.clone() });
+        let ready = ready.clone();
+        tokio::spawn(async move {
+            if let Ok(Ok(tls)) = timeout(HANDSHAKE_TIMEOUT, handshake).await {
+                let _ = ready.send(Ok(tls)).await;
+            }
+        });
+    }
+}
+
+/// Some runtimes start containers with a soft limit of 1,024 files.
+fn allow_many_files() {
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
+}
+
+#[derive(Default)]
+struct Counts {
+    total: usize,
+    by_address: HashMap<IpAddr, usize>,
+}
+
+impl Counts {
+    fn add(&mut self, peer: IpAddr) -> bool {
+        let own = self.by_address.get(&peer).copied().unwrap_or(0);
+        let fits = own < MAX_CONNECTIONS_PER_ADDRESS || peer.is_loopback();
+        if !fits || self.total >= MAX_CONNECTIONS {
+            return false;
+        }
+        self.total += 1;
+        self.by_address.insert(peer, own + 1);
+        true
+    }
+
+    fn remove(&mut self, peer: IpAddr) {
+        self.total -= 1;
+        if let Some(own @ 2..) = self.by_address.remove(&peer) {
+            self.by_address.insert(peer, own - 1);
+        }
+    }
+}
+
+/// A TCP stream that counts towards the listener's limits while it lives.
+pub struct Connection {
+    tcp: TcpStream,
+    peer: IpAddr,
+    counts: Arc<Mutex<Counts>>,
+}
+
+impl Drop for Connection {
+    fn drop(&mut self) {
+        lock(&self.counts).remove(self.peer);
+    }
+}
+
+impl Connected for Connection {
+    type ConnectInfo = TcpConnectInfo;
+
+    fn connect_info(&self) -> TcpConnectInfo {
+        self.tcp.connect_info()
+    }
+}
+
+impl AsyncRead for Connection {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.tcp).poll_read(context, buffer)
+    }
+}
+
+impl AsyncWrite for Connection {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.tcp).poll_write(context, bytes)
+    }
+
+    fn poll_write_vectored(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        slices: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.tcp).poll_write_vectored(context, slices)
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        self.tcp.is_write_vectored()
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.tcp).poll_flush(context)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.tcp).poll_shutdown(context)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn one_address_cannot_take_every_connection() {
+        let (greedy, other) = (IpAddr::from([192, 0, 2, 1]), IpAddr::from([192, 0, 2, 2]));
+        let mut counts = Counts::default();
+        let taken = (0..MAX_CONNECTIONS).filter(|_| counts.add(greedy)).count();
+        assert_eq!(taken, MAX_CONNECTIONS_PER_ADDRESS);
+        assert!(counts.add(other));
+        counts.remove(greedy);
+        assert!(counts.add(greedy));
+        counts.remove(other);
+        assert_eq!((counts.total, counts.by_address.len()), (taken, 1));
+    }
+}

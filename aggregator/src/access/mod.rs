@@ -1,0 +1,114 @@
+//! Who may connect, who they are, and what they may see.
+
+mod api_server;
+mod authority;
+mod certificate;
+mod decisions;
+mod listener;
+mod private_file;
+#[cfg(test)]
+mod tests;
+mod token;
+mod viewer;
+
+use std::{
+    net::IpAddr,
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::Duration,
+};
+
+use api_server::ApiServer;
+use certificate::Keeper;
+pub use listener::Connection;
+use probelight_proto::Timestamp;
+pub(crate) use token::Token;
+use token::{Role, Tokens};
+use tonic::{Status, metadata::MetadataMap};
+pub use viewer::Viewer;
+use viewer::Viewers;
+
+use crate::{lock, options::parse_seconds, rate::Rate};
+
+/// The flags about TLS and tokens.
+#[derive(Clone, Debug, clap::Args)]
+#[group(id = "access")]
+pub struct Options {
+    /// The agents' service account, in the aggregator's namespace
+    #[arg(long, default_value = "probelight-agent", value_name = "NAME")]
+    pub agent_service_account: String,
+    /// One more DNS name or address for the server's certificate
+    #[arg(long = "tls-name", value_name = "NAME")]
+    pub tls_names: Vec<String>,
+    /// Serve tls.crt and tls.key from this folder and publish its ca.crt, in place of making a CA
+    #[arg(long, value_name = "DIR")]
+    pub tls_dir: Option<PathBuf>,
+    /// How long a server certificate lasts, such as 90d or 12h. The CA lasts 40 times as long
+    #[arg(long, default_value = "90d", value_name = "DURATION", value_parser = parse_lifetime)]
+    pub certificate_lifetime: Duration,
+}
+
+fn parse_lifetime(text: &str) -> Result<Duration, String> {
+    let seconds = parse_seconds(text).filter(|seconds| (3..=825 * 86_400).contains(seconds));
+    seconds
+        .map(Duration::from_secs)
+        .ok_or("expected a duration from 3s to 825d, such as 90d".into())
+}
+
+/// The gate in front of every network listener.
+#[derive(Clone)]
+pub struct Access {
+    tls: Arc<rustls::ServerConfig>,
+    tokens: Arc<Tokens>,
+    viewers: Arc<Viewers>,
+    agent_user: String,
+}
+
+impl Access {
+    /// Gets a certificate and keeps it fresh. If the API server is away, it goes by what it kept in
+    /// `data_dir`.
+    pub async fn start(
+        options: Options,
+        client: kube::Client,
+        namespace: &str,
+        data_dir: &Path,
+    ) -> anyhow::Result<Self> {
+        let folder = data_dir.join("access");
+        let tls = Keeper::start(&options, client.clone(), namespace, &folder).await?;
+        let api_server = Arc::new(ApiServer::new(client));
+        let tokens = Arc::new(Tokens::new(api_server.clone(), &folder));
+        let viewers = Arc::new(Viewers::new(api_server, tokens.clone(), &folder));
+        let account = &options.agent_service_account;
+        let agent_user = format!("system:serviceaccount:{namespace}:{account}");
+        Ok(Self { tls, tokens, viewers, agent_user })
+    }
+
+    /// Identifies the caller of a query. The call counts as open until the `Viewer` is dropped.
+    pub async fn viewer(&self, metadata: &MetadataMap) -> Result<Viewer, Status> {
+        self.viewers.identify(Token::from_metadata(metadata)?).await
+    }
+
+    /// Passes if the token is that of an agent on this node.
+    pub(crate) async fn check_agent(
+        &self,
+        token: &Token,
+        node: &str,
+        peer: Option<IpAddr>,
+    ) -> Result<(), Status> {
+        let identity = self.tokens.identify(token, Role::Agent, peer).await?;
+        let refusal = match identity.node() {
+            _ if identity.user != self.agent_user => {
+                format!("only {} may report events, not {}", self.agent_user, identity.user)
+            }
+            None => "the token names no node: it must be bound to a pod or a node".into(),
+            Some(own) if own != node => format!("the token is for node {own}, not for {node}"),
+            Some(_) => return Ok(()),
+        };
+        Err(Status::permission_denied(refusal))
+    }
+}
+
+/// Seconds since 1970. Certificates, tokens and kept decisions all go by the wall clock.
+fn now() -> i64 {
+    Timestamp::now().seconds
+}

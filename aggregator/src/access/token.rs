@@ -1,0 +1,213 @@
+//! Turns a service-account token into an identity.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    net::IpAddr,
+    path::Path,
+    sync::{Arc, Mutex},
+};
+
+use base64::{Engine as _, engine::general_purpose::URL_SAFE_NO_PAD};
+use k8s_openapi::api::authentication::v1::{TokenReview, TokenReviewSpec, TokenReviewStatus};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use tonic::{Status, metadata::MetadataMap};
+
+use super::{
+    Rate,
+    api_server::{ApiServer, NoAnswer, Urgency},
+    decisions::{self, Decision, Decisions},
+    lock, now,
+};
+
+const AUDIENCE: &str = "probelight";
+const NODE_CLAIM: &str = "authentication.kubernetes.io/node-name";
+const MAX_TOKEN_BYTES: usize = 8 << 10;
+const REFUSAL_SECONDS: i64 = 10;
+/// Unknown tokens that one address may have refused or under review; one more each second.
+const STRANGERS_PER_ADDRESS: u32 = 20;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Role {
+    Agent,
+    Viewer,
+}
+
+/// A token that is worth a review. Its claims serve only to refuse: nothing here is verified.
+#[derive(Clone)]
+pub struct Token {
+    text: String,
+    key: String,
+    expires: i64,
+}
+
+impl Token {
+    pub fn from_metadata(metadata: &MetadataMap) -> Result<Self, Status> {
+        let header = metadata.get("authorization").and_then(|value| value.to_str().ok());
+        match header.and_then(|header| header.split_once(' ')) {
+            Some((scheme, text)) if scheme.eq_ignore_ascii_case("bearer") => Self::parse(text),
+            _ => Err(refusal("no token was sent as `authorization: Bearer <token>`")),
+        }
+    }
+
+    pub fn parse(text: &str) -> Result<Self, Status> {
+        if text.len() > MAX_TOKEN_BYTES {
+            return Err(refusal(&format!("the token is over {MAX_TOKEN_BYTES} bytes")));
+        }
+        let text = text.trim();
+        let payload = text.split('.').nth(1).and_then(|part| URL_SAFE_NO_PAD.decode(part).ok());
+        let claims: Value = payload
+            .and_then(|json| serde_json::from_slice(&json).ok())
+            .ok_or_else(|| refusal("the token is not a service account's"))?;
+        let audience = &claims["aud"];
+        if audience != AUDIENCE
+            && !audience.as_array().is_some_and(|all| all.contains(&AUDIENCE.into()))
+        {
+            return Err(refusal("the token is for another audience"));
+        }
+        let expires = claims["exp"].as_i64().unwrap_or(i64::MAX);
+        Ok(Self { text: text.into(), key: decisions::key(text.as_bytes()), expires })
+    }
+}
+
+fn refusal(why: &str) -> Status {
+    let remedy = format!("get one with `kubectl create token ACCOUNT --audience {AUDIENCE}`");
+    Status::unauthenticated(format!("{why}; {remedy}"))
+}
+
+/// Whose a token is.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Identity {
+    pub user: String,
+    pub uid: Option<String>,
+    pub groups: Vec<String>,
+    pub extra: BTreeMap<String, Vec<String>>,
+}
+
+impl Identity {
+    pub fn node(&self) -> Option<&str> {
+        Some(self.extra.get(NODE_CLAIM)?.first()?)
+    }
+}
+
+type Verdict = Result<Identity, String>;
+
+pub struct Tokens {
+    api_server: Arc<ApiServer>,
+    decisions: Arc<Decisions<Verdict>>,
+    strangers: Mutex<HashMap<IpAddr, Rate>>,
+}
+
+impl Tokens {
+    pub fn new(api_server: Arc<ApiServer>, folder: &Path) -> Self {
+        let decisions = Decisions::load(folder.join("tokens.v1.json"));
+        Self { api_server, decisions, strangers: Mutex::default() }
+    }
+
+    pub async fn identify(
+        &self,
+        token: &Token,
+        role: Role,
+        peer: Option<IpAddr>,
+    ) -> Result<Identity, Status> {
+        let now = now();
+        let verdict = match self.decisions.get(&token.key) {
+            Some(known)
+                if known.is_fresh(now) && known.fresh_until - known.made <= longest(role) =>
+            {
+                known.verdict
+            }
+            Some(known) if known.granted => {
+                // Known agents never queue: thousands may reconnect at once.
+                let queue = role == Role::Viewer || !known.stands_in(&NoAnswer::Busy, now);
+                let urgency = if queue { Urgency::Short } else { Urgency::IfIdle };
+                match self.review(token, role, urgency).await {
+                    Err(NoAnswer::Busy) if queue => return Err(NoAnswer::Busy.into()),
+                    Err(why) if known.stands_in(&why, now) => known.verdict,
+                    answer => answer?,
+                }
+            }
+            _ if token.expires <= now => Err(EXPIRED.into()),
+            _ => self.review_stranger(token, role, peer).await?,
+        };
+        verdict.map_err(|why| refusal(&why))
+    }
+
+    /// Holds each address to account, so that one cannot spend everybody's reviews on forgeries.
+    async fn review_stranger(
+        &self,
+        token: &Token,
+        role: Role,
+        peer: Option<IpAddr>,
+    ) -> Result<Verdict, Status> {
+        let peer = peer.filter(|peer| !peer.to_canonical().is_loopback());
+        if let Some(peer) = peer {
+            let mut strangers = lock(&self.strangers);
+            strangers.retain(|_, rate| !rate.is_rested());
+            let rate = strangers.entry(peer).or_insert_with(|| Rate::new(1, STRANGERS_PER_ADDRESS));
+            if !rate.try_take() {
+                let why = format!("too many unknown tokens from {peer}; try again in a second");
+                return Err(Status::resource_exhausted(why));
+            }
+        }
+        let verdict = self.review(token, role, Urgency::Long).await?;
+        if let (Some(peer), Ok(_)) = (peer, &verdict) {
+            lock(&self.strangers).entry(peer).and_modify(Rate::give_back);
+        }
+        Ok(verdict)
+    }
+
+    async fn review(
+        &self,
+        token: &Token,
+        role: Role,
+        urgency: Urgency,
+    ) -> Result<Verdict, NoAnswer> {
+        let spec = TokenReviewSpec {
+            audiences: Some(vec![AUDIENCE.into()]),
+            token: Some(token.text.clone()),
+        };
+        let review = TokenReview { spec, ..Default::default() };
+        let status = self.api_server.review(&review, role, urgency).await?.status;
+        let made = now();
+        // The API server allows a minute's leeway; we allow none.
+        let expired = token.expires <= made;
+        let verdict = if expired { Err(EXPIRED.into()) } else { judge(status.unwrap_or_default()) };
+
+        let granted = verdict.is_ok();
+        // Agents that connected together must not come due together.
+        let spread =
+            i64::from(token.key.bytes().fold(0_u8, u8::wrapping_add)) * longest(role) / 768;
+        let fresh_until = made + if granted { longest(role) - spread } else { REFUSAL_SECONDS };
+        let expires = if granted { token.expires } else { fresh_until };
+        let decision = Decision { verdict: verdict.clone(), granted, made, fresh_until, expires };
+        self.decisions.insert(token.key.clone(), decision);
+        Ok(verdict)
+    }
+}
+
+const EXPIRED: &str = "the token has expired";
+
+/// How many seconds a revoked token may go on working.
+fn longest(role: Role) -> i64 {
+    match role {
+        Role::Agent => 900,
+        Role::Viewer => 60,
+    }
+}
+
+fn judge(status: TokenReviewStatus) -> Verdict {
+    let user = status.user.filter(|_| status.authenticated == Some(true)).ok_or_else(|| {
+        format!("the API server refused the token: {}", status.error.unwrap_or("no reason".into()))
+    })?;
+    // An authenticator that knows nothing of audiences says yes, and names none.
+    if !status.audiences.unwrap_or_default().iter().any(|audience| audience == AUDIENCE) {
+        return Err("the token is for another audience".into());
+    }
+    Ok(Identity {
+        user: user.username.unwrap_or_default(),
+        uid: user.uid,
+        groups: user.groups.unwrap_or_default(),
+        extra: user.extra.unwrap_or_default(),
+    })
+}

@@ -1,0 +1,75 @@
+//! Which agents are connected, and what they last said of themselves.
+
+use std::{collections::HashMap, sync::Mutex};
+
+use probelight_proto::{
+    Duration, Timestamp,
+    v1::{AgentHealth, NodeCoverage},
+};
+
+use crate::lock;
+
+/// Nodes come and go; one whose agent has been silent this long is forgotten.
+const KEEP_SILENT: Duration = Duration::from_secs(24 * 3600);
+
+#[derive(Default)]
+pub(crate) struct Agents {
+    own: Mutex<HashMap<String, NodeCoverage>>,
+    /// Those that report to other aggregators on the same store.
+    elsewhere: Mutex<HashMap<String, NodeCoverage>>,
+}
+
+impl Agents {
+    pub(crate) fn heard(&self, node: &str, health: AgentHealth, clock_offset: Option<Duration>) {
+        let now = Timestamp::now();
+        let mut own = lock(&self.own);
+        let earlier = own.remove(node);
+        if earlier.is_none() && own.len() == own.capacity() {
+            own.retain(|_, agent| agent.last_heard > Some(now - KEEP_SILENT));
+        }
+        let coverage = NodeCoverage {
+            node: node.into(),
+            connected: true,
+            last_heard: Some(now),
+            health: Some(health),
+            clock_offset: clock_offset.or(earlier.and_then(|earlier| earlier.clock_offset)),
+            ..Default::default()
+        };
+        own.insert(node.into(), coverage);
+    }
+
+    pub(crate) fn disconnected(&self, node: &str) {
+        if let Some(agent) = lock(&self.own).get_mut(node) {
+            agent.connected = false;
+        }
+    }
+
+    /// The aggregator's clock less this node's; zero if it is not known.
+    pub(crate) fn clock_offset(&self, node: &str) -> Duration {
+        let among =
+            |agents: &Mutex<HashMap<String, NodeCoverage>>| lock(agents).get(node)?.clock_offset;
+        among(&self.own).or_else(|| among(&self.elsewhere)).unwrap_or_default()
+    }
+
+    /// Those that report to this aggregator, or did.
+    pub(crate) fn own(&self) -> Vec<NodeCoverage> {
+        lock(&self.own).values().cloned().collect()
+    }
+
+    pub(crate) fn set_elsewhere(&self, agents: impl IntoIterator<Item = NodeCoverage>) {
+        *lock(&self.elsewhere) = latest(agents);
+    }
+
+    /// Every agent, by node.
+    pub(crate) fn all(&self) -> HashMap<String, NodeCoverage> {
+        let elsewhere: Vec<_> = lock(&self.elsewhere).values().cloned().collect();
+        latest(elsewhere.into_iter().chain(self.own()))
+    }
+}
+
+/// Of several words on one node, the last heard counts and, of equals, the last given.
+fn latest(agents: impl IntoIterator<Item = NodeCoverage>) -> HashMap<String, NodeCoverage> {
+    let mut agents: Vec<_> = agents.into_iter().collect();
+    agents.sort_by_key(|agent| agent.last_heard);
+    agents.into_iter().map(|agent| (agent.node.clone(), agent)).collect()
+}

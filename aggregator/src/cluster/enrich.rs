@@ -1,0 +1,87 @@
+//! Names the Services and pods behind the bare addresses in an agent's events.
+
+use probelight_proto::{
+    Timestamp,
+    v1::{CallTarget, Dial, Dialer, Event, NodeEvidence, ObjectRef, event::Detail},
+};
+
+use super::inventory::Inventory;
+
+impl Inventory {
+    pub(super) fn enrich(&self, event: &mut Event) {
+        let time = event.at();
+        match &mut event.detail {
+            Some(Detail::Dial(dial)) => self.name_dial(dial, time),
+            Some(Detail::Recovery(recovery)) => {
+                recovery.dial.iter_mut().for_each(|dial| self.name_dial(dial, time));
+            }
+            Some(Detail::Exit(exit)) => self.name_peers(exit.evidence.as_mut(), time),
+            _ => {}
+        }
+        // An agent that was cut off from the API server may know a pod only from the node's files.
+        if let Some(pod) = event.pod.as_mut().filter(|pod| pod.node.is_empty())
+            && let Some(known) = self.pods.get(&pod.uid).map(|record| record.pod())
+            && known.node == event.node
+        {
+            *pod = known;
+        }
+        event.namespace = event.home_namespace().into();
+    }
+
+    fn name_dial(&self, dial: &mut Dial, time: Timestamp) {
+        self.name_peers(dial.evidence.as_mut(), time);
+        if !matches!(dial.dialer(), Dialer::ApiServer | Dialer::Konnectivity) {
+            return;
+        }
+        let mut target = dial.target.take().unwrap_or_default();
+        if target.service.is_none() && target.url_host.is_empty() && !target.through_proxy {
+            target.service = self.service_at(&dial.address);
+            if target.service.is_some() {
+                target.service_port = dial.port;
+            }
+        }
+        self.name_backend(&mut target, &dial.address, dial.port, time);
+        dial.target = Some(target);
+    }
+
+    fn name_backend(&self, target: &mut CallTarget, dialled: &str, port: u32, time: Timestamp) {
+        if target.backend_pod.is_some() || target.through_proxy {
+            return;
+        }
+        let pod = match target.backend_address.as_str() {
+            "" => self.pods.at_address(dialled, port, time),
+            backend => self.pods.at_address(backend, target.backend_port, time),
+        };
+        if let Some(pod) = pod {
+            target.backend_pod = Some(ObjectRef::new("Pod", &pod.namespace, &pod.name));
+            target.backend_pod_uid = pod.uid;
+        }
+    }
+
+    fn name_peers(&self, evidence: Option<&mut NodeEvidence>, time: Timestamp) {
+        for failure in evidence.into_iter().flat_map(|evidence| &mut evidence.outbound) {
+            let time = failure.last_time.unwrap_or(time);
+            failure.service = self.service_at(&failure.address);
+            failure.workload = self
+                .pods
+                .at_address(&failure.address, failure.port, time)
+                .and_then(|pod| pod.owner);
+        }
+    }
+}
+
+/// The Services that an event's failed connections were for, each with its port if an API server
+/// dialled it.
+pub(super) fn dialled_services(event: &Event) -> impl Iterator<Item = (&ObjectRef, Option<u32>)> {
+    let (evidence, call) = match &event.detail {
+        Some(Detail::Dial(dial)) => (
+            dial.evidence.as_ref(),
+            dial.target.as_ref().filter(|_| dial.dialer() == Dialer::ApiServer),
+        ),
+        Some(Detail::Exit(exit)) => (exit.evidence.as_ref(), None),
+        _ => (None, None),
+    };
+    let outbound = evidence.into_iter().flat_map(|evidence| &evidence.outbound);
+    let outbound = outbound.filter_map(|failure| Some((failure.service.as_ref()?, None)));
+    outbound.chain(call.and_then(|to| Some((to.service.as_ref()?, Some(to.service_port)))))
+}

@@ -1,0 +1,107 @@
+//! What the cluster holds now.
+
+use std::collections::{BTreeMap, HashMap};
+
+use probelight_facts::HookFacts;
+use probelight_proto::{
+    Timestamp,
+    v1::{ObjectRef, ServiceState},
+};
+
+use super::{
+    objects::{Key, Object, Resource, Seen, Workload},
+    pods::Pods,
+};
+
+/// The addresses of deleted Services are kept for late events until there are this many.
+const MAX_SERVICE_ADDRESSES: usize = 100_000;
+
+pub(super) struct Entry {
+    pub(super) uid: String,
+    pub(super) changed: Option<Timestamp>,
+    pub(super) object: Object,
+    listing: u64,
+}
+
+#[derive(Default)]
+pub(super) struct Inventory {
+    pub(super) pods: Pods,
+    objects: BTreeMap<(Resource, Key), Entry>,
+    service_addresses: HashMap<String, Key>,
+}
+
+impl Inventory {
+    pub(super) fn get(&self, resource: Resource, key: &Key) -> Option<&Entry> {
+        self.objects.get(&(resource, key.clone()))
+    }
+
+    pub(super) fn all(&self, resource: Resource) -> impl Iterator<Item = (&Key, &Entry)> {
+        let entries = self.objects.range((resource, Key::default())..);
+        entries.map_while(move |((of, key), entry)| (*of == resource).then_some((key, entry)))
+    }
+
+    /// The objects in a namespace whose names begin with a prefix.
+    pub(super) fn under(
+        &self,
+        resource: Resource,
+        prefix: Key,
+    ) -> impl Iterator<Item = (&Key, &Entry)> {
+        self.objects.range((resource, prefix.clone())..).map_while(move |((of, key), entry)| {
+            let is_under = key.namespace == prefix.namespace && key.name.starts_with(&prefix.name);
+            (*of == resource && is_under).then_some((key, entry))
+        })
+    }
+
+    /// Says whether anything that is kept of the object changed.
+    pub(super) fn put(&mut self, resource: Resource, seen: Seen, listing: u64) -> bool {
+        let Seen { key, uid, changed, object } = seen;
+        if let Object::Service(service) = &object {
+            self.note_addresses(service);
+        }
+        let earlier = self.get(resource, &key).filter(|earlier| earlier.object == object);
+        let is_news = earlier.is_none();
+        let changed = earlier.map_or(changed, |earlier| earlier.changed);
+        self.objects.insert((resource, key), Entry { uid, changed, object, listing });
+        is_news
+    }
+
+    pub(super) fn remove(&mut self, resource: Resource, key: &Key) {
+        self.objects.remove(&(resource, key.clone()));
+    }
+
+    /// Removes the objects that a listing did not show.
+    pub(super) fn keep_only(&mut self, resource: Resource, listing: u64) {
+        self.objects.retain(|(of, _), entry| *of != resource || entry.listing == listing);
+    }
+
+    pub(super) fn note_addresses(&mut self, service: &ServiceState) {
+        if self.service_addresses.len() > MAX_SERVICE_ADDRESSES {
+            let exists = |key: &Key| self.objects.contains_key(&(Resource::Services, key.clone()));
+            self.service_addresses.retain(|_, key| exists(key));
+        }
+        let key = service.service.as_ref().map(Key::from).unwrap_or_default();
+        let addresses = service.cluster_addresses.iter();
+        self.service_addresses.extend(addresses.map(|address| (address.clone(), key.clone())));
+    }
+
+    /// The Service that has this cluster address, or had it last.
+    pub(super) fn service_at(&self, address: &str) -> Option<ObjectRef> {
+        self.service_addresses.get(address).map(|key| key.to_ref("Service"))
+    }
+
+    pub(super) fn workload(&self, workload: &ObjectRef) -> Option<&Workload> {
+        match &self.get(Resource::of_kind(&workload.kind)?, &workload.into())?.object {
+            Object::Workload(workload) => Some(workload),
+            _ => None,
+        }
+    }
+
+    /// Every hook, with the entry that configures it.
+    pub(super) fn hooks(&self) -> impl Iterator<Item = (&HookFacts, &Entry)> {
+        let entries = Resource::HOOKS.into_iter().flat_map(|resource| self.all(resource));
+        entries.flat_map(|(_, entry)| {
+            let hooks = if let Object::Hooks(hooks) = &entry.object { &hooks[..] } else { &[] };
+            hooks.iter().map(move |hook| (hook, entry))
+        })
+    }
+}

@@ -1,0 +1,180 @@
+//! Watches the cluster: its changes become events, and its present state gives names to the
+//! addresses in agents' events.
+
+mod counters;
+mod enrich;
+mod inventory;
+mod journal;
+mod objects;
+mod pod_events;
+mod pods;
+mod recorder;
+mod run;
+mod scrape;
+mod service_state;
+mod watch;
+mod watch_list;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::{Arc, Mutex, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard},
+};
+
+use probelight_proto::{
+    ingest::v1::WatchList,
+    v1::{Event, Incident, ObjectRef},
+};
+use ring::digest::{Context, SHA256};
+use tokio::sync::{Notify, watch as channel};
+
+use self::{inventory::Inventory, objects::Key};
+pub(crate) use self::{
+    objects::Resource,
+    recorder::WatchState,
+    run::{WATCH_LIST_NOTE, run},
+    scrape::scrape,
+};
+use crate::lock;
+
+/// Failed connections to more Services than this between two turns of the loop are heard again later.
+const MAX_NEWLY_DIALLED: usize = 1024;
+
+/// What the rest of the aggregator may know of the cluster.
+#[derive(Default)]
+pub(crate) struct Cluster {
+    inventory: RwLock<Inventory>,
+    watches: channel::Sender<BTreeMap<Resource, WatchState>>,
+    watch_list: channel::Sender<Option<Arc<WatchList>>>,
+    dialled: Mutex<BTreeSet<(Key, Option<u32>)>>,
+    newly_dialled: Notify,
+    blind_spots: Mutex<BTreeMap<&'static str, String>>,
+}
+
+impl Cluster {
+    /// Names what is behind the addresses in agents' events, and sets their namespaces.
+    pub(crate) fn enrich(&self, events: &mut [Event]) {
+        let inventory = self.inventory();
+        events.iter_mut().for_each(|event| inventory.enrich(event));
+    }
+
+    /// Has the Services that this event's failed connections were for recorded from now on.
+    pub(crate) fn follow_services_in(&self, event: &Event) {
+        for (service, port) in enrich::dialled_services(event) {
+            let mut dialled = lock(&self.dialled);
+            if dialled.len() < MAX_NEWLY_DIALLED && dialled.insert((service.into(), port)) {
+                self.newly_dialled.notify_one();
+            }
+        }
+    }
+
+    /// Returns once the first listing of these resources has ended, well or badly.
+    pub(crate) async fn tried(&self, resources: &[Resource]) {
+        let has_tried = |watches: &BTreeMap<Resource, WatchState>| {
+            let mut states = resources.iter().filter_map(|resource| watches.get(resource));
+            states.all(|state| *state != WatchState::Starting)
+        };
+        drop(self.watches.subscribe().wait_for(has_tried).await);
+    }
+
+    pub(crate) fn watches(&self) -> BTreeMap<Resource, WatchState> {
+        self.watches.borrow().clone()
+    }
+
+    pub(crate) fn watch_list(&self) -> channel::Receiver<Option<Arc<WatchList>>> {
+        self.watch_list.subscribe()
+    }
+
+    /// Says whether it is another list than before.
+    pub(crate) fn set_watch_list(&self, list: WatchList) -> bool {
+        self.watch_list.send_if_modified(|known| {
+            known.as_deref() != Some(&list) && (known.replace(Arc::new(list)), true).1
+        })
+    }
+
+    /// The names of the nodes, unless they are not known.
+    pub(crate) fn nodes(&self) -> Option<BTreeSet<String>> {
+        let inventory = self.inventory();
+        let nodes = inventory.all(Resource::Nodes).map(|(key, _)| key.name.clone());
+        Some(nodes.collect::<BTreeSet<_>>()).filter(|nodes| !nodes.is_empty())
+    }
+
+    /// What cannot be seen of the cluster, a sentence each.
+    pub(crate) fn blind_spots(&self) -> Vec<String> {
+        let (mut forbidden, mut down, mut cause) = (Vec::new(), Vec::new(), String::new());
+        for (resource, state) in self.watches() {
+            match state {
+                WatchState::Forbidden => forbidden.push(resource.plural()),
+                WatchState::Down(why) => (down.push(resource.plural()), cause = why).0,
+                WatchState::Starting | WatchState::Up => {}
+            }
+        }
+        let mut spots = Vec::new();
+        if !down.is_empty() {
+            let what =
+                if down.len() > 3 { "The cluster is".into() } else { down.join(", ") + " are" };
+            spots.push(format!(
+                "{what} not being watched, as the API server does not answer: {cause}."
+            ));
+        }
+        if !forbidden.is_empty() {
+            spots.push(format!("The aggregator may not list and watch {}.", forbidden.join(", ")));
+        }
+        spots.extend(lock(&self.blind_spots).values().cloned());
+        spots
+    }
+
+    pub(crate) fn set_blind_spot(&self, topic: &'static str, spot: Option<String>) {
+        match spot {
+            Some(spot) => lock(&self.blind_spots).insert(topic, spot),
+            None => lock(&self.blind_spots).remove(topic),
+        };
+    }
+
+    /// The object on which `kubectl describe` should show an incident, with the UID that it looks
+    /// for: the subject if that exists, else a webhook's configuration or a pod.
+    pub(crate) fn affected_object(&self, incident: &Incident) -> Option<(ObjectRef, String)> {
+        let inventory = self.inventory();
+        let subject = incident.subject.as_ref()?;
+        let hooks = inventory.hooks().map(|(facts, _)| &facts.hook).filter(|hook| {
+            incident.webhooks.contains(&hook.name) || incident.api_services.contains(&hook.name)
+        });
+        let mut candidates = [ObjectRef::new(&subject.kind, &subject.namespace, &subject.name)]
+            .into_iter()
+            .chain(hooks.filter_map(|hook| hook.configuration.clone()))
+            .chain(incident.pods.iter().map(|pod| ObjectRef::new("Pod", &subject.namespace, pod)));
+        candidates.find_map(|object| {
+            let uid = match Resource::of_kind(&object.kind)? {
+                Resource::Pods => {
+                    let record = inventory.pods.named(&object.namespace, &object.name)?;
+                    (!record.is_deleted()).then(|| record.pod().uid)?
+                }
+                // As the kubelet does.
+                Resource::Nodes => object.name.clone(),
+                resource => inventory.get(resource, &Key::from(&object))?.uid.clone(),
+            };
+            Some((object, uid))
+        })
+    }
+
+    fn take_dialled(&self) -> BTreeSet<(Key, Option<u32>)> {
+        std::mem::take(&mut lock(&self.dialled))
+    }
+
+    fn inventory(&self) -> RwLockReadGuard<'_, Inventory> {
+        self.inventory.read().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn inventory_mut(&self) -> RwLockWriteGuard<'_, Inventory> {
+        self.inventory.write().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// An event's ID, from the parts that make it the fact that it is.
+fn id<const N: usize>(parts: [impl AsRef<[u8]>; N]) -> String {
+    let mut hash = Context::new(&SHA256);
+    for part in parts {
+        hash.update(&part.as_ref().len().to_le_bytes());
+        hash.update(part.as_ref());
+    }
+    hash.finish().as_ref()[..12].iter().map(|byte| format!("{byte:02x}")).collect()
+}

@@ -1,0 +1,272 @@
+//! What is watched, and what is kept of each object as it arrives.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::{
+    api::{
+        apps::v1::{DaemonSet, Deployment, StatefulSet},
+        core::v1::{self as core, PodTemplateSpec},
+        discovery::v1::EndpointSlice,
+        networking::v1::NetworkPolicy,
+    },
+    apiextensions_apiserver::pkg::apis::apiextensions::v1 as extensions,
+    apimachinery::pkg::apis::meta::v1::ObjectMeta,
+};
+use kube::core::NotUsed;
+use probelight_facts::{self as facts, Ended, HookFacts, ProbeSecrets, Selector};
+use probelight_proto::{
+    Timestamp,
+    v1::{Endpoint, NodeState, ObjectRef, Pod, PodState, ServiceState},
+};
+
+/// A kind of object that is watched.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Resource {
+    Pods,
+    Events,
+    Services,
+    EndpointSlices,
+    ValidatingWebhookConfigurations,
+    MutatingWebhookConfigurations,
+    CustomResourceDefinitions,
+    ApiServices,
+    Nodes,
+    Namespaces,
+    NetworkPolicies,
+    Deployments,
+    StatefulSets,
+    DaemonSets,
+}
+
+impl Resource {
+    pub(super) const HOOKS: [Self; 4] = [
+        Self::ValidatingWebhookConfigurations,
+        Self::MutatingWebhookConfigurations,
+        Self::CustomResourceDefinitions,
+        Self::ApiServices,
+    ];
+    pub(super) const WORKLOADS: [Self; 3] =
+        [Self::Deployments, Self::StatefulSets, Self::DaemonSets];
+    const KINDS: [(Self, &str); 14] = [
+        (Self::Pods, "Pod"),
+        (Self::Events, "Event"),
+        (Self::Services, "Service"),
+        (Self::EndpointSlices, "EndpointSlice"),
+        (Self::ValidatingWebhookConfigurations, "ValidatingWebhookConfiguration"),
+        (Self::MutatingWebhookConfigurations, "MutatingWebhookConfiguration"),
+        (Self::CustomResourceDefinitions, "CustomResourceDefinition"),
+        (Self::ApiServices, "APIService"),
+        (Self::Nodes, "Node"),
+        (Self::Namespaces, "Namespace"),
+        (Self::NetworkPolicies, "NetworkPolicy"),
+        (Self::Deployments, "Deployment"),
+        (Self::StatefulSets, "StatefulSet"),
+        (Self::DaemonSets, "DaemonSet"),
+    ];
+
+    pub(super) fn all() -> impl Iterator<Item = Self> {
+        Self::KINDS.into_iter().map(|(resource, _)| resource)
+    }
+
+    pub(super) fn of_kind(kind: &str) -> Option<Self> {
+        Self::KINDS.into_iter().find(|(_, name)| *name == kind).map(|(resource, _)| resource)
+    }
+
+    pub(super) fn kind(self) -> &'static str {
+        Self::KINDS[self as usize].1
+    }
+
+    /// As RBAC spells it.
+    pub(crate) fn plural(self) -> String {
+        format!("{self:?}").to_lowercase()
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(super) struct Key {
+    pub(super) namespace: String,
+    pub(super) name: String,
+}
+
+impl Key {
+    pub(super) fn new(namespace: &str, name: &str) -> Self {
+        Self { namespace: namespace.into(), name: name.into() }
+    }
+
+    pub(super) fn to_ref(&self, kind: &str) -> ObjectRef {
+        ObjectRef::new(kind, &self.namespace, &self.name)
+    }
+}
+
+impl From<&ObjectRef> for Key {
+    fn from(object: &ObjectRef) -> Self {
+        Self::new(&object.namespace, &object.name)
+    }
+}
+
+/// One object as the API server sent it, cut down.
+pub(super) struct Seen {
+    pub(super) key: Key,
+    pub(super) uid: String,
+    /// When it last changed, as far as its own fields tell.
+    pub(super) changed: Option<Timestamp>,
+    pub(super) object: Object,
+}
+
+#[derive(PartialEq)]
+pub(super) enum Object {
+    Pod(Box<PodFacts>),
+    /// Whole, since masking it takes its pod.
+    Event(Box<core::Event>),
+    Service(Box<ServiceState>),
+    Slice(Vec<Endpoint>),
+    Hooks(Vec<HookFacts>),
+    Node(NodeState),
+    Namespace(BTreeMap<String, String>),
+    Policy(Selector),
+    Workload(Workload),
+    /// Of no interest as it is now.
+    Other,
+}
+
+#[derive(PartialEq)]
+pub(super) struct PodFacts {
+    pub(super) pod: Pod,
+    pub(super) state: PodState,
+    pub(super) ended: Vec<Ended>,
+    pub(super) secrets: ProbeSecrets,
+}
+
+#[derive(PartialEq)]
+pub(super) struct Workload {
+    pub(super) replicas: Option<u32>,
+    pub(super) labels: BTreeMap<String, String>,
+    pub(super) has_readiness_probe: bool,
+}
+
+/// A CustomResourceDefinition without its schemas, which are large and may nest too deep to parse.
+pub(super) type Definition = kube::core::Object<DefinitionSpec, NotUsed>;
+
+#[derive(Clone, Debug, serde::Deserialize)]
+pub(super) struct DefinitionSpec {
+    group: String,
+    names: extensions::CustomResourceDefinitionNames,
+    conversion: Option<extensions::CustomResourceConversion>,
+}
+
+pub(super) fn seen(meta: &ObjectMeta, object: Object) -> Seen {
+    let edits = meta.managed_fields.iter().flatten().map(|edit| &edit.time);
+    let times = edits.chain([&meta.creation_timestamp]).flatten();
+    Seen {
+        key: Key {
+            namespace: meta.namespace.clone().unwrap_or_default(),
+            name: meta.name.clone().unwrap_or_default(),
+        },
+        uid: meta.uid.clone().unwrap_or_default(),
+        changed: times.map(facts::timestamp).max(),
+        object,
+    }
+}
+
+pub(super) fn pod(pod: core::Pod) -> Seen {
+    let facts = PodFacts {
+        pod: facts::pod(&pod),
+        state: facts::pod_state(&pod),
+        ended: facts::terminations(&pod),
+        secrets: ProbeSecrets::of(&pod),
+    };
+    let terminating = facts.pod.terminating_since;
+    let seen = seen(&pod.metadata, Object::Pod(facts.into()));
+    Seen { changed: seen.changed.max(terminating), ..seen }
+}
+
+pub(super) fn event(event: core::Event) -> Seen {
+    let other = seen(&event.metadata, Object::Other);
+    match facts::bears_on_incidents(&event) {
+        true => Seen { object: Object::Event(event.into()), ..other },
+        false => other,
+    }
+}
+
+pub(super) fn service(service: core::Service) -> Seen {
+    seen(&service.metadata, Object::Service(facts::service(&service).into()))
+}
+
+/// It is named `service/slice`, so that a Service's slices sort together.
+pub(super) fn slice(slice: EndpointSlice) -> Seen {
+    let labels = slice.metadata.labels.as_ref();
+    let service = labels.and_then(|labels| labels.get("kubernetes.io/service-name"));
+    let mut seen = seen(&slice.metadata, Object::Slice(facts::endpoints(&slice)));
+    seen.key.name = format!("{}/{}", service.map_or("", String::as_str), seen.key.name);
+    seen
+}
+
+pub(super) fn hooks(meta: &ObjectMeta, hooks: impl IntoIterator<Item = HookFacts>) -> Seen {
+    seen(meta, Object::Hooks(hooks.into_iter().collect()))
+}
+
+pub(super) fn definition(definition: Definition) -> Seen {
+    let DefinitionSpec { group, names, conversion } = definition.spec;
+    let spec =
+        extensions::CustomResourceDefinitionSpec { group, names, conversion, ..Default::default() };
+    let whole =
+        extensions::CustomResourceDefinition { metadata: definition.metadata, spec, status: None };
+    hooks(&whole.metadata, facts::conversion_hook(&whole))
+}
+
+pub(super) fn node(node: core::Node) -> Seen {
+    let status = node.status.unwrap_or_default();
+    let ready = status.conditions.into_iter().flatten().find(|c| c.type_ == "Ready");
+    let addresses = status.addresses.into_iter().flatten().filter(|a| a.type_.ends_with("IP"));
+    let state = NodeState {
+        boot_id: status.node_info.map(|info| info.boot_id).unwrap_or_default(),
+        ready: ready.as_ref().is_some_and(|ready| ready.status == "True"),
+        addresses: addresses.map(|address| address.address).collect(),
+        ..Default::default()
+    };
+    // Heartbeats edit a node all the time.
+    let changed = ready.and_then(|ready| ready.last_transition_time);
+    Seen {
+        changed: changed.as_ref().map(facts::timestamp),
+        ..seen(&node.metadata, Object::Node(state))
+    }
+}
+
+pub(super) fn namespace(namespace: core::Namespace) -> Seen {
+    let labels = namespace.metadata.labels.clone().unwrap_or_default();
+    seen(&namespace.metadata, Object::Namespace(labels))
+}
+
+pub(super) fn policy(policy: NetworkPolicy) -> Seen {
+    let spec = policy.spec.unwrap_or_default();
+    let object = match spec.policy_types.is_none_or(|types| types.iter().any(|t| t == "Ingress")) {
+        true => Object::Policy(spec.pod_selector.as_ref().into()),
+        false => Object::Other,
+    };
+    seen(&policy.metadata, object)
+}
+
+pub(super) fn deployment(workload: Deployment) -> Seen {
+    let spec = workload.spec.unwrap_or_default();
+    template(&workload.metadata, spec.replicas, spec.template)
+}
+
+pub(super) fn stateful_set(workload: StatefulSet) -> Seen {
+    let spec = workload.spec.unwrap_or_default();
+    template(&workload.metadata, spec.replicas, spec.template)
+}
+
+pub(super) fn daemon_set(workload: DaemonSet) -> Seen {
+    template(&workload.metadata, None, workload.spec.unwrap_or_default().template)
+}
+
+fn template(meta: &ObjectMeta, replicas: Option<i32>, template: PodTemplateSpec) -> Seen {
+    let spec = template.spec.unwrap_or_default();
+    let mut containers = spec.init_containers.iter().flatten().chain(&spec.containers);
+    let workload = Workload {
+        replicas: replicas.and_then(|replicas| replicas.try_into().ok()),
+        labels: template.metadata.and_then(|meta| meta.labels).unwrap_or_default(),
+        has_readiness_probe: containers.any(|container| container.readiness_probe.is_some()),
+    };
+    seen(meta, Object::Workload(workload))
+}

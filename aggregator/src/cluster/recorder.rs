@@ -1,0 +1,192 @@
+//! Turns what the watches report into events. It does no I/O and reads no clock.
+//!
+//! It compares what is with what is on record, so a relist or a restart doubles nothing, and
+//! whatever changed unseen comes out as it would have then.
+
+mod pods;
+mod states;
+#[cfg(test)]
+mod tests;
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+
+use k8s_openapi::api::core::v1 as core;
+use probelight_proto::{
+    Duration, Timestamp,
+    v1::{Event, Gap, GapReason, event::Detail},
+};
+
+use super::{
+    id,
+    inventory::Inventory,
+    journal::Journal,
+    objects::{Key, Object, Resource, Seen},
+    watch::Change,
+};
+
+/// Services that are recorded only because a connection to them failed.
+const MAX_DIALLED_SERVICES: usize = 5_000;
+/// Beyond these, the oldest is recorded without its pod.
+const MAX_WAITING_EVENTS: usize = 4_096;
+/// A shorter break is no gap worth the name.
+const SHORTEST_GAP: Duration = Duration::from_secs(2);
+
+/// How one watch is doing.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) enum WatchState {
+    #[default]
+    Starting,
+    Up,
+    Down(String),
+    Forbidden,
+}
+
+/// What the recorder works with while it takes in one change.
+pub(super) struct Step<'a> {
+    pub(super) inventory: &'a mut Inventory,
+    pub(super) now: Timestamp,
+    /// The aggregator's clock less a node's.
+    pub(super) clock_offset: &'a dyn Fn(&str) -> Duration,
+}
+
+#[derive(Default)]
+pub(super) struct Recorder {
+    pub(super) journal: Journal,
+    pub(super) watches: BTreeMap<Resource, WatchState>,
+    /// Something that agents are told of may have changed.
+    pub(super) watch_list_is_stale: bool,
+    /// The Services that are recorded, with the ports on which an API server failed to reach them.
+    pub(super) services: BTreeMap<Key, BTreeSet<u32>>,
+    named_services: BTreeSet<Key>,
+    /// How many listings of each resource have begun, and which are under way.
+    listings: BTreeMap<Resource, u64>,
+    listing: BTreeSet<Resource>,
+    /// Kubernetes Events that wait for the pods to be listed, since each is joined to its pod.
+    waiting_events: VecDeque<Box<core::Event>>,
+    /// Since when pods have not been watched, unless they are or never were.
+    blind_since: Option<Timestamp>,
+    /// Every pod made after this is on record from its start.
+    watched_since: Option<Timestamp>,
+}
+
+impl Recorder {
+    /// `watched_until` is when an earlier process last knew that it saw everything.
+    pub(super) fn new(watched_until: Option<Timestamp>) -> Self {
+        Self {
+            watches: Resource::all().map(|resource| (resource, WatchState::Starting)).collect(),
+            blind_since: watched_until,
+            watched_since: watched_until,
+            ..Self::default()
+        }
+    }
+
+    /// Takes in a state that an earlier process recorded.
+    pub(super) fn restore(&mut self, inventory: &mut Inventory, name: String, event: Event) {
+        match &event.detail {
+            Some(Detail::PodState(_)) => return inventory.pods.put(&event),
+            Some(Detail::AgentState(_)) => return,
+            Some(Detail::ServiceState(state)) => {
+                inventory.note_addresses(state);
+                self.services.extend(state.service.iter().map(|s| (s.into(), BTreeSet::new())));
+            }
+            _ => {}
+        }
+        self.journal.restore(name, event);
+    }
+
+    /// Records this Service from now on.
+    pub(super) fn follow(&mut self, step: &mut Step, service: Key, api_server_port: Option<u32>) {
+        let is_new = !self.services.contains_key(&service);
+        if is_new && self.services.len() >= self.named_services.len() + MAX_DIALLED_SERVICES {
+            return;
+        }
+        let ports = self.services.entry(service.clone()).or_default();
+        self.watch_list_is_stale |= api_server_port.is_some_and(|port| ports.insert(port));
+        if is_new {
+            self.record_services(step, vec![service], false);
+        }
+    }
+
+    pub(super) fn apply(&mut self, step: &mut Step, resource: Resource, change: Change) {
+        match change {
+            Change::Listing => {
+                *self.listings.entry(resource).or_default() += 1;
+                self.listing.insert(resource);
+            }
+            Change::Applied(seen) => self.take_object(step, resource, seen, false),
+            Change::Deleted(seen) => self.take_object(step, resource, seen, true),
+            Change::Listed => self.finish_listing(step, resource),
+            Change::Down { forbidden, cause } => {
+                let state = if forbidden { WatchState::Forbidden } else { WatchState::Down(cause) };
+                let was_up = self.watches.insert(resource, state) == Some(WatchState::Up);
+                if was_up && resource == Resource::Pods {
+                    self.blind_since = Some(step.now);
+                }
+                // What waited for this resource must go on without it.
+                if forbidden {
+                    self.record_everything(step);
+                }
+            }
+        }
+        let room = if self.is_settled(Resource::Pods) { 0 } else { MAX_WAITING_EVENTS };
+        while self.waiting_events.len() > room
+            && let Some(event) = self.waiting_events.pop_front()
+        {
+            self.take_event(step, &event);
+        }
+    }
+
+    /// Whether what the inventory holds of this resource is whole and current.
+    pub(super) fn is_current(&self, resource: Resource) -> bool {
+        self.watches[&resource] == WatchState::Up && !self.listing.contains(&resource)
+    }
+
+    /// Whether it is current, or there is no use in waiting for that.
+    pub(super) fn is_settled(&self, resource: Resource) -> bool {
+        self.is_current(resource) || self.watches[&resource] == WatchState::Forbidden
+    }
+
+    fn take_object(&mut self, step: &mut Step, resource: Resource, seen: Seen, deleted: bool) {
+        let is_live = !self.listing.contains(&resource);
+        let listing = self.listings.get(&resource).copied().unwrap_or_default();
+        let key = seen.key.clone();
+        let is_news = match seen.object {
+            Object::Event(event) => return self.waiting_events.push_back(event),
+            Object::Pod(pod) => {
+                let changed = seen.changed.filter(|_| !is_live);
+                self.take_pod(step, *pod, changed, listing, deleted)
+            }
+            _ if deleted => (step.inventory.remove(resource, &key), true).1,
+            _ => step.inventory.put(resource, seen, listing),
+        };
+        if is_news && is_live {
+            self.record_change(step, resource, &key);
+        }
+    }
+
+    fn finish_listing(&mut self, step: &mut Step, resource: Resource) {
+        let listing = self.listings.get(&resource).copied().unwrap_or_default();
+        self.listing.remove(&resource);
+        self.watches.insert(resource, WatchState::Up);
+        step.inventory.keep_only(resource, listing);
+        if resource == Resource::Pods {
+            self.record_vanished_pods(step, listing);
+            self.watched_since.get_or_insert(step.now);
+            if let Some(since) = self.blind_since.take().filter(|t| step.now - *t >= SHORTEST_GAP) {
+                self.journal.push(watch_gap(since, step.now));
+            }
+        }
+        self.record_everything(step);
+    }
+}
+
+fn watch_gap(since: Timestamp, now: Timestamp) -> Event {
+    let gap = Gap {
+        reason: GapReason::WatchDown.into(),
+        since: Some(since),
+        detail: "A change that came and went meanwhile may be missing.".into(),
+        ..Default::default()
+    };
+    let id = id(["watch-down", &since.to_string(), &now.to_string()]);
+    Event { id, time: Some(now), detail: Some(Detail::Gap(gap)), ..Default::default() }
+}

@@ -1,0 +1,130 @@
+//! Records pods, the ends of their containers, and Kubernetes' Events.
+
+use k8s_openapi::api::core::v1 as core;
+use probelight_proto::{
+    Duration, Timestamp,
+    v1::{Event, event::Detail},
+};
+
+use super::{Recorder, Step};
+use crate::cluster::{
+    journal::stamp,
+    objects::PodFacts,
+    pod_events::{Earlier, terminations, within_second},
+    pods::state_of,
+};
+
+/// The kubelet gives whole seconds, so a smaller offset would only add noise.
+const SMALLEST_CORRECTION: Duration = Duration::from_secs(1);
+
+impl Step<'_> {
+    fn correction(&self, node: &str) -> Option<Duration> {
+        Some((self.clock_offset)(node)).filter(|offset| offset.abs() >= SMALLEST_CORRECTION)
+    }
+
+    /// Puts an event whose times the kubelet gave on the aggregator's clock.
+    fn on_our_clock(&self, mut event: Event, correction: Option<Duration>) -> Event {
+        let by = correction.unwrap_or_default();
+        event.time = Some(within_second(event.time, self.now - by) + by);
+        shift_starts(&mut event, by);
+        Event { clock_correction: correction, ..event }
+    }
+}
+
+fn shift_starts(event: &mut Event, by: Duration) {
+    let shift = |time: &mut Option<Timestamp>| *time = time.map(|time| time + by);
+    match &mut event.detail {
+        Some(Detail::Termination(end)) => shift(&mut end.start_time),
+        Some(Detail::PodState(state)) => {
+            state.containers.iter_mut().for_each(|container| shift(&mut container.start_time));
+        }
+        _ => {}
+    }
+}
+
+impl Recorder {
+    /// Says whether the pod's state changed.
+    pub(super) fn take_pod(
+        &mut self,
+        step: &mut Step,
+        PodFacts { pod, mut state, ended, secrets }: PodFacts,
+        changed: Option<Timestamp>,
+        listing: u64,
+        deleted: bool,
+    ) -> bool {
+        state.deleted = deleted;
+        let earlier = step.inventory.pods.get(&pod.uid).map(|record| {
+            let mut event = record.latest();
+            let correction = event.clock_correction.unwrap_or_default();
+            shift_starts(&mut event, -correction);
+            event
+        });
+        let earlier_state = earlier.as_ref().and_then(state_of);
+        let is_news = earlier_state != Some(&state)
+            || earlier.as_ref().and_then(|e| e.pod.as_ref()) != Some(&pod);
+        if is_news {
+            let known = match earlier_state {
+                Some(state) => Earlier::Status(state),
+                None if self
+                    .watched_since
+                    .is_some_and(|t| pod.created >= Some(Timestamp::from_secs(t.seconds))) =>
+                {
+                    Earlier::NewPod
+                }
+                None => Earlier::Nothing,
+            };
+            let correction = step.correction(&pod.node);
+            for event in terminations(&pod, &ended, &known, step.now) {
+                self.journal.push(step.on_our_clock(event, correction));
+            }
+            let mut event = Event {
+                node: pod.node.clone(),
+                pod: Some(pod.clone()),
+                clock_correction: correction,
+                detail: Some(Detail::PodState(state.clone())),
+                ..Default::default()
+            };
+            shift_starts(&mut event, correction.unwrap_or_default());
+            self.record_pod(step, event, earlier.as_ref(), changed);
+        }
+        if let Some(record) = step.inventory.pods.get_mut(&pod.uid) {
+            (record.secrets, record.listing) = (Some(secrets), listing);
+            record.note_instances(&state, &ended);
+        }
+        is_news
+    }
+
+    pub(super) fn record_vanished_pods(&mut self, step: &mut Step, listing: u64) {
+        for uid in step.inventory.pods.missing_from(listing) {
+            let Some(earlier) = step.inventory.pods.get(&uid).map(|r| r.latest()) else { continue };
+            let mut event = earlier.clone();
+            if let Some(Detail::PodState(state)) = &mut event.detail {
+                (state.deleted, state.ready) = (true, false);
+                state.containers.iter_mut().for_each(|c| (c.running, c.ready) = (false, false));
+            }
+            self.record_pod(step, event, Some(&earlier), None);
+        }
+    }
+
+    fn record_pod(
+        &mut self,
+        step: &mut Step,
+        mut event: Event,
+        earlier: Option<&Event>,
+        changed: Option<Timestamp>,
+    ) {
+        stamp(&mut event, earlier, changed, step.now);
+        step.inventory.pods.put(&event);
+        self.journal.push(event.clone());
+        if state_of(&event).is_some_and(|state| state.deleted) {
+            self.journal.forget(&event);
+        }
+    }
+
+    pub(super) fn take_event(&mut self, step: &mut Step, source: &core::Event) {
+        let event = step.inventory.kubernetes_event(source);
+        let writer = source.source.as_ref().and_then(|source| source.host.as_deref());
+        let correction = writer.and_then(|node| step.correction(node));
+        self.journal.push(step.on_our_clock(event, correction));
+    }
+}

@@ -1,0 +1,174 @@
+//! The loop between the watches, the recorder and the store.
+
+use std::{convert::Infallible, sync::Arc, time::Duration};
+
+use kube::Client;
+use probelight_proto::{Timestamp, ingest::v1::WatchList};
+use tokio::{
+    sync::{mpsc, watch},
+    task::JoinSet,
+    time::{Instant, interval, sleep},
+};
+
+use super::{
+    inventory::Inventory,
+    objects::{Key, Resource},
+    recorder::{Recorder, Step, WatchState},
+    watch::{Change, watch},
+    watch_list::{Hosts, resolve},
+};
+use crate::{
+    Hub,
+    store::{Append, StoreError, Term, patiently},
+};
+
+pub(crate) const WATCH_LIST_NOTE: &str = "watch-list";
+const WATCHED_NOTE: &str = "watched-until";
+/// A gap after a crash may seem to begin this much too early.
+const WATCHED_NOTE_INTERVAL: Duration = Duration::from_secs(10);
+const QUEUED_CHANGES: usize = 1024;
+const LOOKUP_INTERVAL: Duration = Duration::from_secs(60);
+
+/// Watches the cluster. With a term it also records what it sees and decides what agents watch.
+/// It ends only if the store cannot be read, or the term is over.
+pub(crate) async fn run(
+    hub: &Arc<Hub>,
+    client: &Client,
+    term: Option<Term>,
+) -> Result<Infallible, StoreError> {
+    let mut run = Run { hub, term, recorder: restore(hub).await? };
+    let (changes, mut queue) = mpsc::channel(QUEUED_CHANGES);
+    let (found_hosts, mut hosts) = watch::channel(Hosts::new());
+    let mut tasks = JoinSet::new();
+    for resource in Resource::all().filter(|resource| *resource != Resource::Events) {
+        tasks.spawn(watch(client, resource, changes.clone()));
+    }
+    if term.is_some() {
+        let (hub, events) = (hub.clone(), watch(client, Resource::Events, changes));
+        tasks.spawn(look_up_hosts(hub.clone(), found_hosts));
+        tasks.spawn(async move {
+            // An Event is joined to its pod or its workload as it arrives.
+            hub.cluster.tried(&[Resource::Pods, Resource::Deployments]).await;
+            events.await;
+        });
+    }
+
+    let mut note = interval(WATCHED_NOTE_INTERVAL);
+    let mut batch = Vec::new();
+    loop {
+        tokio::select! {
+            _ = queue.recv_many(&mut batch, QUEUED_CHANGES) => {}
+            () = hub.cluster.newly_dialled.notified() => {}
+            Ok(()) = hosts.changed() => run.recorder.watch_list_is_stale = true,
+            _ = note.tick() => run.note_watching().await,
+        }
+        run.record(batch.drain(..));
+        let hosts = hosts.borrow().clone();
+        run.publish_watch_list(&hosts).await;
+        run.store().await?;
+    }
+}
+
+/// Puts back what was on record, so that events can be enriched while the API server is away.
+async fn restore(hub: &Hub) -> Result<Recorder, StoreError> {
+    let mut recorder = Recorder::new(hub.store.note(WATCHED_NOTE).await?);
+    let mut inventory = Inventory::default();
+    hub.store.each_state(|name, event| recorder.restore(&mut inventory, name, event)).await?;
+    if let Some(list) = hub.store.note::<WatchList>(WATCH_LIST_NOTE).await? {
+        for target in list.targets.iter().filter(|target| target.hooks.is_empty()) {
+            let service = target.service.as_ref().map(Key::from).unwrap_or_default();
+            recorder.services.entry(service).or_default().insert(target.port);
+        }
+        hub.cluster.set_watch_list(list);
+    }
+    *hub.cluster.inventory_mut() = inventory;
+    hub.cluster.watches.send_replace(recorder.watches.clone());
+    Ok(recorder)
+}
+
+struct Run<'a> {
+    hub: &'a Hub,
+    term: Option<Term>,
+    recorder: Recorder,
+}
+
+impl Run<'_> {
+    fn record(&mut self, changes: impl Iterator<Item = (Resource, Change)>) {
+        let Hub { cluster, agents, .. } = self.hub;
+        let clock_offset = &|node: &str| agents.clock_offset(node);
+        let mut step =
+            Step { inventory: &mut cluster.inventory_mut(), now: Timestamp::now(), clock_offset };
+        for (resource, change) in changes {
+            self.recorder.apply(&mut step, resource, change);
+        }
+        for (service, port) in cluster.take_dialled() {
+            self.recorder.follow(&mut step, service, port);
+        }
+        cluster.watches.send_if_modified(|before| {
+            let changed =
+                self.recorder.watches.iter().filter(|(of, now)| before.get(of) != Some(now));
+            let changed = changed.inspect(|(of, now)| log(**of, before.get(of), now)).count() > 0;
+            before.clone_from(&self.recorder.watches);
+            changed
+        });
+    }
+
+    async fn store(&mut self) -> Result<(), StoreError> {
+        let append = Append { term: self.term, ..self.recorder.journal.take() };
+        if self.term.is_none() || append.events.is_empty() && append.forget.is_empty() {
+            return Ok(());
+        }
+        // The watches wait meanwhile, and list again if they must.
+        patiently(|| self.hub.store.append(append.clone())).await
+    }
+
+    async fn publish_watch_list(&mut self, hosts: &Hosts) {
+        let mut needed =
+            Resource::HOOKS.into_iter().chain([Resource::Services, Resource::EndpointSlices]);
+        let is_whole = needed.all(|resource| self.recorder.is_settled(resource));
+        if self.term.is_none()
+            || !is_whole
+            || !std::mem::take(&mut self.recorder.watch_list_is_stale)
+        {
+            return;
+        }
+        let cluster = &self.hub.cluster;
+        let (list, left_out) = cluster.inventory().watch_list(&self.recorder.services, hosts);
+        let too_many =
+            format!("{left_out} webhook backends are not traced: agents take 1,000 or 4 MiB.");
+        cluster.set_blind_spot("watch list", (left_out > 0).then_some(too_many));
+        if cluster.set_watch_list(list.clone()) {
+            // The store reports its own failures, and the next change writes the note again.
+            drop(self.hub.store.write_note(WATCH_LIST_NOTE, &list).await);
+        }
+    }
+
+    async fn note_watching(&mut self) {
+        if self.term.is_some() && self.recorder.is_current(Resource::Pods) {
+            drop(self.hub.store.write_note(WATCHED_NOTE, &Timestamp::now()).await);
+        }
+    }
+}
+
+fn log(resource: Resource, before: Option<&WatchState>, now: &WatchState) {
+    let name = resource.plural();
+    match (before, now) {
+        (Some(WatchState::Down(_)), WatchState::Down(_)) | (_, WatchState::Starting) => {}
+        (Some(WatchState::Starting), WatchState::Up) if resource != Resource::Pods => {}
+        (_, WatchState::Up) => tracing::info!("watching {name}"),
+        (_, WatchState::Down(cause)) => tracing::warn!("cannot watch {name}: {cause}"),
+        (_, WatchState::Forbidden) => tracing::warn!("not allowed to list and watch {name}"),
+    }
+}
+
+async fn look_up_hosts(hub: Arc<Hub>, found: watch::Sender<Hosts>) {
+    let mut last_lookup = Instant::now();
+    loop {
+        sleep(Duration::from_secs(1)).await;
+        let (names, earlier) = (hub.cluster.inventory().url_hosts(), found.borrow().clone());
+        if !names.iter().eq(earlier.keys()) || last_lookup.elapsed() > LOOKUP_INTERVAL {
+            found.send_replace(resolve(names, &earlier).await);
+            last_lookup = Instant::now();
+        }
+    }
+}

@@ -1,0 +1,119 @@
+//! Reads the API server's metrics, for the webhook calls that fail with no dial to trace.
+
+use std::{collections::BTreeMap, convert::Infallible, pin::pin, time::Duration};
+
+use futures::{AsyncBufReadExt as _, AsyncReadExt as _};
+use kube::Client;
+use probelight_proto::{
+    Timestamp,
+    v1::{Event, HookKind, ObjectRef, event::Detail},
+};
+use tokio::time::{Instant, sleep, timeout};
+
+use super::{
+    counters::{Counters, Scrape, Webhook},
+    id,
+    watch::root_cause,
+};
+use crate::{
+    Hub,
+    store::{Append, Term, patiently},
+};
+
+/// The API server cannot be asked for some metrics only, so a larger page is read less often.
+const BYTES_PER_SECOND: u64 = 400_000;
+const SHORTEST_INTERVAL: Duration = Duration::from_secs(10);
+const LONGEST_INTERVAL: Duration = Duration::from_secs(120);
+const TIMEOUT: Duration = Duration::from_secs(30);
+const MAX_BYTES: u64 = 256 << 20;
+
+/// Scrapes for as long as the cluster has an admission webhook, twice as often while calls fail.
+pub(crate) async fn scrape(hub: &Hub, client: &Client, term: Term) -> Infallible {
+    let mut counters = Counters::default();
+    let (mut due, mut has_baseline) = (Instant::now(), false);
+    // Those that existed at any time since the last scrape: a webhook is often deleted for failing.
+    let mut webhooks = BTreeMap::new();
+    loop {
+        sleep(Duration::from_millis(500)).await;
+        webhooks.extend(admission_webhooks(hub));
+        if webhooks.is_empty() && has_baseline {
+            counters.stood_still(Timestamp::now());
+            continue;
+        }
+        if Instant::now() < due {
+            continue;
+        }
+        let mut interval = SHORTEST_INTERVAL;
+        let mut blind_spot = None;
+        match timeout(TIMEOUT, fetch(client)).await.unwrap_or_else(|late| Err(late.into())) {
+            Ok((scrape, bytes)) => {
+                has_baseline = true;
+                let events = events(&mut counters, scrape, &std::mem::take(&mut webhooks));
+                interval =
+                    Duration::from_secs(bytes / BYTES_PER_SECOND).clamp(interval, LONGEST_INTERVAL);
+                if !events.is_empty() {
+                    interval /= 2;
+                    let append = Append { events, term: Some(term), ..Default::default() };
+                    // It fails only if the term is over or the store is damaged, which end this too.
+                    drop(patiently(|| hub.store.append(append.clone())).await);
+                }
+            }
+            Err(error) => {
+                if matches!(error.downcast_ref(), Some(kube::Error::Api(status)) if status.code == 403)
+                {
+                    interval = LONGEST_INTERVAL;
+                }
+                blind_spot = Some(format!(
+                    "The API server's metrics cannot be read, so webhook calls that fail with no \
+                     dial are not counted: {}.",
+                    probelight_facts::message(&root_cause(&*error))
+                ));
+            }
+        }
+        hub.cluster.set_blind_spot("metrics", blind_spot);
+        due = Instant::now() + interval;
+    }
+}
+
+/// The admission webhooks, with their Services.
+fn admission_webhooks(hub: &Hub) -> BTreeMap<Webhook, Option<ObjectRef>> {
+    let inventory = hub.cluster.inventory();
+    let hooks = inventory.hooks().map(|(facts, _)| &facts.hook);
+    hooks
+        .filter(|hook| matches!(hook.kind(), HookKind::Validating | HookKind::Mutating))
+        .map(|hook| ((hook.name.clone(), hook.kind() == HookKind::Mutating), hook.service.clone()))
+        .collect()
+}
+
+async fn fetch(client: &Client) -> anyhow::Result<(Scrape, u64)> {
+    // Closing the connection lets the next scrape reach another replica.
+    let request = http::Request::get("/metrics").header("connection", "close").body(Vec::new())?;
+    let mut body = pin!(client.request_stream(request).await?.take(MAX_BYTES));
+    let (mut scrape, mut bytes, mut line) = (Scrape::default(), 0, String::new());
+    while body.read_line(&mut line).await? > 0 {
+        scrape.read(&line);
+        bytes += line.len() as u64;
+        line.clear();
+    }
+    Ok((scrape, bytes))
+}
+
+fn events(
+    counters: &mut Counters,
+    scrape: Scrape,
+    webhooks: &BTreeMap<Webhook, Option<ObjectRef>>,
+) -> Vec<Event> {
+    let now = Timestamp::now();
+    let events = counters.compare(scrape, now).into_iter().filter_map(|(webhook, mut rise)| {
+        rise.service = webhooks.get(&webhook)?.clone();
+        let mut event = Event {
+            id: id(["counters", &webhook.0, &webhook.1.to_string(), &now.to_string()]),
+            time: Some(now),
+            detail: Some(Detail::HookCounters(rise)),
+            ..Default::default()
+        };
+        event.namespace = event.home_namespace().into();
+        Some(event)
+    });
+    events.collect()
+}

@@ -1,0 +1,164 @@
+//! Feeds stored events to the diagnosis, and stores the incidents that come out.
+
+use std::{convert::Infallible, panic::AssertUnwindSafe, sync::Arc, time::Duration};
+
+use futures::FutureExt as _;
+use probelight_diagnosis::{Diagnoser, REPLAY_WINDOW};
+use probelight_facts::Matcher;
+use probelight_proto::{
+    Timestamp,
+    v1::{Event, Filter},
+};
+use tokio::time::{Instant, sleep, timeout_at};
+
+use crate::{
+    Hub, lock,
+    store::{EventScan, StoreError, Term, patiently},
+};
+
+const EVALUATION_INTERVAL: Duration = Duration::from_millis(200);
+/// With a backlog, reading on matters more than revising.
+const BACKLOG_INTERVAL: Duration = Duration::from_secs(1);
+/// How often progress is stored when no incident changes.
+const PROGRESS_INTERVAL: Duration = Duration::from_secs(30);
+const WARNINGS_INTERVAL: Duration = Duration::from_secs(2);
+const CRASH_PAUSE: Duration = Duration::from_secs(5);
+const INCIDENTS_PER_SCAN: usize = 16;
+
+/// Diagnoses until the term is over or the store fails for good.
+///
+/// A panic in a rule would come again with every replay, and so take ingest and the history down for
+/// good. After one, diagnosis goes on from the newest event.
+pub(crate) async fn run(hub: &Hub, term: Term) -> Result<Infallible, StoreError> {
+    let mut replay = true;
+    loop {
+        if let Ok(ended) = AssertUnwindSafe(diagnose(hub, term, replay)).catch_unwind().await {
+            return ended;
+        }
+        let spot = format!(
+            "Diagnosis crashed at {}, and incidents of that time may be missing or cut short. \
+             Please report this bug with the aggregator's log.",
+            Timestamp::now()
+        );
+        hub.cluster.set_blind_spot("crash", Some(spot));
+        sleep(CRASH_PAUSE).await;
+        replay = false;
+    }
+}
+
+async fn diagnose(hub: &Hub, term: Term, replay: bool) -> Result<Infallible, StoreError> {
+    let mut diagnosis = Diagnosis::rebuild(hub, replay).await?;
+    let (mut saved, mut warnings_due) = (Instant::now(), Instant::now());
+    let mut saved_position = diagnosis.position;
+    loop {
+        let now = diagnosis.read_on().await?;
+        let changed = diagnosis.diagnoser.evaluate(now);
+        let position = diagnosis.position;
+        if !changed.is_empty() || position > saved_position && saved.elapsed() > PROGRESS_INTERVAL {
+            patiently(|| hub.store.save_incidents(term, changed.clone(), position)).await?;
+            let new = changed.iter().filter(|incident| incident.revision == 1);
+            new.for_each(|incident| hub.metrics.count_incident(incident));
+            (saved, saved_position) = (Instant::now(), position);
+        }
+        let began = Instant::now();
+        if began >= warnings_due {
+            *lock(&hub.warnings) = diagnosis.diagnoser.warnings(now);
+            let unheeded = diagnosis.diagnoser.unheeded();
+            let spot = format!(
+                "{unheeded} events were stored but not diagnosed: too many webhooks or Services."
+            );
+            hub.cluster.set_blind_spot("diagnosis", (unheeded > 0).then_some(spot));
+            // It walks every workload, so in a large cluster it is done less often.
+            warnings_due = began + WARNINGS_INTERVAL.max(began.elapsed() * 100);
+        }
+    }
+}
+
+struct Diagnosis<'a> {
+    hub: &'a Hub,
+    diagnoser: Diagnoser,
+    /// The number of the last event observed.
+    position: i64,
+    /// The time of the latest event observed.
+    latest: Timestamp,
+}
+
+impl<'a> Diagnosis<'a> {
+    /// Brings a new diagnoser to where the last one was, and on to the newest event. Without
+    /// `replay` it is told only the incidents and the latest states.
+    async fn rebuild(hub: &'a Hub, replay: bool) -> Result<Self, StoreError> {
+        let store = &hub.store;
+        let head = store.read_head().await?;
+        let last =
+            EventScan { range: 1..=head.diagnosed, newest_first: true, ..Default::default() };
+        let last = store.events(&last).await?.items.iter().map(|(_, event)| event.at()).max();
+        let since = last.map(|last| last.min(Timestamp::now()) - REPLAY_WINDOW);
+        let recent = Filter { since, ..Default::default() };
+        let earlier = store.all_incidents(&recent).await?;
+
+        let mut scans = vec![(Matcher::new(recent).unwrap_or_default(), 1..=head.diagnosed)];
+        for incidents in earlier.chunks(INCIDENTS_PER_SCAN) {
+            let incident_ids = incidents.iter().map(|incident| incident.id.clone()).collect();
+            let mut matcher =
+                Matcher::new(Filter { incident_ids, ..Default::default() }).unwrap_or_default();
+            incidents.iter().for_each(|incident| matcher.learn(incident));
+            scans.push((matcher, 1..=head.diagnosed));
+        }
+        let mut diagnosis = Self {
+            hub,
+            diagnoser: Diagnoser::new(earlier),
+            position: if replay { head.diagnosed } else { head.last_event },
+            latest: Timestamp::default(),
+        };
+        store.each_state(|_, event| diagnosis.observe(&event)).await?;
+        for (matcher, range) in scans.into_iter().filter(|_| replay) {
+            let scan = EventScan { matcher: Arc::new(matcher), range, newest_first: false };
+            store.each_event(scan, |event| diagnosis.observe(&event)).await?;
+        }
+        while diagnosis.position < head.last_event {
+            diagnosis.read_page().await?;
+        }
+        Ok(diagnosis)
+    }
+
+    /// Observes new events until an evaluation is due, and returns the time to evaluate at.
+    async fn read_on(&mut self) -> Result<Timestamp, StoreError> {
+        let began = Instant::now();
+        loop {
+            let position = self.position;
+            let news = self.hub.store.wait_for(|head| head.last_event > position);
+            if timeout_at(began + EVALUATION_INTERVAL, news).await.is_err() {
+                return Ok(Timestamp::now());
+            }
+            let has_backlog = self.read_page().await?;
+            match began.elapsed() {
+                // Silence must not be taken for recovery while the failures are still unread.
+                spent if has_backlog && spent >= BACKLOG_INTERVAL => return Ok(self.latest),
+                spent if !has_backlog && spent >= EVALUATION_INTERVAL => {
+                    return Ok(Timestamp::now());
+                }
+                _ => {}
+            }
+        }
+    }
+
+    /// Says whether more events are waiting.
+    async fn read_page(&mut self) -> Result<bool, StoreError> {
+        let scan = EventScan { range: self.position + 1..=i64::MAX, ..Default::default() };
+        let store = &self.hub.store;
+        let page = patiently(|| store.events(&scan)).await?;
+        for (_, event) in &page.items {
+            self.hub.metrics.count_event(event);
+            self.observe(event);
+        }
+        self.latest = self.latest.min(Timestamp::now());
+        self.position = page.rest.start() - 1;
+        Ok(!page.rest.is_empty())
+    }
+
+    fn observe(&mut self, event: &Event) {
+        self.latest = self.latest.max(event.at());
+        self.hub.cluster.follow_services_in(event);
+        self.diagnoser.observe(event);
+    }
+}

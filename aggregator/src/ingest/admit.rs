@@ -1,0 +1,159 @@
+//! Decides what an agent's message adds to the store. No I/O.
+
+use probelight_proto::{
+    Duration, Timestamp,
+    delivery::{MAX_BATCH_EVENTS, MAX_EVENT_BYTES, correct_times, event_id},
+    ingest::v1::{Batch, Loss},
+    v1::{Event, Gap, GapReason, event::Detail},
+};
+use prost::Message as _;
+use tonic::Status;
+
+/// Far beyond any real run, and small enough that no count overflows.
+const MAX_SEQUENCE: u64 = 1 << 48;
+/// An event further in the future than this is moved back to the present.
+const FUTURE_TOLERANCE: Duration = Duration::from_secs(5);
+
+/// Consecutive numbers of one run, and what became of their events.
+pub struct Report {
+    pub run: u64,
+    first: u64,
+    pub last: u64,
+    content: Content,
+}
+
+enum Content {
+    Events(Batch),
+    Lost(Loss),
+}
+
+impl TryFrom<Batch> for Report {
+    type Error = Status;
+
+    fn try_from(batch: Batch) -> Result<Self, Status> {
+        let count = batch.events.len();
+        if !(1..=MAX_BATCH_EVENTS).contains(&count) {
+            let why = format!("a batch holds 1 to {MAX_BATCH_EVENTS} events, not {count}");
+            return Err(Status::invalid_argument(why));
+        }
+        let last = batch.first_sequence.saturating_add(count as u64 - 1);
+        Self::new(batch.run, batch.first_sequence, last, Content::Events(batch))
+    }
+}
+
+impl TryFrom<Loss> for Report {
+    type Error = Status;
+
+    fn try_from(loss: Loss) -> Result<Self, Status> {
+        Self::new(loss.run, loss.first_sequence, loss.last_sequence, Content::Lost(loss))
+    }
+}
+
+impl Report {
+    fn new(run: u64, first: u64, last: u64, content: Content) -> Result<Self, Status> {
+        if first == 0 || first > last || last > MAX_SEQUENCE {
+            let why = format!("{first} to {last} are not numbers of events");
+            return Err(Status::invalid_argument(why));
+        }
+        Ok(Self { run, first, last, content })
+    }
+
+    /// What to store, given that the run is stored up to `stored`.
+    pub fn into_events(self, node: &str, stored: u64, now: Timestamp) -> Vec<Event> {
+        let Self { run, first, last, content } = self;
+        let gap = |last, time: Timestamp, gap| Event {
+            id: format!("{}-gap", event_id(node, run, last)),
+            time: Some(time),
+            node: node.into(),
+            detail: Some(Detail::Gap(gap)),
+            ..Default::default()
+        };
+        let mut events = Vec::new();
+        // With no mark at all the store is new, and it says for itself how far back it goes.
+        if stored > 0 && first > stored + 1 {
+            let detail = "These events were stored once, but the database has lost them since.";
+            let lost = counted(GapReason::StoreDamaged, now, first - stored - 1, detail);
+            events.push(gap(first - 1, now, lost));
+        }
+        match content {
+            _ if last <= stored => {}
+            Content::Lost(loss) => {
+                let until = loss.until.unwrap_or(now).min(now) + Duration::ZERO;
+                let since = loss.since.unwrap_or(until).min(until) + Duration::ZERO;
+                let (reason, detail) = match loss.reason() {
+                    GapReason::SpoolFull => {
+                        (GapReason::SpoolFull, "The spool had no room for them.")
+                    }
+                    _ => (GapReason::SpoolDamaged, "The agent could not read them back."),
+                };
+                let count = last - stored.max(first - 1);
+                events.push(gap(last, until, counted(reason, since, count, detail)));
+            }
+            Content::Events(batch) => {
+                let correction = batch.clock_correction.unwrap_or_default();
+                let (mut refused, mut first_reason) = (0, None);
+                events.reserve_exact(batch.events.len());
+                for (sequence, bytes) in (first..).zip(&batch.events).filter(|(n, _)| *n > stored) {
+                    match accept(bytes, node, correction, now) {
+                        Ok(event) => {
+                            events.push(Event { id: event_id(node, run, sequence), ..event })
+                        }
+                        Err(why) => {
+                            (refused, first_reason) = (refused + 1, first_reason.or(Some(why)))
+                        }
+                    }
+                }
+                if let Some(why) = first_reason {
+                    events.push(gap(last, now, counted(GapReason::Rejected, now, refused, why)));
+                }
+            }
+        }
+        events
+    }
+}
+
+fn counted(reason: GapReason, since: Timestamp, lost: u64, detail: &str) -> Gap {
+    Gap { reason: reason.into(), since: Some(since), lost, detail: detail.into() }
+}
+
+fn accept(
+    bytes: &[u8],
+    node: &str,
+    correction: Duration,
+    now: Timestamp,
+) -> Result<Event, &'static str> {
+    if bytes.len() > MAX_EVENT_BYTES {
+        return Err("An event was too large.");
+    }
+    let mut event = Event::decode(bytes).map_err(|_| "An event could not be decoded.")?;
+    let is_foreign = |name: &str| !name.is_empty() && name != node;
+    if is_foreign(&event.node) || event.pod.as_ref().is_some_and(|pod| is_foreign(&pod.node)) {
+        return Err("An event was about another node.");
+    }
+    match &mut event.detail {
+        Some(Detail::Gap(gap)) => gap.lost = gap.lost.min(MAX_SEQUENCE),
+        Some(
+            Detail::Dial(_)
+            | Detail::Recovery(_)
+            | Detail::ForeignAnswer(_)
+            | Detail::Summary(_)
+            | Detail::Exit(_)
+            | Detail::ListenerChange(_)
+            | Detail::InboundFailure(_)
+            | Detail::CertificateCheck(_)
+            | Detail::AgentState(_),
+        ) => {}
+        Some(_) => return Err("An event was of a kind that only the API server may tell."),
+        None => return Err("An event was of a kind that this aggregator does not know."),
+    }
+    // Adding zero brings the nanoseconds into range.
+    let time = event.time.ok_or("An event had no time.")? + Duration::ZERO;
+    let correction =
+        if time + correction > now + FUTURE_TOLERANCE { now - time } else { correction };
+    (event.time, event.node, event.clock_correction) = (Some(time), node.into(), None);
+    correct_times(&mut event, correction);
+    Ok(event)
+}
+
+#[cfg(test)]
+mod tests;

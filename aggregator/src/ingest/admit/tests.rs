@@ -1,0 +1,107 @@
+use probelight_proto::v1::{
+    Dial, Listener, NodeEvidence, OutboundFailure, Pod, Summary, Termination,
+};
+
+use super::*;
+
+const NOW: Timestamp = Timestamp::from_secs(1_800_000_000);
+
+fn event(detail: Detail) -> Event {
+    Event { time: Some(NOW), detail: Some(detail), ..Default::default() }
+}
+
+fn summary() -> Event {
+    event(Detail::Summary(Summary::default()))
+}
+
+fn batch(first_sequence: u64, events: &[Event]) -> Batch {
+    let events = events.iter().map(Event::encode_to_vec).collect();
+    Batch { run: 7, first_sequence, events, ..Default::default() }
+}
+
+fn admit(message: impl TryInto<Report, Error = Status>, stored: u64) -> Vec<Event> {
+    message.try_into().unwrap().into_events("worker", stored, NOW)
+}
+
+fn losses(events: &[Event]) -> Vec<(GapReason, u64)> {
+    let gaps = events.iter().filter_map(|event| match &event.detail {
+        Some(Detail::Gap(gap)) => Some((gap.reason(), gap.lost)),
+        _ => None,
+    });
+    gaps.collect()
+}
+
+#[test]
+fn only_the_new_part_of_a_repeated_batch_is_stored() {
+    let events = admit(batch(4, &[summary(), summary(), summary()]), 5);
+    assert_eq!(
+        events,
+        [Event { id: event_id("worker", 7, 6), node: "worker".into(), ..summary() }]
+    );
+}
+
+#[test]
+fn a_loss_does_not_count_what_was_stored_before_it_was_lost() {
+    let reason = GapReason::SpoolFull.into();
+    let loss = Loss { run: 7, first_sequence: 11, last_sequence: 20, reason, ..Default::default() };
+    for (stored, lost) in [(0, 10), (10, 10), (16, 4)] {
+        assert_eq!(losses(&admit(loss, stored)), [(GapReason::SpoolFull, lost)]);
+    }
+    assert_eq!(admit(loss, 20), []);
+}
+
+#[test]
+fn a_database_restored_from_a_backup_gets_a_gap_and_a_new_one_does_not() {
+    assert_eq!(losses(&admit(batch(100, &[summary()]), 40)), [(GapReason::StoreDamaged, 59)]);
+    assert_eq!(losses(&admit(batch(100, &[summary()]), 0)), []);
+}
+
+#[test]
+fn bad_events_are_counted_and_their_neighbours_kept() {
+    let elsewhere = Some(Pod { node: "cp".into(), ..Default::default() });
+    let events = [
+        Event { node: "cp".into(), ..summary() },
+        Event { pod: elsewhere, ..summary() },
+        event(Detail::Termination(Termination::default())),
+        Event { detail: None, ..summary() },
+        Event { time: None, ..summary() },
+        Event { container: "x".repeat(MAX_EVENT_BYTES), ..summary() },
+        summary(),
+    ];
+    let mut batch = batch(1, &events);
+    batch.events.push(vec![0xff; 9]);
+    let stored = admit(batch, 0);
+    assert_eq!((stored.len(), losses(&stored)), (2, vec![(GapReason::Rejected, 7)]));
+}
+
+#[test]
+fn senseless_numbers_are_refused() {
+    let many = vec![summary(); MAX_BATCH_EVENTS + 1];
+    for batch in [batch(0, &many[..1]), batch(u64::MAX, &many[..2]), batch(1, &[]), batch(1, &many)]
+    {
+        assert_eq!(Report::try_from(batch).err().unwrap().code(), tonic::Code::InvalidArgument);
+    }
+}
+
+fn dial_at(time: Timestamp) -> Event {
+    let time = Some(time);
+    let evidence = NodeEvidence {
+        listeners: vec![Listener { opened: time, closed: time, ..Default::default() }],
+        outbound: vec![OutboundFailure { first_time: time, last_time: time, ..Default::default() }],
+        ..Default::default()
+    };
+    let dial = Dial { first_time: time, evidence: Some(evidence), ..Default::default() };
+    let pod = Some(Pod { created: Some(Timestamp::from_secs(5)), ..Default::default() });
+    Event { time, pod, ..event(Detail::Dial(dial)) }
+}
+
+#[test]
+fn the_correction_moves_every_time_from_the_node_and_none_from_the_api_server() {
+    let hour = Duration::from_secs(3_600);
+    // The second is an agent that knows of no skew: its events still do not land in the future.
+    for clock_correction in [Some(-hour), None] {
+        let stored = admit(Batch { clock_correction, ..batch(1, &[dial_at(NOW + hour)]) }, 0);
+        let (id, node) = (event_id("worker", 7, 1), "worker".into());
+        assert_eq!(stored, [Event { id, node, clock_correction: Some(-hour), ..dial_at(NOW) }]);
+    }
+}

@@ -1,0 +1,150 @@
+//! Takes events from agents, and stores each exactly once.
+
+mod admit;
+mod stream;
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, Mutex, atomic::AtomicBool},
+};
+
+use probelight_proto::{
+    Duration,
+    delivery::{MAX_REQUEST_BYTES, NODE_HEADER},
+    ingest::v1::{
+        ReportRequest, ReportResponse, WatchList,
+        ingest_server::{Ingest, IngestServer},
+    },
+    v1::{AgentHealth, Event},
+};
+use tokio::sync::{Semaphore, mpsc, watch};
+use tokio_stream::wrappers::ReceiverStream;
+use tonic::{Code, Request, Response, Status, Streaming};
+
+use crate::{
+    access::{Access, Token},
+    lock,
+    rate::Rate,
+};
+
+/// What one node may send, counted in events or in KiB, whichever is more. The rest waits on the node.
+const UNITS_PER_SECOND: u32 = 5_000;
+const UNIT_BURST: u32 = 20_000;
+/// Beyond this many small batches a second from all nodes, acknowledgements are held back, so that
+/// each node's next batch is larger. A batch costs as much as ten events in it.
+const SMALL_BATCHES_PER_SECOND: u32 = 2_500;
+/// How much of all nodes' batches may be decoded and on its way to the store, in KiB.
+const DECODED_KIB: usize = 6 << 10;
+
+/// Where agents' reports go.
+pub trait Sink: Send + Sync + 'static {
+    /// The highest number stored from this run of this node's agent, or 0.
+    fn high_water(&self, node: &str, run: u64) -> impl Future<Output = anyhow::Result<u64>> + Send;
+
+    /// Stores the events and the run's new mark in one durable transaction.
+    fn append(
+        &self,
+        node: &str,
+        run: u64,
+        high_water: u64,
+        events: Vec<Event>,
+    ) -> impl Future<Output = anyhow::Result<()>> + Send;
+
+    /// What agents should watch. While that is not known, each keeps the list on its disk.
+    fn watch_list(&self) -> watch::Receiver<Option<Arc<WatchList>>>;
+
+    /// A heartbeat came. The offset is the aggregator's clock less the node's, once measured.
+    fn heard(&self, node: &str, health: AgentHealth, clock_offset: Option<Duration>);
+
+    /// The node's stream ended.
+    fn disconnected(&self, node: &str);
+
+    /// A stream was refused, for one of a few fixed reasons.
+    fn refused(&self, reason: &'static str);
+}
+
+/// The gRPC service that agents report to.
+pub fn service<S: Sink>(access: Access, sink: Arc<S>) -> IngestServer<Service<S>> {
+    let decoded = Semaphore::new(DECODED_KIB);
+    let small_batches = Rate::new(SMALL_BATCHES_PER_SECOND, SMALL_BATCHES_PER_SECOND).into();
+    let context =
+        Arc::new(Context { access, sink, decoded, small_batches, told_of_long_list: false.into() });
+    IngestServer::new(Service { context, nodes: Mutex::default() })
+        .max_decoding_message_size(MAX_REQUEST_BYTES)
+}
+
+/// See [`service`].
+pub struct Service<S> {
+    context: Arc<Context<S>>,
+    nodes: Mutex<HashMap<String, Arc<Node>>>,
+}
+
+struct Context<S> {
+    access: Access,
+    sink: Arc<S>,
+    decoded: Semaphore,
+    small_batches: Mutex<Rate>,
+    told_of_long_list: AtomicBool,
+}
+
+/// What outlives a node's streams.
+struct Node {
+    name: String,
+    /// Rises with each new stream, which takes over from the one before.
+    latest_stream: watch::Sender<u64>,
+    /// Held by the stream that may write.
+    turn: tokio::sync::Mutex<Rate>,
+}
+
+impl<S: Sink> Service<S> {
+    fn node(&self, name: &str) -> Arc<Node> {
+        let mut nodes = lock(&self.nodes);
+        if let Some(node) = nodes.get(name) {
+            return node.clone();
+        }
+        if nodes.len() == nodes.capacity() {
+            let rested = |node: &Node| node.turn.try_lock().is_ok_and(|rate| rate.is_rested());
+            nodes.retain(|_, node| Arc::strong_count(node) > 1 || !rested(node));
+        }
+        let turn = Rate::new(UNITS_PER_SECOND, UNIT_BURST).into();
+        let node = Arc::new(Node { name: name.into(), latest_stream: Default::default(), turn });
+        nodes.insert(name.into(), node.clone());
+        node
+    }
+
+    async fn authenticate(&self, request: &Request<()>) -> Result<(Token, Arc<Node>), Status> {
+        let token = Token::from_metadata(request.metadata())?;
+        let name = request.metadata().get(NODE_HEADER).and_then(|name| name.to_str().ok());
+        let missing = || Status::invalid_argument(format!("the call has no `{NODE_HEADER}`"));
+        let name = name.ok_or_else(missing)?;
+        let peer = request.remote_addr().map(|address| address.ip());
+        self.context.access.check_agent(&token, name, peer).await?;
+        Ok((token, self.node(name)))
+    }
+}
+
+#[tonic::async_trait]
+impl<S: Sink> Ingest for Service<S> {
+    type ReportStream = ReceiverStream<Result<ReportResponse, Status>>;
+
+    async fn report(
+        &self,
+        request: Request<Streaming<ReportRequest>>,
+    ) -> Result<Response<Self::ReportStream>, Status> {
+        let (metadata, extensions, requests) = request.into_parts();
+        let call = Request::from_parts(metadata, extensions, ());
+        let (token, node) = Box::pin(self.authenticate(&call)).await.inspect_err(|status| {
+            self.context.sink.refused(match status.code() {
+                Code::Unauthenticated => "bad_token",
+                Code::PermissionDenied => "not_this_nodes_agent",
+                Code::Unavailable => "no_review",
+                Code::ResourceExhausted => "rate",
+                _ => "malformed",
+            });
+        })?;
+        let (responses, outgoing) = mpsc::channel(2);
+        // A task of its own, so that a lost connection cannot cancel a write halfway.
+        tokio::spawn(stream::serve(self.context.clone(), node, token, requests, responses));
+        Ok(Response::new(ReceiverStream::new(outgoing)))
+    }
+}

@@ -1,0 +1,230 @@
+//! One agent's stream.
+
+use std::{
+    convert::Infallible,
+    sync::{Arc, atomic::Ordering},
+    time::Duration,
+};
+
+use probelight_proto::{
+    Timestamp,
+    delivery::{FULL_BATCH_BYTES, MAX_RESPONSE_BYTES},
+    ingest::v1::{
+        Acknowledgement, Heartbeat, ReportRequest, ReportResponse, WatchList,
+        report_request::Message, report_response::Message as Answer,
+    },
+};
+use prost::Message as _;
+use tokio::{
+    sync::{mpsc, watch},
+    time::{sleep, timeout},
+};
+use tonic::{Status, Streaming};
+use tracing::{debug, warn};
+
+use super::{Context, Node, Sink, admit::Report};
+use crate::{access::Token, lock, rate::Rate};
+
+/// Agents send a heartbeat every ten seconds.
+const SILENCE_TIMEOUT: Duration = Duration::from_secs(35);
+const TOKEN_CHECK_INTERVAL: Duration = Duration::from_secs(30);
+/// A rollout changes a webhook's endpoints many times a second, and every agent is told.
+const WATCH_LIST_PAUSE: Duration = Duration::from_millis(100);
+const MAX_HEALTH_BYTES: usize = 16 << 10;
+/// Even the smallest message counts as this many events, since it may cost a commit.
+const LEAST_UNITS: usize = 10;
+const SMALL_BATCH_KIB: usize = FULL_BATCH_BYTES >> 10;
+/// The longest that an acknowledgement is held back. The events are stored and served meanwhile.
+const LONGEST_HOLD: Duration = Duration::from_secs(1);
+
+type Responses = mpsc::Sender<Result<ReportResponse, Status>>;
+
+pub async fn serve<S: Sink>(
+    context: Arc<Context<S>>,
+    node: Arc<Node>,
+    token: Token,
+    requests: Streaming<ReportRequest>,
+    responses: Responses,
+) {
+    let mut number = 0;
+    node.latest_stream.send_modify(|latest| {
+        *latest += 1;
+        number = *latest;
+    });
+    let mut rate = node.turn.lock().await;
+    let stream = Stream { context: &context, node: &node, number, token: token.into(), responses };
+    let Err(status) = stream.take_requests(requests, &mut rate).await;
+    debug!("the stream of node {} ended: {}", node.name, status.message());
+    context.sink.disconnected(&node.name);
+    drop(rate);
+    let _ = timeout(SILENCE_TIMEOUT, stream.responses.send(Err(status))).await;
+}
+
+struct Stream<'a, S> {
+    context: &'a Context<S>,
+    node: &'a Node,
+    number: u64,
+    token: std::sync::Mutex<Token>,
+    responses: Responses,
+}
+
+impl<S: Sink> Stream<'_, S> {
+    async fn take_requests(
+        &self,
+        mut requests: Streaming<ReportRequest>,
+        rate: &mut Rate,
+    ) -> Result<Infallible, Status> {
+        // Only waits are interrupted, never a write: the next stream must find the mark settled.
+        let mut interrupted = std::pin::pin!(self.interruption());
+        let mut mark = None;
+        loop {
+            let next = async {
+                let silence = |_| Status::deadline_exceeded("the agent fell silent");
+                let request =
+                    timeout(SILENCE_TIMEOUT, requests.message()).await.map_err(silence)??;
+                let request = request.ok_or_else(|| Status::cancelled("the agent hung up"))?;
+                let events = match &request.message {
+                    Some(Message::Batch(batch)) => batch.events.len(),
+                    _ => 0,
+                };
+                let kib = request.encoded_len().div_ceil(1 << 10);
+                let wait = rate.take(events.max(kib).max(LEAST_UNITS), Duration::MAX);
+                if let Some(wait) = wait.filter(|wait| !wait.is_zero()) {
+                    sleep(wait).await;
+                }
+                Ok::<_, Status>((request.message, kib))
+            };
+            let (message, kib) = tokio::select! {
+                biased;
+                status = &mut interrupted => return Err(status),
+                next = next => next?,
+            };
+            let answer = match message {
+                Some(Message::Heartbeat(heartbeat)) => self.heartbeat(heartbeat)?,
+                Some(Message::Batch(batch)) => {
+                    Box::pin(self.store(batch.try_into()?, kib, &mut mark)).await?
+                }
+                Some(Message::Loss(loss)) => {
+                    Box::pin(self.store(loss.try_into()?, kib, &mut mark)).await?
+                }
+                None => continue,
+            };
+            tokio::select! {
+                status = &mut interrupted => return Err(status),
+                sent = self.answer(answer, kib) => sent?,
+            }
+        }
+    }
+
+    /// Does what goes on beside the requests, and returns when that must end the stream.
+    async fn interruption(&self) -> Status {
+        let mut latest = self.node.latest_stream.subscribe();
+        tokio::select! {
+            () = async { drop(latest.wait_for(|latest| *latest != self.number).await) } => {
+                Status::aborted("a newer stream from this node took over")
+            }
+            Err(status) = self.send_watch_lists(self.context.sink.watch_list()) => status,
+            Err(status) = self.keep_checking_token() => status,
+        }
+    }
+
+    fn heartbeat(&self, heartbeat: Heartbeat) -> Result<Answer, Status> {
+        if !heartbeat.token.is_empty() {
+            *lock(&self.token) = Token::parse(&heartbeat.token)?;
+        }
+        let health = heartbeat.health.filter(|health| health.encoded_len() <= MAX_HEALTH_BYTES);
+        self.context.sink.heard(
+            &self.node.name,
+            health.unwrap_or_default(),
+            heartbeat.clock_offset,
+        );
+        Ok(Answer::Time(Timestamp::now()))
+    }
+
+    /// `mark` remembers the run that was stored last, and how far.
+    async fn store(
+        &self,
+        report: Report,
+        kib: usize,
+        mark: &mut Option<(u64, u64)>,
+    ) -> Result<Answer, Status> {
+        let (sink, node) = (&self.context.sink, self.node.name.as_str());
+        let failed = |error: anyhow::Error| {
+            warn!("cannot store events from node {node}: {error:#}");
+            Status::unavailable(format!("the aggregator cannot store events: {error:#}"))
+        };
+        let (run, last) = (report.run, report.last);
+        let stored = match *mark {
+            Some((marked, stored)) if marked == run => stored,
+            _ => sink.high_water(node, run).await.map_err(failed)?,
+        };
+        if last > stored {
+            let _room = self.context.decoded.acquire_many(kib as u32).await;
+            let events = report.into_events(node, stored, Timestamp::now());
+            sink.append(node, run, last, events).await.map_err(failed)?;
+        }
+        *mark = Some((run, last.max(stored)));
+        Ok(Answer::Acknowledgement(Acknowledgement { run, sequence: last }))
+    }
+
+    async fn answer(&self, answer: Answer, kib: usize) -> Result<(), Status> {
+        if matches!(answer, Answer::Acknowledgement(_)) && kib < SMALL_BATCH_KIB {
+            let hold = lock(&self.context.small_batches).take(1, LONGEST_HOLD);
+            if hold != Some(Duration::ZERO) {
+                sleep(hold.unwrap_or(LONGEST_HOLD)).await;
+            }
+        }
+        self.send(answer).await
+    }
+
+    async fn send(&self, answer: Answer) -> Result<(), Status> {
+        let response = Ok(ReportResponse { message: Some(answer) });
+        let sent = self.responses.send_timeout(response, SILENCE_TIMEOUT).await;
+        sent.map_err(|_| Status::cancelled("the agent takes no answers"))
+    }
+
+    async fn send_watch_lists(
+        &self,
+        mut lists: watch::Receiver<Option<Arc<WatchList>>>,
+    ) -> Result<(), Status> {
+        loop {
+            let list = lists.borrow_and_update().as_deref().map(within_bound);
+            if let Some((list, left_out)) = list {
+                if left_out > 0 && !self.context.told_of_long_list.swap(true, Ordering::Relaxed) {
+                    warn!(
+                        "the watch list is over {MAX_RESPONSE_BYTES} bytes: {left_out} targets go unwatched"
+                    );
+                }
+                self.send(Answer::WatchList(list)).await?;
+                sleep(WATCH_LIST_PAUSE).await;
+            }
+            if lists.changed().await.is_err() {
+                return Ok(());
+            }
+        }
+    }
+
+    /// Only a refusal ends the stream. The lack of an answer never does.
+    async fn keep_checking_token(&self) -> Result<Infallible, Status> {
+        loop {
+            sleep(TOKEN_CHECK_INTERVAL).await;
+            let token = lock(&self.token).clone();
+            // Boxed, or each of thousands of streams would keep room for a review.
+            match Box::pin(self.context.access.check_agent(&token, &self.node.name, None)).await {
+                Err(status) if status.code() != tonic::Code::Unavailable => return Err(status),
+                _ => {}
+            }
+        }
+    }
+}
+
+/// Leaves out the targets that do not fit, since a message over the limit would end every stream.
+fn within_bound(list: &WatchList) -> (WatchList, usize) {
+    let mut room = MAX_RESPONSE_BYTES - 16;
+    let fitting = list.targets.iter().filter(|target| {
+        room.checked_sub(target.encoded_len() + 8).inspect(|&left| room = left).is_some()
+    });
+    let targets: Vec<_> = fitting.cloned().collect();
+    let left_out = list.targets.len() - targets.len();
+    (WatchList { targets }, left_out)
+}

@@ -1,0 +1,103 @@
+//! The command line.
+
+use std::{net::SocketAddr, path::PathBuf};
+
+use probelight_proto::Duration;
+
+use crate::{access, store::Retention};
+
+/// Joins agents' events to the cluster's state, names causes and keeps the evidence
+#[derive(Clone, clap::Parser)]
+#[command(name = "probelight-aggregator", version)]
+pub struct Options {
+    /// Where the database and the copies of certificates and decisions are kept
+    #[arg(long, default_value = "/data", value_name = "DIR")]
+    pub data_dir: PathBuf,
+    /// Say in `probelight status` that the data directory goes with the pod
+    #[arg(long)]
+    pub ephemeral_storage: bool,
+    /// How long raw events are kept, such as 30d or 12h. Incidents are kept three times as long
+    #[arg(long, default_value = "30d", value_name = "DURATION", value_parser = parse_age)]
+    pub retention: Duration,
+    /// Remove the oldest events beyond this size. SQLite also keeps below 80% of its volume
+    #[arg(long, value_name = "MIB", value_parser = clap::value_parser!(u32).range(1..))]
+    pub max_database_mib: Option<u32>,
+    /// Keep the history in PostgreSQL, which several replicas can share. Prefer the variable: it holds a password
+    #[arg(long, env = "PROBELIGHT_DATABASE_URL", hide_env_values = true, value_name = "URL")]
+    pub database_url: Option<String>,
+    /// The CA that signed PostgreSQL's certificate [default: the system's roots]
+    #[arg(long, value_name = "FILE", requires = "database_url")]
+    pub database_ca_file: Option<PathBuf>,
+    /// Copy the SQLite history in the data directory into an unused PostgreSQL database, and exit
+    #[arg(long, requires = "database_url")]
+    pub move_to_postgres: bool,
+    /// Write no Kubernetes Event for incidents
+    #[arg(long)]
+    pub no_kubernetes_events: bool,
+    /// Do not read the API server's webhook counters
+    #[arg(long)]
+    pub no_api_metrics: bool,
+    /// The aggregator's own namespace [default: the kubeconfig's]
+    #[arg(long, env = "POD_NAMESPACE", value_name = "NAME")]
+    pub namespace: Option<String>,
+    /// For agents and subscribers, with TLS and tokens
+    #[arg(long, default_value = "[::]:7443", value_name = "ADDRESS")]
+    pub listen: SocketAddr,
+    /// For port-forwards: full read access with no token, so it must be a loopback address
+    #[arg(long, default_value = "127.0.0.1:7070", value_name = "ADDRESS", value_parser = parse_loopback)]
+    pub admin_listen: SocketAddr,
+    /// For /metrics and /healthz, with TLS
+    #[arg(long, default_value = "[::]:7464", value_name = "ADDRESS")]
+    pub metrics_listen: SocketAddr,
+    /// The flags about TLS and tokens.
+    #[command(flatten)]
+    pub access: access::Options,
+}
+
+impl Options {
+    pub(crate) fn retention(&self) -> Retention {
+        let max_bytes = self.max_database_mib.map(|mib| u64::from(mib) << 20);
+        Retention { age: self.retention, max_bytes }
+    }
+}
+
+/// Reads a whole number of seconds, minutes, hours or days, such as `90d`, as seconds.
+pub(crate) fn parse_seconds(text: &str) -> Option<u64> {
+    let units = [('s', 1), ('m', 60), ('h', 3_600), ('d', 86_400)];
+    units.into_iter().find_map(|(unit, seconds)| {
+        text.strip_suffix(unit)?.parse::<u64>().ok()?.checked_mul(seconds)
+    })
+}
+
+fn parse_age(text: &str) -> Result<Duration, &'static str> {
+    let seconds = parse_seconds(text).filter(|seconds| (1..=3_650 * 86_400).contains(seconds));
+    let seconds = seconds.ok_or("expected a duration from 1s to 3650d, such as 30d or 12h")?;
+    Ok(Duration::from_secs(seconds as i64))
+}
+
+fn parse_loopback(text: &str) -> Result<SocketAddr, String> {
+    match text.parse::<SocketAddr>() {
+        Ok(address) if address.ip().is_loopback() => Ok(address),
+        Ok(_) => Err("it asks for no token, so it must be a loopback address".into()),
+        Err(error) => Err(error.to_string()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::Parser as _;
+
+    use super::*;
+
+    #[test]
+    fn bad_flags_are_refused_with_the_reason() {
+        for (flag, reason) in [
+            ("--admin-listen=0.0.0.0:7070", "must be a loopback address"),
+            ("--retention=30", "such as 30d"),
+            ("--retention=0d", "such as 30d"),
+        ] {
+            let error = Options::try_parse_from(["aggregator", flag]).err().unwrap().to_string();
+            assert!(error.contains(reason), "{error}");
+        }
+    }
+}

@@ -1,0 +1,186 @@
+//! The `probelight.v1.Query` service.
+
+mod cursor;
+mod redact;
+mod subscription;
+#[cfg(test)]
+mod tests;
+
+use std::sync::Arc;
+
+use probelight_facts::Matcher;
+use probelight_proto::{
+    Timestamp,
+    v1::{
+        Feed, Filter, GetStatusRequest, GetStatusResponse, ListWarningsRequest,
+        ListWarningsResponse, NodeCoverage, StoreStatus, SubscribeRequest, SubscribeResponse,
+        query_server::{Query, QueryServer},
+    },
+};
+use tokio::{sync::mpsc, time::Instant};
+use tokio_stream::wrappers::ReceiverStream;
+use tonic::{Request, Response, Status, metadata::MetadataMap};
+
+use self::{cursor::Cursor, subscription::Subscription};
+use crate::{
+    Hub,
+    access::{Access, Viewer},
+    lock,
+    store::StoreError,
+};
+
+const MAX_REQUEST_BYTES: usize = 128 << 10;
+const MAX_LAST: u32 = 10_000;
+const MAX_WARNINGS: usize = 1_000;
+const QUEUED_RESPONSES: usize = 64;
+
+pub(crate) type Server = QueryServer<Service>;
+
+/// With no `access`, every caller is an administrator.
+pub(crate) fn service(hub: Arc<Hub>, access: Option<Access>, ephemeral: bool) -> Server {
+    QueryServer::new(Service { hub, access, ephemeral })
+        .max_decoding_message_size(MAX_REQUEST_BYTES)
+}
+
+pub(crate) struct Service {
+    hub: Arc<Hub>,
+    access: Option<Access>,
+    ephemeral: bool,
+}
+
+impl From<StoreError> for Status {
+    fn from(error: StoreError) -> Self {
+        Self::unavailable(error.to_string())
+    }
+}
+
+impl Service {
+    async fn admit(
+        &self,
+        metadata: &MetadataMap,
+        filter: Option<Filter>,
+    ) -> Result<(Viewer, Matcher), Status> {
+        let viewer = match &self.access {
+            Some(access) => access.viewer(metadata).await?,
+            None => Viewer::admin(),
+        };
+        let filter = filter.unwrap_or_default();
+        viewer.admit(&filter).await?;
+        let matcher =
+            Matcher::new(filter).map_err(|error| Status::invalid_argument(error.to_string()))?;
+        let sees_storms = viewer.may_list("").await.unwrap_or(false);
+        Ok((viewer, if sees_storms { matcher } else { matcher.without_storms() }))
+    }
+}
+
+#[tonic::async_trait]
+impl Query for Service {
+    type SubscribeStream = ReceiverStream<Result<SubscribeResponse, Status>>;
+
+    async fn subscribe(
+        &self,
+        request: Request<SubscribeRequest>,
+    ) -> Result<Response<Self::SubscribeStream>, Status> {
+        let (metadata, _, SubscribeRequest { feed, filter, follow, cursor, last }) =
+            request.into_parts();
+        let (viewer, matcher) = self.admit(&metadata, filter).await?;
+        let feed = match Feed::try_from(feed) {
+            Ok(Feed::Unspecified) => Feed::Events,
+            Ok(feed) => feed,
+            Err(_) => return Err(Status::invalid_argument(format!("there is no feed {feed}"))),
+        };
+        if last > MAX_LAST {
+            return Err(Status::invalid_argument(format!(
+                "`last` is {last}; the limit is {MAX_LAST}"
+            )));
+        }
+        let (store, resumed) = (self.hub.store.clone(), !cursor.is_empty());
+        let cursor = match resumed {
+            true => Cursor::decode(&cursor, feed)?,
+            false => Cursor::start(feed, &store.read_head().await?),
+        };
+        let (out, responses) = mpsc::channel(QUEUED_RESPONSES);
+        let (matcher, token_checked) = (Arc::new(matcher), Instant::now());
+        let mut subscription =
+            Subscription { store, viewer, matcher, cursor, out: out.clone(), token_checked };
+        let subscribers = self.hub.metrics.subscribers.clone();
+        tokio::spawn(async move {
+            subscribers.inc();
+            let result = tokio::select! {
+                result = subscription.run(resumed, last as usize, follow) => result,
+                () = out.closed() => Ok(()),
+            };
+            if let Err(status) = result {
+                drop(out.send(Err(status)).await);
+            }
+            subscribers.dec();
+        });
+        Ok(Response::new(ReceiverStream::new(responses)))
+    }
+
+    async fn get_status(
+        &self,
+        request: Request<GetStatusRequest>,
+    ) -> Result<Response<GetStatusResponse>, Status> {
+        let (viewer, _) = self.admit(request.metadata(), None).await?;
+        let Hub { store, cluster, .. } = &*self.hub;
+        let losses = store.losses().await?;
+        let mut status = GetStatusResponse {
+            version: env!("CARGO_PKG_VERSION").into(),
+            time: Some(Timestamp::now()),
+            nodes: coverage(&self.hub),
+            store: Some(StoreStatus {
+                ephemeral: self.ephemeral && !store.is_shared(),
+                ..store.status().await?
+            }),
+            blind_spots: cluster.blind_spots(),
+            gaps: losses.gaps,
+            open_incidents: store.open_incidents().await?,
+        };
+        for node in &mut status.nodes {
+            node.lost = losses.by_node.get(&node.node).copied().unwrap_or(0);
+        }
+        if !viewer.may_list("").await? {
+            status.open_incidents = 0;
+            for incident in
+                store.all_incidents(&Filter { open_only: true, ..Default::default() }).await?
+            {
+                let namespace = incident.subject.unwrap_or_default().namespace;
+                status.open_incidents += u32::from(viewer.may_list(&namespace).await?);
+            }
+        }
+        Ok(Response::new(status))
+    }
+
+    async fn list_warnings(
+        &self,
+        request: Request<ListWarningsRequest>,
+    ) -> Result<Response<ListWarningsResponse>, Status> {
+        let (metadata, _, request) = request.into_parts();
+        let (viewer, matcher) = self.admit(&metadata, request.filter).await?;
+        let matching: Vec<_> =
+            lock(&self.hub.warnings).iter().filter(|w| matcher.warning(w)).cloned().collect();
+        let mut warnings = Vec::new();
+        for warning in matching {
+            let namespace = warning.subject.as_ref().map_or("", |subject| &subject.namespace);
+            if warnings.len() < MAX_WARNINGS && viewer.may_list(namespace).await? {
+                warnings.push(warning);
+            }
+        }
+        Ok(Response::new(ListWarningsResponse { warnings }))
+    }
+}
+
+/// Every node with its agent, by name. An agent that is gone is left out once its node is.
+pub(crate) fn coverage(hub: &Hub) -> Vec<NodeCoverage> {
+    let mut agents = hub.agents.all();
+    if let Some(nodes) = hub.cluster.nodes() {
+        agents.retain(|node, agent| agent.connected || nodes.contains(node));
+        for node in nodes {
+            agents.entry(node.clone()).or_insert(NodeCoverage { node, ..Default::default() });
+        }
+    }
+    let mut coverage: Vec<_> = agents.into_values().collect();
+    coverage.sort_by(|a, b| a.node.cmp(&b.node));
+    coverage
+}

@@ -1,0 +1,242 @@
+//! Leaves out of each item what its reader may not see.
+
+use std::collections::BTreeSet;
+
+use probelight_diagnosis::mentions;
+use probelight_proto::v1::{
+    CallTarget, Dial, Event, Incident, Listener, NodeEvidence, ObjectRef, event::Detail,
+};
+use tonic::Status;
+
+use crate::access::Viewer;
+
+/// What a reader may see, by namespace. `""` stands for what has none.
+pub(super) trait Sight: Sync {
+    fn objects(&self, namespace: &str) -> impl Future<Output = Result<bool, Status>> + Send;
+    fn logs(&self, namespace: &str) -> impl Future<Output = Result<bool, Status>> + Send;
+}
+
+impl Sight for Viewer {
+    async fn objects(&self, namespace: &str) -> Result<bool, Status> {
+        self.may_list(namespace).await
+    }
+
+    async fn logs(&self, namespace: &str) -> Result<bool, Status> {
+        self.may_read_logs(namespace).await
+    }
+}
+
+pub(super) async fn event(sight: &impl Sight, mut event: Event) -> Result<Option<Event>, Status> {
+    // A gap says nothing of anyone's workloads, and every reader must know of it.
+    if !matches!(event.detail, Some(Detail::Gap(_))) && !sight.objects(&event.namespace).await? {
+        return Ok(None);
+    }
+    if let Some(Detail::Exit(exit)) = &mut event.detail
+        && !sight.logs(&event.namespace).await?
+    {
+        (exit.log_lines, exit.log_withheld) = (Vec::new(), true);
+    }
+    if sight.objects("").await? {
+        return Ok(Some(event));
+    }
+    // The pod of a call is its dialer's, which is rarely in the Service's namespace.
+    if let Some(pod) = &event.pod
+        && !sight.objects(&pod.namespace).await?
+    {
+        (event.pod, event.container, event.container_id) = Default::default();
+    }
+    match &mut event.detail {
+        Some(Detail::Dial(dial)) => hide_in_dial(sight, Some(dial)).await?,
+        Some(Detail::Recovery(recovery)) => hide_in_dial(sight, recovery.dial.as_mut()).await?,
+        Some(Detail::ForeignAnswer(answer)) => {
+            hide_in_dial(sight, answer.dial.as_mut()).await?;
+            hide_in_listener(sight, answer.answered_by.as_mut()).await?;
+        }
+        Some(Detail::Exit(exit)) => hide_in_evidence(sight, exit.evidence.as_mut()).await?,
+        Some(Detail::InboundFailure(failure)) => {
+            hide_in_evidence(sight, failure.evidence.as_mut()).await?;
+        }
+        Some(Detail::ListenerChange(change)) => {
+            hide_in_listener(sight, change.listener.as_mut()).await?;
+        }
+        Some(Detail::Summary(summary)) => {
+            for counts in &mut summary.dials {
+                hide_in_target(sight, counts.target.as_mut()).await?;
+            }
+        }
+        Some(Detail::ServiceState(state)) => keep_visible(sight, &mut state.similar).await?,
+        _ => {}
+    }
+    Ok(Some(event))
+}
+
+/// Another namespace's incident is not sent at all; `caused_by` holds its ID and no more.
+pub(super) async fn incident(
+    sight: &impl Sight,
+    mut incident: Incident,
+) -> Result<Option<Incident>, Status> {
+    let namespace = incident.subject.as_ref().map_or("", |subject| &subject.namespace);
+    if !sight.objects(namespace).await? {
+        return Ok(None);
+    }
+    if incident.log.is_some() && !sight.logs(namespace).await? {
+        incident.log = None;
+        incident.blind_spots.push("Log lines are withheld: you may not read pods/log here.".into());
+    }
+    if incident.in_storm && !sight.objects("").await.unwrap_or(false) {
+        (incident.merged_into, incident.in_storm) = Default::default();
+        let note = "Other workloads fail in the same way, so the cause may lie in what they share.";
+        incident.impact.get_or_insert_default().notes.push(note.into());
+    }
+    if let Some(impact) = &mut incident.impact {
+        keep_visible(sight, &mut impact.blocked_workloads).await?;
+    }
+    let mut hidden = BTreeSet::new();
+    for namespace in mentions::namespaces(&incident) {
+        // During an outage a new namespace cannot be reviewed, and the rest is still worth reading.
+        if !sight.objects(&namespace).await.unwrap_or(false) {
+            hidden.insert(namespace);
+        }
+    }
+    mentions::conceal(&mut incident, &hidden);
+    Ok(Some(incident))
+}
+
+async fn hide_in_dial(sight: &impl Sight, dial: Option<&mut Dial>) -> Result<(), Status> {
+    let Some(dial) = dial else { return Ok(()) };
+    hide_in_target(sight, dial.target.as_mut()).await?;
+    hide_in_evidence(sight, dial.evidence.as_mut()).await
+}
+
+async fn hide_in_target(sight: &impl Sight, target: Option<&mut CallTarget>) -> Result<(), Status> {
+    if let Some(target) = target
+        && hide(sight, &mut target.backend_pod).await?
+    {
+        target.backend_pod_uid.clear();
+    }
+    Ok(())
+}
+
+async fn hide_in_evidence(
+    sight: &impl Sight,
+    evidence: Option<&mut NodeEvidence>,
+) -> Result<(), Status> {
+    let Some(evidence) = evidence else { return Ok(()) };
+    for listener in &mut evidence.listeners {
+        hide_in_listener(sight, Some(listener)).await?;
+    }
+    for failure in &mut evidence.outbound {
+        hide(sight, &mut failure.service).await?;
+        hide(sight, &mut failure.workload).await?;
+    }
+    Ok(())
+}
+
+async fn hide_in_listener(
+    sight: &impl Sight,
+    listener: Option<&mut Listener>,
+) -> Result<(), Status> {
+    if let Some(listener) = listener
+        && hide(sight, &mut listener.pod).await?
+    {
+        (listener.container, listener.container_id, listener.process) = Default::default();
+    }
+    Ok(())
+}
+
+/// Says whether there was something to hide.
+async fn hide(sight: &impl Sight, object: &mut Option<ObjectRef>) -> Result<bool, Status> {
+    match object {
+        Some(named) if !sight.objects(&named.namespace).await? => Ok(object.take().is_some()),
+        _ => Ok(false),
+    }
+}
+
+async fn keep_visible(sight: &impl Sight, objects: &mut Vec<ObjectRef>) -> Result<(), Status> {
+    for object in std::mem::take(objects) {
+        if sight.objects(&object.namespace).await? {
+            objects.push(object);
+        }
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, from_value, json};
+
+    use super::*;
+
+    /// May list pods in `shop`, and read no logs.
+    struct Tenant;
+
+    impl Sight for Tenant {
+        async fn objects(&self, namespace: &str) -> Result<bool, Status> {
+            Ok(namespace == "shop")
+        }
+
+        async fn logs(&self, _: &str) -> Result<bool, Status> {
+            Ok(false)
+        }
+    }
+
+    async fn shown(json: Value) -> Option<String> {
+        let shown = event(&Tenant, from_value(json).unwrap()).await.unwrap();
+        shown.map(|event| serde_json::to_string(&event).unwrap())
+    }
+
+    #[tokio::test]
+    async fn a_tenant_sees_its_own_events_and_gaps_with_no_name_from_elsewhere() {
+        assert_eq!(shown(json!({"namespace": "bank", "dial": {}})).await, None);
+        assert_eq!(shown(json!({"node": "a", "nodeState": {}})).await, None);
+        assert!(shown(json!({"node": "a", "gap": {}})).await.is_some());
+
+        let theirs = json!({"namespace": "bank", "name": "private"});
+        let evidence = json!({"outbound": [{"service": theirs, "workload": theirs}]});
+        for event in [
+            json!({"namespace": "shop", "pod": theirs, "container": "private", "dial": {}}),
+            json!({"namespace": "shop", "exit": {"logLines": ["private"], "evidence": evidence}}),
+            json!({"namespace": "shop", "serviceState": {"similar": [theirs]}}),
+            json!({"namespace": "shop", "summary": {"dials": [{"target": {"backendPod": theirs}}]}}),
+            json!({"namespace": "shop", "listenerChange": {"listener": {"pod": theirs}}}),
+            json!({"namespace": "shop", "foreignAnswer": {"answeredBy": {"pod": theirs, "process": "private"}}}),
+        ] {
+            let shown = shown(event).await.unwrap();
+            assert!(!shown.contains("private"), "{shown}");
+        }
+    }
+
+    #[tokio::test]
+    async fn a_tenant_reads_no_name_from_elsewhere_in_a_sentence_or_a_command() {
+        let json = json!({"subject": {"namespace": "shop"},
+            "cause": {"summary": "Service shop/db does not exist. Did you mean Service bank/db?"},
+            "fix": {"summary": "if you meant Service bank/db, name it", "command": ["bank"]}});
+        let shown = incident(&Tenant, from_value(json).unwrap()).await.unwrap().unwrap();
+        assert!(!format!("{shown:?}").contains("bank"), "{shown:?}");
+        assert_eq!(
+            shown.cause.unwrap().summary,
+            "Service shop/db does not exist. Did you mean a Service in another namespace?"
+        );
+    }
+
+    #[tokio::test]
+    async fn a_tenants_incident_stands_by_itself_in_a_storm_that_it_may_not_see() {
+        let json = json!({"subject": {"namespace": "shop"}, "mergedInto": "abc", "inStorm": true});
+        let shown = incident(&Tenant, from_value(json).unwrap()).await.unwrap().unwrap();
+        assert_eq!((&*shown.merged_into, shown.in_storm), ("", false));
+        assert!(shown.impact.unwrap().notes[0].starts_with("Other workloads"));
+    }
+
+    #[tokio::test]
+    async fn a_tenant_sees_a_cause_elsewhere_by_its_id_only() {
+        let in_namespace = |namespace| {
+            let json = json!({"subject": {"namespace": namespace}, "causedBy": "abc", "log": {"keyLine": "x"},
+                "impact": {"blockedWorkloads": [{"namespace": "bank"}, {"namespace": "shop"}]}});
+            incident(&Tenant, from_value(json).unwrap())
+        };
+        assert_eq!(in_namespace("bank").await.unwrap(), None);
+        let own = in_namespace("shop").await.unwrap().unwrap();
+        assert_eq!((&*own.caused_by, own.log), ("abc", None));
+        assert_eq!(own.impact.unwrap().blocked_workloads.len(), 1);
+    }
+}

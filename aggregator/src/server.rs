@@ -1,0 +1,141 @@
+//! Opens the store and the listeners, and starts everything else.
+
+use std::{
+    io,
+    net::{Ipv4Addr, SocketAddr},
+    sync::Arc,
+    time::Duration,
+};
+
+use anyhow::{Context as _, anyhow};
+use probelight_proto::{DESCRIPTORS, v1::query_server};
+use tokio::{
+    net::{TcpListener, TcpSocket},
+    signal::unix::{SignalKind, signal},
+    task::JoinSet,
+    time::timeout,
+};
+use tonic::{
+    service::Routes,
+    transport::{Server, server::TcpIncoming},
+};
+use tonic_health::ServingStatus;
+
+use crate::{
+    Hub, Options,
+    access::Access,
+    duties, ingest, monitor, peers, query,
+    store::{self, Store},
+};
+
+/// Thousands of agents reconnect at once after a restart.
+const BACKLOG: u32 = 4096;
+
+/// Runs until SIGTERM or SIGINT, or until something fails for good.
+pub async fn run(options: Options) -> anyhow::Result<()> {
+    let (dir, ca_file) = (&options.data_dir, options.database_ca_file.as_deref());
+    let store = match &options.database_url {
+        Some(url) if options.move_to_postgres => {
+            let (events, incidents) = store::move_to_postgres(dir, url, ca_file).await?;
+            println!("Copied {events} events and {incidents} incidents. The SQLite file is kept.");
+            return Ok(());
+        }
+        Some(url) => Store::open_postgres(url, ca_file, options.retention()).await?,
+        None => Store::open_sqlite(dir, options.retention()).await?,
+    };
+    let mut terminate = signal(SignalKind::terminate())?;
+    let hub = Arc::new(Hub::new(store));
+    let result = tokio::select! {
+        result = serve(hub.clone(), options) => result,
+        Some(damage) = hub.store.damaged() => Err(damage.into()),
+        _ = terminate.recv() => Ok(()),
+        _ = tokio::signal::ctrl_c() => Ok(()),
+    };
+    // Nothing else needs an orderly end: what was acknowledged is on disk.
+    if let Some(term) = hub.term() {
+        drop(timeout(Duration::from_secs(2), hub.store.resign(term)).await);
+    }
+    result
+}
+
+async fn serve(hub: Arc<Hub>, options: Options) -> anyhow::Result<()> {
+    let mut config = kube::Config::infer().await.context("cannot find the API server")?;
+    config.connect_timeout = Some(Duration::from_secs(5));
+    let namespace = options.namespace.clone().unwrap_or_else(|| config.default_namespace.clone());
+    let client = kube::Client::try_from(config)?;
+    let mut tasks: JoinSet<anyhow::Result<()>> = JoinSet::new();
+
+    // The history is served first, since that needs nothing but the store.
+    let local = routes(query::service(hub.clone(), None, options.ephemeral_storage)).await?;
+    let incoming = TcpIncoming::from(listen(options.admin_listen)?).with_nodelay(Some(true));
+    tasks.spawn(async { Ok(grpc().add_routes(local).serve_with_incoming(incoming).await?) });
+    let duties = duties::run(hub.clone(), client.clone(), options.clone());
+    tasks.spawn(async { Err(duties.await) });
+
+    if hub.store.is_shared() {
+        let hub = hub.clone();
+        tasks.spawn(async move { match peers::run(&hub).await {} });
+    }
+
+    let access = Access::start(options.access, client, &namespace, &options.data_dir).await?;
+    let query = query::service(hub.clone(), Some(access.clone()), options.ephemeral_storage);
+    let network = routes(query).await?.add_service(ingest::service(access.clone(), hub.clone()));
+    let incoming = access.tls_incoming(listen(options.listen)?);
+    tasks.spawn(async { Ok(grpc().add_routes(network).serve_with_incoming(incoming).await?) });
+    let monitor = monitor::serve(hub, access, listen(options.metrics_listen)?);
+    tasks.spawn(async {
+        monitor.await;
+        Ok(())
+    });
+    tracing::info!(version = env!("CARGO_PKG_VERSION"), "serving on {}", options.listen);
+
+    tasks.join_next().await.transpose()?.transpose()?;
+    Err(anyhow!("a listener has closed"))
+}
+
+fn grpc() -> Server {
+    Server::builder()
+        .http2_keepalive_interval(Some(Duration::from_secs(30)))
+        .http2_keepalive_timeout(Some(Duration::from_secs(60)))
+        .max_concurrent_streams(64)
+}
+
+/// The query service, with reflection and health.
+async fn routes(query: query::Server) -> anyhow::Result<Routes> {
+    let (health, health_service) = tonic_health::server::health_reporter();
+    health.set_service_status(query_server::SERVICE_NAME, ServingStatus::Serving).await;
+    let reflection = || {
+        tonic_reflection::server::Builder::configure()
+            .register_encoded_file_descriptor_set(DESCRIPTORS)
+            .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
+            .with_service_name(query_server::SERVICE_NAME)
+            .with_service_name(tonic_health::pb::health_server::SERVICE_NAME)
+    };
+    Ok(Routes::new(query)
+        .add_service(health_service)
+        .add_service(reflection().build_v1()?)
+        .add_service(reflection().build_v1alpha()?))
+}
+
+/// `[::]` stands for every address, also on a node that has IPv6 turned off.
+fn listen(address: SocketAddr) -> anyhow::Result<TcpListener> {
+    let bound = bind(address).or_else(|error| match address {
+        SocketAddr::V6(v6)
+            if v6.ip().is_unspecified() && error.kind() != io::ErrorKind::AddrInUse =>
+        {
+            bind((Ipv4Addr::UNSPECIFIED, v6.port()).into())
+        }
+        _ => Err(error),
+    });
+    bound.with_context(|| format!("cannot listen on {address}"))
+}
+
+fn bind(address: SocketAddr) -> io::Result<TcpListener> {
+    let socket = if address.is_ipv6() { TcpSocket::new_v6() } else { TcpSocket::new_v4() }?;
+    if address.is_ipv6() {
+        rustix::net::sockopt::set_ipv6_v6only(&socket, false)?;
+    }
+    socket.set_reuseaddr(true)?;
+    socket.bind(address)?;
+    socket.listen(BACKLOG)
+}

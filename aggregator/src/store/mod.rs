@@ -1,0 +1,263 @@
+//! Keeps events and incidents. Everything else reads them back from here, in the order in which they
+//! were committed, so a restart, a slow subscriber and a second replica are all the same case.
+
+mod append;
+mod incidents;
+mod leadership;
+mod postgres;
+mod retention;
+mod scan;
+mod schema;
+mod signature;
+mod sql;
+mod sqlite;
+mod status;
+#[cfg(test)]
+mod tests;
+mod transfer;
+mod writer;
+
+use std::{
+    path::{Path, PathBuf},
+    sync::{Arc, Mutex, PoisonError},
+    time::Duration,
+};
+
+use probelight_proto::{
+    Timestamp,
+    v1::{Event, Gap, GapReason, event::Detail},
+};
+use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
+use tokio::sync::{Semaphore, watch};
+
+pub(crate) use self::schema::random_name;
+pub use self::{
+    append::{Append, Mark, state_name},
+    leadership::Term,
+    retention::Retention,
+    scan::{EventScan, Page},
+    schema::Head,
+    status::Losses,
+    transfer::move_to_postgres,
+};
+use self::{
+    postgres::Postgres,
+    sql::{Connection, Engine, Result},
+    sqlite::Sqlite,
+    writer::Writer,
+};
+
+const READERS: usize = 4;
+const RETRY: Duration = Duration::from_millis(500);
+
+/// Why the store could not do something.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum StoreError {
+    /// It may work if tried again.
+    #[error("the database failed: {0}")]
+    Failed(String),
+    /// It was not asked for in a way that can work.
+    #[error("cannot use the database: {0}")]
+    Setting(String),
+    /// Its files, or a row in them, cannot be read.
+    #[error("the database is damaged: {0}")]
+    Damaged(String),
+    /// A later release has used it.
+    #[error(
+        "the database has schema version {found} and this release knows only {known}: \
+         it was left untouched; run the newer release again, or use another database"
+    )]
+    Newer {
+        /// The database's version.
+        found: usize,
+        /// The newest that this release can read.
+        known: usize,
+    },
+    /// Two processes cannot share a SQLite file.
+    #[error("another aggregator is using {}; several replicas need PostgreSQL", .0.display())]
+    InUse(PathBuf),
+    /// The write was the leader's to make, and the lead has passed on.
+    #[error("another aggregator has taken the lead")]
+    Deposed,
+}
+
+/// A handle on the store. Clones share everything.
+#[derive(Clone)]
+pub struct Store {
+    shared: Arc<Shared>,
+    writer: Writer,
+    retention: Retention,
+}
+
+struct Shared {
+    // Before the engine, so that they close first.
+    idle_readers: Mutex<Vec<Box<dyn Connection>>>,
+    engine: Box<dyn Engine>,
+    reader_permits: Arc<Semaphore>,
+    head: watch::Sender<Head>,
+    write_failure: watch::Sender<Option<StoreError>>,
+    damage: watch::Sender<Option<StoreError>>,
+    commit_seconds: Histogram,
+}
+
+impl Store {
+    /// Opens or makes the database in a directory. A damaged one is set aside, and a gap says so.
+    pub async fn open_sqlite(dir: &Path, retention: Retention) -> Result<Self> {
+        let dir = dir.to_owned();
+        let mut engine = blocking(move || Sqlite::open(&dir)).await?;
+        let damage = engine.damage.take();
+        let store = Self::open(Box::new(engine), retention).await?;
+        if let Some(cause) = damage {
+            tracing::error!("the database was damaged and has been set aside: {cause}");
+            let detail = format!("The database was damaged and has been set aside: {cause}.");
+            let gap = Gap { reason: GapReason::StoreDamaged.into(), detail, ..Default::default() };
+            let event = Event {
+                id: format!("damaged-{}", store.head().id),
+                time: Some(Timestamp::now()),
+                detail: Some(Detail::Gap(gap)),
+                ..Default::default()
+            };
+            store.append(Append { events: vec![event], ..Default::default() }).await?;
+        }
+        Ok(store)
+    }
+
+    /// Opens or makes the schema `probelight` in a PostgreSQL database.
+    pub async fn open_postgres(
+        url: &str,
+        ca_file: Option<&Path>,
+        retention: Retention,
+    ) -> Result<Self> {
+        Self::open(Box::new(Postgres::new(url, ca_file)?), retention).await
+    }
+
+    async fn open(engine: Box<dyn Engine>, retention: Retention) -> Result<Self> {
+        let (engine, head) = blocking(move || {
+            let head = schema::migrate(&mut *engine.connect()?)?;
+            Ok((engine, head))
+        })
+        .await?;
+        let shared = Arc::new(Shared {
+            idle_readers: Mutex::default(),
+            engine,
+            reader_permits: Arc::new(Semaphore::new(READERS)),
+            head: watch::Sender::new(head),
+            write_failure: watch::Sender::new(None),
+            damage: watch::Sender::new(None),
+            commit_seconds: Histogram::new(exponential_buckets(0.001, 4.0, 8)),
+        });
+        Ok(Self { writer: Writer::start(&shared)?, shared, retention })
+    }
+
+    /// Whether other aggregators may be using it too.
+    pub fn is_shared(&self) -> bool {
+        self.shared.engine.name() != "sqlite"
+    }
+
+    /// How far it had got when this aggregator last looked.
+    pub fn head(&self) -> Head {
+        self.shared.head.borrow().clone()
+    }
+
+    /// How far it has got, with what other aggregators wrote.
+    pub async fn read_head(&self) -> Result<Head> {
+        let head = self.read(Head::read).await?;
+        self.shared.advance(head.clone());
+        Ok(head)
+    }
+
+    /// Returns once the head meets a condition.
+    pub async fn wait_for(&self, condition: impl FnMut(&Head) -> bool) {
+        // The sender is ours, so the channel cannot close.
+        drop(self.shared.head.subscribe().wait_for(condition).await);
+    }
+
+    /// Returns if the database turns out to be damaged. The next start sets a SQLite file aside.
+    pub async fn damaged(&self) -> Option<StoreError> {
+        self.shared.damage.subscribe().wait_for(Option::is_some).await.ok()?.clone()
+    }
+
+    pub(crate) fn commit_seconds(&self) -> Histogram {
+        self.shared.commit_seconds.clone()
+    }
+
+    async fn read<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&mut dyn Connection) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let shared = self.shared.clone();
+        let permit = shared.reader_permits.clone().acquire_owned().await;
+        blocking(move || {
+            let _permit = permit;
+            let idle = || shared.idle_readers.lock().unwrap_or_else(PoisonError::into_inner);
+            let pooled = idle().pop();
+            let mut db = pooled.map_or_else(|| shared.engine.connect(), Ok)?;
+            let result = work(&mut *db);
+            match &result {
+                Ok(_) => idle().push(db),
+                Err(error) => {
+                    // What broke one connection has most likely broken them all.
+                    idle().clear();
+                    shared.note_damage(error);
+                }
+            }
+            result
+        })
+        .await
+    }
+}
+
+impl Shared {
+    /// Readers and the writer race to report the head, so it only ever moves forward.
+    fn advance(&self, head: Head) {
+        let progress = |h: &Head| {
+            (h.last_event, h.last_incident, h.diagnosed, h.event_floor, h.incident_floor)
+        };
+        self.head.send_if_modified(|known| {
+            let is_newer = head.id != known.id || progress(&head) > progress(known);
+            if is_newer {
+                *known = head;
+            }
+            is_newer
+        });
+    }
+
+    fn note_write(&self, error: Option<&StoreError>) {
+        let error = error.filter(|error| !matches!(error, StoreError::Deposed));
+        let before = self.write_failure.send_replace(error.cloned());
+        match (error, before) {
+            (Some(error), None) => tracing::error!("cannot write: {error}"),
+            (None, Some(_)) => tracing::info!("the database takes writes again"),
+            _ => {}
+        }
+        error.inspect(|error| self.note_damage(error));
+    }
+
+    fn note_damage(&self, error: &StoreError) {
+        if let StoreError::Damaged(cause) = error {
+            self.engine.note_damage(cause);
+            self.damage.send_replace(Some(error.clone()));
+        }
+    }
+}
+
+/// Tries until the store works again.
+pub(crate) async fn patiently<T, F>(attempt: impl Fn() -> F) -> Result<T>
+where
+    F: Future<Output = Result<T>>,
+{
+    loop {
+        match attempt().await {
+            Err(StoreError::Failed(_)) => tokio::time::sleep(RETRY).await,
+            result => return result,
+        }
+    }
+}
+
+async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T> {
+    tokio::task::spawn_blocking(work)
+        .await
+        .map_err(|error| StoreError::Failed(error.to_string()))?
+}

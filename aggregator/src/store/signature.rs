@@ -1,0 +1,94 @@
+//! A 64-bit Bloom filter of the names in an event or an incident, with which a scan skips most of
+//! what a filter would refuse without reading it. It may pass too much, never too little.
+
+use probelight_proto::v1::{Event, Filter, Incident, Subject, event::Detail};
+
+/// Longer lists are left to the exact filter.
+const MAX_ALTERNATIVES: usize = 16;
+
+/// FNV-1a with a final mix. It is stored, so it can never change.
+fn hash(name: &str) -> u64 {
+    let step = |hash: u64, byte: u8| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3);
+    let hash = name.bytes().fold(0xcbf2_9ce4_8422_2325, step);
+    (hash ^ (hash >> 32)).wrapping_mul(0x9e37_79b9_7f4a_7c15)
+}
+
+fn bits(name: &str) -> i64 {
+    let hash = hash(name);
+    [58, 52, 46, 40].into_iter().fold(0, |bits, shift| bits | 1 << ((hash >> shift) & 63))
+}
+
+pub(super) fn namespace(name: &str) -> i64 {
+    (hash(name) >> 33) as i64
+}
+
+/// One bit for a kind of event, for the summary of a span.
+pub(super) fn kind(kind: &str) -> i64 {
+    1 << (hash(kind) >> 58)
+}
+
+pub(super) fn of_event(event: &Event) -> i64 {
+    let said = match &event.detail {
+        Some(Detail::Gap(_)) => return !0,
+        Some(Detail::KubernetesEvent(said)) => said.object.as_ref(),
+        _ => None,
+    };
+    let pod = event.pod.as_ref();
+    let objects = [
+        said,
+        event.service(),
+        pod.and_then(|pod| pod.owner.as_ref()),
+        event.call_target().and_then(|target| target.backend_pod.as_ref()),
+    ];
+    let names = objects.into_iter().flatten().map(|object| object.name.as_str());
+    let names = names.chain(pod.map(|pod| pod.name.as_str())).chain([event.kind(), &event.node]);
+    of_names(names)
+}
+
+/// Its `signature` and its `members`, which are apart since fifty pods set every bit.
+pub(super) fn of_incident(incident: &Incident) -> [i64; 2] {
+    let subject = incident.subject.iter().flat_map(|it| [&it.namespace, &it.name]);
+    let blocked = incident.impact.iter().flat_map(|impact| &impact.blocked_workloads);
+    let names = subject
+        .chain(blocked.flat_map(|it| [&it.namespace, &it.name]))
+        .chain(incident.cause.iter().map(|cause| &cause.code));
+    let Incident { pods, nodes, webhooks, api_services, .. } = incident;
+    let members = [pods, nodes, webhooks, api_services].into_iter().flatten();
+    [of_names(names.map(String::as_str)), of_names(members.map(String::as_str))]
+}
+
+fn of_names<'a>(names: impl Iterator<Item = &'a str>) -> i64 {
+    names.fold(0, |signature, name| signature | bits(name))
+}
+
+/// SQL that holds for every event that the filter passes.
+pub(super) fn event_condition(filter: &Filter) -> String {
+    // A URL webhook goes by several names, which the signature does not hold.
+    let subjects = subject_names(filter, |it| !["", "webhook"].contains(&&*it.kind.to_lowercase()));
+    condition("signature", &[&filter.kinds, &filter.nodes, &filter.pods, &subjects])
+}
+
+/// SQL that holds for every incident that the filter passes.
+pub(super) fn incident_condition(filter: &Filter) -> String {
+    let subjects = subject_names(filter, |_| true);
+    condition("signature", &[&filter.namespaces, &subjects, &filter.causes])
+        + &condition("members", &[&filter.pods, &filter.nodes, &filter.hooks])
+}
+
+/// Empty unless every subject can be told by its name.
+fn subject_names(filter: &Filter, is_plain: impl Fn(&Subject) -> bool) -> Vec<String> {
+    let name = |it: &Subject| (!it.name.is_empty() && is_plain(it)).then(|| it.name.clone());
+    filter.subjects.iter().map(name).collect::<Option<_>>().unwrap_or_default()
+}
+
+/// The column must have one name of each list that is not empty.
+fn condition(column: &str, lists: &[&Vec<String>]) -> String {
+    lists
+        .iter()
+        .filter(|names| (1..=MAX_ALTERNATIVES).contains(&names.len()))
+        .map(|names| {
+            let tests = names.iter().map(|name| format!("(~{column} & ({})) = 0", bits(name)));
+            format!(" AND ({})", tests.collect::<Vec<_>>().join(" OR "))
+        })
+        .collect()
+}

@@ -1,0 +1,106 @@
+//! What the store says of itself, and the notes that aggregators leave in it.
+
+use std::collections::HashMap;
+
+use probelight_proto::{
+    Timestamp,
+    v1::{Event, StoreStatus},
+};
+use prost::Message;
+
+use super::{
+    Store,
+    incidents::OPEN,
+    schema::SPAN,
+    sql::{Result, values},
+};
+
+/// What was lost, within retention.
+#[derive(Debug, Default)]
+pub struct Losses {
+    /// The latest twenty gaps, newest first.
+    pub gaps: Vec<Event>,
+    /// Events and kernel records, by node.
+    pub by_node: HashMap<String, u64>,
+}
+
+impl Store {
+    /// Its size and contents. `ephemeral` is left for the caller to fill in.
+    pub async fn status(&self) -> Result<StoreStatus> {
+        let totals = format!(
+            "SELECT (SELECT CAST(coalesce(sum(events), 0) AS BIGINT) FROM spans), \
+             (SELECT count(*) FROM incidents), \
+             (SELECT coalesce(min(first_stored), 0) FROM spans, head \
+              WHERE (span + 1) * {SPAN} - 1 > event_floor AND last_event > event_floor)"
+        );
+        let (totals, bytes) =
+            self.read(move |db| Ok((db.query(&totals, &[])?, db.used_bytes()?))).await?;
+        let total = |column| totals.first().map_or(0, |row| row.int(column));
+        Ok(StoreStatus {
+            engine: self.shared.engine.name().into(),
+            events: total(0) as u64,
+            incidents: total(1) as u64,
+            oldest: (total(2) > 0).then(|| Timestamp::from_secs(total(2))),
+            bytes,
+            max_bytes: self.max_bytes().unwrap_or(0),
+            retention: Some(self.retention.age),
+            problems: self.problems(),
+            ..Default::default()
+        })
+    }
+
+    /// What is wrong with it, a sentence each.
+    pub fn problems(&self) -> Vec<String> {
+        let mut problems = self.shared.engine.problems();
+        let failure = self.shared.write_failure.borrow().clone();
+        problems.extend(failure.map(|error| format!("The last write failed: {error}.")));
+        problems
+    }
+
+    /// How many incidents are open.
+    pub async fn open_incidents(&self) -> Result<u32> {
+        let sql = "SELECT count(*) FROM incidents WHERE ended = ?1 AND merged = 0";
+        self.read(|db| Ok(db.number(sql, &values![OPEN])? as u32)).await
+    }
+
+    /// What was lost.
+    pub async fn losses(&self) -> Result<Losses> {
+        let latest = "SELECT body FROM events WHERE seq IN \
+                      (SELECT seq FROM gaps ORDER BY seq DESC LIMIT 20) ORDER BY seq DESC";
+        let sums = "SELECT node, CAST(sum(lost) AS BIGINT) FROM gaps GROUP BY node";
+        self.read(|db| {
+            let sums = db.query(sums, &[])?;
+            let by_node = sums.iter().map(|row| (row.text(0).into(), row.int(1) as u64)).collect();
+            Ok(Losses { gaps: db.messages(latest, &[])?, by_node })
+        })
+        .await
+    }
+
+    /// Leaves a note, in place of any earlier one of that name.
+    pub async fn write_note(&self, name: &str, note: &impl Message) -> Result<()> {
+        let (name, body, now) = (name.to_owned(), note.encode_to_vec(), Timestamp::now().seconds);
+        let sql = "INSERT INTO notes VALUES (?1, ?2, ?3) \
+                   ON CONFLICT (name) DO UPDATE SET written = ?2, body = ?3";
+        self.writer
+            .transact(move |db, _| db.execute(sql, &values![&name, now, &body]).map(drop))
+            .await
+    }
+
+    /// The notes whose names begin with this prefix and that were written since a time.
+    pub async fn notes<M: Message + Default + 'static>(
+        &self,
+        prefix: &'static str,
+        since: Timestamp,
+    ) -> Result<Vec<M>> {
+        let sql = "SELECT body FROM notes WHERE name LIKE ?1 || '%' AND written >= ?2";
+        self.read(move |db| db.messages(sql, &values![prefix, since.seconds])).await
+    }
+
+    /// The note of this name, however old.
+    pub async fn note<M: Message + Default + 'static>(
+        &self,
+        name: &'static str,
+    ) -> Result<Option<M>> {
+        Ok(self.notes(name, Timestamp::default()).await?.pop())
+    }
+}

@@ -1,0 +1,10 @@
+//! The real aggregator and the real uplink on loopback, with a mock API server.
+
+#![allow(clippy::unwrap_used, reason = "test helpers")]
+
+mod access;
+mod certificates;
+mod faults;
+mod limits;
+mod replicas;
+mod subscribers;
