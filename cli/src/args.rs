@@ -1,0 +1,231 @@
+//! The command line. Flags follow kubectl.
+
+use std::path::PathBuf;
+
+use clap::{Args, ColorChoice, Parser, Subcommand, ValueEnum};
+
+use crate::{moment::Moment, target::Target};
+
+/// The aggregator's certificate always holds this name.
+pub const USUAL_SERVER_NAME: &str = "probelight";
+
+const EXAMPLES: &str = "\
+Examples:
+  probelight why                            what is wrong now, first causes first
+  probelight why deploy/cart -n shop        why a workload restarts, is not ready or gets no pods
+  helm upgrade ... 2>&1 | probelight why -  explain an error
+  probelight export ID --file report.html   a post-mortem
+  helm template ... | probelight check -    find faults before they ship";
+
+/// Says why a Kubernetes probe or webhook call failed
+#[derive(Debug, Parser)]
+#[command(name = "probelight", version, after_help = EXAMPLES)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+    #[command(flatten)]
+    pub flags: Flags,
+}
+
+#[derive(Debug, Subcommand)]
+pub enum Command {
+    /// Explain a workload, a webhook, an incident or a pasted error
+    Why(Why),
+    /// List incidents
+    Incidents(Incidents),
+    /// List failed dials, exits and the other facts that incidents rest on
+    Events(Events),
+    /// Show the agents, what they cover, what was lost and how far back the data goes
+    Status,
+    /// Write a post-mortem of an incident with its chain, or of a time window
+    Export(Export),
+    /// Find faults that manifests or a cluster's objects show; needs nothing installed
+    Check(Check),
+    /// Open a live page of incidents and agents
+    Ui(Ui),
+    /// Print a completion script for a shell
+    Completions { shell: clap_complete::Shell },
+}
+
+#[derive(Clone, Debug, Args)]
+#[command(next_help_heading = "Global options")]
+pub struct Flags {
+    /// The namespace to look in
+    #[arg(short, long, global = true)]
+    pub namespace: Option<String>,
+    /// Look in every namespace
+    #[arg(short = 'A', long, global = true)]
+    pub all_namespaces: bool,
+    /// Only pods with these labels, such as app=cart
+    #[arg(short = 'l', long, global = true)]
+    pub selector: Option<String>,
+    /// Nothing older: an age such as 90s, 10m or 2d, or a time such as 2026-03-01T14:00:00Z
+    #[arg(long, global = true, value_name = "WHEN", alias = "since-time")]
+    pub since: Option<Moment>,
+    /// Nothing newer, in the same forms
+    #[arg(long, global = true, value_name = "WHEN")]
+    pub until: Option<Moment>,
+    /// The output format; json is one object a line
+    #[arg(short, long, global = true, value_name = "FORMAT", default_value = "table")]
+    pub output: Format,
+    /// When to use colour; auto respects NO_COLOR and pipes
+    #[arg(long, global = true, value_name = "WHEN", default_value = "auto")]
+    pub color: ColorChoice,
+    /// Read an export in place of a cluster; - for stdin
+    #[arg(long, global = true, value_name = "FILE")]
+    pub from: Option<PathBuf>,
+    #[command(flatten)]
+    pub connection: Connection,
+}
+
+#[derive(Clone, Debug, Args)]
+#[command(next_help_heading = "Connection")]
+pub struct Connection {
+    /// The kubeconfig file
+    #[arg(long, global = true, value_name = "FILE")]
+    pub kubeconfig: Option<PathBuf>,
+    /// The kubeconfig context
+    #[arg(long, global = true, value_name = "NAME")]
+    pub context: Option<String>,
+    /// Where probelight is installed [default: found by its labels]
+    #[arg(long, global = true, value_name = "NAME", env = "PROBELIGHT_NAMESPACE")]
+    pub probelight_namespace: Option<String>,
+    /// Reach the aggregator over the network, with TLS, in place of a port-forward
+    #[arg(long, global = true, value_name = "HOST:PORT", env = "PROBELIGHT_SERVER")]
+    pub server: Option<String>,
+    /// For --server: a service-account token with the audience "probelight"
+    #[arg(long, global = true, env = "PROBELIGHT_TOKEN", hide_env_values = true)]
+    pub token: Option<String>,
+    /// For --server: a file that holds the token, read again on each connection
+    #[arg(long, global = true, value_name = "FILE", env = "PROBELIGHT_TOKEN_FILE")]
+    pub token_file: Option<PathBuf>,
+    /// For --server: the aggregator's CA [default: from ConfigMap probelight-ca]
+    #[arg(long, global = true, value_name = "FILE", env = "PROBELIGHT_CA_FILE")]
+    #[arg(visible_alias = "certificate-authority")]
+    pub ca_file: Option<PathBuf>,
+    /// For --server: the name that its certificate must hold
+    #[arg(long, global = true, value_name = "NAME", default_value = USUAL_SERVER_NAME)]
+    pub tls_server_name: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
+pub enum Format {
+    Table,
+    Wide,
+    Json,
+}
+
+#[derive(Debug, Args)]
+pub struct Why {
+    /// pod/NAME, deploy/NAME, webhook/NAME, apiservice/NAME or the like, an incident id, or - for
+    /// an error on stdin [default: all that is wrong now]
+    pub target: Vec<String>,
+    /// Show only what has not failed yet, but is close
+    #[arg(long)]
+    pub warnings: bool,
+}
+
+/// Filters that `events`, `incidents` and `export` share.
+#[derive(Debug, Default, Args)]
+pub struct Places {
+    /// Only this pod; may be repeated
+    #[arg(long, value_name = "NAME")]
+    pub pod: Vec<String>,
+    /// Only this node; may be repeated
+    #[arg(long, value_name = "NAME")]
+    pub node: Vec<String>,
+    /// Only this webhook or APIService; may be repeated
+    #[arg(long, value_name = "NAME", visible_alias = "apiservice")]
+    pub webhook: Vec<String>,
+}
+
+#[derive(Debug, Args)]
+pub struct Feed {
+    /// Only this one, such as deploy/NAME or webhook/NAME
+    pub target: Option<Target>,
+    /// Go on with what happens next, through lost connections
+    #[arg(short, long, short_alias = 'w', alias = "watch")]
+    pub follow: bool,
+    /// Only the latest so many; 0 for all [default: 100 in a table with no --since, otherwise 0]
+    #[arg(long, value_name = "N", alias = "tail", value_parser = clap::value_parser!(u32).range(..=10_000))]
+    pub last: Option<u32>,
+    #[command(flatten)]
+    pub places: Places,
+}
+
+#[derive(Debug, Args)]
+pub struct Incidents {
+    #[command(flatten)]
+    pub feed: Feed,
+    /// Only those that are still open
+    #[arg(long)]
+    pub open: bool,
+    /// Only these cause codes
+    #[arg(long, value_name = "CODE", value_delimiter = ',')]
+    pub cause: Vec<String>,
+}
+
+#[derive(Debug, Args)]
+pub struct Events {
+    #[command(flatten)]
+    pub feed: Feed,
+    /// Only these kinds [default: all; -o table leaves out summary and pod_state]
+    #[arg(long, value_delimiter = ',', value_parser = crate::feeds::KINDS)]
+    pub kind: Vec<String>,
+    /// Only the events that this incident rests on
+    #[arg(long, value_name = "ID")]
+    pub incident: Option<String>,
+}
+
+#[derive(Debug, Args)]
+pub struct Export {
+    /// An incident id, or a target as `why` takes it [default: all that the filters select]
+    #[arg(value_name = "ID")]
+    pub target: Option<Target>,
+    /// json is what --from reads [default: by the file's extension, otherwise markdown]
+    #[arg(long)]
+    pub format: Option<ExportFormat>,
+    /// Write here in place of stdout
+    #[arg(long)]
+    pub file: Option<PathBuf>,
+    /// Replace names and addresses and leave out log lines, for a public bug report
+    #[arg(long)]
+    pub anonymize: bool,
+    #[command(flatten)]
+    pub places: Places,
+    /// Only incidents with these cause codes
+    #[arg(long, value_name = "CODE", value_delimiter = ',')]
+    pub cause: Vec<String>,
+}
+
+#[derive(Debug, Args)]
+pub struct Check {
+    /// YAML or JSON files, folders of them, or - for stdin [default: the cluster]
+    #[arg(value_name = "PATH")]
+    pub paths: Vec<PathBuf>,
+    /// The same, as kubectl takes it
+    #[arg(short, long, value_name = "PATH")]
+    pub filename: Vec<PathBuf>,
+    /// Exit with 1 for warnings too
+    #[arg(long)]
+    pub strict: bool,
+}
+
+#[derive(Debug, Args)]
+pub struct Ui {
+    /// The port on 127.0.0.1; 0 for any free one
+    #[arg(long, default_value_t = 0)]
+    pub port: u16,
+    /// Print the address and start no browser
+    #[arg(long)]
+    pub no_open: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
+pub enum ExportFormat {
+    #[value(alias = "md")]
+    Markdown,
+    Html,
+    #[value(alias = "jsonl")]
+    Json,
+}

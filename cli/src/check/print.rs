@@ -1,0 +1,118 @@
+//! Findings as a compiler prints them, or as JSON.
+
+use anyhow::Result;
+use probelight_diagnosis::lint::{Finding, Place, Severity};
+use probelight_proto::v1::{Cause, Fix, ObjectRef, Subject};
+use probelight_report::{
+    safe,
+    terminal::{BAD, CAUTION, FAINT, PLAIN, Page, REMEDY, STRONG},
+    words,
+};
+use serde::Serialize;
+
+use super::{document::Line, inventory::Inventory};
+use crate::output::Output;
+
+/// `subject`, `cause` and `fix` are as in an incident.
+#[derive(Serialize)]
+struct Json<'a> {
+    severity: &'static str,
+    subject: Subject,
+    cause: Cause,
+    fix: &'a Fix,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    file: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    line: Option<usize>,
+}
+
+pub fn findings(
+    findings: &[Finding],
+    inventory: &Inventory,
+    place: &str,
+    output: Output,
+) -> Result<()> {
+    let mut placed: Vec<_> =
+        findings.iter().map(|it| (it.clone(), inventory.line(&it.place))).collect();
+    placed.sort_by_key(|(_, line)| line.as_ref().map(|line| (line.file.clone(), line.number)));
+    for (mut finding, line) in placed {
+        // What comes from a file is mended in the file.
+        if line.is_some() {
+            finding.fix = Fix { summary: finding.fix.summary, ..Default::default() };
+        }
+        if output.json {
+            output.print_json(&json(&finding, line.as_ref()))?;
+        } else {
+            output.print(&(text(&finding, line.as_ref(), output) + "\n"))?;
+        }
+    }
+    let errors = findings.iter().filter(|finding| finding.severity == Severity::Error).count();
+    let found = match (errors, findings.len() - errors) {
+        (0, 0) => "nothing found".into(),
+        (errors, warnings) => {
+            format!("{}, {}", words::count(errors, "error"), words::count(warnings, "warning"))
+        }
+    };
+    if inventory.seen == 0 {
+        return Ok(());
+    }
+    let summary =
+        format!("Checked {} in {place}: {found}.", words::count(inventory.seen, "object"));
+    output.explain(&(output.look.paint(STRONG, &summary) + "\n"))
+}
+
+fn severity(finding: &Finding) -> &'static str {
+    match finding.severity {
+        Severity::Error => "error",
+        Severity::Warning => "warning",
+    }
+}
+
+fn subject(finding: &Finding) -> Subject {
+    let ObjectRef { kind, namespace, name } = finding.object.clone();
+    let container = match &finding.place {
+        Place::Container(_, container, _) => container.clone(),
+        _ => String::new(),
+    };
+    Subject { kind, namespace, name, container }
+}
+
+fn json<'a>(finding: &'a Finding, line: Option<&'a Line>) -> Json<'a> {
+    let confidence = if finding.severity == Severity::Error { "observed" } else { "inferred" };
+    Json {
+        severity: severity(finding),
+        subject: subject(finding),
+        cause: Cause {
+            code: finding.code.into(),
+            confidence: confidence.into(),
+            summary: finding.summary.clone(),
+        },
+        fix: &finding.fix,
+        file: line.map(|line| line.file.as_str()),
+        line: line.map(|line| line.number),
+    }
+}
+
+fn text(finding: &Finding, line: Option<&Line>, output: Output) -> String {
+    let mut page = Page::new(output.look);
+    let style = if finding.severity == Severity::Error { BAD } else { CAUTION.bold() };
+    let label = format!("{}[{}]", severity(finding), finding.code);
+    page.line(&[(style, &label), (STRONG, &format!(": {}", words::subject(&subject(finding))))]);
+    if let Some(Line { file, number, text, template }) = line {
+        let template = template.as_ref().map_or(String::new(), |it| format!(" (from {it})"));
+        page.line(&[(FAINT, "    --> "), (PLAIN, &format!("{file}:{number}{template}"))]);
+        // The rest of a line in flow style may hold anything, a probe's headers included.
+        if !text.contains(['{', '[']) {
+            page.line(&[
+                (FAINT, &format!("{number:>5} | ")),
+                (PLAIN, &words::shorten(text.trim(), 72)),
+            ]);
+        }
+    }
+    page.hanging((FAINT, "      = "), PLAIN, &finding.summary);
+    page.hanging((STRONG, "  fix = "), PLAIN, &finding.fix.summary);
+    if !finding.fix.command.is_empty() {
+        page.line(&[(PLAIN, "        "), (REMEDY, &safe::shell_command(&finding.fix.command))]);
+    }
+    page.finish()
+}

@@ -1,0 +1,89 @@
+//! The Kubernetes API, as the kubeconfig gives it.
+
+use std::time::Duration;
+
+use anyhow::{Result, anyhow};
+use kube::{
+    Client, Config,
+    config::{KubeConfigOptions, Kubeconfig},
+};
+
+use crate::{
+    args::Connection,
+    output::{HINT, root_cause},
+};
+
+/// How long one request may take.
+const PATIENCE: Duration = Duration::from_secs(30);
+
+#[derive(Clone)]
+pub struct Cluster {
+    pub client: Client,
+    url: String,
+}
+
+/// Why a request to the API server failed.
+#[derive(Debug, thiserror::Error)]
+pub enum ApiError {
+    #[error("{0}")]
+    Forbidden(String),
+    #[error("{0}")]
+    Other(String),
+}
+
+impl Cluster {
+    pub async fn new(connection: &Connection) -> Result<Self> {
+        let options =
+            KubeConfigOptions { context: connection.context.clone(), ..Default::default() };
+        let file =
+            connection.kubeconfig.as_ref().map_or_else(Kubeconfig::read, Kubeconfig::read_from);
+        let named = connection.kubeconfig.is_some()
+            || connection.context.is_some()
+            || std::env::var_os("KUBECONFIG").is_some_and(|paths| !paths.is_empty());
+        let config = match file {
+            Ok(file) => Config::from_custom_kubeconfig(file, &options).await,
+            Err(error) if named => Err(error),
+            Err(error) => Config::incluster().map_err(|_| error),
+        };
+        let mut config = config.map_err(|error| {
+            anyhow!(
+                "cannot load the kubeconfig: {error}{HINT}choose a cluster with --kubeconfig and \
+                 --context, or read an export with --from FILE"
+            )
+        })?;
+        config.connect_timeout = Some(Duration::from_secs(10));
+        let url = config.cluster_url.to_string().trim_end_matches('/').into();
+        let client = Client::try_from(config)
+            .map_err(|error| anyhow!("cannot use the kubeconfig's credentials: {error}"))?;
+        Ok(Self { client, url })
+    }
+
+    /// Awaits a request for a bounded time, and puts its failure in plain words.
+    pub async fn ask<T>(
+        &self,
+        request: impl Future<Output = kube::Result<T>>,
+    ) -> Result<T, ApiError> {
+        let url = &self.url;
+        let unreachable =
+            |why: String| ApiError::Other(format!("cannot reach the API server at {url}: {why}"));
+        match tokio::time::timeout(PATIENCE, request).await {
+            Ok(Ok(answer)) => Ok(answer),
+            Ok(Err(kube::Error::Api(status))) => Err(match status.code {
+                401 => ApiError::Other(format!("{url} refused your credentials; log in again")),
+                403 => ApiError::Forbidden(status.message),
+                _ => ApiError::Other(status.message),
+            }),
+            Ok(Err(kube::Error::UpgradeConnection(
+                kube::client::UpgradeConnectionError::ProtocolSwitch(code),
+            ))) => Err(match code.as_u16() {
+                403 => ApiError::Forbidden(code.to_string()),
+                _ => ApiError::Other(format!("the API server answered {code}")),
+            }),
+            Ok(Err(kube::Error::Auth(error))) => {
+                Err(ApiError::Other(format!("cannot get credentials for {url}: {error}")))
+            }
+            Ok(Err(error)) => Err(unreachable(root_cause(&error))),
+            Err(_) => Err(unreachable(format!("no answer in {} s", PATIENCE.as_secs()))),
+        }
+    }
+}

@@ -1,0 +1,79 @@
+//! Markdown and HTML.
+
+use std::{collections::BTreeMap, io::Write};
+
+use anyhow::Result;
+use probelight_proto::v1::{Event, Period};
+use probelight_report::{html, markdown, postmortem::Postmortem, story::Story, words};
+
+use super::scope::{MOST_SUBJECTS, Scope, cited, context, gather};
+use crate::{
+    args::ExportFormat,
+    output::write_failed,
+    pool::{MOST_PER_QUERY, Pool},
+    source::Source,
+};
+
+/// A document tells at most this many stories, and draws on this many events for each.
+const MOST_STORIES: usize = 100;
+const MOST_EVENTS: u32 = 3_000;
+
+/// A bounded number of the events that a story rests on or that surround it.
+pub async fn events_of(source: &Source, story: &Story<'_>) -> Result<Vec<Event>> {
+    let ids: Vec<_> = story.links.iter().take(MOST_SUBJECTS).map(|link| link.id.clone()).collect();
+    let mut events = BTreeMap::new();
+    for filter in cited(&ids).chain([context(story)]) {
+        let found = source.events(filter, MOST_EVENTS).await?;
+        events.extend(found.into_iter().map(|event| ((event.at(), event.id.clone()), event)));
+    }
+    Ok(events.into_values().collect())
+}
+
+pub async fn write(
+    source: &Source,
+    scope: &Scope,
+    format: ExportFormat,
+    out: &mut impl Write,
+) -> Result<()> {
+    let mut pool = Pool::new(source);
+    let ids = gather(&mut pool, scope).await?;
+    let index = pool.index();
+    let mut stories = index.stories(ids.iter().filter_map(|id| index.get(id)));
+    let mut notes = Vec::new();
+    if stories.len() > MOST_STORIES || ids.len() >= MOST_PER_QUERY as usize {
+        stories.truncate(MOST_STORIES);
+        let shown = words::count(stories.len(), "first cause");
+        notes.push(format!("Only the latest {shown} are told; the JSON export holds all."));
+    }
+    stories.sort_by_key(|story| story.first().opened);
+    if let Source::Recording(recording) = source {
+        notes.extend(recording.damage.iter().map(|it| format!("Its source is damaged: {it}.")));
+        let anonymized = "Names and addresses are replaced, and log lines are left out.";
+        notes.extend(recording.header.anonymized.then(|| anonymized.into()));
+    }
+    let mut events = BTreeMap::new();
+    for story in &stories {
+        let found = events_of(source, story).await?;
+        events.extend(found.into_iter().map(|event| ((event.at(), event.id.clone()), event)));
+    }
+    let window = match scope {
+        Scope::Window(filter) => Some(Period { start: filter.since, end: filter.until }),
+        Scope::Incidents(_) => (stories.len() > 1).then(Period::default),
+    };
+    let asked_id = match scope {
+        Scope::Incidents(ids) => ids.first(),
+        Scope::Window(_) => None,
+    };
+    let asked = asked_id.and_then(|id| index.get(id));
+    if let Some((id, whole)) = asked_id.zip(asked).filter(|(id, whole)| **id != whole.id) {
+        notes.push(format!("Incident {id} turned out to be part of {}.", whole.id));
+    }
+    let events: Vec<_> = events.into_values().collect();
+    let postmortem =
+        Postmortem { stories, asked, events: &events, window, now: source.now(), notes };
+    let text = match format {
+        ExportFormat::Html => html::document(&postmortem),
+        _ => markdown::document(&postmortem),
+    };
+    out.write_all(text.as_bytes()).map_err(write_failed)
+}

@@ -1,0 +1,86 @@
+//! The `probelight` command.
+
+#![forbid(unsafe_code)]
+
+mod args;
+mod check;
+mod cluster;
+mod export;
+mod feeds;
+mod input;
+mod moment;
+mod output;
+mod pool;
+mod session;
+mod source;
+mod status;
+mod target;
+mod ui;
+mod why;
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{CommandFactory, FromArgMatches};
+
+use crate::{
+    args::{Cli, Command},
+    output::Output,
+    session::Session,
+};
+
+/// How a command that ran to its end went. One that could not exits with 2.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Outcome {
+    Done = 0,
+    /// `why` knows nothing of its target, or `check` found a fault.
+    No = 1,
+}
+
+/// Parses the command line and runs it.
+pub fn main() -> ExitCode {
+    let matches = Cli::command().bin_name(program().join(" ")).get_matches();
+    let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    let output = Output::new(&cli.flags);
+    match start(cli, output) {
+        Ok(outcome) => ExitCode::from(outcome as u8),
+        Err(error) if error.is::<output::ReaderLeft>() => ExitCode::SUCCESS,
+        Err(error) => {
+            output.error(&error);
+            ExitCode::from(2)
+        }
+    }
+}
+
+fn start(cli: Cli, output: Output) -> Result<Outcome> {
+    // The command runs on this thread, so connections stay alive while a pager holds up its output.
+    let runtime =
+        tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?;
+    runtime.block_on(run(cli, output))
+}
+
+async fn run(Cli { flags, command }: Cli, output: Output) -> Result<Outcome> {
+    let open = || Session::open(flags.clone(), output);
+    match command {
+        Command::Status => status::run(&open().await?).await,
+        Command::Events(args) => feeds::events(&open().await?, args).await,
+        Command::Incidents(args) => feeds::incidents(&open().await?, args).await,
+        Command::Why(args) => why::run(why::Question::read(&args, &flags)?, &open().await?).await,
+        Command::Export(args) => export::run(&open().await?, args).await,
+        Command::Check(args) => check::run(args, &flags, output).await,
+        Command::Ui(args) => ui::run(&open().await?, args).await,
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "probelight", &mut script);
+            output.print(&String::from_utf8_lossy(&script))?;
+            Ok(Outcome::Done)
+        }
+    }
+}
+
+/// The words that start this program: `probelight`, or `kubectl probelight`.
+fn program() -> Vec<String> {
+    let path = std::path::PathBuf::from(std::env::args_os().next().unwrap_or_default());
+    let is_plugin = path.file_stem().is_some_and(|name| name == "kubectl-probelight");
+    is_plugin.then_some("kubectl").into_iter().chain(["probelight"]).map(String::from).collect()
+}

@@ -1,0 +1,5 @@
+//! `probelight`.
+
+fn main() -> std::process::ExitCode {
+    probelight::main()
+}

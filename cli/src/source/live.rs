@@ -1,0 +1,220 @@
+//! Calls to an aggregator, carried on through lost connections.
+
+use std::time::Duration;
+
+use anyhow::{Result, anyhow};
+use probelight_proto::v1::{
+    Filter, GetStatusRequest, GetStatusResponse, ListWarningsRequest, SubscribeRequest, Warning,
+    query_client::QueryClient, subscribe_response::Item,
+};
+use tokio::sync::Mutex;
+use tonic::{
+    Code, Request, Status,
+    metadata::AsciiMetadataValue,
+    transport::{Channel, Endpoint},
+};
+
+use super::{network::Network, port_forward::PortForward};
+use crate::{
+    args::Connection,
+    output::{HINT, Output, root_cause},
+};
+
+/// How often in a row a command that does not follow tries again.
+const RETRIES: u32 = 3;
+const FIRST_PAUSE: Duration = Duration::from_millis(200);
+const LONGEST_PAUSE: Duration = Duration::from_secs(3);
+/// The status of 5,000 nodes is the largest message.
+const LARGEST_MESSAGE: usize = 64 << 20;
+
+enum Route {
+    PortForward(PortForward),
+    Network(Network),
+}
+
+/// One connection, and the token that goes with its calls.
+#[derive(Clone)]
+pub struct Link {
+    pub channel: Channel,
+    pub authorization: Option<AsciiMetadataValue>,
+}
+
+pub struct Live {
+    route: Route,
+    link: Mutex<Option<Link>>,
+    output: Output,
+}
+
+enum Failure {
+    /// Another connection may do better.
+    Passing(anyhow::Error),
+    Final(anyhow::Error),
+}
+
+/// Pings, so that a connection that died silently is noticed.
+pub fn kept_alive(endpoint: Endpoint) -> Endpoint {
+    let interval = Duration::from_secs(10);
+    endpoint
+        .connect_timeout(interval)
+        .http2_keep_alive_interval(interval)
+        .keep_alive_timeout(interval)
+}
+
+impl Live {
+    pub async fn connect(connection: &Connection, output: Output) -> Result<Self> {
+        let route = match &connection.server {
+            Some(server) => Route::Network(Network::new(server, connection).await?),
+            None => Route::PortForward(PortForward::new(connection).await?),
+        };
+        let live = Self { route, link: Mutex::new(None), output };
+        live.link().await?;
+        Ok(live)
+    }
+
+    /// The namespace of the kubeconfig's context, where a kubeconfig is in use.
+    pub fn context_namespace(&self) -> Option<&str> {
+        match &self.route {
+            Route::PortForward(route) => Some(route.context_namespace()),
+            Route::Network(_) => None,
+        }
+    }
+
+    async fn link(&self) -> Result<Link> {
+        let mut link = self.link.lock().await;
+        if let Some(link) = &*link {
+            return Ok(link.clone());
+        }
+        let new = match &self.route {
+            Route::PortForward(route) => route.connect().await?,
+            Route::Network(route) => route.connect().await?,
+        };
+        Ok(link.insert(new).clone())
+    }
+
+    async fn prepare<T>(&self, message: T) -> Result<(QueryClient<Channel>, Request<T>), Failure> {
+        let Link { channel, authorization } = self.link().await.map_err(Failure::Passing)?;
+        let mut request = Request::new(message);
+        if let Some(authorization) = authorization {
+            request.metadata_mut().insert("authorization", authorization);
+        }
+        Ok((QueryClient::new(channel).max_decoding_message_size(LARGEST_MESSAGE), request))
+    }
+
+    /// Returns once it is time to try again, or with the error that ends the command.
+    async fn recover(&self, failure: Failure, tries: &mut u32, follow: bool) -> Result<()> {
+        *self.link.lock().await = None;
+        match failure {
+            Failure::Passing(error) if follow && *tries == 0 => {
+                let error = format!("{error:#}");
+                let why = error.split(HINT).next().unwrap_or_default();
+                self.output.warn(&format!("{why}; will resume where it left off"));
+            }
+            Failure::Passing(_) if follow || *tries < RETRIES => {}
+            Failure::Passing(error) | Failure::Final(error) => return Err(error),
+        }
+        let pause = FIRST_PAUSE.saturating_mul(2u32.saturating_pow(*tries)).min(LONGEST_PAUSE);
+        tokio::time::sleep(pause.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
+        *tries = tries.saturating_add(1);
+        Ok(())
+    }
+
+    pub async fn stream(
+        &self,
+        mut request: SubscribeRequest,
+        mut take: impl FnMut(Item) -> Result<()> + Send,
+    ) -> Result<()> {
+        let mut tries = 0;
+        while let Err(failure) = self.subscribe(&mut request, &mut tries, &mut take).await {
+            self.recover(failure, &mut tries, request.follow).await?;
+        }
+        Ok(())
+    }
+
+    /// One connection's worth of a stream. Leaves the cursor to resume from in `request`.
+    async fn subscribe(
+        &self,
+        request: &mut SubscribeRequest,
+        tries: &mut u32,
+        take: &mut impl FnMut(Item) -> Result<()>,
+    ) -> Result<(), Failure> {
+        let (mut client, call) = self.prepare(request.clone()).await?;
+        let mut responses = client.subscribe(call).await?.into_inner();
+        loop {
+            let response = match responses.message().await {
+                Ok(Some(response)) => response,
+                Ok(None) => return Err(Failure::Passing(anyhow!("the aggregator went away"))),
+                // The token may have been renewed; if not, the next call is refused for good.
+                Err(status) if status.code() == Code::Unauthenticated => {
+                    return Err(Failure::Passing(anyhow!("{}", status.message())));
+                }
+                Err(status) => return Err(status.into()),
+            };
+            if std::mem::take(tries) > 0 && request.follow {
+                self.output.note("resumed");
+            }
+            if !response.cursor.is_empty() {
+                request.cursor = response.cursor;
+            }
+            let Some(item) = response.item else { continue };
+            let done = matches!(item, Item::CaughtUp(_)) && !request.follow;
+            take(item).map_err(Failure::Final)?;
+            if done {
+                return Ok(());
+            }
+        }
+    }
+
+    async fn call<T, F>(&self, attempt: impl Fn() -> F) -> Result<T>
+    where
+        F: Future<Output = Result<T, Failure>>,
+    {
+        let mut tries = 0;
+        loop {
+            match attempt().await {
+                Ok(answer) => return Ok(answer),
+                Err(failure) => self.recover(failure, &mut tries, false).await?,
+            }
+        }
+    }
+
+    pub async fn status(&self) -> Result<GetStatusResponse> {
+        self.call(|| async {
+            let (mut client, call) = self.prepare(GetStatusRequest::default()).await?;
+            Ok(client.get_status(call).await?.into_inner())
+        })
+        .await
+    }
+
+    pub async fn warnings(&self, filter: Filter) -> Result<Vec<Warning>> {
+        self.call(|| async {
+            let request = ListWarningsRequest { filter: Some(filter.clone()) };
+            let (mut client, call) = self.prepare(request).await?;
+            Ok(client.list_warnings(call).await?.into_inner().warnings)
+        })
+        .await
+    }
+}
+
+impl From<Status> for Failure {
+    fn from(status: Status) -> Self {
+        let said = status.message();
+        match (std::error::Error::source(&status), status.code()) {
+            (Some(transport), _) => Self::Passing(anyhow!(
+                "lost the connection to the aggregator: {}",
+                root_cause(transport)
+            )),
+            (_, Code::Unauthenticated) => Self::Final(anyhow!(
+                "the aggregator refused the token: {said}{HINT}make one with `kubectl create token \
+                 SERVICE-ACCOUNT --audience probelight`"
+            )),
+            (_, Code::Unimplemented) => Self::Final(anyhow!(
+                "the server lacks this call: it is an older probelight, or not probelight"
+            )),
+            (_, Code::Unavailable | Code::Unknown | Code::Internal | Code::Cancelled)
+            | (_, Code::Aborted | Code::DeadlineExceeded | Code::ResourceExhausted) => {
+                Self::Passing(anyhow!("the aggregator cannot answer: {said}"))
+            }
+            _ => Self::Final(anyhow!("the aggregator refused: {said}")),
+        }
+    }
+}

@@ -1,0 +1,91 @@
+//! Where answers come from: an aggregator, or an export that stands in for one.
+
+mod live;
+mod network;
+mod port_forward;
+mod recording;
+
+use anyhow::Result;
+pub use live::Live;
+use probelight_proto::{
+    Timestamp,
+    v1::{
+        Event, Feed, Filter, GetStatusResponse, Incident, SubscribeRequest, Warning,
+        subscribe_response::Item,
+    },
+};
+pub use recording::Recording;
+
+pub enum Source {
+    Live(Box<Live>),
+    Recording(Box<Recording>),
+}
+
+/// Asks for the history of a feed; `last` is 0 for all of it.
+pub fn history(feed: Feed, filter: Filter, last: u32) -> SubscribeRequest {
+    SubscribeRequest { feed: feed.into(), filter: Some(filter), last, ..Default::default() }
+}
+
+impl Source {
+    /// The present, which for an export is when it was written.
+    pub fn now(&self) -> Timestamp {
+        match self {
+            Self::Live(_) => Timestamp::now(),
+            Self::Recording(recording) => recording.now(),
+        }
+    }
+
+    /// Hands over each item of a feed once, in constant memory.
+    pub async fn stream(
+        &self,
+        request: SubscribeRequest,
+        take: impl FnMut(Item) -> Result<()> + Send,
+    ) -> Result<()> {
+        match self {
+            Self::Live(live) => live.stream(request, take).await,
+            Self::Recording(recording) => recording.stream(request, take),
+        }
+    }
+
+    /// The latest `last` incidents that match, oldest first.
+    pub async fn incidents(&self, filter: Filter, last: u32) -> Result<Vec<Incident>> {
+        let mut incidents = Vec::new();
+        self.stream(history(Feed::Incidents, filter, last), |item| {
+            if let Item::Incident(incident) = item {
+                incidents.push(incident);
+            }
+            Ok(())
+        })
+        .await?;
+        Ok(incidents)
+    }
+
+    /// The latest `last` events that match, oldest first.
+    pub async fn events(&self, filter: Filter, last: u32) -> Result<Vec<Event>> {
+        let mut events = Vec::new();
+        self.stream(history(Feed::Events, filter, last), |item| {
+            if let Item::Event(event) = item {
+                events.push(event);
+            }
+            Ok(())
+        })
+        .await?;
+        events.sort_by_key(Event::at);
+        Ok(events)
+    }
+
+    pub async fn warnings(&self, filter: Filter) -> Result<Vec<Warning>> {
+        match self {
+            Self::Live(live) => live.warnings(filter).await,
+            Self::Recording(recording) => recording.warnings(filter),
+        }
+    }
+
+    /// The aggregator's status. An export has none.
+    pub async fn status(&self) -> Result<Option<GetStatusResponse>> {
+        match self {
+            Self::Live(live) => live.status().await.map(Some),
+            Self::Recording(_) => Ok(None),
+        }
+    }
+}

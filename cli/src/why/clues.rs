@@ -1,0 +1,201 @@
+//! What a pasted error names, however it was wrapped, quoted or coloured on its way.
+
+use std::{collections::HashSet, fmt, net::IpAddr};
+
+use probelight_report::words;
+use regex_lite::{Captures, Regex};
+
+use crate::target::{Target, known_kind};
+
+/// Clues beyond these are ignored.
+const MOST_CLUES: usize = 200;
+const NAME: &str = r"[a-z0-9](?:[-a-z0-9.]*[a-z0-9])?";
+const LABEL: &str = r"[a-z0-9](?:[-a-z0-9]*[a-z0-9])?";
+const GROUP: &str = r"[a-z0-9][-a-z0-9]*(?:\.[a-z0-9][-a-z0-9]*)+";
+const VERSION: &str = r"v[0-9]+(?:(?:alpha|beta)[0-9]+)?";
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Clue {
+    /// A webhook, an APIService, a Service, a pod or a workload.
+    Named(Target),
+    /// An API group, which an APIService or a conversion webhook may serve.
+    Group(String),
+    /// A dialled "address:port".
+    Address(String),
+}
+
+#[derive(Debug)]
+pub struct Clues {
+    /// The surest first.
+    pub named: Vec<Clue>,
+    /// Webhooks that answered, and said no.
+    denied: Vec<String>,
+    /// Everything in it that could be a name.
+    pub words: HashSet<String>,
+    /// The whole of it, as [`gist`] gives it.
+    pub gist: String,
+}
+
+impl fmt::Display for Clue {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Named(target) => f.write_str(&target.describe()),
+            Self::Group(group) => write!(f, "API group {group}"),
+            Self::Address(address) => write!(f, "address {address}"),
+        }
+    }
+}
+
+fn regex(pattern: &str) -> Regex {
+    Regex::new(pattern).unwrap_or_else(|error| unreachable!("{pattern}: {error}"))
+}
+
+/// Undoes colours, and the quoting of JSON, Go, HTML and chat programs, however often applied.
+fn unquote(text: &str) -> String {
+    let text =
+        regex(r"(?:\x1b|\\+(?:u001[bB]|x1[bB]|033|e)|\^\[)\[[0-9;]*[A-Za-z]").replace_all(text, "");
+    let escape =
+        regex(r#"\\+(?:u([0-9a-fA-F]{4})|([nrt"'/]))|&(?:amp;)*(?:quot|#34|#x22|#39|apos);|%22"#);
+    let text = escape.replace_all(&text, |found: &Captures| {
+        let code = found.get(1).and_then(|hex| u32::from_str_radix(hex.as_str(), 16).ok());
+        match (code.and_then(char::from_u32), found.get(2).map(|it| it.as_str())) {
+            (Some(character), _) => character.to_string(),
+            (None, Some("n" | "r")) => "\n".into(),
+            (None, Some("t")) => " ".into(),
+            (None, Some("/")) => "/".into(),
+            _ => "\"".into(),
+        }
+    });
+    let text = text.replace(['“', '”', '‘', '’', '\'', '`'], "\"").replace('\u{a0}', " ");
+    regex("\"+").replace_all(&text, "\"").into()
+}
+
+/// The letters alone, so that two lines are equal though their times, numbers and wrapping differ.
+pub fn gist(text: &str) -> String {
+    let letters = |text: &str| {
+        text.chars().filter(|c| c.is_alphabetic()).flat_map(char::to_lowercase).collect()
+    };
+    if text.contains(['\\', '\x1b', '&', '%', '^']) {
+        letters(&unquote(text))
+    } else {
+        letters(text)
+    }
+}
+
+impl Clues {
+    pub fn read(pasted: &str) -> Self {
+        let text = unquote(pasted);
+        // Terraform draws a bar before each line, mail a `>`, and YAML ends a folded line in `\`.
+        let gutter = |c: char| c.is_whitespace() || "│┃|>╷╵\\".contains(c);
+        let lines: Vec<_> = text.lines().map(|line| line.trim_matches(gutter)).collect();
+        // A line may have been broken between words or within one, so both are tried.
+        let (spaced, glued) = (lines.join(" "), lines.concat());
+        let squashed: String = glued.split_whitespace().collect();
+        let mut named = hooks(&squashed);
+        for text in [&spaced, &glued] {
+            named.extend(objects(text));
+        }
+        named.extend(groups(&spaced).into_iter().chain(groups(&glued)));
+        named.extend(addresses(&spaced).into_iter().chain(addresses(&glued)));
+        let mut seen = std::collections::BTreeSet::new();
+        named.retain(|clue| seen.insert(clue.clone()));
+        named.truncate(MOST_CLUES);
+
+        let denied = regex(&format!(r#"admissionwebhook"?({NAME}?)"?deniedtherequest"#));
+        let denied: Vec<_> = denied.captures_iter(&squashed).map(|it| it[1].to_string()).collect();
+        let words = [&spaced, &glued]
+            .into_iter()
+            .flat_map(|text| text.split(|c: char| !c.is_ascii_alphanumeric() && !"-.".contains(c)))
+            .map(|word| word.trim_matches(['.', '-']).to_string())
+            .filter(|word| !denied.contains(word))
+            .collect();
+        Self { named, denied, words, gist: gist(&probelight_facts::mask(&spaced)) }
+    }
+
+    /// A sentence for each webhook that refused on purpose.
+    pub fn denials(&self) -> Vec<String> {
+        let names: std::collections::BTreeSet<_> = self.denied.iter().collect();
+        let sentence = |name| {
+            format!(
+                "webhook {name} was reached and denied the request: that is its policy at work, not an outage"
+            )
+        };
+        names.into_iter().take(10).map(sentence).collect()
+    }
+}
+
+fn named(kind: &str, namespace: &str, name: &str) -> Clue {
+    Clue::Named(Target::new(kind, namespace, name))
+}
+
+/// These phrases have their own delimiters, so they are found in text with no spaces left.
+fn hooks(squashed: &str) -> Vec<Clue> {
+    let mut clues = Vec::new();
+    let webhook =
+        format!(r#"(?i:calling(?:admission)?webhook)(?:,failing(?:open|closed))?"?({NAME})[":]"#);
+    clues.extend(regex(&webhook).captures_iter(squashed).map(|it| named("Webhook", "", &it[1])));
+    let service = regex(&format!(r"https://({LABEL})\.({LABEL})\.svc"));
+    clues.extend(service.captures_iter(squashed).map(|it| named("Service", &it[2], &it[1])));
+    let bare = regex(&format!(r#"noendpointsavailableforservice"(?:https?:)?({LABEL})[":]"#));
+    for found in bare.captures_iter(squashed) {
+        let has_namespace = |clue: &Clue| matches!(clue, Clue::Named(it) if it.is("Service", &it.namespace, &found[1]));
+        if !clues.iter().take(MOST_CLUES).any(has_namespace) {
+            clues.push(named("Service", "", &found[1]));
+        }
+    }
+    clues
+}
+
+fn objects(text: &str) -> Vec<Clue> {
+    let kinds = r"\b((?i:pod|deployment|statefulset|daemonset|job|service|apiservice))s?(?:\.apps|\.batch)?";
+    let mut clues = Vec::new();
+    // pod/cart-1, Deployment/shop/cart, pod="shop/cart-1", deployment "cart", "pod":"cart-1".
+    let lead = r#"(?:/|="?|"?: ?"| "| is not ready: )"#;
+    for found in regex(&format!(r"(?:^|[^/]){kinds}{lead}(?:({LABEL})/)?({NAME})(_{LABEL}\()?"))
+        .captures_iter(text)
+    {
+        let kind = known_kind(&found[1]).unwrap_or_default();
+        let namespace =
+            found.get(2).or(found.get(4)).map_or("", |it| it.as_str().trim_matches(['_', '(']));
+        if kind != "Service" || !namespace.is_empty() {
+            clues.push(named(kind, namespace, &found[3]));
+        }
+    }
+    // Helm's `--wait`.
+    let helm = regex(&format!(r"name: ({NAME}), kind: {kinds}\b"));
+    for found in helm.captures_iter(text) {
+        clues.push(named(known_kind(&found[2]).unwrap_or_default(), "", &found[1]));
+    }
+    let kubelet = regex(&format!(r"\b({NAME})_({LABEL})\([0-9a-f]{{8}}"));
+    clues.extend(kubelet.captures_iter(text).map(|it| named("Pod", &it[2], &it[1])));
+    let api_service = regex(&format!(r"(?:^|[^-.a-z0-9])({VERSION}\.{GROUP})"));
+    clues.extend(api_service.captures_iter(text).map(|it| named("APIService", "", &it[1])));
+    clues
+}
+
+fn groups(text: &str) -> Vec<Clue> {
+    let patterns = [
+        format!(r"({GROUP})/{VERSION}\b"),
+        format!(r"\((?:get|list|post|put|patch|delete) [a-z0-9]+\.({GROUP})"),
+    ];
+    let mut groups = Vec::new();
+    for pattern in patterns {
+        groups.extend(regex(&pattern).captures_iter(text).map(|found| found[1].to_string()));
+    }
+    // All that `kubectl top` says.
+    groups.extend(text.contains("Metrics API not available").then(|| "metrics.k8s.io".into()));
+    groups.into_iter().map(Clue::Group).collect()
+}
+
+fn addresses(text: &str) -> Vec<Clue> {
+    let pattern =
+        regex(r"(?:\b([0-9]{1,3}(?:\.[0-9]{1,3}){3})|\[([0-9a-fA-F:.]+)\]):([0-9]{1,5})\b");
+    let address = |found: Captures| {
+        let address: IpAddr = found.get(1).or(found.get(2))?.as_str().parse().ok()?;
+        Some(Clue::Address(words::endpoint(
+            &address.to_canonical().to_string(),
+            found[3].parse().ok()?,
+        )))
+    };
+    pattern.captures_iter(text).filter_map(address).collect()
+}

@@ -1,0 +1,242 @@
+//! `probelight why`.
+
+mod clues;
+mod find;
+mod nothing;
+mod paste;
+
+use std::io::{self, IsTerminal};
+
+use anyhow::{Context, Result, anyhow, ensure};
+pub use find::incidents_of;
+use probelight_proto::v1::{Filter, Incident, Warning};
+use probelight_report::{
+    safe,
+    story::{Parts as _, Story},
+    terminal::{self, FAINT, Page},
+    words,
+};
+
+use crate::{
+    Outcome,
+    args::{Flags, Why},
+    input,
+    output::HINT,
+    pool::Pool,
+    session::Session,
+    target::{Target, known_kind},
+};
+
+const LARGEST_PASTE_MIB: usize = 4;
+/// Without `-o wide`: stories told in full for a target, and listed for a cluster.
+const MOST_TOLD: usize = 3;
+const MOST_LISTED: usize = 10;
+
+pub enum Question {
+    Everything,
+    Warnings(Option<Target>),
+    About(Target),
+    Pasted(String),
+}
+
+/// The incidents that answer a question, and what to say before and after them.
+#[derive(Default)]
+struct Answer {
+    ids: Vec<String>,
+    before: Vec<String>,
+    after: Vec<String>,
+}
+
+impl Question {
+    /// Reads stdin before anything connects, since the command before the pipe may take minutes.
+    pub fn read(args: &Why, flags: &Flags) -> Result<Self> {
+        let target = |text: &str| text.parse().map_err(|error: String| anyhow!(error));
+        let question = match &args.target[..] {
+            [] => Self::Everything,
+            [dash] if dash == "-" => {
+                let stdin_is_taken = flags.from.as_ref().is_some_and(|path| path == "-");
+                ensure!(!stdin_is_taken, "stdin cannot hold both the error and the export");
+                Self::Pasted(read_paste()?)
+            }
+            [one] if !one.contains(char::is_whitespace) => Self::About(target(one)?),
+            [kind, name] if known_kind(kind).is_some() => {
+                Self::About(target(&format!("{kind}/{name}"))?)
+            }
+            words => Self::Pasted(words.join(" ")),
+        };
+        Ok(match question {
+            Self::Everything if args.warnings => Self::Warnings(None),
+            Self::About(target) if args.warnings => Self::Warnings(Some(target)),
+            question => question,
+        })
+    }
+}
+
+fn read_paste() -> Result<String> {
+    if io::stdin().is_terminal() {
+        eprintln!("Paste the error, then press Enter and Ctrl-D.");
+    }
+    let text =
+        input::read_text(io::stdin().lock(), LARGEST_PASTE_MIB).context("cannot read stdin")?;
+    ensure!(
+        !text.trim().is_empty(),
+        "stdin is empty{HINT}most programs write errors to stderr: COMMAND 2>&1 | probelight why -"
+    );
+    Ok(text)
+}
+
+pub async fn run(question: Question, session: &Session) -> Result<Outcome> {
+    let mut pool = Pool::new(&session.source);
+    match question {
+        Question::Everything => everything(session, &mut pool).await,
+        Question::Warnings(target) => {
+            let warnings = find::warnings(session, target.as_ref()).await?;
+            if warnings.is_empty() {
+                session.output.note("Nothing is known to be close to failing.");
+            } else if session.output.json {
+                warnings.iter().try_for_each(|warning| session.output.print_json(warning))?;
+            } else {
+                warn(session, &warnings, usize::MAX)?;
+            }
+            Ok(Outcome::Done)
+        }
+        Question::About(target) => {
+            let answer = find::target(session, &mut pool, &target).await?;
+            let outcome = match answer.ids[..] {
+                [] => nothing::on_target(session, &pool, &target).await?,
+                _ => tell(session, &mut pool, answer).await?,
+            };
+            warn(session, &find::warnings(session, Some(&target)).await?, MOST_LISTED)?;
+            Ok(outcome)
+        }
+        Question::Pasted(text) => {
+            let clues = clues::Clues::read(&text);
+            let answer = paste::find(session, &mut pool, &clues).await?;
+            match answer.ids[..] {
+                [] => nothing::on_paste(session, &clues).await,
+                _ => tell(session, &mut pool, answer).await,
+            }
+        }
+    }
+}
+
+async fn tell(session: &Session, pool: &mut Pool<'_>, mut answer: Answer) -> Result<Outcome> {
+    let output = session.output;
+    pool.fetch_chains(&answer.ids).await?;
+    let index = pool.index();
+    let asked: Vec<_> = answer.ids.iter().filter_map(|id| index.get(id)).collect();
+    let mut detailed: Vec<&Incident> = Vec::new();
+    for link in asked.iter().flat_map(|incident| index.causes(incident)) {
+        if detailed.iter().all(|known| known.id != link.id) {
+            detailed.push(link);
+        }
+    }
+    if output.json {
+        answer.before.iter().for_each(|line| output.note(line));
+        detailed.iter().try_for_each(|incident| output.print_json(incident))?;
+        return Ok(Outcome::Done);
+    }
+
+    let stories = index.stories(asked.iter().copied().chain(index.effects(&asked)));
+    let is_over = asked.iter().all(|incident| incident.closed.is_some());
+    if is_over && stories.iter().any(|story| story.first().closed.is_none()) {
+        answer.before.push("It is over for now, but its first cause is still open.".into());
+    }
+    if stories.len() > 1 {
+        answer.before.push(format!("There are {} separate first causes.", stories.len()));
+    }
+    let mut parts = vec![remarks(session, &answer.before)];
+    let (told, listed) = stories.split_at(limit(session, MOST_TOLD).min(stories.len()));
+    let now = session.source.now();
+    parts.extend(told.iter().map(|story| terminal::story(story, &detailed, now, output.look)));
+    parts.extend(overviews(session, listed));
+    parts.push(remarks(session, &answer.after));
+    parts.retain(|part| !part.is_empty());
+    output.print(&parts.join("\n"))?;
+    Ok(Outcome::Done)
+}
+
+/// A limit that `-o wide` lifts.
+fn limit(session: &Session, most: usize) -> usize {
+    if session.output.look.wide { usize::MAX } else { most }
+}
+
+fn overviews(session: &Session, stories: &[Story]) -> Vec<String> {
+    let overview = |story: &Story| {
+        let details = session.command(&["why", &story.first().id]);
+        terminal::overview(story, &details, session.output.look)
+    };
+    let mut parts: Vec<_> =
+        stories.iter().take(limit(session, MOST_LISTED)).map(overview).collect();
+    if let more @ 1.. = stories.len() - parts.len() {
+        parts.push(remarks(session, &[format!("And {more} more: -o wide lists all.")]));
+    }
+    parts
+}
+
+fn remarks(session: &Session, lines: &[String]) -> String {
+    let mut page = Page::new(session.output.look);
+    lines.iter().for_each(|line| page.paragraph(FAINT, line));
+    page.finish()
+}
+
+/// What is wrong now, in every namespace unless one is named.
+async fn everything(session: &Session, pool: &mut Pool<'_>) -> Result<Outcome> {
+    let output = session.output;
+    let namespace = session.named_namespace();
+    // An export is about the past, and so is a window.
+    let open_only = session.flags.from.is_none() && !session.has_time_limits();
+    let mut ids = pool.fetch(Filter { open_only, ..session.window.clone() }).await?;
+    if let Some(namespace) = namespace {
+        let namespaces = vec![namespace.into()];
+        let own = pool.fetch(Filter { open_only, namespaces, ..session.window.clone() }).await?;
+        let index = pool.index();
+        let touches = |it| Target::all_in(it).any(|target| target.namespace == namespace);
+        ids.retain(|id| index.get(id).is_some_and(touches));
+        ids.extend(own);
+    }
+    pool.fetch_causes(&ids).await?;
+    let index = pool.index();
+    let mut stories = index.stories(ids.iter().filter_map(|id| index.get(id)));
+    stories.sort_by_key(|story| std::cmp::Reverse((story.is_open(), reach(story))));
+    let links = || stories.iter().flat_map(|story| story.links.iter().copied());
+
+    match &stories[..] {
+        [] => nothing::anywhere(session).await?,
+        _ if output.json => links().try_for_each(|link| output.print_json(link))?,
+        [only] => {
+            let detailed = if output.look.wide { &only.links[..] } else { &only.links[..1] };
+            output.print(&terminal::story(only, detailed, session.source.now(), output.look))?;
+        }
+        _ => {
+            let incidents = words::count(links().count(), "incident");
+            let count = format!("{incidents}, from {} first causes.", stories.len());
+            let parts = [vec![remarks(session, &[count])], overviews(session, &stories)].concat();
+            output.print(&parts.join("\n"))?;
+        }
+    }
+    warn(session, &find::warnings(session, None).await?, MOST_TOLD)?;
+    Ok(Outcome::Done)
+}
+
+/// A storm of thousands is one link, and must not be listed behind single crashes.
+fn reach(story: &Story) -> (Option<usize>, usize) {
+    let scope = |link: &&Incident| {
+        ["Dependency", "Node", "Cluster"].iter().position(|kind| *kind == link.subject().kind)
+    };
+    (story.links.iter().filter_map(scope).max(), story.links.len())
+}
+
+fn warn(session: &Session, warnings: &[Warning], most: usize) -> Result<()> {
+    let output = session.output;
+    let most = limit(session, most);
+    for warning in warnings.iter().take(most) {
+        output.explain(&format!("\n{}", terminal::warning(warning, output.look)))?;
+    }
+    if warnings.len() > most {
+        let command = safe::shell_command(&session.command(&["why", "--warnings"]));
+        let more = format!("{}: {command}", words::count(warnings.len() - most, "more warning"));
+        output.explain(&format!("\n{}", remarks(session, &[more])))?;
+    }
+    Ok(())
+}

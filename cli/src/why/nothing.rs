@@ -1,0 +1,220 @@
+//! "Nothing found" is only worth something with what was looked for, and whether it was watched.
+
+use std::collections::BTreeSet;
+
+use anyhow::Result;
+use probelight_proto::v1::{Event, Expectation, Filter, GetStatusResponse, event::Detail};
+use probelight_report::{
+    coverage, event, safe,
+    terminal::{Page, REMEDY, STRONG},
+    words,
+};
+
+use super::{
+    clues::{Clue, Clues},
+    find::sightings,
+};
+use crate::{
+    Outcome,
+    pool::{MOST_PER_QUERY, Pool},
+    session::Session,
+    source::Source,
+    target::Target,
+};
+
+const MOST_SUGGESTIONS: usize = 3;
+const MOST_CLUES: usize = 12;
+
+fn in_window(session: &Session) -> &'static str {
+    if session.has_time_limits() { " in that time" } else { "" }
+}
+
+pub async fn anywhere(session: &Session) -> Result<()> {
+    let place = session.named_namespace().map_or(String::new(), |it| format!(" in namespace {it}"));
+    let mut page = Page::new(session.output.look);
+    let past = session.has_time_limits() || session.flags.from.is_some();
+    let which = if past { "incident" } else { "open incident" };
+    page.paragraph(STRONG, &format!("No {which}{place}{}.", in_window(session)));
+    page.gap();
+    overall(session, &mut page).await?;
+    session.output.explain(&page.finish())
+}
+
+pub async fn on_target(session: &Session, pool: &Pool<'_>, asked: &Target) -> Result<Outcome> {
+    let target = asked.within(session.namespace());
+    let seen = sightings(session, &target).await?;
+    let mut page = Page::new(session.output.look);
+    if seen.is_empty() {
+        let name = target.describe();
+        page.paragraph(STRONG, &format!("probelight has seen no {name}{}.", in_window(session)));
+        page.gap();
+        let suggestions = suggest(session, pool, &target).await?;
+        page.field("Did you mean", suggestions.first().map(Target::describe));
+        for similar in &suggestions {
+            let mut command = session.command(&["why", &similar.to_string()]);
+            if !similar.namespace.is_empty() {
+                command.extend(["-n".into(), similar.namespace.clone()]);
+            }
+            page.verbatim(REMEDY, &safe::shell_command(&command));
+        }
+        if target.kind == "Service" {
+            page.field("Services", ["only those behind webhooks and APIServices are followed"]);
+        }
+        overall(session, &mut page).await?;
+    } else {
+        page.paragraph(
+            STRONG,
+            &format!("No incident on {}{}.", target.describe(), in_window(session)),
+        );
+        page.gap();
+        whereabouts(session, &seen, &mut page).await?;
+    }
+    session.output.explain(&page.finish())?;
+    Ok(if seen.is_empty() { Outcome::No } else { Outcome::Done })
+}
+
+pub async fn on_paste(session: &Session, clues: &Clues) -> Result<Outcome> {
+    let mut page = Page::new(session.output.look);
+    page.paragraph(STRONG, &format!("No incident matches this error{}.", in_window(session)));
+    page.gap();
+    page.field("Denied", clues.denials());
+    let mut looked_for = Vec::new();
+    for clue in clues.named.iter().take(MOST_CLUES) {
+        let known = match clue {
+            Clue::Named(target) => match sightings(session, target).await?.last() {
+                Some(latest) => format!(": no incident; last seen {}", ago(session, latest)),
+                None => ": never seen here".into(),
+            },
+            _ => String::new(),
+        };
+        looked_for.push(format!("{clue}{known}"));
+    }
+    if looked_for.is_empty() {
+        looked_for.push("a webhook, an APIService, a pod or an address, but it names none".into());
+    }
+    looked_for.push("its words, among pod names, stored log lines and what Kubernetes said".into());
+    page.field("Looked for", looked_for);
+    overall(session, &mut page).await?;
+    session.output.explain(&page.finish())?;
+    Ok(Outcome::No)
+}
+
+fn ago(session: &Session, event: &Event) -> String {
+    format!("{} ago", words::span(session.source.now() - event.at()))
+}
+
+/// How well the whole cluster is watched.
+async fn overall(session: &Session, page: &mut Page) -> Result<()> {
+    if let Source::Recording(recording) = &session.source {
+        let span = recording.span.map_or("which has no events".into(), |(first, last)| {
+            format!("from {} to {}", words::date_time(first), words::date_time(last))
+        });
+        page.field("Watched", [format!("only what the export holds, {span}")]);
+    }
+    if let Some(status) = session.source.status().await? {
+        let absent = status.nodes.iter().filter(|node| !node.connected);
+        let absent: Vec<_> = absent.map(|node| node.node.as_str()).collect();
+        page.field("Watched", [format!("agents: {}{}", coverage::agents(&status), since(&status))]);
+        page.field("Not watched", [words::list(&absent, 6)]);
+        page.field("Not seen", &status.blind_spots);
+        gaps(session, &status, |_| true, page);
+    }
+    Ok(())
+}
+
+fn since(status: &GetStatusResponse) -> String {
+    let oldest = status.store.as_ref().and_then(|store| store.oldest);
+    oldest.map_or(String::new(), |oldest| format!("; history since {}", words::date_time(oldest)))
+}
+
+fn gaps(session: &Session, status: &GetStatusResponse, on: impl Fn(&str) -> bool, page: &mut Page) {
+    let gaps = status.gaps.iter().filter(|gap| gap.node.is_empty() || on(&gap.node));
+    let gaps = gaps.filter(|gap| session.window.since.is_none_or(|since| gap.at() >= since));
+    let line =
+        |gap| format!("{}, {}: {}", ago(session, gap), event::about(gap), event::describe(gap));
+    page.field("Gaps", gaps.take(3).map(line));
+}
+
+/// What was last seen of a target that has no incident, and whether its nodes are watched.
+async fn whereabouts(session: &Session, seen: &[Event], page: &mut Page) -> Result<()> {
+    let line = |event| {
+        format!("{}, {}: {}", ago(session, event), event::about(event), event::describe(event))
+    };
+    let latest = |kind: &'static str| seen.iter().rfind(|event| event.kind() == kind);
+    page.field(
+        "Last seen",
+        ["pod_state", "hook", "service_state", "summary"].into_iter().filter_map(latest).map(line),
+    );
+    let is_trouble = |event: &&Event| match &event.detail {
+        Some(Detail::Dial(dial)) => dial.expected() == Expectation::Unspecified,
+        Some(Detail::KubernetesEvent(said)) => said.reason == "FailedCreate",
+        _ => false,
+    };
+    let trouble = seen.iter().rfind(is_trouble);
+    page.field("Last failure", trouble.map(|it| format!("{}; this made no incident", line(it))));
+
+    let Some(status) = session.source.status().await? else { return overall(session, page).await };
+    let pods = seen.iter().filter_map(|event| event.pod.as_ref());
+    let nodes: BTreeSet<_> =
+        pods.map(|pod| pod.node.as_str()).filter(|it| !it.is_empty()).collect();
+    if nodes.is_empty() {
+        return overall(session, page).await;
+    }
+    let is_watched = |name: &&str| status.nodes.iter().any(|it| it.node == *name && it.connected);
+    let (watched, unwatched): (Vec<&str>, Vec<&str>) = nodes.iter().copied().partition(is_watched);
+    if !watched.is_empty() {
+        page.field(
+            "Watched",
+            [format!("by the agent on {}{}", words::list(&watched, 6), since(&status))],
+        );
+    }
+    if !unwatched.is_empty() {
+        let nodes = words::list(&unwatched, 6);
+        page.field(
+            "Not watched",
+            [format!("no agent is connected on {nodes}: its probes are not traced")],
+        );
+    }
+    gaps(session, &status, |node| nodes.contains(node), page);
+    Ok(())
+}
+
+/// Names like the one asked for, among the latest incidents, pods and webhooks.
+async fn suggest(session: &Session, pool: &Pool<'_>, target: &Target) -> Result<Vec<Target>> {
+    let mut known: BTreeSet<_> = pool.all().flat_map(Target::all_in).collect();
+    known.extend(pool.all().map(|incident| Target::new("", "", &incident.id)));
+    for kind in ["pod_state", "hook"] {
+        let filter = Filter { kinds: vec![kind.into()], ..Default::default() };
+        for event in session.source.events(filter, MOST_PER_QUERY).await? {
+            let owner = event.pod.iter().flat_map(|pod| &pod.owner);
+            known.extend(owner.map(|it| Target::new(&it.kind, &it.namespace, &it.name)));
+            known.extend(event.pod.iter().map(|pod| Target::new("Pod", &pod.namespace, &pod.name)));
+            if let Some(Detail::Hook(hook)) = &event.detail {
+                let is_api = hook.kind() == probelight_proto::v1::HookKind::ApiService;
+                known.insert(Target::new(
+                    if is_api { "APIService" } else { "Webhook" },
+                    "",
+                    &hook.name,
+                ));
+            }
+        }
+    }
+    let mut ranked: Vec<_> =
+        known.into_iter().filter_map(|it| Some((distance(target, &it)?, it))).collect();
+    ranked.sort();
+    let best = ranked.first().map_or(0, |(distance, _)| *distance);
+    let close = ranked.into_iter().take_while(|(distance, _)| *distance <= best + 1);
+    Ok(close.map(|(_, it)| it).filter(|it| it != target).take(MOST_SUGGESTIONS).collect())
+}
+
+/// How unlike two targets are; nothing if one is no likely slip for the other.
+fn distance(asked: &Target, known: &Target) -> Option<usize> {
+    let edits = match strsim::damerau_levenshtein(&asked.name.to_lowercase(), &known.name) {
+        edits if edits <= (asked.name.len() / 3).clamp(1, 3) => edits,
+        _ if asked.name.len() >= 3 && known.name.contains(&asked.name) => 3,
+        _ => return None,
+    };
+    let other_kind = !asked.kind.is_empty() && asked.kind != known.kind;
+    let other_namespace = !asked.namespace.is_empty() && asked.namespace != known.namespace;
+    Some(2 * edits + 2 * usize::from(other_kind) + usize::from(other_namespace))
+}

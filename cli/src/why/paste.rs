@@ -1,0 +1,144 @@
+//! From a pasted error to the incidents that explain it.
+
+use anyhow::Result;
+use probelight_facts::Matcher;
+use probelight_proto::v1::{Filter, Incident};
+use probelight_report::{phrases, story::Parts, words};
+
+use super::{
+    Answer,
+    clues::{Clue, Clues, gist},
+};
+use crate::{
+    pool::{Pool, current},
+    session::Session,
+};
+
+/// A line with fewer letters, such as "starting", is in too many logs to mean anything.
+const SHORTEST_GIST: usize = 16;
+/// Clues that get a query of their own, which finds incidents older than the latest few thousand.
+const MOST_QUERIES: usize = 10;
+
+/// One thing in the error, and the incidents that have it too.
+struct Lead<'a> {
+    what: String,
+    incidents: Vec<&'a Incident>,
+    /// It is shared by unrelated incidents so often that it counts only if nothing else does.
+    is_faint: bool,
+}
+
+pub(super) async fn find(session: &Session, pool: &mut Pool<'_>, clues: &Clues) -> Result<Answer> {
+    pool.fetch(session.window.clone()).await?;
+    pool.fetch(Filter { open_only: true, ..session.window.clone() }).await?;
+    for clue in clues.named.iter().take(MOST_QUERIES) {
+        if let Clue::Named(target) = clue {
+            let anywhere = crate::target::Target::new(&target.kind, "", &target.name);
+            let ids = pool.fetch(anywhere.narrow(session.window.clone())).await?;
+            pool.fetch_causes(&ids).await?;
+        }
+    }
+    let window = Matcher::new(session.window.clone())?;
+    let known: Vec<_> = pool.all().filter(|it| window.incident(it, true)).collect();
+    let leads = leads(clues, &known);
+
+    // Where a lead fits several subjects, the one that fits most of the others is meant.
+    let weight = |incident: &Incident| {
+        let fits = |lead: &&Lead| lead.incidents.iter().any(|it| it.subject == incident.subject);
+        let is_here = session.named_namespace() == Some(&incident.subject().namespace);
+        (is_here, leads.iter().filter(|lead| !lead.is_faint).filter(fits).count())
+    };
+    let (index, mut chosen, mut matched) = (pool.index(), Vec::<&Incident>::new(), Vec::new());
+    for lead in &leads {
+        let is_chosen = |it: &&Incident| chosen.iter().any(|other| other.subject == it.subject);
+        if lead.incidents.iter().any(is_chosen) || lead.is_faint && !chosen.is_empty() {
+            continue;
+        }
+        let weighed: Vec<_> = lead.incidents.iter().map(|it| (weight(it), *it)).collect();
+        let best = weighed.iter().map(|(weight, _)| *weight).max();
+        let meant = weighed.into_iter().filter(|(weight, _)| Some(*weight) == best);
+        let mut meant = current(meant.filter_map(|(_, incident)| index.get(&incident.id)));
+        meant.dedup_by_key(|incident| &incident.id);
+        chosen.extend(meant);
+        matched.push(&lead.what);
+    }
+
+    let mut before = vec![format!("Matched by {}.", words::list(&matched, 5))];
+    if !chosen.is_empty() && chosen.iter().all(|incident| incident.closed.is_some()) {
+        before.push("No incident that matches is open. This is the latest.".into());
+    }
+    let after = clues.denials().into_iter().map(|denial| format!("Also, {denial}.")).collect();
+    Ok(Answer { ids: chosen.iter().map(|it| it.id.clone()).collect(), before, after })
+}
+
+/// The surest first, and only those that some incident has.
+fn leads<'a>(clues: &Clues, known: &[&'a Incident]) -> Vec<Lead<'a>> {
+    let mut leads = Vec::new();
+    let mut add = |what: &dyn ToString, is_faint, test: &dyn Fn(&Incident) -> bool| {
+        let incidents: Vec<_> = known.iter().copied().filter(|incident| test(incident)).collect();
+        if !incidents.is_empty() {
+            leads.push(Lead { what: what.to_string(), incidents, is_faint });
+        }
+    };
+    let holds = |line: &str| {
+        let line = gist(line);
+        line.len().min(clues.gist.len()) >= SHORTEST_GIST
+            && (clues.gist.contains(&line) || line.contains(&clues.gist))
+    };
+    for clue in &clues.named {
+        if let Clue::Named(target) = clue {
+            add(clue, false, &|incident| target.is_in(incident));
+        }
+    }
+    // A name with neither dot nor hyphen may be just a word.
+    let is_mentioned = |name: &&String| name.contains(['.', '-']) && clues.words.contains(*name);
+    let names =
+        known.iter().flat_map(|it| it.webhooks.iter().chain(&it.api_services).chain(&it.pods));
+    for name in
+        names.filter(is_mentioned).collect::<std::collections::BTreeSet<_>>().into_iter().take(50)
+    {
+        add(&format!("the name {name}"), false, &|it| {
+            [&it.webhooks, &it.api_services, &it.pods].iter().any(|names| names.contains(name))
+        });
+    }
+    add(&"its id", false, &|incident| clues.words.contains(&incident.id));
+    add(&"a stored log line", false, &|incident| phrases::key_line(incident).is_some_and(holds));
+    for clue in &clues.named {
+        match clue {
+            Clue::Named(_) => {}
+            Clue::Group(group) => add(clue, false, &|incident| serves(incident, group)),
+            Clue::Address(address) => add(clue, false, &|it| {
+                it.addresses.contains(address)
+                    || it.kubernetes_said.iter().any(|said| names_address(said, address))
+            }),
+        }
+    }
+    add(&"a stored log line", true, &|it| {
+        it.log.iter().flat_map(|log| &log.lines).any(|line| holds(line))
+    });
+    // With a name or an address that fits nothing, the same words are about something else.
+    if clues.named.is_empty() {
+        add(&"what Kubernetes said", true, &|it| {
+            it.kubernetes_said
+                .iter()
+                .any(|said| holds(said) && numbers(said).all(|number| clues.words.contains(number)))
+        });
+    }
+    leads
+}
+
+/// An APIService is named "version.group". A conversion webhook's errors name its Service.
+fn serves(incident: &Incident, group: &str) -> bool {
+    incident.api_services.iter().any(|name| name.split_once('.').is_some_and(|(_, it)| it == group))
+}
+
+fn names_address(said: &str, address: &str) -> bool {
+    said.match_indices(address).any(|(at, _)| {
+        let is_digit = |c: char| c.is_ascii_digit();
+        !said[..at].ends_with(is_digit) && !said[at + address.len()..].starts_with(is_digit)
+    })
+}
+
+/// Whole numbers, such as a status code.
+fn numbers(text: &str) -> impl Iterator<Item = &str> {
+    text.split_whitespace().filter(|word| word.bytes().all(|byte| byte.is_ascii_digit()))
+}

@@ -1,0 +1,157 @@
+//! The HTML export and the live page, in a real browser. Screenshots are left in `target/tmp`.
+
+#![allow(clippy::unwrap_used, reason = "helpers of tests")]
+
+mod devtools;
+
+use std::{
+    fs,
+    io::{BufRead, BufReader, Read, Write},
+    net::TcpStream,
+    process::{Child, Command, Stdio},
+};
+
+use devtools::Browser;
+use serde_json::json;
+
+const PROGRAM: &str = env!("CARGO_BIN_EXE_probelight");
+/// Recorded on the lab: a CPU limit gets a webhook's server killed, again and again.
+const RECORDED: &str = include_str!("../data/webhook-outage.jsonl");
+const MARKUP: &str = "</pre><img src=x onerror=alert(1)><script>document.title='ran'</script>";
+
+/// `probelight ui` on the recording, with one more incident whose every word is markup.
+struct Ui {
+    child: Child,
+    url: String,
+    folder: tempfile::TempDir,
+}
+
+impl Ui {
+    fn start() -> Self {
+        let hostile = json!({"incident": {
+            "id": MARKUP, "symptom": MARKUP, "opened": "2026-01-01T00:00:00Z",
+            "subject": {"kind": "Pod", "namespace": "hostile", "name": MARKUP},
+            "cause": {"code": "unknown", "summary": MARKUP},
+            "log": {"keyLine": MARKUP, "lines": [MARKUP]}, "fix": {"command": [MARKUP]},
+        }});
+        let folder = tempfile::tempdir().unwrap();
+        let export = RECORDED.replacen('\n', &format!("\n{hostile}\n"), 1);
+        fs::write(folder.path().join("export"), export).unwrap();
+        let mut command = Command::new(PROGRAM);
+        command.args(["ui", "--no-open", "--from", "export"]).current_dir(&folder);
+        let mut child = command.stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
+        let url = BufReader::new(child.stdout.take().unwrap()).lines().next().unwrap().unwrap();
+        Self { child, url, folder }
+    }
+
+    /// The address of an HTML export.
+    fn export(&self, arguments: &[&str]) -> String {
+        let mut command = Command::new(PROGRAM);
+        command.args(["export", "--from", "export", "--file", "a.html"]).args(arguments);
+        assert!(command.current_dir(&self.folder).status().unwrap().success());
+        format!("file://{}", self.folder.path().join("a.html").display())
+    }
+
+    fn stop(&mut self) {
+        _ = self.child.kill();
+        _ = self.child.wait();
+    }
+}
+
+impl Drop for Ui {
+    fn drop(&mut self) {
+        self.stop();
+    }
+}
+
+/// No request went anywhere else, no script failed, and the page's policy blocked nothing.
+#[track_caller]
+fn assert_kept_to(browser: &Browser, place: &str) {
+    for event in &browser.events {
+        let url = event["params"]["request"]["url"].as_str().unwrap_or(place);
+        assert!(url.starts_with(place) || url.starts_with("data:"), "{url}");
+        assert!(
+            event["method"] != "Runtime.exceptionThrown" && event["method"] != "Log.entryAdded",
+            "{event}"
+        );
+    }
+}
+
+#[track_caller]
+fn assert_markup_is_text(browser: &mut Browser) {
+    browser.until(&format!("document.body.innerText.includes({})", json!(MARKUP)));
+    assert_eq!(browser.value("document.body.querySelectorAll('img, script').length"), 0);
+}
+
+#[test]
+fn the_export_stands_alone_in_light_and_dark_and_on_a_phone() {
+    let (ui, mut browser) = (Ui::start(), Browser::start());
+    browser.open(&ui.export(&["svc/image-check"]));
+    browser.until("document.querySelectorAll('svg .lane').length >= 3");
+    browser.until("[...document.querySelectorAll('svg rect')].every(it => it.getBBox().width > 0)");
+    for (scheme, paper) in [("dark", "rgb(18, 22, 27)"), ("light", "rgb(255, 255, 255)")] {
+        browser.prefer(scheme);
+        assert_eq!(browser.value("getComputedStyle(document.body).backgroundColor"), paper);
+        browser.screenshot(&format!("export-{scheme}"));
+    }
+    browser.resize(400, 800);
+    assert_eq!(browser.value("document.documentElement.scrollWidth"), 400);
+    browser.screenshot("export-phone");
+
+    browser.open("about:blank");
+    browser.open(&ui.export(&["-n", "hostile"]));
+    assert_markup_is_text(&mut browser);
+    assert_kept_to(&browser, "file:");
+}
+
+#[test]
+fn the_page_is_worked_by_keyboard_and_says_when_it_is_out_of_date() {
+    let (mut ui, mut browser) = (Ui::start(), Browser::start());
+    browser.open(&ui.url);
+    assert_markup_is_text(&mut browser);
+    browser.screenshot("page-list");
+
+    "/ready".chars().for_each(|key| browser.press(&key.to_string()));
+    browser.until(
+        "document.querySelectorAll('.story').length == 1 && location.search.includes('q=ready')",
+    );
+    for key in ["Enter", "j", "k"] {
+        browser.press(key);
+    }
+    browser.until("document.activeElement.innerText.includes('cpu-throttled')");
+    browser.press("Enter");
+    browser.until(
+        "document.readyState == 'complete' && document.querySelectorAll('svg .lane').length >= 3",
+    );
+    browser.prefer("dark");
+    browser.screenshot("page-incident");
+    browser.press("a");
+    browser.until("location.pathname == '/agents'");
+
+    browser.open(&format!("{}?namespace=hostile", ui.url));
+    browser.press("j");
+    browser.press("Enter");
+    browser.until("document.readyState == 'complete' && location.pathname == '/incident'");
+    assert_markup_is_text(&mut browser);
+    browser.value("document.querySelector('h1').remove()");
+    browser.until("document.querySelector('h1') != null");
+    assert_kept_to(&browser, &ui.url);
+
+    ui.stop();
+    browser
+        .until("!document.getElementById('stale').hidden && document.querySelector('h1') != null");
+}
+
+#[test]
+fn the_page_is_refused_to_a_name_that_only_resolves_to_loopback() {
+    let ui = Ui::start();
+    let address = ui.url.trim_start_matches("http://").trim_end_matches('/');
+    for (host, status) in
+        [(address, "200"), ("localhost:1", "200"), ("127.0.0.1.example", "403"), ("", "403")]
+    {
+        let (mut stream, mut reply) = (TcpStream::connect(address).unwrap(), String::new());
+        write!(stream, "GET / HTTP/1.1\r\nHost: {host}\r\nConnection: close\r\n\r\n").unwrap();
+        stream.read_to_string(&mut reply).unwrap();
+        assert!(reply.starts_with(&format!("HTTP/1.1 {status}")), "{host}: {reply}");
+    }
+}

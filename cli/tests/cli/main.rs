@@ -1,0 +1,11 @@
+//! The program as people run it, against files and against mock servers on loopback.
+
+#![allow(clippy::unwrap_used, reason = "helpers of tests")]
+
+mod check;
+mod connect;
+mod export;
+mod mock;
+mod paste;
+mod support;
+mod why;
