@@ -1,0 +1,62 @@
+groups:
+  - name: probelight-incidents
+    rules:
+      # Incidents that another one caused do not alert: one outage, one page.
+      - alert: ProbelightIncident
+        expr: max by (incident, namespace, kind, name, cause) (probelight_incident_open{first_cause="true"})
+        for: 2m
+        labels:
+          severity: warning
+        annotations:
+          summary: '{{ $labels.kind }} {{ with $labels.namespace }}{{ . }}/{{ end }}{{ $labels.name }}: {{ $labels.cause }}'
+          description: 'For the evidence and the fix, run: probelight why {{ $labels.incident }}'
+      - alert: ProbelightWarning
+        expr: max by (code) (probelight_warnings) > 0
+        for: 30m
+        labels:
+          severity: info
+        annotations:
+          summary: 'Not failing yet, but close to it: {{ $labels.code }} ({{ $value }})'
+          description: 'To see where, run: probelight why -A'
+
+  - name: probelight-health
+    rules:
+      - alert: ProbelightDown
+        expr: absent(probelight_build_info)
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: The aggregator cannot be scraped, so no incident will alert
+          description: 'Run: kubectl get pods -A -l app.kubernetes.io/name=probelight'
+      - alert: ProbelightNodesUnwatched
+        expr: max(probelight_nodes) - sum(probelight_agents_connected) > 0
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: 'Nodes with no connected agent: {{ $value }}'
+          description: 'To see which, run: probelight status'
+      - alert: ProbelightLosingEvents
+        expr: sum by (reason) (increase(probelight_lost_events_total[15m])) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: 'Evidence was lost in the last 15 minutes: {{ $labels.reason }}'
+          description: 'To see on which nodes, run: probelight status'
+      - alert: ProbelightWatchDown
+        expr: max by (resource) (probelight_watch_up) == 0
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: 'The aggregator cannot watch {{ $labels.resource }}'
+          description: 'To see why, run: probelight status'
+      - alert: ProbelightStoreProblem
+        expr: max(probelight_store_problems) > 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: The aggregator's database has a problem
+          description: 'To see what it is, run: probelight status'

@@ -1,0 +1,56 @@
+{{- if .Values.serviceMonitor.enabled -}}
+apiVersion: monitoring.coreos.com/v1
+kind: ServiceMonitor
+metadata:
+  name: probelight
+  namespace: {{ .Release.Namespace }}
+  labels:
+    {{- include "probelight.labels" . | nindent 4 }}
+    {{- with .Values.serviceMonitor.labels }}
+    {{- toYaml . | nindent 4 }}
+    {{- end }}
+spec:
+  selector:
+    matchLabels:
+      {{- include "probelight.selector" "aggregator" | nindent 6 }}
+  endpoints:
+    - port: metrics
+      scheme: https
+      interval: {{ .Values.serviceMonitor.interval }}
+      # An incident's namespace must not give way to the aggregator's own.
+      honorLabels: true
+      tlsConfig:
+        serverName: probelight
+        ca:
+          configMap: {name: probelight-ca, key: ca.crt}
+{{- end }}
+{{- if .Values.prometheusRule.enabled }}
+---
+apiVersion: monitoring.coreos.com/v1
+kind: PrometheusRule
+metadata:
+  name: probelight
+  namespace: {{ .Release.Namespace }}
+  labels:
+    {{- include "probelight.labels" . | nindent 4 }}
+    {{- with .Values.prometheusRule.labels }}
+    {{- toYaml . | nindent 4 }}
+    {{- end }}
+spec:
+  {{- .Files.Get "files/alerts.yaml" | nindent 2 }}
+{{- end }}
+{{- if .Values.grafanaDashboard.enabled }}
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: probelight-dashboard
+  namespace: {{ .Release.Namespace }}
+  labels:
+    {{- include "probelight.labels" . | nindent 4 }}
+    {{- with .Values.grafanaDashboard.labels }}
+    {{- toYaml . | nindent 4 }}
+    {{- end }}
+data:
+  probelight.json: {{ .Files.Get "files/dashboard.json" | quote }}
+{{- end }}
