@@ -1,0 +1,152 @@
+//! What a scenario can ask of probelight.
+
+use anyhow::{Context, Result, ensure};
+use probelight_proto::{
+    Timestamp,
+    v1::{Event, Incident, event::Detail},
+};
+
+use super::{Stage, programs, world::Namespaces};
+
+/// Shorthands for reading an incident.
+pub trait Answer {
+    fn code(&self) -> &str;
+    fn confidence(&self) -> &str;
+    /// The subject's name.
+    fn about(&self) -> &str;
+    /// Whether any of its text holds these words.
+    fn mentions(&self, words: &str) -> bool;
+}
+
+impl Answer for Incident {
+    fn code(&self) -> &str {
+        self.cause.as_ref().map_or("", |cause| &cause.code)
+    }
+
+    fn confidence(&self) -> &str {
+        self.cause.as_ref().map_or("", |cause| &cause.confidence)
+    }
+
+    fn about(&self) -> &str {
+        self.subject.as_ref().map_or("", |subject| &subject.name)
+    }
+
+    fn mentions(&self, words: &str) -> bool {
+        let quoted = serde_json::Value::from(words).to_string();
+        serde_json::to_string(self).is_ok_and(|text| text.contains(&quoted[1..quoted.len() - 1]))
+    }
+}
+
+impl Stage {
+    /// Waits for an incident with this cause on the subject of this name.
+    ///
+    /// The scenario fails if its namespace ever shows a cause that it did not expect or allow.
+    /// `unknown` passes on the way to an expected cause.
+    pub async fn expect(&self, subject: &str, code: &str) -> Result<Incident> {
+        self.expect_that(subject, code, "", |_| true).await
+    }
+
+    /// The same, and waits for a revision that passes the test.
+    pub async fn expect_that(
+        &self,
+        subject: &str,
+        code: &str,
+        what: &str,
+        test: impl Fn(&Incident) -> bool,
+    ) -> Result<Incident> {
+        self.allow(subject, code);
+        let find = |all: &Namespaces| {
+            let seen = [self.namespace.as_str(), ""].into_iter().filter_map(|name| all.get(name));
+            seen.flat_map(|seen| seen.incidents())
+                .find(|found| found.about() == subject && found.code() == code && test(found))
+                .cloned()
+        };
+        let incident = self.until_anywhere(&format!("{code} on {subject} {what}"), find).await?;
+        self.notes.borrow_mut().found(&incident);
+        Ok(incident)
+    }
+
+    /// The same, and waits until its text holds all these words.
+    pub async fn expect_saying(
+        &self,
+        subject: &str,
+        code: &str,
+        words: &[&str],
+    ) -> Result<Incident> {
+        let says = |incident: &Incident| words.iter().all(|words| incident.mentions(words));
+        self.expect_that(subject, code, &format!("to mention {words:?}"), says).await
+    }
+
+    /// The same, and waits until it is linked to its cause.
+    pub async fn expect_caused(
+        &self,
+        subject: &str,
+        code: &str,
+        by: &Incident,
+    ) -> Result<Incident> {
+        let what = format!("to be caused by {} on {}", by.code(), by.about());
+        self.expect_that(subject, code, &what, |incident| incident.caused_by == by.id).await
+    }
+
+    /// Marks a cause as true, without waiting for it.
+    pub fn allow(&self, subject: &str, code: &str) {
+        self.notes.borrow_mut().allowed.insert((subject.into(), code.into()));
+    }
+
+    pub async fn closed(&self, incident: &Incident) -> Result<Incident> {
+        let closed = |latest: &Incident| latest.id == incident.id && latest.closed.is_some();
+        self.expect_that(incident.about(), incident.code(), "to close", closed).await
+    }
+
+    /// Waits for one of probelight's events in this namespace.
+    pub async fn event(&self, what: &str, test: impl Fn(&Event) -> bool) -> Result<Event> {
+        self.until(what, |seen| seen.events.iter().find(|event| test(event)).cloned()).await
+    }
+
+    /// Waits for a summary of dials that begins after now. By then whatever went before has been
+    /// diagnosed, so that having no incident means something. Dials must be going on.
+    pub async fn settled(&self) -> Result<()> {
+        let now = Timestamp::now();
+        let later = |event: &Event| {
+            matches!(&event.detail, Some(Detail::Summary(summary))
+                if event.at() - summary.interval.unwrap_or_default() > now)
+        };
+        self.event("a later summary", later).await.map(drop)
+    }
+
+    pub async fn probelight(&self, arguments: &[&str]) -> Result<String> {
+        programs::probelight(&[arguments, &["-n", &self.namespace]].concat()).await
+    }
+
+    /// What `probelight why TARGET` prints. `demo` shows the last one.
+    pub async fn why(&self, target: &str) -> Result<String> {
+        let answer = self.probelight(&["why", target]).await?;
+        self.notes.borrow_mut().shown = Some((format!("why {target}"), answer.clone()));
+        Ok(answer)
+    }
+
+    /// Checks that `probelight why -`, given this error and nothing else, prints all these words.
+    pub async fn paste(&self, error: &str, words: &[&str]) -> Result<String> {
+        self.paste_with(&[], error, words).await
+    }
+
+    pub async fn paste_with(&self, flags: &[&str], error: &str, words: &[&str]) -> Result<String> {
+        let answer = programs::run("probelight", &[&["why", "-"], flags].concat(), error).await?;
+        let flat = answer.split_whitespace().collect::<Vec<_>>().join(" ");
+        for words in words {
+            ensure!(flat.contains(words), "the answer to {error:?} lacks {words:?}:\n{answer}");
+        }
+        self.notes.borrow_mut().shown = Some(("why -".into(), answer.clone()));
+        Ok(answer)
+    }
+
+    /// Runs a command that probelight printed: an incident's fix or its mitigation.
+    /// A kept scenario ends in place of that.
+    pub async fn carry_out(&self, fix: Option<&probelight_proto::v1::Fix>) -> Result<()> {
+        self.stop_if_kept()?;
+        let command = fix.and_then(|fix| fix.command.split_first());
+        let (program, arguments) = command.context("the incident gives no command")?;
+        let arguments: Vec<&str> = arguments.iter().map(String::as_str).collect();
+        programs::run(program, &arguments, "").await.map(drop)
+    }
+}

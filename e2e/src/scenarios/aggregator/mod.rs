@@ -1,0 +1,18 @@
+//! The aggregator's promises: its API, and a history that outlives pods, restarts and outages.
+
+mod outage;
+mod record;
+
+use crate::harness::prelude::*;
+
+#[rustfmt::skip]
+pub fn all() -> Vec<Scenario> {
+    vec![
+        Scenario::new("aggregator-grpcurl", "a crash, followed with grpcurl and kubectl describe", record::play).ci(),
+        Scenario::new("aggregator-outage", "the aggregator, then the API server, stops in an incident", outage::play).alone(),
+    ]
+}
+
+async fn in_probelight(arguments: &[&str]) -> Result<String> {
+    run("kubectl", &[&["-n", "probelight"], arguments].concat(), "").await
+}

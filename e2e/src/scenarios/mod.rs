@@ -1,0 +1,29 @@
+//! Every scenario. To add one, write a function and register it in its family's `all`.
+
+mod aggregator;
+mod delivery;
+mod founding;
+mod probes;
+mod webhooks;
+
+use crate::harness::Scenario;
+
+pub fn all() -> Vec<Scenario> {
+    [founding::all(), probes::all(), webhooks::all(), delivery::all(), aggregator::all()]
+        .into_iter()
+        .flatten()
+        .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    #[test]
+    fn no_two_scenarios_share_a_name() {
+        let mut names = BTreeSet::new();
+        for scenario in super::all() {
+            assert!(names.insert(scenario.name), "{} is registered twice", scenario.name);
+        }
+    }
+}

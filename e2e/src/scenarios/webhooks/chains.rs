@@ -1,0 +1,89 @@
+//! Outages in which one incident causes the next.
+
+use crate::harness::prelude::*;
+
+#[rustfmt::skip]
+pub fn all() -> Vec<Scenario> {
+    vec![
+        Scenario::new("chain", "CPU limit, probe timeout, kill, no endpoints, no pods", chain),
+        Scenario::new("webhook-deadlock", "the webhook guards its own pods", deadlock),
+        Scenario::new("webhook-deadlock-pair", "two webhooks guard each other's pods", pair),
+        Scenario::new("webhook-own-pods-exempt", "near miss: its own pods are exempt", exempt),
+    ]
+}
+
+async fn chain(s: Stage) -> Result<()> {
+    let rig = Rig::new(&s, "policy").await?.impatient();
+    let steps = [SERVE, "listen 8081", "first-run signal", "reply 8081 work=0.3"];
+    let app =
+        rig.app(&steps).limit("cpu", "50m").liveness(http_probe(8081)).readiness(http_probe(8081));
+    let pod = rig.start(app, rig.service()).await?;
+    rig.register([rig.pod_webhook()]).await?;
+    s.signal(&pod).await?;
+    s.restarted("policy", 1).await?;
+    s.apply(App::new("victim", &["sleep 0"])).await?;
+    s.kubernetes_says("failed calling webhook").await?;
+
+    let throttling = s.expect("policy", "cpu-throttled").await?;
+    s.expect_caused("policy", "no-ready-endpoints", &throttling).await?;
+    s.expect_saying("policy", "no-ready-endpoints", &["victim", "one replica"]).await?;
+    let answer = s.why("deploy/victim").await?;
+    ensure!(
+        answer.contains("cpu-throttled") && answer.contains("50m"),
+        "no CPU limit in:\n{answer}"
+    );
+    Ok(())
+}
+
+async fn remove(s: &Stage, pod: &Pod) -> Result<()> {
+    s.object(&json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": pod.name}}))?
+        .delete()
+        .await?;
+    s.until("the pod to go", |seen| (!seen.pods.contains_key(&pod.name)).then_some(())).await
+}
+
+async fn deadlock(s: Stage) -> Result<()> {
+    let rig = Rig::new(&s, "policy").await?.impatient();
+    rig.start(rig.app(&[SERVE]), rig.service()).await?;
+    rig.register([rig.webhook("pods")]).await?;
+    s.apply(rig.app(&[SERVE]).replicas(0)).await?;
+    s.until("the pod to go", |seen| seen.pods.is_empty().then_some(())).await?;
+    s.apply(rig.app(&[SERVE])).await?;
+    let error = s.kubernetes_says("failed calling webhook").await?;
+    let incident = s.expect("policy", "webhook-deadlock").await?;
+    ensure!(incident.deadlock);
+    s.paste(&error, &["webhook-deadlock", "kubectl"]).await?;
+    s.carry_out(incident.fix.as_ref()).await?;
+    s.ready("policy").await.map(drop)
+}
+
+async fn pair(s: Stage) -> Result<()> {
+    let rigs = [Rig::new(&s, "policy").await?, Rig::new(&s, "injector").await?];
+    for rig in &rigs {
+        s.apply(rig.service()).await?;
+        s.apply(rig.app(&[SERVE]).replicas(0)).await?;
+        rig.register([rig.pod_webhook()]).await?;
+    }
+    for rig in &rigs {
+        let pod = rig.app(&[SERVE]).kind("Pod");
+        s.retry("the other webhook to take effect", async || s.try_create(pod.clone()).await)
+            .await?;
+        s.allow(rig.name, "no-ready-endpoints");
+    }
+    for rig in &rigs {
+        s.apply(rig.app(&[SERVE])).await?;
+    }
+    s.kubernetes_says("failed calling webhook").await?;
+    s.expect_saying("policy", "webhook-deadlock", &["injector"]).await?;
+    s.expect_saying("injector", "webhook-deadlock", &["policy"]).await.map(drop)
+}
+
+async fn exempt(s: Stage) -> Result<()> {
+    let rig = Rig::new(&s, "policy").await?;
+    let app = rig.app(&[SERVE]).readiness(tcp_probe(8443));
+    let first = rig.start(app, rig.service()).await?;
+    rig.register([rig.pod_webhook()]).await?;
+    remove(&s, &first).await?;
+    s.ready("policy").await?;
+    s.settled().await
+}

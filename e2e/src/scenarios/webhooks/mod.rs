@@ -1,0 +1,26 @@
+//! Webhooks, conversion webhooks and APIServices.
+
+mod apis;
+mod backend;
+mod certificates;
+mod chains;
+mod managed;
+mod path;
+mod service;
+
+use crate::harness::Scenario;
+
+pub fn all() -> Vec<Scenario> {
+    [
+        service::all(),
+        backend::all(),
+        certificates::all(),
+        path::all(),
+        chains::all(),
+        apis::all(),
+        managed::all(),
+    ]
+    .into_iter()
+    .flatten()
+    .collect()
+}

@@ -1,0 +1,76 @@
+//! Checks of everything in deploy/.
+
+use std::process::Command;
+
+use anyhow::{Result, ensure};
+
+use crate::process::Run;
+use crate::{files, manifests, paths, setup};
+
+const EVERY_OPTION: &str = "networkPolicy.enabled=true,networkPolicy.nodeCIDRs={10.0.0.0/8},\
+    serviceMonitor.enabled=true,prometheusRule.enabled=true,grafanaDashboard.enabled=true,\
+    tls.existingSecret=mine,storage.kind=volume,image.pullSecrets={registry},\
+    access.viewers[0].kind=Group,access.viewers[0].name=developers";
+
+/// Values, text that they must bring into the manifests, and text that must then be absent.
+const PROMISES: [(&str, &str, &str); 9] = [
+    ("postgres.existingSecret=db,storage.kind=volume", "replicas: 2", "PersistentVolumeClaim"),
+    ("postgres.existingSecret=db,postgres.caKey=ca", "--database-ca-file", "--ephemeral"),
+    ("", "add: [BPF, PERFMON, NET_ADMIN]", "privileged: true"),
+    ("", "--ephemeral-storage", "PersistentVolumeClaim"),
+    ("storage.storageClass=fast,storage.size=10Gi", "--max-database-mib=7168", "--ephemeral"),
+    ("storage.existingClaim=mine", r#"claimName: "mine""#, "kind: PersistentVolumeClaim"),
+    ("agent.logLines=false", "--no-log-lines", "/var/log/pods"),
+    ("agent.certificateCheck=false", "--no-certificate-check", "--no-log-lines"),
+    ("tls.existingSecret=mine", "--tls-dir", "secrets]"),
+];
+
+const MISTAKES: [&str; 3] = ["agent.loglines=false", "storage.size=2G", "aggregator.retention=30"];
+
+pub fn run() -> Result<()> {
+    setup::ensure(setup::LINTERS)?;
+    for values in ["", EVERY_OPTION] {
+        let mut lint = Command::new(paths::tool("helm"));
+        lint.args(["lint", "--strict", "--quiet", "--set", values]).arg(paths::chart()).run()?;
+    }
+    for (values, present, absent) in PROMISES {
+        let rendered = manifests::render_chart(&paths::chart(), values)?;
+        ensure!(rendered.contains(present), "with values `{values}` the chart lacks `{present}`");
+        ensure!(!rendered.contains(absent), "with values `{values}` the chart holds `{absent}`");
+    }
+    for values in MISTAKES {
+        let refusal = manifests::render_chart(&paths::chart(), values).err();
+        let by_schema = refusal.is_some_and(|error| error.to_string().contains("schema"));
+        ensure!(by_schema, "the values schema lets `{values}` through");
+    }
+    let version = format!("\nversion: {0}\nappVersion: {0}\n", env!("CARGO_PKG_VERSION"));
+    let chart = files::read(paths::chart().join("Chart.yaml"))?;
+    ensure!(chart.contains(&version), "Chart.yaml and Cargo.toml give different versions");
+    manifests::check()?;
+    check_monitoring()
+}
+
+fn check_monitoring() -> Result<()> {
+    let promtool = |verb: &str, file: &str| {
+        let mut command = Command::new(paths::tool("promtool"));
+        command.args([verb, "rules", file]).current_dir(paths::root().join("deploy")).run()
+    };
+    promtool("check", "helm/probelight/files/alerts.yaml")?;
+    promtool("test", "alerts-test.yaml")?;
+
+    // promtool knows rules but not dashboards, so each panel's queries are dressed up as rules.
+    let dashboard = files::read(paths::chart().join("files/dashboard.json"))?;
+    let dashboard: serde_json::Value = serde_json::from_str(&dashboard)?;
+    let rules: Vec<_> = (dashboard["panels"].as_array().into_iter().flatten())
+        .flat_map(|panel| panel["targets"].as_array().into_iter().flatten())
+        .filter_map(|target| target["expr"].as_str())
+        .map(|query| query.replace("$__rate_interval", "5m"))
+        .zip(0..)
+        .map(|(query, number)| serde_json::json!({"record": format!("q{number}"), "expr": query}))
+        .collect();
+    ensure!(!rules.is_empty(), "the dashboard has no queries");
+    let file = paths::target().join("dashboard-queries.json");
+    let groups = serde_json::json!({"groups": [{"name": "dashboard", "rules": rules}]});
+    files::write(&file, groups.to_string())?;
+    promtool("check", &file.to_string_lossy())
+}

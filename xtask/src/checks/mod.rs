@@ -1,0 +1,158 @@
+//! `cargo xtask test`: every check that CI runs, in stages that can also run alone.
+
+mod chart;
+mod kernel;
+mod scenarios;
+mod scripts;
+
+use std::process::Command;
+use std::thread;
+use std::time::Instant;
+
+use anyhow::{Result, ensure};
+use clap::{Args, ValueEnum};
+
+use crate::process::{self, Run};
+use crate::setup::kernels;
+use crate::{cargo, paths, progress, setup};
+
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
+enum Stage {
+    /// rustfmt
+    Format,
+    /// Clippy on all code, with warnings denied
+    Clippy,
+    /// Clippy on the eBPF programs, and their build for arm64
+    Ebpf,
+    /// Tests that need neither root nor a cluster
+    Unit,
+    /// The chart, the plain manifests, the alert rules and the dashboard
+    Chart,
+    /// Lint and type checks of shell and Python
+    Scripts,
+    /// The page and the HTML export, in headless Chromium
+    Browser,
+    /// The agent against real kernels: the host's, and Debian's in QEMU
+    Kernel,
+    /// Scenarios on the lab
+    Lab,
+}
+
+#[derive(Args)]
+pub struct Test {
+    /// The stages to run; all of them if none is named
+    stages: Vec<Stage>,
+    /// Where the kernel tests run: `host`, a series of Debian's, or the path of any kernel image
+    #[arg(long = "kernel", value_name = "KERNEL", default_values = [kernel::HOST, kernels::SERIES[0], kernels::SERIES[1]])]
+    kernels: Vec<String>,
+    /// For the test programs of the unit, browser and kernel stages, such as a name to filter by
+    #[arg(last = true)]
+    test_arguments: Vec<String>,
+}
+
+impl Test {
+    pub fn run(&self) -> Result<()> {
+        process::catch_interrupts()?;
+        if !self.stages.is_empty() {
+            return self.run_stages(&self.stages);
+        }
+        // Each stage asks for its own tools, and so waits for these or reports why they failed.
+        thread::scope(|scope| {
+            scope.spawn(setup::downloads);
+            self.run_stages(Stage::value_variants())
+        })
+    }
+
+    fn run_stages(&self, stages: &[Stage]) -> Result<()> {
+        let (mut table, mut failed) = (String::new(), Vec::new());
+        for stage in stages {
+            let (name, started) = (format!("{stage:?}").to_lowercase(), Instant::now());
+            progress::say(format!("stage: {name}"));
+            let outcome = self.run_stage(*stage);
+            process::check_interrupt()?;
+            let verdict = if outcome.is_ok() { "ok" } else { "FAILED" };
+            table += &format!("{name:8} {verdict:6} {:4} s\n", started.elapsed().as_secs());
+            if let Err(error) = outcome {
+                eprintln!("error: {error:#}");
+                failed.push(name);
+            }
+        }
+        println!(
+            "\n{table}stages: {} passed, {} failed",
+            stages.len() - failed.len(),
+            failed.len()
+        );
+        ensure!(failed.is_empty(), "to try again: cargo xtask test {}", failed.join(" "));
+        Ok(())
+    }
+
+    fn run_stage(&self, stage: Stage) -> Result<()> {
+        match stage {
+            Stage::Format => {
+                cargo_with("fmt --all --check").run()?;
+                cargo_with("fmt --check --manifest-path fuzz/Cargo.toml").run()
+            }
+            Stage::Clippy => clippy(),
+            Stage::Ebpf => ebpf(),
+            Stage::Unit => {
+                setup::rust::ensure()?;
+                let mut test = cargo_with("test --workspace --no-fail-fast --");
+                if setup::postgres::ensure()? {
+                    test.env("LD_LIBRARY_PATH", setup::debian::library_path()?);
+                }
+                test.args(&self.test_arguments).run()
+            }
+            Stage::Chart => chart::run(),
+            Stage::Scripts => scripts::run(),
+            Stage::Browser => {
+                let mut test = cargo_with("test --workspace --test browser --");
+                if std::env::var_os("PROBELIGHT_CHROMIUM").is_none() {
+                    setup::ensure(&[setup::CHROMIUM])?;
+                    test.env("PROBELIGHT_CHROMIUM", paths::tool(setup::CHROMIUM.name));
+                }
+                test.args(&self.test_arguments).run()
+            }
+            Stage::Kernel => kernel::run(&self.kernels, &self.test_arguments),
+            Stage::Lab => scenarios::run(),
+        }
+    }
+}
+
+fn cargo_with(arguments: &str) -> Command {
+    let mut command = cargo::command();
+    command.args(arguments.split_whitespace());
+    command
+}
+
+fn clippy() -> Result<()> {
+    setup::rust::ensure()?;
+    cargo_with("clippy --workspace --locked --all-targets -- -D warnings").run()?;
+    // `--all-targets` leaves out the tests that plain `cargo test` does not run.
+    cargo_with("clippy --workspace --test * -- -D warnings").run()?;
+    cargo_with("clippy --manifest-path fuzz/Cargo.toml -- -D warnings")
+        .env("CARGO_TARGET_DIR", paths::target())
+        // Nothing is linked, so libFuzzer's C++ need not be compiled.
+        .env("CUSTOM_LIBFUZZER_PATH", "/unused/libfuzzer.a")
+        .run()
+}
+
+fn ebpf() -> Result<()> {
+    setup::rust::ensure()?;
+    let for_kernel = |verb: &str, architecture: &str| -> Result<Command> {
+        let mut command = cargo_with(&format!(
+            "{verb} --package probelight-agent-ebpf --features programs --profile ebpf
+             --target bpfel-unknown-none -Zbuild-std=core --target-dir"
+        ));
+        let flags = format!("--cfg=bpf_target_arch=\"{architecture}\"\x1f-Clink-arg=--btf");
+        command
+            // Not the agent's own folder, where its build could pick up the arm64 object.
+            .arg(paths::target().join("ebpf-checks"))
+            .env("PATH", paths::search_path()?)
+            .env("RUSTC_BOOTSTRAP", "1")
+            .env("CARGO_ENCODED_RUSTFLAGS", flags)
+            .envs(setup::rust::fetched_source()?.map(|at| ("__CARGO_TESTS_ONLY_SRC_ROOT", at)));
+        Ok(command)
+    };
+    for_kernel("clippy", "x86_64")?.args(["--", "-D", "warnings"]).run()?;
+    for_kernel("build", "aarch64")?.run()
+}

@@ -1,0 +1,167 @@
+//! The command line.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::process::Command;
+
+use anyhow::Result;
+use clap::{Args, Parser};
+
+use crate::bench::Bench;
+use crate::cargo::{self, Profile};
+use crate::checks::Test;
+use crate::image::Image;
+use crate::lab::{self, Lab, node::Node};
+use crate::process::{self, Run, in_parallel};
+use crate::{dist, files, manifests, paths, progress, setup, vm};
+
+const VM_KERNEL: &str = setup::kernels::SERIES[1];
+
+/// Builds, tries out and tests probelight
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask")]
+pub enum Task {
+    /// Set up, start the lab, install probelight, stage an incident and explain it
+    Demo {
+        #[command(flatten)]
+        venue: Venue,
+        /// The scenario to play; `cargo xtask scenario --list` names them
+        #[arg(default_value = "founding-4")]
+        name: String,
+    },
+    /// Set up, then run every check that CI runs
+    Test(Test),
+    /// Measure release builds: the cost on a node, and what one aggregator holds
+    Bench(Bench),
+    /// Fetch the tools that are not on PATH into target/tools
+    Setup,
+    /// Run scenarios on the lab, starting one for the purpose if none is up
+    Scenario {
+        /// List the scenarios
+        #[arg(long, exclusive = true)]
+        list: bool,
+        #[command(flatten)]
+        venue: Venue,
+        /// Scenario names, `--all` or `--ci`, and any other flags of `probelight-e2e run`
+        #[arg(required_unless_present = "list", trailing_var_arg = true)]
+        #[arg(allow_hyphen_values = true)]
+        scenarios: Vec<String>,
+    },
+    /// Work with the lab, a real two-node cluster on this machine
+    #[command(subcommand)]
+    Lab(Lab),
+    /// Run a command in a cgroup-v2-only VM that has `xtask` and the programs as last built
+    Vm {
+        /// A series of Debian's, or the path of any kernel image
+        #[arg(long, default_value = VM_KERNEL)]
+        kernel: String,
+        #[arg(required = true, trailing_var_arg = true)]
+        command: Vec<OsString>,
+    },
+    /// Build the image probelight:dev, for `ctr images import` or `docker load`
+    Image {
+        /// The archive to write
+        #[arg(long, short)]
+        output: PathBuf,
+        #[command(flatten)]
+        build: Build,
+    },
+    /// Build the files of a release in target/dist
+    Dist {
+        /// Where the image will be published, for the chart and the manifests to name
+        #[arg(long, value_name = "REPOSITORY")]
+        image: Option<String>,
+        #[command(flatten)]
+        build: Build,
+    },
+    /// Render deploy/probelight.yaml from the chart
+    Manifests,
+    #[command(hide = true)]
+    NodeInit { node: Node },
+}
+
+#[derive(Args)]
+pub struct Build {
+    /// Pack dev builds, which are quicker to make
+    #[arg(long)]
+    dev: bool,
+}
+
+impl Build {
+    fn profile(&self) -> Profile {
+        if self.dev { Profile::Dev } else { Profile::Release }
+    }
+}
+
+#[derive(Args)]
+pub struct Venue {
+    /// Leave the lab up afterwards
+    #[arg(long)]
+    keep: bool,
+    /// Take the programs as they were last built
+    #[arg(long)]
+    no_build: bool,
+    /// Put the lab in a cgroup-v2-only VM; slow without KVM
+    #[arg(long, conflicts_with = "keep")]
+    vm: bool,
+}
+
+impl Task {
+    pub fn run(self) -> Result<()> {
+        // Noted before any build can replace this program's file.
+        paths::xtask();
+        match self {
+            Self::Demo { name, venue } => {
+                let keep = venue.keep.then(|| "--keep".to_owned());
+                venue.play("demo", "demo", &Vec::from_iter([name].into_iter().chain(keep)))
+            }
+            Self::Test(test) => test.run(),
+            Self::Bench(bench) => bench.run(),
+            Self::Setup => setup::everything().map(|()| progress::say("the tools are ready")),
+            Self::Scenario { list: true, .. } => {
+                cargo::build(&[cargo::RUNNER], Profile::Dev)?;
+                Command::new(paths::dev_programs().join(cargo::RUNNER)).arg("list").run()
+            }
+            Self::Scenario { scenarios, venue, .. } => venue.play("scenario", "run", &scenarios),
+            Self::Lab(command) => command.run(),
+            Self::Vm { kernel, command } => {
+                process::catch_interrupts()?;
+                vm::lab::run(&kernel, &command)
+            }
+            Self::Image { output, build } => {
+                let image = Image::Product(build.profile());
+                cargo::build(&cargo::PRODUCT, build.profile())?;
+                image.pack()?;
+                files::copy(&image.archive(), &output)?;
+                progress::say(format!("wrote {} to {}", image.tag(), output.display()));
+                Ok(())
+            }
+            Self::Dist { image, build } => dist::run(build.profile(), image.as_deref()),
+            Self::Manifests => manifests::write(),
+            Self::NodeInit { node } => lab::init::run(node),
+        }
+    }
+}
+
+impl Venue {
+    fn play(&self, task: &str, runner_verb: &str, arguments: &[String]) -> Result<()> {
+        process::catch_interrupts()?;
+        if !self.no_build {
+            let tools =
+                if task == "demo" { || setup::ensure(setup::LAB) } else { setup::for_scenarios };
+            let jobs: [fn() -> Result<()>; 2] = [tools, build_everything];
+            in_parallel(&jobs, |job| job())?;
+        }
+        let after = |words: &[&str]| -> Vec<String> {
+            words.iter().map(|word| (*word).to_owned()).chain(arguments.iter().cloned()).collect()
+        };
+        if self.vm {
+            return vm::lab::run(VM_KERNEL, &after(&["xtask", task, "--no-build"]));
+        }
+        lab::play(&after(&[runner_verb]), self.keep)
+    }
+}
+
+fn build_everything() -> Result<()> {
+    cargo::build(&[&cargo::PRODUCT[..], &[cargo::WORKLOAD, cargo::RUNNER]].concat(), Profile::Dev)
+}

@@ -1,0 +1,92 @@
+//! `cargo xtask dist`: the files of a release, for the architecture of this machine.
+
+use std::fs::File;
+use std::path::Path;
+use std::process::Command;
+
+use anyhow::{Result, ensure};
+
+use crate::cargo::{self, Profile};
+use crate::image::{self, Image};
+use crate::process::Run;
+use crate::{files, manifests, paths, progress, setup};
+
+const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+/// `repository` is where the image will be published; the chart and manifests then name it.
+pub fn run(profile: Profile, repository: Option<&str>) -> Result<()> {
+    setup::ensure(&[setup::HELM])?;
+    cargo::build(&cargo::PRODUCT, profile)?;
+    let (output, scratch) = (paths::target().join("dist"), paths::target().join("dist-scratch"));
+    files::empty_folder(&output)?;
+    files::empty_folder(&scratch)?;
+    progress::step("packing the programs", || pack_programs(profile, &scratch, &output))?;
+    Image::Product(profile).pack()?;
+    let image = output.join(format!("probelight-image-{VERSION}-{}.tar.gz", image::architecture()));
+    let mut gzip = Command::new("gzip");
+    gzip.stdin(File::open(Image::Product(profile).archive())?)
+        .stdout(File::create(image)?)
+        .run()?;
+    pack_chart(repository, &scratch, &output)?;
+    files::remove(&scratch)?;
+
+    let mut sums = String::new();
+    for file in files::list(&output) {
+        let name = file.file_name().unwrap_or_default().display();
+        sums += &format!("{}  {name}\n", files::sha256(&file)?);
+    }
+    files::write(output.join("SHA256SUMS"), sums)?;
+    files::list(&output).iter().for_each(|file| println!("{}", file.display()));
+    Ok(())
+}
+
+fn pack_programs(profile: Profile, scratch: &Path, output: &Path) -> Result<()> {
+    let name = format!("probelight-{VERSION}-linux-{}", image::architecture());
+    let folder = scratch.join(&name);
+    files::symlink("probelight", &folder.join("kubectl-probelight"))?;
+    for program in cargo::PRODUCT {
+        let built = profile.programs().join(program);
+        Command::new("strip").arg("-o").args([folder.join(program), built]).read()?;
+    }
+    for shell in ["bash", "zsh", "fish"] {
+        let script = Command::new(folder.join("probelight")).args(["completions", shell]).read()?;
+        files::write(folder.join(format!("completions/probelight.{shell}")), script)?;
+    }
+    for text in ["README.md", "LICENSE-APACHE", "LICENSE-MIT", "agent-ebpf/LICENSE-GPL2"] {
+        let file_name = Path::new(text).file_name().unwrap_or_default();
+        files::copy(&paths::root().join(text), &folder.join(file_name))?;
+    }
+    image::tar(scratch, &output.join(format!("{name}.tar.gz"))).args(["--gzip", &name]).run()
+}
+
+fn pack_chart(repository: Option<&str>, scratch: &Path, output: &Path) -> Result<()> {
+    let chart = scratch.join("probelight");
+    Command::new("cp").arg("-R").arg(paths::chart()).arg(&chart).run()?;
+    if let Some(repository) = repository {
+        let values = chart.join("values.yaml");
+        files::write(&values, with_published_image(&files::read(&values)?, repository)?)?;
+    }
+    let mut package = Command::new(paths::tool("helm"));
+    package.arg("package").arg(&chart).arg("--destination").arg(output).read()?;
+    files::write(output.join("probelight.yaml"), manifests::render(&chart)?)
+}
+
+/// Edits the text, since the comments in it are the chart's reference.
+fn with_published_image(values: &str, repository: &str) -> Result<String> {
+    let local = "  repository: probelight\n  tag: dev\n";
+    ensure!(values.contains(local), "values.yaml does not name the image probelight:dev");
+    Ok(values.replace(local, &format!("  repository: {repository:?}\n  tag: {VERSION:?}\n")))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_released_chart_names_the_published_image_and_this_version() {
+        let values = files::read(paths::chart().join("values.yaml")).unwrap();
+        let released = with_published_image(&values, "registry.example/probelight").unwrap();
+        let image = format!("repository: \"registry.example/probelight\"\n  tag: \"{VERSION}\"\n");
+        assert!(released.contains(&image), "{released}");
+    }
+}

@@ -1,0 +1,32 @@
+//! `cargo xtask`: setup, the lab, images, the demo and the checks.
+
+mod bench;
+mod cargo;
+mod checks;
+mod commands;
+mod dist;
+mod files;
+mod image;
+mod lab;
+mod manifests;
+mod paths;
+mod process;
+mod progress;
+mod rootfs;
+mod setup;
+mod sudo;
+mod vm;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+fn main() -> ExitCode {
+    match commands::Task::parse().run() {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}

@@ -1,0 +1,155 @@
+//! Short-lived QEMU machines with no network device, which run one job and power off.
+
+pub mod lab;
+pub mod modules;
+
+use std::ffi::OsStr;
+use std::fs::{File, OpenOptions};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result, bail, ensure};
+
+use crate::process::{self, Run};
+use crate::rootfs::Rootfs;
+use crate::setup::{self, kernels};
+use crate::{files, paths, progress};
+
+/// How much longer than usual anything may take under emulation.
+const EMULATION_SLOWDOWN: u32 = 20;
+
+pub struct Machine {
+    kernel: PathBuf,
+    folder: PathBuf,
+    pub initramfs: Rootfs,
+    disk: Option<PathBuf>,
+    _lock: File,
+}
+
+impl Machine {
+    /// `kernel` is one of the series that setup fetches, or the path of any kernel image.
+    pub fn new(purpose: &str, kernel: &str, module_names: &str) -> Result<Self> {
+        ensure!(cfg!(target_arch = "x86_64"), "the VMs are x86_64, and run this host's programs");
+        setup::ensure(setup::VM)?;
+        let kernel = if kernels::SERIES.contains(&kernel) {
+            kernels::image(kernel)?
+        } else {
+            let known = kernels::SERIES.join(", ");
+            let image = Path::new(kernel).canonicalize();
+            image
+                .with_context(|| format!("{kernel} is neither a kernel image nor one of {known}"))?
+        };
+        let folder = paths::target().join("vm").join(purpose);
+        let lock = files::lock(&folder)?;
+        let initramfs = bootable(folder.join("initramfs"))?;
+        modules::unpack(&kernel, module_names, &initramfs.path("/modules"))?;
+        Ok(Self { kernel, folder, initramfs, disk: None, _lock: lock })
+    }
+
+    /// Makes the root file system a disk, which `fill` stocks, in place of the initramfs.
+    pub fn add_disk(&mut self, fill: impl FnOnce(&Rootfs) -> Result<()>) -> Result<()> {
+        let (root, disk) = (bootable(self.folder.join("root"))?, self.folder.join("disk.img"));
+        fill(&root)?;
+        files::remove(&disk)?;
+        Command::new("mkfs.ext4")
+            .env("PATH", paths::search_path()?)
+            .args(["-q", "-O", "^has_journal", "-d"])
+            .args([&root.folder, &disk])
+            .arg("8G")
+            .read()?;
+        self.disk = Some(disk);
+        files::remove(&root.folder)
+    }
+
+    /// Boots, shows the job's output, and fails if the job does.
+    pub fn run(self, memory_gib: u32, limit_minutes: u32) -> Result<()> {
+        let mut cpio = Command::new("sh");
+        cpio.args(["-c", r#"find . | "$0" cpio -o -H newc -R 0:0 > ../initramfs.cpio"#]);
+        cpio.arg(paths::tool("busybox")).current_dir(&self.initramfs.folder).read()?;
+        files::write(self.folder.join("status"), "")?;
+        let how = if has_kvm() { "with KVM" } else { "under emulation" };
+        let name = self.kernel.file_name().unwrap_or_default().display();
+        progress::say(format!("booting {name} {how}"));
+        let ended =
+            process::finish(&mut process::start(&mut self.qemu(memory_gib, limit_minutes))?);
+        for scratch in ["initramfs", "initramfs.cpio", "disk.img"] {
+            files::remove(&self.folder.join(scratch))?;
+        }
+        let timed_out = ended?.code() == Some(124);
+        let console = files::last_lines(&self.folder.join("console.log"));
+        match files::read(self.folder.join("status"))?.trim() {
+            "0" => Ok(()),
+            "" if timed_out => bail!("the VM was stopped after {limit_minutes} minutes; {console}"),
+            "" => bail!("the VM ended before its job did; {console}"),
+            status => bail!("the job in the VM ended with status {status}"),
+        }
+    }
+
+    fn qemu(&self, memory_gib: u32, limit_minutes: u32) -> Command {
+        let mut qemu = Command::new("timeout");
+        qemu.args(["--foreground", &format!("{limit_minutes}m")]);
+        qemu.arg(paths::tool("qemu-system-x86_64")).current_dir(&self.folder);
+        if setup::debian::unpacked("qemu-system-x86_64").is_some() {
+            let root = setup::debian::root();
+            qemu.env("QEMU_MODULE_DIR", root.join("usr/lib/x86_64-linux-gnu/qemu"));
+            qemu.arg("-L").arg(root.join("usr/share/qemu"));
+            qemu.arg("-L").arg(root.join("usr/share/seabios"));
+        }
+        // Emulated vector instructions are slower than the plain code that programs fall back on.
+        let processor = if has_kvm() { ["kvm", "host"] } else { ["tcg", "Nehalem"] };
+        qemu.args(["-accel", processor[0], "-cpu", processor[1], "-smp", "2"])
+            .args(["-m", &format!("{memory_gib}G"), "-nodefaults", "-nic", "none"])
+            .args(["-display", "none", "-no-reboot", "-initrd", "initramfs.cpio"])
+            .args(["-serial", "file:console.log", "-serial", "stdio", "-serial", "file:status"])
+            .args(["-append", "console=ttyS0 quiet panic=-1 mitigations=off apparmor=0"])
+            .arg("-kernel")
+            .arg(&self.kernel);
+        if self.disk.is_some() {
+            qemu.args(["-drive", "file=disk.img,format=raw,if=virtio,cache=unsafe"]);
+        }
+        qemu
+    }
+}
+
+fn bootable(folder: PathBuf) -> Result<Rootfs> {
+    let root = Rootfs::new(folder)?;
+    root.add_busybox()?;
+    files::write_script(&root.path("/init"), include_str!("init.sh"))?;
+    Ok(root)
+}
+
+/// A /dev/kvm with no hardware support behind it opens, and then hangs an ordinary guest.
+fn has_kvm() -> bool {
+    let processor = files::read("/proc/cpuinfo").unwrap_or_default();
+    processor.split_whitespace().any(|flag| flag == "vmx" || flag == "svm")
+        && OpenOptions::new().read(true).write(true).open("/dev/kvm").is_ok()
+}
+
+/// Writes the command that the machine runs.
+pub fn write_job(root: &Rootfs, preamble: &str, command: &[impl AsRef<OsStr>]) -> Result<()> {
+    let slowdown = if has_kvm() { 1 } else { EMULATION_SLOWDOWN };
+    let mut job = format!("export PROBELIGHT_VM=1 {}={slowdown}\n", process::SLOWDOWN_VARIABLE);
+    if std::env::var_os("CI").is_some() {
+        job += "export CI=true\n";
+    }
+    let words: Vec<_> =
+        command.iter().map(|word| quoted(&word.as_ref().to_string_lossy())).collect();
+    files::write(root.path("/job"), format!("{job}{preamble}\nexec {}\n", words.join(" ")))
+}
+
+fn quoted(word: &str) -> String {
+    format!("'{}'", word.replace('\'', r"'\''"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_job_gets_its_arguments_as_they_were_typed() {
+        let folder = tempfile::tempdir().unwrap();
+        let root = Rootfs::new(folder.path().join("root")).unwrap();
+        write_job(&root, "", &["printf", "%s|", "it's", "$HOME *", ""]).unwrap();
+        assert_eq!(Command::new("sh").arg(root.path("/job")).read().unwrap(), "it's|$HOME *||");
+    }
+}
