@@ -1,0 +1,41 @@
+//! The benchmarks. `cargo xtask bench` builds what they need and runs them.
+
+#![allow(clippy::unwrap_used, reason = "a benchmark fails by panicking")]
+
+mod figures;
+mod kernel;
+mod lab;
+mod load;
+mod process;
+mod storm;
+
+use anyhow::Result;
+use clap::Parser;
+
+#[derive(Parser)]
+#[command(about)]
+enum Part {
+    /// Kernel time and throughput, beside tcpstates
+    Kernel(kernel::Size),
+    /// The agent on a lab node with 110 pods
+    Node(lab::Size),
+    /// From a failure to a subscriber, and from a restart to its diagnosis, on the lab
+    Latency(lab::Size),
+    /// One aggregator on SQLite while a whole cluster fails
+    Storm(storm::Size),
+    /// Two aggregators on PostgreSQL, while each of the three is killed in a storm
+    Replicas(storm::Size),
+}
+
+fn main() -> Result<()> {
+    if probelight_rig::node::part::play_if_asked(load::generate) {
+        return Ok(());
+    }
+    match Part::parse() {
+        Part::Kernel(size) => kernel::run(&size),
+        Part::Node(size) => lab::node::run(&size),
+        Part::Latency(size) => lab::latency::run(&size),
+        Part::Storm(size) => storm::within_time(storm::single::run(&size)),
+        Part::Replicas(size) => storm::within_time(storm::replicas::run(&size)),
+    }
+}
