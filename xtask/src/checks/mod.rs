@@ -88,10 +88,7 @@ impl Test {
 
     fn run_stage(&self, stage: Stage) -> Result<()> {
         match stage {
-            Stage::Format => {
-                cargo_with("fmt --all --check").run()?;
-                cargo_with("fmt --check --manifest-path fuzz/Cargo.toml").run()
-            }
+            Stage::Format => cargo_with("fmt --all --check").run(),
             Stage::Clippy => clippy(),
             Stage::Ebpf => ebpf(),
             Stage::Unit => {
@@ -126,14 +123,13 @@ fn cargo_with(arguments: &str) -> Command {
 
 fn clippy() -> Result<()> {
     setup::rust::ensure()?;
-    cargo_with("clippy --workspace --locked --all-targets -- -D warnings").run()?;
     // `--all-targets` leaves out the tests that plain `cargo test` does not run.
-    cargo_with("clippy --workspace --test * -- -D warnings").run()?;
-    cargo_with("clippy --manifest-path fuzz/Cargo.toml -- -D warnings")
-        .env("CARGO_TARGET_DIR", paths::target())
-        // Nothing is linked, so libFuzzer's C++ need not be compiled.
-        .env("CUSTOM_LIBFUZZER_PATH", "/unused/libfuzzer.a")
-        .run()
+    ["--all-targets", "--test *"].into_iter().try_for_each(|targets| {
+        cargo_with(&format!("clippy --workspace --locked {targets} -- -D warnings"))
+            // Nothing is linked, so libFuzzer's C++ need not be compiled.
+            .env("CUSTOM_LIBFUZZER_PATH", "/unused/libfuzzer.a")
+            .run()
+    })
 }
 
 fn ebpf() -> Result<()> {
