@@ -11,6 +11,10 @@ use crate::lock;
 
 /// Nodes come and go; one whose agent has been silent this long is forgotten.
 const KEEP_SILENT: Duration = Duration::from_secs(24 * 3600);
+/// Heartbeats come every ten seconds.
+const OVERDUE: Duration = Duration::from_secs(13);
+/// Word of one takes up to ten more to come from another replica.
+const OVERDUE_ELSEWHERE: Duration = Duration::from_secs(24);
 
 #[derive(Default)]
 pub(crate) struct Agents {
@@ -49,6 +53,15 @@ impl Agents {
         let among =
             |agents: &Mutex<HashMap<String, NodeCoverage>>| lock(agents).get(node)?.clock_offset;
         among(&self.own).or_else(|| among(&self.elsewhere)).unwrap_or_default()
+    }
+
+    /// Whether this node's agent has been heard, and is overdue.
+    pub(crate) fn is_silent(&self, node: &str, now: Timestamp) -> bool {
+        let due = |agents: &Mutex<HashMap<String, NodeCoverage>>, within: Duration| {
+            Some(lock(agents).get(node)?.last_heard? + within)
+        };
+        let due = due(&self.own, OVERDUE).max(due(&self.elsewhere, OVERDUE_ELSEWHERE));
+        due.is_some_and(|due| due < now)
     }
 
     /// Those that report to this aggregator, or did.

@@ -118,6 +118,23 @@ pub(crate) fn allow_start(pod: &Pod, container: &Container, probe: &Probe, needs
     let place = patch::place(pod, &container.name);
     let numbers = format!("periodSeconds {period}, failureThreshold {threshold}");
     let allowed = u64::from(period) * u64::from(threshold);
+    if probe.kind() != ProbeKind::Startup && container.probe(ProbeKind::Startup).is_some() {
+        let field = spec::field(probe.kind());
+        let summary = format!(
+            "set {field}.initialDelaySeconds to {allowed} in {place}, whose startupProbe passes too early"
+        );
+        return patch::fix(
+            pod,
+            &container.name,
+            summary,
+            json!({field: {"initialDelaySeconds": allowed}}),
+        );
+    }
+    if probe.kind() != ProbeKind::Startup && spec::is_rewritten(probe) {
+        return advice(format!(
+            "give {place} a startupProbe like its other probes, with {numbers}"
+        ));
+    }
     let mut startup = json!({"periodSeconds": period, "failureThreshold": threshold});
     let summary = if container.probe(ProbeKind::Startup).is_some() {
         format!("let the startupProbe of {place} wait {allowed} s ({numbers})")

@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use probelight_proto::v1::{Pod, Probe, ProbeKind, Protocol};
+use probelight_proto::v1::{Container, Pod, Probe, ProbeKind, Protocol};
 
 /// The address, with an IPv4 one that is mapped into IPv6 taken back out.
 pub(crate) fn address(text: &str) -> Option<IpAddr> {
@@ -20,9 +20,21 @@ pub(crate) fn leads_away(pod: &Pod, probe: &Probe) -> bool {
     !pod.host_network && is_loopback(&probe.host)
 }
 
+/// A mesh has pointed the pod's probe at its proxy, so the workload's own probe reads otherwise.
+pub(crate) fn is_rewritten(probe: &Probe) -> bool {
+    probe.path.starts_with("/app-health/")
+}
+
 /// The probe names a port that its container does not declare.
 pub(crate) fn names_missing_port(probe: &Probe) -> bool {
     probe.port == 0 && !probe.port_name.is_empty()
+}
+
+/// The container declares this port under a name that says it is not for its main work.
+pub(crate) fn is_side_port(container: &Container, port: u32) -> bool {
+    const WORDS: [&str; 6] = ["metric", "prom", "jmx", "pprof", "debug", "exporter"];
+    let mut named = container.ports.iter().filter(|declared| declared.port == port);
+    named.any(|declared| WORDS.iter().any(|word| declared.name.contains(word)))
 }
 
 /// The probe's field in a container: "livenessProbe".

@@ -1,10 +1,10 @@
-//! What bears on many incidents at once: gaps, agents, reboots and NetworkPolicies.
+//! What bears on many incidents at once: gaps, agents, nodes and NetworkPolicies.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use probelight_proto::{
     Duration, Timestamp,
-    v1::{AgentState, Event, Gap, GapReason, NetworkPolicyState, Pod, event::Detail},
+    v1::{AgentState, Event, Gap, GapReason, NetworkPolicyState, NodeState, Pod, event::Detail},
 };
 
 use crate::{
@@ -21,6 +21,36 @@ const NOTICE_DELAY: Duration = Duration::from_secs(120);
 const NOTICE_LAG: Duration = Duration::from_secs(5);
 /// What begins to fail this soon after a reboot has failed ever since.
 const AFTER_BOOT: Duration = Duration::from_secs(10 * 60);
+
+/// How long after a node's death its agent is missed, and Kubernetes marks it as not ready.
+const AGENT_MISSED: Duration = Duration::from_secs(25);
+const NODE_MISSED: Duration = Duration::from_secs(60);
+
+/// How a node shows that it is away.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Absence {
+    AgentSilent,
+    NotReady,
+}
+
+impl Absence {
+    fn of(state: &NodeState) -> Option<Self> {
+        match state {
+            NodeState { ready: false, .. } | NodeState { deleted: true, .. } => {
+                Some(Self::NotReady)
+            }
+            NodeState { agent_silent: true, .. } => Some(Self::AgentSilent),
+            _ => None,
+        }
+    }
+
+    fn notice(self) -> Duration {
+        match self {
+            Self::AgentSilent => AGENT_MISSED,
+            Self::NotReady => NODE_MISSED,
+        }
+    }
+}
 
 /// A sentence, and the event that it rests on.
 pub(crate) struct Note {
@@ -66,6 +96,7 @@ pub(crate) struct Surroundings {
     /// By node; cluster-wide ones under the empty name.
     gaps: HashMap<String, Window<Gap, 0, 16>>,
     agents: HashMap<String, Window<AgentState, 0, 1>>,
+    absences: HashMap<String, Window<Option<Absence>, 0, 8>>,
     /// By namespace and name.
     policies: HashMap<String, BTreeMap<String, Window<NetworkPolicyState, 0, 4>>>,
 }
@@ -87,6 +118,8 @@ impl Surroundings {
                 self.observe_boot(event, &state.boot_id, &state.previous_boot_id);
             }
             Some(Detail::NodeState(state)) => {
+                let absences = self.absences.entry(event.node.clone()).or_default();
+                absences.insert(Fact::new(event, Absence::of(state)));
                 self.observe_boot(event, &state.boot_id, &state.previous_boot_id)
             }
             Some(Detail::NetworkPolicy(state)) => self.observe_policy(event, state),
@@ -145,6 +178,16 @@ impl Surroundings {
     /// What this node's agent last said of itself; `None` if it was never heard.
     pub(crate) fn agent(&self, node: &str) -> Option<&Fact<AgentState>> {
         self.agents.get(node)?.last()
+    }
+
+    /// The latest sign that a node was away at this time.
+    pub(crate) fn absence(&self, node: &str, at: Timestamp) -> Option<&Fact<Option<Absence>>> {
+        let states = self.absences.get(node)?;
+        let since = states.iter().rposition(|state| state.at <= at).unwrap_or(0);
+        let shows_it = |state: &&Fact<Option<Absence>>| {
+            state.what.is_some_and(|it| state.at <= at + it.notice())
+        };
+        states[since..].iter().rfind(shows_it)
     }
 
     /// Oldest first.

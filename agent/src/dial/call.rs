@@ -19,6 +19,8 @@ use crate::{
 
 /// The availability check's timeout, also taken for a target that is not known.
 const API_SERVICE_TIMEOUT: Nanos = 5 * SECOND;
+/// konnectivity gives up on a dial after this, whatever the webhook allows.
+const DIAL_TIMEOUT: Nanos = 5 * SECOND;
 /// Go's limit on a TLS handshake.
 const HANDSHAKE_TIMEOUT: Nanos = 10 * SECOND;
 /// A webhook may be called before the watch list names it.
@@ -174,7 +176,11 @@ impl CallFlow {
                 Ruling::Void
             });
         }
-        connection(wire, &patience, now)?;
+        connection(
+            wire,
+            &Patience { shortest: patience.shortest.min(DIAL_TIMEOUT), ..patience },
+            now,
+        )?;
         if wire.speaks(shape::CONNECT) {
             self.tunnel(wire, targets, now)?;
         }

@@ -22,6 +22,8 @@ pub struct Instance {
     pub born: Option<Nanos>,
     /// The agent saw it start, and so has seen each listener that it opened.
     pub seen_from_birth: bool,
+    /// It listened only once a peer that it had been dialling in vain came up.
+    pub waited_for_peer: bool,
     pub restart_count: Option<u32>,
     pub log_file: Option<PathBuf>,
     /// When it was told to stop, ended, or lost its cgroup, whichever came first.

@@ -180,7 +180,9 @@ impl Pods {
         for (uid, facts) in &mut self.by_uid {
             if facts.addresses.is_empty() && facts.probes().next().is_some() {
                 facts.addresses = read(uid);
-                self.by_address.take();
+                if !facts.addresses.is_empty() {
+                    self.by_address.take();
+                }
             }
         }
     }

@@ -78,7 +78,7 @@ impl Tracer {
         };
         self.ledger.enter(entry, &self.clock, &mut self.events);
         self.ledger.set_time_to_listen(&key, || {
-            let instance = instance.filter(|instance| instance.seen_from_birth)?;
+            let instance = instance.filter(|it| it.seen_from_birth && !it.waited_for_peer)?;
             let sockets = self.inventory.listeners.of(&instance.id).iter();
             let opened = sockets
                 .filter(|socket| socket.address.port() == server.port())

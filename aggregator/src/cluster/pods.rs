@@ -60,6 +60,7 @@ pub(super) struct Group {
     pub(super) owner_kind: String,
     pub(super) labels: BTreeMap<String, String>,
     pub(super) has_readiness_probe: bool,
+    pub(super) is_terminating: bool,
 }
 
 /// Shared by the indexes: there may be 150,000.
@@ -208,5 +209,6 @@ fn group(pod: &Pod) -> Group {
         owner_kind: owner.kind,
         labels: pod.labels.clone(),
         has_readiness_probe: pod.containers.iter().any(|c| c.probe(ProbeKind::Readiness).is_some()),
+        is_terminating: pod.terminating_since.is_some(),
     }
 }

@@ -58,6 +58,8 @@ pub(super) struct Recorder {
     /// The Services that are recorded, with the ports on which an API server failed to reach them.
     pub(super) services: BTreeMap<Key, BTreeSet<u32>>,
     named_services: BTreeSet<Key>,
+    /// By node.
+    silent_agents: BTreeSet<String>,
     /// How many listings of each resource have begun, and which are under way.
     listings: BTreeMap<Resource, u64>,
     listing: BTreeSet<Resource>,

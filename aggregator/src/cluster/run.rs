@@ -26,6 +26,7 @@ pub(crate) const WATCH_LIST_NOTE: &str = "watch-list";
 const WATCHED_NOTE: &str = "watched-until";
 /// A gap after a crash may seem to begin this much too early.
 const WATCHED_NOTE_INTERVAL: Duration = Duration::from_secs(10);
+const ROLL_CALL_INTERVAL: Duration = Duration::from_secs(1);
 const QUEUED_CHANGES: usize = 1024;
 const LOOKUP_INTERVAL: Duration = Duration::from_secs(60);
 
@@ -53,7 +54,7 @@ pub(crate) async fn run(
         });
     }
 
-    let mut note = interval(WATCHED_NOTE_INTERVAL);
+    let (mut note, mut roll_call) = (interval(WATCHED_NOTE_INTERVAL), interval(ROLL_CALL_INTERVAL));
     let mut batch = Vec::new();
     loop {
         tokio::select! {
@@ -61,6 +62,7 @@ pub(crate) async fn run(
             () = hub.cluster.newly_dialled.notified() => {}
             Ok(()) = hosts.changed() => run.recorder.watch_list_is_stale = true,
             _ = note.tick() => run.note_watching().await,
+            _ = roll_call.tick() => run.record_silent_agents(),
         }
         run.record(batch.drain(..));
         let hosts = hosts.borrow().clone();
@@ -111,6 +113,16 @@ impl Run<'_> {
             before.clone_from(&self.recorder.watches);
             changed
         });
+    }
+
+    /// Kubernetes takes most of a minute to notice a dead node, which meanwhile looks like a firewall.
+    fn record_silent_agents(&mut self) {
+        let (Hub { cluster, agents, .. }, now) = (self.hub, Timestamp::now());
+        let nodes = self.recorder.backend_nodes();
+        let silent = nodes.filter(|node| agents.is_silent(node, now)).cloned().collect();
+        let clock_offset = &|node: &str| agents.clock_offset(node);
+        let mut step = Step { inventory: &mut cluster.inventory_mut(), now, clock_offset };
+        self.recorder.set_silent_agents(&mut step, silent);
     }
 
     async fn store(&mut self) -> Result<(), StoreError> {

@@ -6,7 +6,7 @@ use futures::{AsyncBufReadExt as _, AsyncReadExt as _};
 use kube::Client;
 use probelight_proto::{
     Timestamp,
-    v1::{Event, HookKind, ObjectRef, event::Detail},
+    v1::{Event, HookCounters, HookKind, ObjectRef, event::Detail},
 };
 use tokio::time::{Instant, sleep, timeout};
 
@@ -27,12 +27,15 @@ const LONGEST_INTERVAL: Duration = Duration::from_secs(120);
 const TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_BYTES: u64 = 256 << 20;
 
+/// The Services behind the webhooks of each name; `None` stands for a URL.
+type Services = BTreeMap<Webhook, Vec<Option<ObjectRef>>>;
+
 /// Scrapes for as long as the cluster has an admission webhook, twice as often while calls fail.
 pub(crate) async fn scrape(hub: &Hub, client: &Client, term: Term) -> Infallible {
     let mut counters = Counters::default();
     let (mut due, mut has_baseline) = (Instant::now(), false);
     // Those that existed at any time since the last scrape: a webhook is often deleted for failing.
-    let mut webhooks = BTreeMap::new();
+    let mut webhooks = Services::new();
     loop {
         sleep(Duration::from_millis(500)).await;
         webhooks.extend(admission_webhooks(hub));
@@ -75,14 +78,17 @@ pub(crate) async fn scrape(hub: &Hub, client: &Client, term: Term) -> Infallible
     }
 }
 
-/// The admission webhooks, with their Services.
-fn admission_webhooks(hub: &Hub) -> BTreeMap<Webhook, Option<ObjectRef>> {
-    let inventory = hub.cluster.inventory();
+fn admission_webhooks(hub: &Hub) -> Services {
+    let (inventory, mut found) = (hub.cluster.inventory(), Services::new());
     let hooks = inventory.hooks().map(|(facts, _)| &facts.hook);
-    hooks
-        .filter(|hook| matches!(hook.kind(), HookKind::Validating | HookKind::Mutating))
-        .map(|hook| ((hook.name.clone(), hook.kind() == HookKind::Mutating), hook.service.clone()))
-        .collect()
+    for hook in hooks.filter(|it| matches!(it.kind(), HookKind::Validating | HookKind::Mutating)) {
+        let services = found.entry((hook.name.clone(), hook.kind() == HookKind::Mutating));
+        let services = services.or_default();
+        if !services.contains(&hook.service) {
+            services.push(hook.service.clone());
+        }
+    }
+    found
 }
 
 async fn fetch(client: &Client) -> anyhow::Result<(Scrape, u64)> {
@@ -98,22 +104,22 @@ async fn fetch(client: &Client) -> anyhow::Result<(Scrape, u64)> {
     Ok((scrape, bytes))
 }
 
-fn events(
-    counters: &mut Counters,
-    scrape: Scrape,
-    webhooks: &BTreeMap<Webhook, Option<ObjectRef>>,
-) -> Vec<Event> {
-    let now = Timestamp::now();
-    let events = counters.compare(scrape, now).into_iter().filter_map(|(webhook, mut rise)| {
-        rise.service = webhooks.get(&webhook)?.clone();
-        let mut event = Event {
-            id: id(["counters", &webhook.0, &webhook.1.to_string(), &now.to_string()]),
-            time: Some(now),
-            detail: Some(Detail::HookCounters(rise)),
-            ..Default::default()
-        };
-        event.namespace = event.home_namespace().into();
-        Some(event)
-    });
-    events.collect()
+fn events(counters: &mut Counters, scrape: Scrape, webhooks: &Services) -> Vec<Event> {
+    let (now, mut events) = (Timestamp::now(), Vec::new());
+    for (webhook, rise) in counters.compare(scrape, now) {
+        let services = webhooks.get(&webhook).map_or(&[][..], Vec::as_slice);
+        for (index, service) in services.iter().cloned().enumerate() {
+            let rise = HookCounters { service, shares_name: services.len() > 1, ..rise.clone() };
+            let which = format!("{}/{index}", webhook.1);
+            let mut event = Event {
+                id: id(["counters", &webhook.0, &which, &now.to_string()]),
+                time: Some(now),
+                detail: Some(Detail::HookCounters(rise)),
+                ..Default::default()
+            };
+            event.namespace = event.home_namespace().into();
+            events.push(event);
+        }
+    }
+    events
 }

@@ -64,23 +64,26 @@ impl Inventory {
             !selector.is_empty()
                 && selector.iter().all(|(key, value)| labels.get(key) == Some(value))
         };
-        let mut selected = BTreeMap::new();
+        let mut selected = BTreeMap::<_, WorkloadState>::new();
         for group in self.pods.groups_in(namespace).filter(|group| selects(&group.labels)) {
-            selected.insert((&group.owner, group.owner_kind.as_str()), group.has_readiness_probe);
+            let state = selected.entry((&group.owner, group.owner_kind.as_str())).or_default();
+            state.has_readiness_probe = group.has_readiness_probe;
+            state.has_pods |= !group.is_terminating;
         }
         for resource in Resource::WORKLOADS {
             for (key, entry) in self.under(resource, Key::new(namespace, "")) {
                 if let Object::Workload(workload) = &entry.object
                     && selects(&workload.labels)
                 {
-                    selected.insert((key, resource.kind()), workload.has_readiness_probe);
+                    let state = selected.entry((key, resource.kind())).or_default();
+                    state.has_readiness_probe = workload.has_readiness_probe;
                 }
             }
         }
-        let states = selected.into_iter().map(|((key, kind), has_readiness_probe)| {
+        let states = selected.into_iter().map(|((key, kind), state)| {
             let workload = key.to_ref(kind);
             let replicas = self.workload(&workload).and_then(|workload| workload.replicas);
-            WorkloadState { workload: Some(workload), replicas, has_readiness_probe }
+            WorkloadState { workload: Some(workload), replicas, ..state }
         });
         states.take(MAX_WORKLOADS).collect()
     }

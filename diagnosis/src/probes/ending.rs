@@ -102,7 +102,7 @@ impl Life<'_> {
     }
 
     pub(super) fn ender(&self, end: &End) -> Ender {
-        if self.ends_with_its_pod(end) {
+        if self.ends_with_its_pod(end) || self.is_ephemeral() {
             return Ender::Ordinary;
         }
         if end.out_of_memory() {
@@ -144,6 +144,12 @@ impl Life<'_> {
         let margin = if end.unprompted() && end.code != 0 { SECOND } else { Duration::ZERO };
         end.exit.as_ref().is_some_and(|exit| exit.pod_terminating)
             || self.record.deleting.first().is_some_and(|since| since.at + margin <= end.at)
+    }
+
+    /// `kubectl debug` adds containers that the pod's spec does not list.
+    fn is_ephemeral(&self) -> bool {
+        let is_known = self.pod.containers.iter().any(|container| !container.image.is_empty());
+        is_known && self.spec().is_none()
     }
 
     fn was_redefined(&self) -> bool {

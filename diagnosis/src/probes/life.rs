@@ -90,6 +90,19 @@ impl<'a> Life<'a> {
         self.track.kills.iter().filter(|kill| self.is_about_it(kill))
     }
 
+    /// The last moment at which a failure can have led to its kill. If the signal came later still,
+    /// a preStop hook ran in between, and may have closed the port under the other probes.
+    pub(super) fn sentenced(&self, stopped: Option<Timestamp>) -> Option<Timestamp> {
+        let kill = self.kills().find(|kill| Kinds::of([kill.what.probe]).fatal().is_some())?;
+        let second = Timestamp::from_secs(kill.at.seconds);
+        let (earliest, latest) =
+            (second - EVENT_SLACK, second + Duration::from_secs(1) + EVENT_SLACK);
+        let changes = self.runs.iter().flat_map(Run::changes);
+        let by_hook = changes.filter(|at| (earliest..=latest).contains(at)).min();
+        let sentenced = by_hook.map_or(latest, |at| at - Duration::from_nanos(1));
+        stopped.is_none_or(|stopped| latest < stopped).then_some(sentenced)
+    }
+
     pub(super) fn complaints(
         &self,
         kind: ProbeKind,

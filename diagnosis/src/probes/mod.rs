@@ -141,7 +141,8 @@ impl Probes {
             }),
             Detail::ListenerChange(change) => {
                 let opened = change.listener.as_ref().filter(|listener| listener.closed.is_none());
-                if let Some((listener, age)) = opened.zip(change.container_age) {
+                let took = change.container_age.filter(|_| !change.waited_for_peer);
+                if let Some((listener, age)) = opened.zip(took) {
                     learn(container, &|baseline| {
                         baseline.observe_start(event, age, Some(listener.port))
                     });

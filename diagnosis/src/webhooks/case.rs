@@ -40,6 +40,8 @@ pub(super) struct Success {
     /// It came no earlier than this.
     pub(super) since: Timestamp,
     pub(super) backend: String,
+    /// It was seen beside the API server.
+    pub(super) is_dialled: bool,
 }
 
 /// What is left of an unbroken run of failures that no longer fit.
@@ -95,16 +97,24 @@ impl Case {
                 drop(self.checks.insert(seen(event, check.clone())))
             }
             Some(Detail::Recovery(recovery)) => {
-                let backend =
-                    recovery.dial.as_ref().map(backend_address).unwrap_or_default().into();
-                self.recoveries.insert(Fact::new(event, Success { since: event.at(), backend }));
+                let dial = recovery.dial.as_ref();
+                let success = Success {
+                    since: event.at(),
+                    backend: dial.map(backend_address).unwrap_or_default().into(),
+                    is_dialled: dial.is_some_and(|dial| dial.dialer() == Dialer::ApiServer),
+                };
+                self.recoveries.insert(Fact::new(event, success));
             }
             Some(Detail::Summary(summary)) => {
-                let since = event.at() - summary.interval.unwrap_or_default();
                 let mut passed = summary.dials.iter().filter(|dials| dials.successes > 0);
-                if let Some(target) = passed.find_map(|dials| dials.target.as_ref()) {
-                    let backend = target.backend_address.clone();
-                    self.summaries.insert(Fact::new(event, Success { since, backend }));
+                if let Some((dials, target)) = passed.find_map(|it| Some((it, it.target.as_ref()?)))
+                {
+                    let success = Success {
+                        since: event.at() - summary.interval.unwrap_or_default(),
+                        backend: target.backend_address.clone(),
+                        is_dialled: dials.dialer() == Dialer::ApiServer,
+                    };
+                    self.summaries.insert(Fact::new(event, success));
                 }
             }
             _ => {}

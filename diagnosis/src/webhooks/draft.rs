@@ -246,7 +246,7 @@ fn kubernetes_said(view: &View, hooks: &[&Fact<Hook>], episode: &Episode) -> Vec
 
 /// Of an Event in another namespace, only the words about the call. The rest names its objects.
 fn quotation<'a>(sign: &Sign<'a>, namespace: &str) -> Option<&'a str> {
-    let message = sign.message()?;
+    let message = sign.whole_message()?;
     let Sign::Refusal(said) = sign else { return Some(message) };
     if said.what.object.as_ref().is_some_and(|object| object.namespace == namespace) {
         return Some(message);

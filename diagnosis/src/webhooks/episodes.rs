@@ -168,7 +168,7 @@ pub(super) fn group<'a>(view: &View<'a>) -> (Vec<Episode<'a>>, bool) {
             near.max_by_key(|(episode, _)| (episode.overlap(&sign), episode.from))
         {
             episode.signs.push(sign);
-        } else if view.now - sign.at() >= PATIENCE {
+        } else if view.now - sign.at() >= PATIENCE && !rules::node::awaits_roll_call(view, &sign) {
             place_unexplained(view, &mut episodes, sign);
         }
     }
@@ -243,12 +243,15 @@ fn leads_to_outage(episode: &Episode, sign: &Sign, verdict: &Verdict) -> bool {
 }
 
 fn place_unexplained<'a>(view: &View, episodes: &mut Vec<Episode<'a>>, sign: Sign<'a>) {
-    if let Some(verdict) = rules::explain_by_backends(view, &sign) {
+    let explain =
+        if sign.may_be_anothers() { rules::explain_shared } else { rules::explain_by_backends };
+    if let Some(verdict) = explain(view, &sign) {
         return add(episodes, sign, verdict);
     }
     let is_quick = matches!(sign, Sign::Counted(_)) && !rules::words::timed_out(view, &sign);
     match episodes.iter_mut().rfind(|episode| is_quick && episode.outage_during(&sign, LAG, LAG)) {
         Some(outage) => outage.signs.push(sign),
+        None if sign.may_be_anothers() => {}
         None => add(episodes, sign, rules::unknown(view, &sign)),
     }
 }

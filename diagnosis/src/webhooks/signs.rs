@@ -52,8 +52,17 @@ impl<'a> Sign<'a> {
         }
     }
 
-    /// Kubernetes' own words.
+    /// The API server's own error, without the body of a reply, which holds the backend's errors.
     pub(super) fn message(&self) -> Option<&'a str> {
+        self.whole_message()?.split("an error on the server (").next()
+    }
+
+    /// Counters of a name that other Services' webhooks have too.
+    pub(super) fn may_be_anothers(&self) -> bool {
+        matches!(self, Self::Counted(counted) if counted.what.shares_name)
+    }
+
+    pub(super) fn whole_message(&self) -> Option<&'a str> {
         match *self {
             Self::Refusal(said) => Some(&said.what.message),
             Self::Check { message, .. } => Some(message),

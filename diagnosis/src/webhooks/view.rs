@@ -13,7 +13,7 @@ use probelight_proto::{
 use super::{
     Cases,
     background::{Background, Versions},
-    case::{Call, Case, Check, backend_address, is_received},
+    case::{Call, Case, Check, Success, backend_address, is_received},
     subject_of,
 };
 use crate::{book::Book, surroundings::Surroundings, window::Fact};
@@ -156,6 +156,25 @@ impl<'a> View<'a> {
                 && failed_to_connect(other) == failed_to_connect(call)
         });
         others.min_by_key(|other| (other.at - call.at).abs())
+    }
+
+    /// The latest call, by this time, that got through to a backend that is still ready.
+    pub(super) fn last_success(&self, at: Timestamp) -> Option<&'a Fact<Success>> {
+        self.last_success_that(at, |_| true)
+    }
+
+    pub(super) fn last_success_that(
+        &self,
+        at: Timestamp,
+        fits: fn(&Success) -> bool,
+    ) -> Option<&'a Fact<Success>> {
+        let ready = self.endpoints_at(at).iter().filter(|endpoint| endpoint.ready);
+        let counts = |Fact { what: success, .. }: &&Fact<Success>| {
+            success.since <= at
+                && fits(success)
+                && ready.clone().any(|it| it.address == success.backend)
+        };
+        self.case.successes().filter(counts).max_by_key(|success| (success.at, &success.id))
     }
 
     /// The handshake with this backend that best shows how it was at this time.

@@ -12,9 +12,20 @@ use crate::{
 
 /// It was refused, and it is known that nothing listened where it went.
 pub(crate) fn found_port_shut(attempt: &Attempt) -> bool {
-    attempt.dial.outcome() == Outcome::Refused
+    (attempt.dial.outcome() == Outcome::Refused || was_intercepted(attempt))
         && attempt.listeners_known()
         && attempt.reached_listener().is_none_or(|listener| may_be_v6_only(attempt, listener))
+}
+
+/// A gateway's error came from a port that nothing listens on: a mesh took the connection, and
+/// was refused itself.
+fn was_intercepted(attempt: &Attempt) -> bool {
+    let dial = attempt.dial;
+    let mut listeners = attempt.evidence().into_iter().flat_map(|evidence| &evidence.listeners);
+    matches!(dial.status, 502..=504)
+        && attempt.pod.is_some_and(|pod| pod.addresses.contains(&dial.address) && !pod.host_network)
+        && listeners.all(|listener| listener.port != dial.port)
+        && attempt.open_listeners().any(|listener| !attempt.is_own(listener))
 }
 
 /// A listener on "::" that predates the agent does not say whether it takes IPv4.
@@ -77,6 +88,11 @@ pub(crate) fn port_mismatch(attempt: &Attempt) -> Option<Finding> {
     if !found_port_shut(attempt) || ports.is_empty() || ever_on_port {
         return None;
     }
+    let declarer = attempt.spec().filter(|spec| spec.ports.iter().any(|it| it.port == dial.port));
+    // An exporter opens its port long before the program that it watches.
+    if declarer.is_some_and(|it| ports.iter().all(|port| spec::is_side_port(it, *port))) {
+        return None;
+    }
     let how = if dial.redirects > 0 { "is redirected to" } else { "goes to" };
     let summary = format!(
         "{} {how} port {}, where nothing listens. {} listens on {}.",
@@ -85,7 +101,7 @@ pub(crate) fn port_mismatch(attempt: &Attempt) -> Option<Finding> {
         words::capitalized(attempt.answerer()),
         words::list(&ports),
     );
-    let fix = match (attempt.patchable(), meant_port(attempt)) {
+    let mut fix = match (attempt.patchable(), meant_port(attempt)) {
         (Some((pod, container, probe)), Some(port))
             if probe.host.is_empty() || pod.host_network =>
         {
@@ -99,6 +115,13 @@ pub(crate) fn port_mismatch(attempt: &Attempt) -> Option<Finding> {
             dial.port
         )),
     };
+    if declarer.is_some() && !fix.command.is_empty() {
+        let doubt = format!(
+            "It declares port {}: if it opens that later, it needs a startupProbe instead.",
+            dial.port
+        );
+        fix.risk = format!("{doubt} {}", fix.risk).trim().into();
+    }
     Some(Finding::observed("port-mismatch", summary).rules_out(["the network"]).fix(fix))
 }
 

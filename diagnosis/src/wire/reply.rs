@@ -149,6 +149,8 @@ pub(crate) fn unresponsive(attempt: &Attempt) -> Option<Finding> {
         .rules_out(["the network", "a wrong port"])
         .fix(fix);
     Some(match used {
+        _ if attempt.sidecar().is_some() => Finding { confidence: Confidence::Inferred, ..finding }
+            .blind_spot("The sidecar's use of the CPU was not read, so its throttling cannot be excluded."),
         Some(used) if used.stalled.is_some() => finding.rules_out(["CPU throttling", "a node short of CPU"]),
         Some(_) => finding
             .rules_out(["CPU throttling"])

@@ -87,6 +87,7 @@ pub fn hook_counters(counters: &HookCounters) -> String {
 pub fn node_state(state: &NodeState) -> String {
     let now = match state {
         NodeState { deleted: true, .. } => "deleted",
+        NodeState { ready: true, agent_silent: true, .. } => "ready, but its agent is silent",
         NodeState { ready: true, .. } => "ready",
         _ => "not ready",
     };

@@ -161,3 +161,13 @@ fn a_proxy_counts_only_when_it_is_asked_for_a_watched_name() {
     play.shake_hands(23).send(24, &tls(23, 1200)).receive(99, &tls(23, 300));
     assert_eq!(said(&mut play, 100), ["proxy opened no tunnel", "ok"]);
 }
+
+#[test]
+fn a_dial_that_konnectivity_gives_up_is_a_timeout_though_the_webhook_allows_more() {
+    let mut play = Play::default();
+    watch(&mut play, &[target(false, 10)]);
+    play.open(0, 443, 0)
+        .segment(0, segment::OUTBOUND | segment::SYN, b"")
+        .connect_ends(5_000, false);
+    assert_eq!(said(&mut play, 5_100), ["connect timeout"]);
+}

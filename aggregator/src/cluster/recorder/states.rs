@@ -78,6 +78,33 @@ impl Recorder {
         }
     }
 
+    /// The nodes that hold a hook's backend, some more than once.
+    pub(in crate::cluster) fn backend_nodes(&self) -> impl Iterator<Item = &String> {
+        let states = self.journal.states("service/").filter_map(|(_, event)| match &event.detail {
+            Some(Detail::ServiceState(state)) => Some(state),
+            _ => None,
+        });
+        let is_named = |state: &&ServiceState| {
+            state.service.as_ref().is_some_and(|it| self.named_services.contains(&it.into()))
+        };
+        states.filter(is_named).flat_map(|state| &state.endpoints).map(|endpoint| &endpoint.node)
+    }
+
+    pub(in crate::cluster) fn set_silent_agents(
+        &mut self,
+        step: &mut Step,
+        nodes: BTreeSet<String>,
+    ) {
+        let changed = &nodes ^ &self.silent_agents;
+        self.silent_agents = nodes;
+        for node in changed.iter().map(|node| Key::new("", node)) {
+            // While the API server is away, a node that is not in the inventory may still exist.
+            if step.inventory.get(Resource::Nodes, &node).is_some() {
+                self.record_object(step, Resource::Nodes, &node, true);
+            }
+        }
+    }
+
     fn record_hooks(&mut self, step: &mut Step, is_live: bool) {
         if !self.is_settled(Resource::Namespaces) {
             return;
@@ -163,18 +190,22 @@ impl Recorder {
         };
         let earlier = self.journal.earlier(&latest);
         let entry = step.inventory.get(resource, key);
+        let agent_silent = self.silent_agents.contains(&key.name);
         latest.detail = Some(
             match (entry.map(|entry| &entry.object), earlier.and_then(|e| e.detail.as_ref())) {
                 (Some(Object::Node(state)), Some(Detail::NodeState(before))) => {
-                    if *state == (NodeState { previous_boot_id: String::new(), ..before.clone() }) {
+                    let state = NodeState { agent_silent, ..state.clone() };
+                    if state == (NodeState { previous_boot_id: String::new(), ..before.clone() }) {
                         return;
                     }
                     let rebooted = !state.boot_id.is_empty() && state.boot_id != before.boot_id;
                     let previous_boot_id =
                         if rebooted { before.boot_id.clone() } else { String::new() };
-                    Detail::NodeState(NodeState { previous_boot_id, ..state.clone() })
+                    Detail::NodeState(NodeState { previous_boot_id, ..state })
                 }
-                (Some(Object::Node(state)), _) => Detail::NodeState(state.clone()),
+                (Some(Object::Node(state)), _) => {
+                    Detail::NodeState(NodeState { agent_silent, ..state.clone() })
+                }
                 (Some(Object::Policy(selector)), _) => Detail::NetworkPolicy(NetworkPolicyState {
                     pod_selector: selector.0.clone(),
                     ..policy

@@ -2,13 +2,14 @@
 
 use probelight_proto::{
     Timestamp,
-    v1::{Dial, Event},
+    v1::{Dial, Event, Outcome, Stage},
 };
 
 use super::{Kinds, Packed};
 use crate::window::Fact;
 
-/// The dials at the end of a run whose evidence is kept. Those between them and the first are counts.
+/// The dials at the end of a run whose evidence is kept. So is that of the first, and of those on
+/// either side of a change in how it fails. The others are counts.
 const LATEST_KEPT: usize = 3;
 const MOST_MARKS: usize = 256;
 
@@ -16,6 +17,7 @@ const MOST_MARKS: usize = 256;
 #[derive(Clone, Debug)]
 pub(crate) struct Mark {
     kinds: Kinds,
+    manner: (Outcome, Stage),
     count: u32,
     consecutive: u32,
     began: Timestamp,
@@ -39,6 +41,11 @@ fn is_unbroken(marks: &[Fact<Mark>]) -> bool {
     marks.windows(2).all(|pair| pair[1].what.follows(&pair[0].what))
 }
 
+/// Whether the second of these marks failed as its two neighbours did.
+fn is_repeat(marks: &[Fact<Mark>]) -> bool {
+    marks[..3].iter().all(|mark| mark.what.manner == marks[1].what.manner)
+}
+
 #[derive(Default)]
 pub(crate) struct Failures {
     /// By probes, then by time.
@@ -60,6 +67,7 @@ impl Failures {
         }
         let mark = Mark {
             kinds,
+            manner: (dial.outcome(), dial.stage()),
             count,
             consecutive: dial.consecutive.max(count),
             began: dial.first_time.unwrap_or(at).min(at),
@@ -70,6 +78,7 @@ impl Failures {
         if place == self.marks.len()
             && place == LATEST_KEPT + 1
             && is_unbroken(&self.marks)
+            && is_repeat(&self.marks)
             && mark.follows(&self.marks[place - 1].what)
         {
             self.fold(1);
@@ -87,7 +96,7 @@ impl Failures {
     fn fold_middles(&mut self) {
         let mut index = 1;
         while let Some(stretch) = self.marks.get(index - 1..=index + LATEST_KEPT) {
-            if is_unbroken(stretch) { self.fold(index) } else { index += 1 }
+            if is_unbroken(stretch) && is_repeat(stretch) { self.fold(index) } else { index += 1 }
         }
     }
 
@@ -153,7 +162,13 @@ impl<'a> Run<'a> {
         self.marks.iter().map(|mark| u64::from(mark.what.count)).sum()
     }
 
-    /// The dials whose evidence is kept, newest first.
+    /// When it began to fail in another way.
+    pub(crate) fn changes(&self) -> impl Iterator<Item = Timestamp> + use<'a> {
+        let changes = self.marks.windows(2).filter(|it| it[0].what.manner != it[1].what.manner);
+        changes.map(|pair| pair[1].at)
+    }
+
+    /// The last dials whose evidence is kept, newest first.
     pub(crate) fn latest(&self) -> impl Iterator<Item = &'a Fact<Mark>> + use<'a> {
         self.marks.iter().rev().take(LATEST_KEPT)
     }

@@ -18,6 +18,7 @@ pub(crate) struct Status {
 pub(crate) struct Opening {
     pub(crate) port: u32,
     pub(crate) age: Duration,
+    pub(crate) waited_for_peer: bool,
 }
 
 pub(crate) struct Instance {
@@ -72,7 +73,8 @@ impl Instance {
                 if let Some((listener, age)) = change.listener.as_ref().zip(age)
                     && listener.closed.is_none()
                 {
-                    self.openings.insert(Fact::new(event, Opening { port: listener.port, age }));
+                    let (port, waited_for_peer) = (listener.port, change.waited_for_peer);
+                    self.openings.insert(Fact::new(event, Opening { port, age, waited_for_peer }));
                 }
             }
             Some(Detail::Exit(exit)) => {

@@ -7,6 +7,7 @@ use probelight_proto::{
     v1::{Pod, ProbeKind},
 };
 
+pub(super) use self::readiness::BUSY_START;
 use super::{
     ending::{End, Ender},
     facts::{Baseline, Kinds, PodRecord, Run, Track},
@@ -47,7 +48,7 @@ pub(super) fn judge(
         let end = End::of(instance);
         let deleting = record.deleting.first().map(|since| since.at + Duration::from_secs(1));
         let until = end.iter().map(|end| end.stopped).chain(deleting).min();
-        let life = Life {
+        let mut life = Life {
             now,
             surroundings,
             baseline,
@@ -60,6 +61,9 @@ pub(super) fn judge(
             end,
             runs: instance.failures.runs(until),
         };
+        if let Some(sentenced) = life.sentenced(until) {
+            life.runs = instance.failures.runs(Some(sentenced));
+        }
         life.judge(&mut judgement);
     }
     recovery::let_later_troubles_take_over(&mut judgement.troubles);

@@ -14,8 +14,8 @@ use crate::{
 
 /// For how long after its first probe a container may be unready and still be just starting.
 const ORDINARY_START: Duration = Duration::from_secs(60);
-/// The same for one that is visibly at work, or says itself that it is not ready yet.
-const BUSY_START: Duration = Duration::from_secs(300);
+/// The same for one that is visibly at work.
+pub(in crate::probes) const BUSY_START: Duration = Duration::from_secs(300);
 /// A network plugin takes a moment to let a new pod's traffic through.
 const NETWORK_SETUP: Duration = Duration::from_secs(10);
 /// How long the node's evidence is waited for when only the kubelet has spoken.
@@ -33,23 +33,22 @@ const PERMANENT: &[&str] = &[
 impl Life<'_> {
     pub(super) fn is_still_starting(&self, testimony: &Testimony) -> bool {
         let code = testimony.finding.code;
-        let firewalled =
-            code == "packets-dropped" && testimony.finding.confidence == Confidence::Observed;
         !testimony.passed_before
             && !PERMANENT.contains(&code)
             && (code == "slow-start" && testimony.finding.confidence == Confidence::Observed
-                || testimony.last_seen < self.end_of_start(code, firewalled))
+                || testimony.last_seen < self.end_of_start(testimony))
     }
 
-    fn end_of_start(&self, code: &str, firewalled: bool) -> Timestamp {
+    fn end_of_start(&self, testimony: &Testimony) -> Timestamp {
         let probe = self.probe(ProbeKind::Readiness);
         let usual = self
             .spec()
             .and_then(|spec| self.baseline.slowest_start(spec, probe.port, self.instance.started));
         let usual = usual.map_or(Duration::ZERO, |start| start.what.took);
-        let allowed = match code {
-            "slow-start" | "cpu-throttled" => BUSY_START,
-            _ if firewalled => NETWORK_SETUP,
+        let allowed = match (testimony.finding.code, testimony.finding.confidence) {
+            ("slow-start" | "cpu-throttled", _) => BUSY_START,
+            ("packets-dropped", Confidence::Observed) => NETWORK_SETUP,
+            _ if testimony.may_be_warming_up() => BUSY_START,
             _ => ORDINARY_START,
         };
         let delay = Duration::from_secs(probe.initial_delay_seconds.into());
@@ -103,7 +102,7 @@ impl Life<'_> {
         let believed_at = match was_ready {
             Some(_) if testimony.finding.code == "unknown" => unready.at + WIRE_DELAY,
             Some(_) => unready.at,
-            None => self.end_of_start(testimony.finding.code, false),
+            None => self.end_of_start(&testimony),
         };
         let lasted_until = ready_again.map(|ready| ready.at).or(until);
         if lasted_until.unwrap_or(self.now) < believed_at {

@@ -9,7 +9,7 @@ use probelight_proto::{
 };
 
 use super::{Case, silence, status};
-use crate::{finding::Finding, fixes, mentions, probes::log_line, words};
+use crate::{finding::Finding, fixes, mentions, probes::log_line, spec, words};
 
 const SLACK: Duration = Duration::from_secs(5);
 /// A program that gives up on a connection exits within this.
@@ -58,7 +58,7 @@ pub(super) fn fails_probe(case: &Case) -> Option<Finding> {
     let evidence =
         case.attempt.and_then(|attempt| attempt.evidence()).into_iter().chain(case.at_exit);
     let mut peers = evidence.flat_map(|evidence| &evidence.outbound).filter(|peer| !peer.recovered);
-    let peer = peers.find(goes_with_it)?;
+    let peer = peers.find(|peer| goes_with_it(peer) && !is_the_pod_itself(case, peer))?;
     let so = match status::http_status(case) {
         Some(status) => format!("it answers its {} with status {status}", case.name()),
         None if timed_out => format!("its {} times out", case.name()),
@@ -66,6 +66,23 @@ pub(super) fn fails_probe(case: &Case) -> Option<Finding> {
         None => "it never starts to listen".into(),
     };
     Some(blame(peer, &so))
+}
+
+/// The start was long because of the wait, and ended with it.
+pub(super) fn held_up_start(case: &Case) -> Option<Finding> {
+    let attempt = case.attempt.filter(|_| case.waited_for_peer && silence::never_listened(case))?;
+    let peers = attempt.evidence()?.outbound.iter().filter(|peer| !is_the_pod_itself(case, peer));
+    let peer = peers
+        .max_by_key(|peer| (peer.recovered, !COLLECTOR_PORTS.contains(&peer.port), peer.count))?;
+    Some(blame(peer, "it does not listen until one succeeds"))
+}
+
+/// As when an exec probe runs curl, or "localhost" is refused on ::1 and taken on 127.0.0.1.
+fn is_the_pod_itself(case: &Case, peer: &OutboundFailure) -> bool {
+    let is_here = spec::is_loopback(&peer.address) || case.pod.addresses.contains(&peer.address);
+    let is_open =
+        case.attempt.is_some_and(|it| it.open_listeners().any(|open| open.port == peer.port));
+    is_here && (peer.port == case.probe.port || is_open)
 }
 
 /// A program that waits for a peer may have opened its metrics port, and only that.

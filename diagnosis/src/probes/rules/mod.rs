@@ -27,8 +27,10 @@ const RULES: &[fn(&Case) -> Option<Finding>] = &[
     |case| wire::network::accept_queue_full(case.attempt?),
     |case| wire::network::packets_dropped(case.attempt?),
     |case| wire::listeners::address_mismatch(case.attempt?),
+    silence::sidecar_went_down,
     silence::listener_closed,
     silence::sidecar_not_listening,
+    dependency::held_up_start,
     silence::known_slow_start,
     silence::busy_starting,
     dependency::keeps_declared_port_closed,
@@ -67,6 +69,10 @@ pub(super) struct Case<'a> {
     pub(super) at_exit: Option<&'a NodeEvidence>,
     /// The age at which this instance did open the port, after these failures.
     pub(super) listened_at: Option<Duration>,
+    /// It did so only once a peer had come up.
+    pub(super) waited_for_peer: bool,
+    /// The pod's other containers that ended around these failures.
+    pub(super) neighbours_down: &'a [&'a str],
     /// The longest that another instance took to open it.
     pub(super) usual_start: Option<Duration>,
     /// The 99th percentile of the workload's successes, and their number.

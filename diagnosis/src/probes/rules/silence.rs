@@ -8,13 +8,11 @@ use probelight_proto::{
 use super::Case;
 use crate::{
     finding::{Confidence, Finding},
-    fixes,
+    fixes, spec,
     wire::{self, Attempt, cpu, listeners},
     words,
 };
 
-/// A mesh that rewrites probes sends them to its proxy under this path.
-const REWRITTEN_PATH: &str = "/app-health/";
 /// With no better knowledge, a start that was cut short is taken to need at least this.
 const GUESSED_START: Duration = Duration::from_secs(60);
 
@@ -27,7 +25,7 @@ fn shut<'a>(case: &Case<'a>) -> Option<&'a Attempt<'a>> {
 
 fn proxy_found_port_shut(case: &Case, attempt: &Attempt) -> bool {
     let mut all = attempt.evidence().into_iter().flat_map(|evidence| &evidence.listeners);
-    case.probe.path.starts_with(REWRITTEN_PATH)
+    spec::is_rewritten(case.probe)
         && attempt.dial.outcome() == Outcome::BadStatus
         && attempt.dial.status >= 500
         && attempt.sidecar().is_some()
@@ -75,16 +73,39 @@ pub(super) fn listener_closed(case: &Case) -> Option<Finding> {
     Some(finding.rules_out(["a wrong port", "slow start", "the network"]).fix(fix))
 }
 
+/// The port closed because the container that served it ended.
+pub(super) fn sidecar_went_down(case: &Case) -> Option<Finding> {
+    let attempt = case.attempt.filter(|attempt| listeners::found_port_shut(attempt))?;
+    let port = attempt.dial.port;
+    let served = |name: &&&str| match closed_listener(case) {
+        Some(closed) => closed.container == **name,
+        // Once it has been restarted, its old listener is no longer listed.
+        None => {
+            case.passed_before
+                || declares(case, name, port) && !declares(case, case.container, port)
+        }
+    };
+    let sidecar = case.neighbours_down.iter().find(served)?;
+    let summary = format!(
+        "The {} goes to port {port}, which container \"{sidecar}\" served until it ended.",
+        case.name()
+    );
+    let fix = fixes::advice(format!("fix container \"{sidecar}\" first: see its incident"));
+    Some(Finding::inferred("not-listening", summary).rules_out(["the network"]).fix(fix))
+}
+
+fn declares(case: &Case, container: &str, port: u32) -> bool {
+    case.pod.container(container).is_some_and(|spec| spec.ports.iter().any(|any| any.port == port))
+}
+
 pub(super) fn sidecar_not_listening(case: &Case) -> Option<Finding> {
     let attempt = case.attempt.filter(|attempt| listeners::found_port_shut(attempt))?;
     let port = attempt.dial.port;
-    let declares = |name: &str| {
-        case.pod.container(name).is_some_and(|spec| spec.ports.iter().any(|any| any.port == port))
-    };
+    let declares = |name: &str| declares(case, name, port);
     let mut names = case.pod.containers.iter().map(|container| container.name.as_str());
     let who = match names.find(|name| declares(name)).filter(|_| !declares(case.container)) {
         Some(sidecar) => format!("container \"{sidecar}\""),
-        None if case.probe.path.starts_with(REWRITTEN_PATH) => "the mesh's proxy".into(),
+        None if spec::is_rewritten(case.probe) => "the mesh's proxy".into(),
         None => return None,
     };
     let summary = format!(
@@ -121,7 +142,7 @@ pub(super) fn known_slow_start(case: &Case) -> Option<Finding> {
 }
 
 fn allowed(case: &Case) -> Duration {
-    let budget = Duration::from_secs(crate::spec::budget_seconds(case.probe).into());
+    let budget = Duration::from_secs(spec::budget_seconds(case.probe).into());
     // The first probe comes up to one period after the delay.
     case.age.min(budget + Duration::from_secs(case.probe.period_seconds.into()))
 }
@@ -131,10 +152,9 @@ pub(super) fn busy_starting(case: &Case) -> Option<Finding> {
     let used = attempt.evidence()?.cpu.filter(cpu::is_busy)?;
     // A JVM opens its management port long before the main one. But a busy container that serves a
     // declared port, while the probed one is declared nowhere, has finished starting.
-    let declared =
-        |port: u32| case.spec().is_some_and(|spec| spec.ports.iter().any(|any| any.port == port));
+    let is_declared = declares(case, case.container, attempt.dial.port);
     let open = listeners::own_ports(attempt);
-    if !open.is_empty() && (!declared(attempt.dial.port) || attempt.dial.redirects > 0) {
+    if !open.is_empty() && (!is_declared || attempt.dial.redirects > 0) {
         return None;
     }
     let limit = case.spec().map(|spec| spec.cpu_limit_millis).filter(|_| cpu::is_throttled(&used));

@@ -11,11 +11,16 @@ use probelight_proto::{
 
 use super::{
     facts::{Kinds, Run},
+    judge::BUSY_START,
     life::Life,
     rules::{self, Case},
     trouble::{Exhibit, Over, Symptom, Trouble, exact},
 };
-use crate::{finding::Finding, wire::Attempt, words};
+use crate::{
+    finding::Finding,
+    wire::{self, Attempt},
+    words,
+};
 
 /// A probe that first fails this late has been passing, though that may be forgotten by now.
 const LONG_HEALTHY: Duration =
@@ -28,6 +33,8 @@ pub(super) struct Testimony {
     pub(super) last_seen: Timestamp,
     /// The probe had passed earlier in this instance.
     pub(super) passed_before: bool,
+    /// It took the last of these dials, and was at work while it gave no answer or a 503.
+    is_busy: bool,
     pub(super) event_ids: Vec<String>,
     failed_dials: u64,
     timeline: Vec<Evidence>,
@@ -45,6 +52,7 @@ impl Testimony {
             since: at,
             last_seen: at,
             passed_before: false,
+            is_busy: false,
             event_ids: Vec::new(),
             failed_dials: 0,
             timeline: Vec::new(),
@@ -53,6 +61,11 @@ impl Testimony {
             log: None,
             listening: String::new(),
         }
+    }
+
+    /// Some servers open their port first, and load their code or their data afterwards.
+    pub(super) fn may_be_warming_up(&self) -> bool {
+        self.is_busy && matches!(self.finding.code, "app-unresponsive" | "http-error-status")
     }
 }
 
@@ -76,6 +89,8 @@ impl Life<'_> {
         let opening = opening.filter(|opening| opening.at > began);
         let usual_start =
             self.spec().and_then(|spec| self.baseline.slowest_start(spec, probe.port, at));
+        let period = Duration::from_secs(probe.period_seconds.into());
+        let neighbours_down = self.neighbours_that_ended(began - period - period, at);
         let case = Case {
             pod: self.pod,
             container: &self.track.name,
@@ -90,6 +105,8 @@ impl Life<'_> {
             listened_at: opening
                 .map(|opening| opening.what.age)
                 .or_else(|| self.opened_while_stopping(&probe, at)),
+            waited_for_peer: opening.is_some_and(|opening| opening.what.waited_for_peer),
+            neighbours_down: &neighbours_down.iter().map(|(name, _)| *name).collect::<Vec<_>>(),
             usual_start: usual_start.map(|start| start.what.took),
             usual_latency: self.baseline.latency(kind),
         };
@@ -114,7 +131,27 @@ impl Life<'_> {
         testimony.event_ids.extend(passed.map(|pass| pass.id.clone()));
         testimony.event_ids.extend(opening.map(|opening| opening.id.clone()));
         testimony.event_ids.extend(usual_start.map(|start| start.id.clone()));
+        if testimony.finding.code == "not-listening" {
+            testimony.event_ids.extend(neighbours_down.iter().map(|(_, id)| (*id).clone()));
+        }
+        if !passed_before
+            && at - self.instance.started < BUSY_START
+            && testimony.may_be_warming_up()
+        {
+            let fix = testimony.finding.fix.get_or_insert_default();
+            fix.summary += ". This probe has not passed yet: if the program is still starting, allow for that with a startupProbe";
+        }
         testimony
+    }
+
+    /// The pod's other containers that ended in this span, each with the event that shows it.
+    fn neighbours_that_ended(&self, from: Timestamp, to: Timestamp) -> Vec<(&str, &String)> {
+        let others = self.record.tracks.iter().filter(|track| track.name != self.track.name);
+        let ended = others.filter_map(|track| {
+            let mut exits = track.instances.iter().flat_map(|instance| instance.exit.iter());
+            Some((track.name.as_str(), &exits.find(|exit| (from..=to).contains(&exit.at))?.id))
+        });
+        ended.collect()
     }
 
     fn opened_while_stopping(&self, probe: &Probe, after: Timestamp) -> Option<Duration> {
@@ -164,6 +201,8 @@ impl Life<'_> {
             }
         }
         let mut testimony = Testimony::of(finding, at);
+        let cpu = dial.evidence.as_ref().and_then(|evidence| evidence.cpu.as_ref());
+        testimony.is_busy = matches!(dial.status, 0 | 503) && cpu.is_some_and(wire::cpu::is_busy);
         testimony.failed_dials = run.failed_dials();
         testimony.event_ids.extend(run.latest().chain([run.first]).map(|mark| mark.id.clone()));
         if testimony.finding.code == "packets-dropped" {

@@ -93,3 +93,110 @@ fn an_exec_probe_that_the_runtime_fails_is_not_taken_for_a_missing_program() {
         assert!(mentions(&story.ends(stopped_by("runc", 143)).incident(), words), "{said}");
     }
 }
+
+#[test]
+fn a_start_that_waited_for_its_database_was_not_slow() {
+    let waiting = with(refused(&[]), |node| node.outbound = vec![peer("refused", 1.0, 299.0)]);
+    for (waited_for_peer, causes) in [(true, &["dependency-unreachable"][..]), (false, &[])] {
+        let mut story = Story::new();
+        story.probe(|probe| probe.set_kind(ProbeKind::Readiness)).fails(READINESS, 30, &waiting);
+        story.wait(1.0).opens(8080, waited_for_peer).passes(READINESS);
+        assert_eq!(story.codes(), causes);
+    }
+}
+
+#[test]
+fn the_end_of_a_debug_container_is_no_incident() {
+    let mut story = Story::new();
+    story.wait(60.0).exits(crash(130, &[])).wait(60.0);
+    story.events[0].container = "debugger-x7k2p".into();
+    assert_eq!(story.codes(), [""; 0]);
+}
+
+#[test]
+fn a_busy_warm_up_behind_an_open_port_has_the_longer_grace() {
+    for (used, causes) in [(0.9, &[][..]), (0.0, &["http-error-status"])] {
+        let mut story = Story::new();
+        let dial = with(status(503), |node| node.cpu = cpu(used, 0.0, 0.0));
+        story.probe(|probe| probe.set_kind(ProbeKind::Readiness)).fails(READINESS, 9, &dial);
+        assert_eq!(story.codes(), causes);
+    }
+    let busy = with(hang(), |node| node.cpu = cpu(0.9, 0.0, 0.0));
+    assert!(mentions(&Story::new().is_killed_after(&busy).incident(), "startupProbe"));
+}
+
+#[test]
+fn an_exporters_port_is_not_the_one_that_was_meant() {
+    for (name, cause, words) in
+        [("jmx", "not-listening", "port 8080"), ("web", "port-mismatch", "opens that later")]
+    {
+        let mut story = Story::new();
+        let declared = |name: &str, port| ContainerPort { name: name.into(), port };
+        story.spec().ports = vec![declared("http", 8080), declared(name, 9404)];
+        let incident = story.is_killed_after(&refused(&[listener("::", 9404)])).incident();
+        assert!(code(&incident) == cause && mentions(&incident, words), "{incident:#?}");
+    }
+}
+
+#[test]
+fn a_container_does_not_depend_on_its_own_port() {
+    let own = OutboundFailure { address: "::1".into(), port: 8080, ..peer("refused", 1.0, 29.0) };
+    let dial = with(refused(&[]), |node| node.outbound = vec![own]);
+    assert_eq!(Story::new().is_killed_after(&dial).codes(), ["not-listening"]);
+}
+
+#[test]
+fn what_a_pre_stop_hook_does_to_the_port_is_not_the_cause() {
+    // The hook closes the port at once, or only after some more probes.
+    for (hangs_on, hook_takes) in [(0, 0.1), (5, 10.0)] {
+        let mut story = Story::new();
+        story.spec().probes.push(probe(ProbeKind::Readiness));
+        let both = [ProbeKind::Liveness, ProbeKind::Readiness];
+        story.fails(&both, 1, &refused(&[])).listens(8080).fails(&both, 5, &hang());
+        story.kubelet_says("Killing", ProbeKind::Liveness, "Container app failed liveness probe");
+        story.fails(&both, hangs_on, &hang()).wait(hook_takes - 10.0);
+        story.fails(&both, 5, &refused(&[])).ends(stopped_by("runc", 0));
+        assert_eq!(code(&story.incident()), "app-unresponsive", "{hook_takes}");
+    }
+}
+
+#[test]
+fn a_sidecar_that_crashed_did_not_close_its_port_and_live_on() {
+    let closed =
+        Listener { container: "proxy".into(), closed: Some(time(15.0)), ..listener("::", 8080) };
+    for listeners in [vec![closed], vec![]] {
+        let mut story = Story::new();
+        story.pod.containers.push(Container { name: "proxy".into(), ..Default::default() });
+        story.passes(LIVENESS).wait(5.0).exits(crash(1, &[]));
+        let exit = story.events.last_mut().unwrap();
+        (exit.container, exit.container_id) = ("proxy".into(), "proxy-0".into());
+        let incidents = story.is_killed_after(&refused(&listeners)).incidents();
+        assert_eq!(incidents.iter().map(code).collect::<Vec<_>>(), ["app-exited", "not-listening"]);
+        assert!(summary(&incidents[1]).ends_with("\"proxy\" served until it ended."));
+    }
+}
+
+#[test]
+fn a_transparent_proxys_502_stands_for_a_shut_port() {
+    let proxy = Listener { container: "proxy".into(), ..listener("::", 4143) };
+    for (own, cause) in
+        [(None, "not-listening"), (Some(9090), "port-mismatch"), (Some(8080), "http-error-status")]
+    {
+        let listeners = own.map(|port| listener("::", port)).into_iter().chain([proxy.clone()]);
+        let dial = with(status(502), |node| node.listeners = listeners.collect());
+        assert_eq!(Story::new().is_killed_after(&dial).codes(), [cause]);
+    }
+}
+
+#[test]
+fn a_start_is_not_lengthened_through_a_probe_that_passes_anyway() {
+    let fix = |change: fn(&mut Container)| {
+        let mut story = Story::new();
+        change(story.spec());
+        let (pod, app) = (&story.pod, &story.pod.containers[0]);
+        crate::fixes::allow_start(pod, app, &app.probes[0], secs(60.0)).command.pop()
+    };
+    let behind_startup = fix(|app| app.probes.push(probe(ProbeKind::Startup))).unwrap();
+    assert!(behind_startup.contains(r#""livenessProbe":{"initialDelaySeconds":120}"#));
+    assert_eq!(fix(|app| app.probes[0].path = "/app-health/app/livez".into()), None);
+}

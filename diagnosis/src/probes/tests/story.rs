@@ -221,9 +221,16 @@ impl Story {
     }
 
     pub fn listens(&mut self, port: u32) -> &mut Self {
-        let change =
-            ListenerChange { listener: Some(listener("0.0.0.0", port)), container_age: self.age() };
-        self.tell(Detail::ListenerChange(change))
+        self.opens(port, false)
+    }
+
+    pub fn opens(&mut self, port: u32, waited_for_peer: bool) -> &mut Self {
+        let (listener, container_age) = (Some(listener("0.0.0.0", port)), self.age());
+        self.tell(Detail::ListenerChange(ListenerChange {
+            listener,
+            container_age,
+            waited_for_peer,
+        }))
     }
 
     pub fn answers_in(&mut self, seconds: f64) -> &mut Self {

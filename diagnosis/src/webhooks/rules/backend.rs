@@ -11,14 +11,19 @@ use probelight_proto::{
 };
 use serde_json::json;
 
-use super::{Verdict, certificate, service};
+use super::{
+    Verdict, certificate, node, service,
+    words::{is_about_dialling, timed_out},
+};
 use crate::{
     finding::Finding,
     fixes::advice,
+    spec,
     webhooks::{
         advice::kubectl,
         case::{Call, backend_address, backend_port, began, is_received},
         chains,
+        signs::Sign,
         view::View,
     },
     wire::{self, Attempt},
@@ -195,7 +200,21 @@ pub(super) fn ready_before_listening(view: &View, call: &Call) -> Option<Verdict
         .clone()
         .unwrap_or_else(|| ObjectRef::new("Pod", &view.subject.namespace, pod));
     let probe = format!("give {} a readinessProbe on port {port} itself", object(&owner));
+    let cause = chains::incident_on(view.book, &[&owner], start, call.at);
+    let died = cause.filter(|cause| {
+        let incident = &cause.draft().incident;
+        incident.pods.contains(pod) && incident.impact.as_ref().is_some_and(|it| it.restarts > 0)
+    });
     let (summary, line, id, todo) = match (closed, opened) {
+        (Some((closed, id)), _) if let Some(died) = died => (
+            format!(
+                "Pod {pod} went down ({}) while it was a ready endpoint, so calls to it were refused.",
+                crate::book::code(&died.draft().incident)
+            ),
+            words::at(closed, format!("pod {pod} closed port {port}")),
+            id,
+            format!("fix {} first: see incident {}", object(&owner), died.id()),
+        ),
         (Some((closed, id)), _) => (
             format!(
                 "Pod {pod} closed port {port} while it was still a ready endpoint, so calls to it were refused."
@@ -218,7 +237,6 @@ pub(super) fn ready_before_listening(view: &View, call: &Call) -> Option<Verdict
         .rules_out(["a wrong targetPort", "the network"])
         .fix(advice(todo));
     finding.evidence.push(line);
-    let cause = chains::incident_on(view.book, &[&owner], start, call.at);
     let caused_by = cause.map(|cause| cause.id().into()).unwrap_or_default();
     Some(Verdict { caused_by, ..Verdict::from(finding).resting_on(id) })
 }
@@ -227,7 +245,9 @@ pub(super) fn ready_before_listening(view: &View, call: &Call) -> Option<Verdict
 pub(super) fn shared_rules(view: &View, call: &Call) -> Option<Verdict> {
     let other_end = received(view, call);
     let needs_other_end = matches!(call.what.outcome(), Outcome::Timeout | Outcome::Refused);
-    if other_end.is_none() && needs_other_end && view.now - call.at < OTHER_END_WAIT {
+    if (other_end.is_none() && needs_other_end && view.now - call.at < OTHER_END_WAIT)
+        || node::awaits_roll_call(view, &Sign::Call(call))
+    {
         return None;
     }
     let witness = other_end.unwrap_or(call);
@@ -257,19 +277,21 @@ pub(super) fn shared_rules(view: &View, call: &Call) -> Option<Verdict> {
 
     let check = view.check(backend_address(&call.what), call.at);
     match finding.code {
-        "port-mismatch" if may_still_open(view, call) || !has_other_webhook_port(&attempt) => {
-            return None;
-        }
         "port-mismatch" => {
-            let ports: BTreeSet<_> = wire::listeners::own_ports(&attempt);
+            let candidates = other_webhook_ports(&attempt);
+            if may_still_open(view, call) || candidates.is_empty() {
+                return None;
+            }
             finding.summary = format!(
                 "{} sends calls to port {} of its pods, where nothing listens. They listen on {}.",
                 view.place(),
                 dial.port,
-                list(&ports)
+                list(wire::listeners::own_ports(&attempt))
             );
-            if let Some(&only) = ports.first().filter(|_| ports.len() == 1) {
-                finding.fix = service::set_target_port(view, call, dial.port, only).or(finding.fix);
+            // With several workloads behind it, the port may be right for the one that matters.
+            if let ([only], [_]) = (&candidates[..], &view.workloads(call.at, call.at)[..]) {
+                finding.fix =
+                    service::set_target_port(view, call, dial.port, *only).or(finding.fix);
             }
         }
         // From one end alone, a lost part of the handshake looks like a backend that says nothing.
@@ -294,13 +316,44 @@ pub(super) fn shared_rules(view: &View, call: &Call) -> Option<Verdict> {
     Some(verdict.resting_on(policies.iter().map(|policy| &policy.event_id).chain([&witness.id])))
 }
 
-/// A port on loopback, or one that is probed without TLS, is not where the webhook has moved to.
-fn has_other_webhook_port(attempt: &Attempt) -> bool {
+/// A port on loopback, for metrics, or probed without TLS is not where the webhook has moved to.
+fn other_webhook_ports(attempt: &Attempt) -> Vec<u32> {
     let containers = attempt.pod.into_iter().flat_map(|pod| &pod.containers);
-    let probes = containers.flat_map(|container| &container.probes);
+    let probes = containers.clone().flat_map(|container| &container.probes);
     let plain = probes.filter(|probe| matches!(probe.protocol(), Protocol::Http | Protocol::Grpc));
-    attempt.open_listeners().any(|open| {
-        !crate::spec::address(&open.address).is_some_and(|address| address.is_loopback())
+    let candidates = attempt.open_listeners().filter(|open| {
+        !spec::address(&open.address).is_some_and(|address| address.is_loopback())
             && plain.clone().all(|probe| probe.port != open.port)
-    })
+            && !containers.clone().any(|container| spec::is_side_port(container, open.port))
+    });
+    candidates.map(|open| open.port).collect::<BTreeSet<_>>().into_iter().collect()
+}
+
+/// An aggregated API's checks time out on a connection whose packets still get through.
+pub(super) fn api_hangs(view: &View, sign: &Sign) -> Option<Verdict> {
+    let Sign::Check { at, message, .. } = *sign else { return None };
+    // The API server's agent reports a request that is not acknowledged, and has reported none.
+    let success = view.last_success_that(at, |success| success.is_dialled)?;
+    let check = view.check(&success.what.backend, at)?;
+    let containers = &check.what.pod.as_ref()?.containers;
+    let may_be_throttled = containers.iter().any(|container| container.cpu_limit_millis > 0);
+    if !timed_out(view, sign) || is_about_dialling(message) {
+        return None;
+    }
+    let summary = format!(
+        "The API server is connected to {}, but its backend does not answer the availability check \
+         in time.",
+        view.place()
+    );
+    let finding = match may_be_throttled {
+        true => Finding::unknown(summary + " Its handler may hang, or its CPU limit hold it back."),
+        false => Finding::inferred("app-unresponsive", summary),
+    };
+    let finding = finding
+        .rules_out(["a firewall on the port", "a wrong port"])
+        .blind_spot("HTTP/2 hides single requests, so the backend's use of the CPU was not read.")
+        .fix(advice(
+            "read the backend's log, and take a stack dump to see what discovery waits for",
+        ));
+    Some(Verdict::from(finding).resting_on([&success.id, &check.id]))
 }

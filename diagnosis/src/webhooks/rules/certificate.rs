@@ -2,7 +2,7 @@
 
 use probelight_proto::{
     Duration, Timestamp,
-    v1::{CertificateCheck, Fix, HandshakeResult, Outcome, Subject, Warning},
+    v1::{Certificate, CertificateCheck, Fix, HandshakeResult, Outcome, Subject, Warning},
 };
 
 use super::Verdict;
@@ -105,6 +105,7 @@ fn judge(view: &View, check: &Check, at: Timestamp, confidence: Confidence) -> O
     let (what, todo) = match code {
         "cert-expired" => match served.not_before.filter(|&start| start > at) {
             Some(start) => (format!("is not valid until {}", date(start)), "correct the clocks, or issue the certificate again".into()),
+            None if served.not_after >= Some(at.max(check.at)) => (issuer_expired(view, served, at), "put the CA's current certificate in the caBundle, and serve current intermediates".into()),
             None => (format!("expired on {}", date(served.not_after.unwrap_or_default())), "renew the certificate, then restart the pods unless they reload it".into()),
         },
         "cert-name-mismatch" => {
@@ -122,6 +123,11 @@ fn judge(view: &View, check: &Check, at: Timestamp, confidence: Confidence) -> O
     let mut fix = advice(todo);
     if let Some(other) = good.and_then(|other| other.what.pod.as_ref()) {
         summary += &format!(" Pod {} serves a good one.", other.name);
+    }
+    // The pod with the newer certificate is not behind: the caBundle is.
+    let is_newer =
+        |other: &Check| other.what.served.iter().any(|it| it.not_before >= served.not_before);
+    if good.is_some_and(is_newer) {
         fix = replace_pod(&view.subject.namespace, pod);
     }
     let mut finding =
@@ -145,6 +151,19 @@ fn judge(view: &View, check: &Check, at: Timestamp, confidence: Confidence) -> O
         ..Verdict::from(finding)
             .resting_on([&check.id].into_iter().chain(good.map(|other| &other.id)))
     })
+}
+
+fn issuer_expired(view: &View, served: &Certificate, at: Timestamp) -> String {
+    let hooks = view.hooks_during(at, at);
+    let mut bundled = hooks.iter().flat_map(|hook| &hook.what.ca_bundle);
+    match bundled.find_map(|ca| Some((&ca.subject, ca.not_after.filter(|&end| end < at)?))) {
+        Some((ca, end)) => {
+            format!("is current, but \"{ca}\" in the caBundle expired on {}", date(end))
+        }
+        None => {
+            format!("is current, but its issuer \"{}\", or one above that, is not", served.issuer)
+        }
+    }
 }
 
 fn untrusted(view: &View, check: &Check, at: Timestamp) -> String {

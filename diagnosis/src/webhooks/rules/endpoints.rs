@@ -5,12 +5,13 @@ use probelight_proto::{
     v1::{ObjectRef, ServiceState, Subject},
 };
 
-use super::Verdict;
+use super::{Verdict, node};
 use crate::{
     book,
     finding::Finding,
     fixes::advice,
     mentions,
+    surroundings::Absence,
     webhooks::{
         advice::{exempt_own_pods, kubectl},
         background::Trouble,
@@ -37,9 +38,8 @@ pub(super) fn explain(view: &View, outage: &Outage) -> Verdict {
     let workloads = view.workloads(from, to);
     // Restarting a backend that crashes blocks its new pods too, but the crash is still the cause.
     let has_pods = outage.last.what.endpoints.iter().any(|endpoint| !endpoint.terminating);
-    has_pods
-        .then(|| backend_fails(view, &workloads, outage))
-        .flatten()
+    node_is_away(view, outage)
+        .or_else(|| has_pods.then(|| backend_fails(view, &workloads, outage)).flatten())
         .or_else(|| deadlock(view, from, to))
         .or_else(|| scaled_to_zero(view, outage.last))
         .or_else(|| backend_fails(view, &workloads, outage))
@@ -57,6 +57,18 @@ fn no_endpoints(view: &View, why: &str) -> Finding {
     )
 }
 
+/// Kubernetes takes the pods of a node that is not ready out of every Service.
+fn node_is_away(view: &View, outage: &Outage) -> Option<Verdict> {
+    let before = view.endpoints_at(outage.from - Duration::from_nanos(1));
+    let node = &before.iter().find(|endpoint| endpoint.ready)?.node;
+    let sign = view.surroundings.absence(node, outage.from)?;
+    if sign.what != Some(Absence::NotReady) || sign.at > outage.from + ROUNDING {
+        return None;
+    }
+    let finding = no_endpoints(view, &format!("node {node}, where its backend ran, is not ready."));
+    node::blame(view, finding, node, outage.from)
+}
+
 /// The webhook's Service that keeps one of this subject's workloads from making pods.
 fn blocker<'a>(
     view: &View<'a>,
@@ -64,9 +76,15 @@ fn blocker<'a>(
     from: Timestamp,
     to: Timestamp,
 ) -> Option<(Subject, &'a str, Stuck<'a>)> {
-    let workloads = view::workloads(view.cases.get(of)?, from, to);
+    let case = view.cases.get(of)?;
+    // While a pod exists, it may yet come up and let the others in.
+    let had_no_pod = |trouble: &&Fact<Seen<Trouble>>| {
+        let then = case.states.iter().rfind(|state| state.at <= trouble.at + ROUNDING);
+        then.is_none_or(|state| !state.what.workloads.iter().any(|workload| workload.has_pods))
+    };
+    let workloads = view::workloads(case, from, to);
     workloads.into_iter().find_map(|workload| {
-        let troubles = view.background.troubles(workload).iter().rev();
+        let troubles = view.background.troubles(workload).iter().rev().filter(had_no_pod);
         troubles.filter(|trouble| trouble.at >= from - ROUNDING && trouble.at <= to).find_map(
             |trouble| {
                 let Trouble::NotCreated { message, webhook } = &trouble.what.detail else {
@@ -195,7 +213,14 @@ fn latest_trouble<'a>(
     all.filter(|(_, trouble)| {
         trouble.at >= outage.from - STUCK_BEFORE && trouble.at <= to && !became_ready(trouble)
     })
+    .filter(|(_, trouble)| !is_blocked_by_itself(view, trouble))
     .max_by_key(|(_, trouble)| trouble.at)
+}
+
+/// That follows from the outage, and cannot be its reason.
+fn is_blocked_by_itself(view: &View, trouble: &Fact<Seen<Trouble>>) -> bool {
+    matches!(&trouble.what.detail, Trouble::NotCreated { message, webhook }
+        if view.case.hook_names.contains(webhook) && view::blames(message, view.subject))
 }
 
 fn stuck(view: &View, (workload, trouble): Stuck) -> Verdict {
@@ -265,10 +290,17 @@ fn stuck(view: &View, (workload, trouble): Stuck) -> Verdict {
 }
 
 fn selects_nothing(view: &View, outage: &Outage) -> Option<Verdict> {
-    let state = &outage.last.what;
-    if !state.workloads.is_empty() || state.endpoints.iter().any(|endpoint| !endpoint.terminating) {
+    let is_empty = |state: &&Fact<ServiceState>| {
+        state.what.workloads.is_empty() && state.what.endpoints.iter().all(|it| it.terminating)
+    };
+    let empty = states(view, outage).filter(is_empty).last()?;
+    // Once it is mended, the outage goes on until a pod is ready. An install begins the same way.
+    let next = states(view, outage).find(|state| state.at > empty.at);
+    if next.is_some_and(|it| it.what.selector == empty.what.selector && it.at - outage.from < GRACE)
+    {
         return None;
     }
+    let state = &empty.what;
     let selector = state.selector.iter().map(|(key, value)| format!("{key}={value}"));
     let selector = selector.collect::<Vec<_>>().join(",");
     let before = view.workloads(outage.from, outage.from);

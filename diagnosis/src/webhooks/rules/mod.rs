@@ -3,6 +3,7 @@
 mod backend;
 pub(super) mod certificate;
 mod endpoints;
+pub(super) mod node;
 mod path;
 pub(super) mod service;
 pub(super) mod words;
@@ -56,6 +57,7 @@ const RULES: &[fn(&View, &Call) -> Option<Verdict>] = &[
     path::stale_connection,
     path::mtu_black_hole,
     path::answer_lost,
+    |view, call| node::stopped_answering(view, &Sign::Call(call)),
     backend::selector_too_wide,
     certificate::rejected,
     backend::ready_before_listening,
@@ -83,7 +85,14 @@ pub(super) fn explain_by_backends(view: &View, sign: &Sign) -> Option<Verdict> {
         .then(|| certificate::served_by_any(view, sign))
         .flatten()
         .or_else(|| words::explain(view, sign))
+        .or_else(|| node::stopped_answering(view, sign))
+        .or_else(|| backend::api_hangs(view, sign))
         .or_else(|| path::blocked_unseen(view, sign))
+}
+
+/// For counters that may be another Service's: only a fault seen here makes them this one's.
+pub(super) fn explain_shared(view: &View, sign: &Sign) -> Option<Verdict> {
+    certificate::served_by_any(view, sign).filter(|_| !words::timed_out(view, sign))
 }
 
 pub(super) fn unknown(view: &View, sign: &Sign) -> Verdict {

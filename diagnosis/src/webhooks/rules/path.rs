@@ -3,11 +3,15 @@
 use std::collections::BTreeSet;
 
 use probelight_proto::{
-    Duration, Timestamp,
+    Duration,
     v1::{Dialer, Fix, HandshakeResult, Outcome, Stage},
 };
 
-use super::{Verdict, words::timed_out};
+use super::{
+    Verdict,
+    node::awaits_roll_call,
+    words::{is_about_dialling, timed_out},
+};
 use crate::{
     finding::Finding,
     fixes::advice,
@@ -23,8 +27,6 @@ use crate::{
 const LARGE_SEGMENT: u32 = 1_000;
 /// How long the API server keeps an idle connection, which may lead to a pod that is gone.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(90);
-/// How long the backend's node has to report before its silence counts.
-const SILENCE: Duration = Duration::from_secs(6);
 const NEARBY: Duration = Duration::from_secs(60);
 /// A dial that ends so was answered, or never left the API server.
 const NOT_BLOCKED: [&str; 3] =
@@ -152,14 +154,14 @@ pub(super) fn blocked_on_the_way(view: &View, call: &Call) -> Option<Verdict> {
     }
     let check =
         view.check(backend_address(dial), call.at).filter(|check| check.what.node != dial.node)?;
-    blocked(view, &[check], began(call), call.at)
+    blocked(view, &[check], &Sign::Call(call))
 }
 
 /// The API server says that calls time out, and no backend's node saw any.
 pub(super) fn blocked_unseen(view: &View, sign: &Sign) -> Option<Verdict> {
     let (from, to) = (sign.since(), sign.at());
     let never_connected = sign.message().is_some_and(|words| {
-        words.contains("dial tcp") && !NOT_BLOCKED.iter().any(|error| words.contains(error))
+        is_about_dialling(words) && !NOT_BLOCKED.iter().any(|error| words.contains(error))
     });
     let some_passed = matches!(sign, Sign::Counted(c) if c.what.calls > failures(&c.what));
     let arrived = some_passed
@@ -179,15 +181,19 @@ pub(super) fn blocked_unseen(view: &View, sign: &Sign) -> Option<Verdict> {
         let before = state.at - Duration::from_nanos(1);
         ready(before).any(|old| !ready(to).any(|endpoint| endpoint.address == old.address))
     });
-    if arrived || !(never_connected || (timed_out(view, sign) && !lost_an_endpoint)) {
+    // An aggregated API keeps its connection, on which a timeout says nothing about the way there.
+    let is_connected = matches!(sign, Sign::Check { .. }) && view.last_success(to).is_some();
+    let may_be_blocked = timed_out(view, sign) && !lost_an_endpoint && !is_connected;
+    if arrived || !(never_connected || may_be_blocked) {
         return None;
     }
     let checks: Option<Vec<_>> =
         ready(to).map(|endpoint| view.check(&endpoint.address, to)).collect();
-    blocked(view, &checks?, from, to)
+    blocked(view, &checks?, sign)
 }
 
-fn blocked(view: &View, checks: &[&Check], from: Timestamp, to: Timestamp) -> Option<Verdict> {
+fn blocked(view: &View, checks: &[&Check], sign: &Sign) -> Option<Verdict> {
+    let (from, to) = (sign.since(), sign.at());
     let nodes: BTreeSet<_> = checks.iter().map(|check| check.what.node.as_str()).collect();
     // An agent repeats its check every ten minutes, so a recent one shows that it was running.
     let answers = |check: &&Check| {
@@ -196,7 +202,7 @@ fn blocked(view: &View, checks: &[&Check], from: Timestamp, to: Timestamp) -> Op
     };
     let watched = view.surroundings.gaps(nodes.iter().copied(), from, to).is_empty();
     let port = checks.first()?.what.port;
-    if !checks.iter().all(answers) || !watched || view.now - to < SILENCE {
+    if !checks.iter().all(answers) || !watched || awaits_roll_call(view, sign) {
         return None;
     }
     let nodes = list(&nodes);

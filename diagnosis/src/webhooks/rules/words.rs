@@ -23,6 +23,11 @@ pub(in crate::webhooks) fn fits_an_outage(message: &str) -> bool {
     .any(|words| message.contains(words))
 }
 
+/// The API server had no connection when it gave up.
+pub(super) fn is_about_dialling(message: &str) -> bool {
+    message.contains("dial tcp") || message.contains("while waiting for connection")
+}
+
 pub(in crate::webhooks) fn timed_out(view: &View, sign: &Sign) -> bool {
     let Sign::Counted(counted) = sign else {
         let message = sign.message().unwrap_or_default();

@@ -171,3 +171,55 @@ fn a_health_port_is_not_offered_as_the_target_port() {
     assert_eq!(codes(&[8081]), ["unknown"]);
     assert_eq!(codes(&[8081, 9443]), ["port-mismatch"]);
 }
+
+#[test]
+fn a_metrics_port_is_not_offered_as_the_target_port() {
+    let mut named = pod("policy", 1);
+    named.containers[0].ports.push(ContainerPort { name: "metrics".into(), port: 8080 });
+    let refusing = |ports: &[u32]| Story::healthy().refused_by(100, named.clone(), ports);
+    assert_eq!(refusing(&[8080]).codes(110), ["unknown"]);
+    assert_says(&refusing(&[8080, 9443]).only("port-mismatch", 110), r#""targetPort":9443"#);
+}
+
+#[test]
+fn an_expired_ca_is_not_put_down_to_a_current_leaf() {
+    let ca =
+        Certificate { subject: "CN=ca".into(), not_after: Some(time(0)), ..Default::default() };
+    let story = Story::healthy().hook(1, Hook { ca_bundle: vec![ca], ..webhook("policy") }).check(
+        1,
+        pod("policy", 1),
+        CertificateCheck { expired: true, ..good_certificate() },
+    );
+    let incident = story.dial(100, rejected()).only("cert-expired", 110);
+    assert_says(&incident, r#"is current, but "CN=ca" in the caBundle expired"#);
+}
+
+#[test]
+fn only_the_replica_with_the_older_certificate_is_to_be_replaced() {
+    for (issued, fix) in [(-50, "replace pod policy-1"), (50, "put the issuer's certificate")] {
+        let issued_at = |at| {
+            let mut check = good_certificate();
+            check.served.as_mut().unwrap().not_before = Some(time(at));
+            check
+        };
+        let untrusted =
+            CertificateCheck { untrusted_by: vec![WEBHOOK.into()], ..issued_at(issued) };
+        let story = Story::healthy()
+            .endpoints(1, vec![endpoint("policy", 1), endpoint("policy", 2)])
+            .check(60, pod("policy", 1), untrusted)
+            .check(60, pod("policy", 2), issued_at(0));
+        assert_says(&story.dial(100, rejected()).only("cert-untrusted", 110), fix);
+    }
+}
+
+#[test]
+fn a_replica_that_crashes_is_not_told_to_sleep_before_it_stops() {
+    let story = Story::healthy()
+        .endpoints(1, vec![endpoint("policy", 1), endpoint("policy", 2)])
+        .add(99, Some(pod("policy", 1)), listener(1, Some(99)))
+        .crash(99, pod("policy", 1), "panic: nil map")
+        .refused_by(100, pod("policy", 1), &[]);
+    let incident = story.the("ready-before-listening", 110);
+    assert_says(&incident, "went down (app-exited)");
+    assert!(incident.fix.unwrap().summary.ends_with(&incident.caused_by));
+}

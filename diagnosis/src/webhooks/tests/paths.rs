@@ -13,7 +13,7 @@ fn answering() -> Story {
 fn only_a_large_segment_on_a_live_path_is_an_mtu_black_hole() {
     Story::healthy().dial(100, unacknowledged(1448, false)).only("mtu-black-hole", 110);
     Story::healthy().dial(100, unacknowledged(300, false)).only("packets-dropped", 110);
-    Story::healthy().dial(100, unacknowledged(1448, true)).only("packets-dropped", 110);
+    Story::healthy().dial(100, unacknowledged(1448, true)).only("packets-dropped", 120);
 }
 
 #[test]
@@ -37,12 +37,12 @@ fn a_proxy_is_blamed_only_if_it_opens_no_tunnel() {
 
 #[test]
 fn timeouts_that_no_node_saw_arrive_are_a_blocked_control_plane() {
-    let incident = answering().counted(100, 10).only("control-plane-blocked", 110);
+    let incident = answering().counted(100, 10).only("control-plane-blocked", 120);
     assert_says(&incident, "TCP port 8443 (the pod's port, not the 443 in the error)");
     assert_eq!(incident.cause.unwrap().confidence, "inferred");
     answering()
         .dial(100, call(1, Stage::Connect, Outcome::Timeout))
-        .only("control-plane-blocked", 110);
+        .only("control-plane-blocked", 120);
 }
 
 #[test]
@@ -62,7 +62,7 @@ fn silence_alone_is_no_blocked_control_plane() {
         ("a call did arrive", answering().counted(100, 10).success(95)),
         ("a connection may have gone stale", replaced.counted(100, 10)),
     ] {
-        assert_eq!(story.codes(110), ["unknown"], "{why}");
+        assert_eq!(story.codes(120), ["unknown"], "{why}");
     }
 }
 
@@ -128,6 +128,87 @@ fn an_api_server_that_cannot_open_a_socket_is_not_behind_a_firewall() {
         ("dial tcp 10.244.2.1:8443: connect: cannot assign requested address", "unknown"),
         ("dial tcp 10.244.2.1:8443: socket: too many open files", "unknown"),
     ] {
-        assert_eq!(answering().failed_create(100, "cart", "policy", error).codes(110), [cause]);
+        assert_eq!(answering().failed_create(100, "cart", "policy", error).codes(120), [cause]);
     }
+}
+
+fn worker(story: Story, at: i64, state: NodeState) -> Story {
+    story.add(at, Some(pod("policy", 1)), Detail::NodeState(state))
+}
+
+#[test]
+fn a_node_that_dies_is_never_taken_for_a_firewall() {
+    let silent = NodeState { ready: true, agent_silent: true, ..Default::default() };
+    for story in [
+        answering().counted(100, 10),
+        answering().dial(100, call(1, Stage::Connect, Outcome::Timeout)),
+        answering().dial(100, unacknowledged(300, true)),
+    ] {
+        assert!(story.codes(113).is_empty(), "it did not wait for the heartbeat");
+        let incident = worker(story, 113, silent.clone()).only("unknown", 120);
+        assert_says(&incident, "node worker, where its pod policy-1 runs, has stopped answering");
+    }
+    let back = NodeState { ready: true, ..Default::default() };
+    worker(worker(answering(), 20, silent), 30, back)
+        .counted(100, 10)
+        .only("control-plane-blocked", 120);
+}
+
+#[test]
+fn a_service_that_a_dead_node_empties_names_the_node() {
+    let unready = Endpoint { ready: false, ..endpoint("policy", 1) };
+    let story = worker(answering(), 100, NodeState::default()).endpoints(101, vec![unready]);
+    assert_says(&story.only("no-ready-endpoints", 140), "node worker, where its backend ran");
+}
+
+#[test]
+fn an_aggregated_api_that_hangs_on_its_connection_is_not_behind_a_firewall() {
+    let checked = |story: Story, message: &str| {
+        let (reason, message) = ("FailedDiscoveryCheck".into(), message.into());
+        let availability = Some(Availability { available: false, reason, message });
+        story.hook(
+            100,
+            Hook { kind: HookKind::ApiService.into(), availability, ..webhook("policy") },
+        )
+    };
+    let (late, undialled) = ("context deadline exceeded", "dial tcp 10.244.2.1:8443: i/o timeout");
+    let mut limited = pod("policy", 1);
+    limited.containers[0].cpu_limit_millis = 100;
+    for (story, cause) in [
+        (checked(answering().success(5), late), "app-unresponsive"),
+        (checked(answering().check(2, limited, good_certificate()).success(5), late), "unknown"),
+        (checked(answering().success(5), undialled), "control-plane-blocked"),
+        (checked(answering(), late), "control-plane-blocked"),
+    ] {
+        story.only(cause, 120);
+    }
+}
+
+#[test]
+fn the_errors_in_a_backends_reply_are_not_the_api_servers() {
+    for body in [
+        "dial tcp: lookup registry.example: no such host",
+        "x509: certificate signed by unknown authority",
+        "dial tcp 10.1.1.1:443: i/o timeout",
+    ] {
+        let error = format!("an error on the server (\"{body}\") has prevented the request");
+        assert_says(
+            &answering().failed_create(100, "cart", "policy", &error).only("unknown", 120),
+            body,
+        );
+    }
+}
+
+#[test]
+fn counters_of_a_shared_name_count_only_where_a_fault_is_seen() {
+    let shared = |story: Story| {
+        let mut story = story.counted(110, 0);
+        if let Some(Detail::HookCounters(counters)) = &mut story.0.last_mut().unwrap().detail {
+            counters.shares_name = true;
+        }
+        story
+    };
+    assert!(shared(answering()).codes(200).is_empty());
+    let incident = shared(answering().endpoints(100, vec![])).only("no-ready-endpoints", 120);
+    assert_eq!(incident.impact.unwrap().blocked_calls, 2);
 }

@@ -117,3 +117,26 @@ fn an_outage_stays_an_incident_while_the_pods_that_end_it_start() {
         story.endpoints(50, vec![]).only("no-ready-endpoints", 55);
     }
 }
+
+#[test]
+fn a_webhook_that_blocks_a_second_replica_is_no_deadlock_while_the_first_exists() {
+    let mut pending = state("policy", vec![]);
+    pending.workloads[0].has_pods = true;
+    let story = Story::default().hook(0, webhook("policy")).service(0, pending);
+    let unschedulable = PodState { reason: "Unschedulable".into(), ..Default::default() };
+    let stuck = story.clone().add(1, Some(pod("policy", 1)), Detail::PodState(unschedulable));
+    for (story, words) in [(story, "no pod of its backend is running"), (stuck, "be scheduled")] {
+        let story = story.failed_create(5, "policy", "policy", "no endpoints available");
+        assert_says(&story.only("no-ready-endpoints", 20), words);
+    }
+}
+
+#[test]
+fn mending_a_selector_does_not_change_the_reason() {
+    let selector = [("app".into(), "polcy".into())].into();
+    let wrong = ServiceState { selector, workloads: vec![], ..state("policy", vec![]) };
+    let story = Story::default().hook(0, webhook("policy")).service(0, wrong);
+    let story = story.dial(5, rejected_locally()).endpoints(20, vec![]);
+    let incident = story.endpoints(21, vec![endpoint("policy", 1)]).only("no-ready-endpoints", 99);
+    assert_says(&incident, "selector app=polcy matches no pod");
+}

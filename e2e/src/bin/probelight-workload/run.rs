@@ -81,8 +81,12 @@ impl Process {
             Step::Read(file) => {
                 File::open(&file).with_context(|| format!("open {}", file.display()))?;
             }
-
             Step::Require(peer) => drop(client::dial(&peer).await?),
+            Step::Await(peer) => {
+                while client::dial(&peer).await.is_err() {
+                    sleep(Duration::from_secs(1)).await;
+                }
+            }
             Step::Dial(peer, interval) => drop(tokio::spawn(client::keep_dialling(peer, interval))),
             Step::Discover { server, api, kind, credentials } => {
                 client::discover(&server, &api, &kind, &credentials).await?;

@@ -20,6 +20,7 @@ Steps run in order, and then the program idles. Times are in seconds.
   eat MIB                     fill memory
   read FILE                   exit 1 unless it can be read
   require HOST:PORT           exit 1 unless it can be dialled
+  await HOST:PORT             dial each second until that works
   dial HOST:PORT SECONDS      dial at this interval in the background
   discover HOST:PORT GROUP/VERSION KIND FOLDER
                               exit 1 unless that API is served; FOLDER holds ca.crt and token
@@ -56,6 +57,7 @@ pub enum Step {
     Eat(usize),
     Read(PathBuf),
     Require(String),
+    Await(String),
     Dial(String, Duration),
     Discover { server: String, api: String, kind: String, credentials: PathBuf },
     OnTerm { linger: Duration, close: bool },
@@ -158,6 +160,7 @@ fn parse_step(text: &str) -> Result<Step> {
         ("eat", [mib]) => Step::Eat(mib.parse()?),
         ("read", [file]) => Step::Read(file.into()),
         ("require", [peer]) => Step::Require((*peer).into()),
+        ("await", [peer]) => Step::Await((*peer).into()),
         ("dial", [peer, time]) => Step::Dial((*peer).into(), seconds(time)?),
         ("discover", [server, api, kind, folder]) => Step::Discover {
             server: (*server).into(),

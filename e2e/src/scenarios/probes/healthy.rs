@@ -10,6 +10,7 @@ pub fn all() -> Vec<Scenario> {
             .ci(),
         Scenario::new("healthy-shutdown", "none: readiness fails while a pod terminates", shutdown),
         Scenario::new("healthy-hooks", "none: a preStop hook gets status 500", lifecycle_hook),
+        Scenario::new("healthy-debugging", "none: a debug container exits with 1", debugging),
     ]
 }
 
@@ -80,4 +81,15 @@ async fn lifecycle_hook(s: Stage) -> Result<()> {
     });
     ensure!(!mistaken.await?, "the hook was taken for a probe");
     Ok(())
+}
+
+async fn debugging(s: Stage) -> Result<()> {
+    s.apply(cart(&["listen 8080"]).readiness(http_probe(8080))).await?;
+    let pod = s.ready(CART).await?;
+    let patch =
+        json!({"spec": {"ephemeralContainers": [container("debug", &["sleep 2", "exit 1"])]}});
+    let subresource = "--subresource=ephemeralcontainers";
+    s.kubectl(&["patch", "pod", &pod.name, subresource, "-p", &patch.to_string()]).await?;
+    s.event("its exit", |event| event.kind() == "exit" && event.container == "debug").await?;
+    s.settled().await
 }

@@ -30,6 +30,11 @@ pub fn all() -> Vec<Scenario> {
             check_needs_database,
         ),
         Scenario::new(
+            "dependency-unreachable-start",
+            "it listens only once its database is back",
+            start_needs_database,
+        ),
+        Scenario::new(
             "dependency-unreachable-near",
             "it crashes while a collector is unreachable",
             crashes_beside_noise,
@@ -124,6 +129,19 @@ async fn check_needs_database(s: Stage) -> Result<()> {
     let address = database_address(&s).await?;
     let app = cart(&[&format!("listen 8080 needs={address}")]).liveness(http_probe(8080));
     killed_for(&s, app, "dependency-unreachable", &["/db", "status 503"]).await.map(drop)
+}
+
+async fn start_needs_database(s: Stage) -> Result<()> {
+    let address = database_address(&s).await?;
+    s.apply(cart(&[&format!("await {address}"), "listen 8080"]).readiness(http_probe(8080)))
+        .await?;
+    let incident = s.expect_saying(CART, "dependency-unreachable", &["/db"]).await?;
+    s.kubernetes_says("connection refused").await?;
+    s.stop_if_kept()?;
+    s.apply(App::new("db", &["listen 5432"])).await?;
+    let closed = s.closed(&incident).await?;
+    ensure!(closed.recovery.contains("passes again"), "{closed:?}");
+    Ok(())
 }
 
 async fn crashes_beside_noise(s: Stage) -> Result<()> {

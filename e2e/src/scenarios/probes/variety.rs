@@ -29,6 +29,16 @@ pub fn all() -> Vec<Scenario> {
             "a mesh's proxy answers 503 for an app that never listens",
             through_mesh,
         ),
+        Scenario::new(
+            "probe-through-sidecar",
+            "the sidecar that answers the probe crashes",
+            sidecar_crashes,
+        ),
+        Scenario::new(
+            "probe-before-pre-stop",
+            "it hangs, and then its preStop hook closes the port",
+            pre_stop,
+        ),
         Scenario::new("probe-at-startup", "a startup probe runs out on status 503", at_startup),
         Scenario::new(
             "probe-of-readiness",
@@ -120,6 +130,25 @@ async fn through_mesh(s: Stage) -> Result<()> {
     let probe = with(http_probe(15020), json!({"httpGet": {"path": "/app-health/app/livez"}}));
     let app = cart(&["log stuck"]).init(with(proxy, json!({"restartPolicy": "Always"})));
     killed_for(&s, app.liveness(probe), "not-listening", &[]).await.map(drop)
+}
+
+async fn sidecar_crashes(s: Stage) -> Result<()> {
+    let steps = ["first-run listen 8080", "first-run served 3", "first-run exit 3"];
+    s.allow(CART, "app-exited");
+    let app = cart(&["log up"]).beside(container("health", &steps)).readiness(http_probe(8080));
+    s.apply(app).await?;
+    s.kubernetes_says("connection refused").await?;
+    s.expect_saying(CART, "not-listening", &["\"health\" served until it ended"]).await.map(drop)
+}
+
+async fn pre_stop(s: Stage) -> Result<()> {
+    let hook = json!({"exec": {"command": ["sh", "-c", "kill -USR1 1; sleep 8"]}});
+    let app = cart(&["listen 8080 hang", "signal", "close 8080"])
+        .container(json!({"lifecycle": {"preStop": hook}}))
+        .pod(json!({"terminationGracePeriodSeconds": 20}));
+    let app = app.liveness(http_probe(8080)).readiness(http_probe(8080));
+    killed_for(&s, app, "app-unresponsive", &[]).await?;
+    s.kubernetes_says("connection refused").await.map(drop)
 }
 
 async fn at_startup(s: Stage) -> Result<()> {

@@ -7,6 +7,7 @@ pub fn all() -> Vec<Scenario> {
     vec![
         Scenario::new("api-unavailable", "a controller needs an aggregated API that is down", unavailable),
         Scenario::new("api-external-name", "an APIService's ExternalName does not resolve", external_name),
+        Scenario::new("api-hangs", "an aggregated API takes connections and never answers", hangs),
         Scenario::new("api-healthy", "near miss: an aggregated API that works", healthy),
         Scenario::new("conversion-webhook", "a conversion webhook's backend is gone", conversion),
     ]
@@ -51,6 +52,13 @@ async fn external_name(s: Stage) -> Result<()> {
     s.apply(with(rig.service(), json!({"spec": spec}))).await?;
     condition(&s, &s.apply(rig.api_service()).await?, "FailedDiscoveryCheck").await?;
     s.expect_saying("clusters", "dns-failure", &["clusters.invalid"]).await.map(drop)
+}
+
+async fn hangs(s: Stage) -> Result<()> {
+    let rig = Rig::new(&s, "clusters").await?;
+    rig.start(rig.app(&["listen 8443 tls=/tls hang"]), rig.service()).await?;
+    condition(&s, &s.apply(rig.api_service()).await?, "FailedDiscoveryCheck").await?;
+    s.expect("clusters", "app-unresponsive").await.map(drop)
 }
 
 async fn healthy(s: Stage) -> Result<()> {

@@ -9,6 +9,7 @@ pub fn all() -> Vec<Scenario> {
         Scenario::new("webhook-deadlock", "the webhook guards its own pods", deadlock),
         Scenario::new("webhook-deadlock-pair", "two webhooks guard each other's pods", pair),
         Scenario::new("webhook-own-pods-exempt", "near miss: its own pods are exempt", exempt),
+        Scenario::new("webhook-own-pod-pending", "near miss: it guards its pods, and one exists", pending),
     ]
 }
 
@@ -86,4 +87,19 @@ async fn exempt(s: Stage) -> Result<()> {
     remove(&s, &first).await?;
     s.ready("policy").await?;
     s.settled().await
+}
+
+async fn pending(s: Stage) -> Result<()> {
+    let rig = Rig::new(&s, "policy").await?.impatient();
+    let app = rig.app(&[SERVE]).pod(json!({"nodeName": null, "nodeSelector": {"gpu": "yes"}}));
+    s.apply(rig.service()).await?;
+    s.apply(app.clone()).await?;
+    s.pod("policy", "there", |_| true).await?;
+    rig.register([rig.webhook("pods")]).await?;
+    let cart = App::new("cart", &["sleep 0"]).kind("Pod");
+    s.retry("the webhook to take effect", async || s.try_create(cart.clone()).await).await?;
+    s.apply(app.replicas(2)).await?;
+    s.kubernetes_says("failed calling webhook").await?;
+    let words = ["cannot be scheduled", "failed calling webhook"];
+    s.expect_saying("policy", "no-ready-endpoints", &words).await.map(drop)
 }

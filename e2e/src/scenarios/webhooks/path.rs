@@ -1,5 +1,7 @@
 //! Faults between the API server and a backend.
 
+use probelight_proto::{Duration, Timestamp};
+
 use crate::harness::prelude::*;
 
 #[rustfmt::skip]
@@ -8,6 +10,7 @@ pub fn all() -> Vec<Scenario> {
         Scenario::new("webhook-packets-dropped", "the backend's node drops the SYNs", dropped),
         Scenario::new("webhook-mtu", "the path drops full-size packets", mtu),
         Scenario::new("webhook-stale-connection", "a pod vanishes without a FIN", stale),
+        Scenario::new("webhook-node-away", "near miss: the backend's node is cut off", node_away).alone(),
         Scenario::new("webhook-dns", "a URL webhook's name does not resolve", dns),
         Scenario::new("webhook-url-refused", "near miss: a URL webhook refuses", url_refused),
         Scenario::new("webhook-proxy", "the API server has HTTPS_PROXY set", proxy).alone(),
@@ -36,6 +39,28 @@ pub async fn firewall(s: Stage) -> Result<()> {
     let incident = rig.expect("control-plane-blocked", &["8443"]).await?;
     ensure!(incident.confidence() == "inferred");
     Ok(())
+}
+
+async fn node_away(s: Stage) -> Result<()> {
+    let rig = Rig::new(&s, "policy").await?.impatient();
+    rig.install(rig.app(&[SERVE])).await?;
+    rig.traced().await?;
+    s.firewall("worker", "prerouting", "iifname eth0 drop").await?;
+    s.firewall("worker", "postrouting", "oifname eth0 drop").await?;
+    rig.refused("deadline exceeded").await?;
+    rig.expect("unknown", &["node worker", "missed its heartbeat"]).await?;
+    s.stop_if_kept()?;
+    // Once the node is back, its agent tells what it saw.
+    s.allow("policy", "packets-dropped");
+    s.lift_firewall("worker").await?;
+    let connected = async || {
+        let status: Value = serde_json::from_str(&s.probelight(&["status", "-o", "json"]).await?)?;
+        let mut nodes = status["nodes"].as_array().into_iter().flatten();
+        let heard = |node: &Value| serde_json::from_value(node["lastHeard"].clone()).ok();
+        let lately = Some(Timestamp::now() - Duration::from_secs(12));
+        Ok(nodes.all(|node| heard(node) > lately).then_some(()))
+    };
+    s.retry("the agent to be heard again", connected).await
 }
 
 async fn mtu(s: Stage) -> Result<()> {

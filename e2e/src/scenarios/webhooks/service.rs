@@ -5,6 +5,7 @@ use crate::harness::prelude::*;
 #[rustfmt::skip]
 pub fn all() -> Vec<Scenario> {
     vec![
+        Scenario::new("webhook-shared-name", "of two webhooks with one name, one has no Service", shared_name),
         Scenario::new("webhook-crash-loop", "the backend crash-loops", crash_loop).ci(),
         Scenario::new("webhook-scaled-to-zero", "the backend is scaled to zero", scaled_to_zero),
         Scenario::new("webhook-unschedulable", "no node fits the backend", unschedulable),
@@ -138,4 +139,14 @@ async fn port_missing(s: Stage) -> Result<()> {
     let incident = rig.expect("service-port-missing", &["8443", "443"]).await?;
     s.carry_out(incident.fix.as_ref()).await?;
     rig.admitted().await
+}
+
+async fn shared_name(s: Stage) -> Result<()> {
+    let (gone, healthy) = (Rig::new(&s, "old").await?, Rig::new(&s, "policy").await?);
+    healthy.install(healthy.app(&[SERVE])).await?;
+    gone.register([with(gone.guard(), json!({"name": healthy.webhook_name()}))]).await?;
+    gone.refused("failed calling webhook").await?;
+    let counted = |it: &Incident| it.impact.as_ref().is_some_and(|impact| impact.blocked_calls > 0);
+    gone.calling(s.expect_that("old", "service-missing", "with a count", counted)).await?;
+    gone.calling(s.settled()).await.map(drop)
 }

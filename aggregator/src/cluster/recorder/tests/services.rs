@@ -143,3 +143,30 @@ fn a_replica_set_that_cannot_make_pods_is_named_by_its_deployment() {
     assert_eq!(field(&events[0], "/kubernetesEvent/object/kind"), "Deployment");
     assert_eq!(field(&events[0], "/kubernetesEvent/podLabels/app"), "cart");
 }
+
+#[test]
+fn a_workload_has_pods_until_its_last_is_being_deleted() {
+    let (mut rig, events) = Rig::new(&[pod("p", 0), service(), webhook("cart")]);
+    let has_pods =
+        |events: &[Event]| field(events.last().unwrap(), "/serviceState/workloads/0/hasPods");
+    assert_eq!(has_pods(&events), true);
+    let mut leaving = pod("p", 0);
+    leaving["metadata"]["deletionTimestamp"] = json!(at(31));
+    let events = rig.apply(1, &leaving);
+    assert_eq!(kinds(&events), ["pod_state", "service_state"]);
+    assert_eq!(has_pods(&events), Value::Null);
+}
+
+#[test]
+fn an_agents_silence_is_recorded_when_it_begins_and_when_it_ends() {
+    let node = json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": "worker"}});
+    let (mut rig, _) = Rig::new(&[node]);
+    let mut roll_call = |silent: &[&str]| {
+        let silent = silent.iter().map(|node| node.to_string()).collect();
+        let events = rig.step(|recorder, step| recorder.set_silent_agents(step, silent));
+        events.iter().map(|event| field(event, "/nodeState/agentSilent")).collect::<Vec<_>>()
+    };
+    assert_eq!(roll_call(&["worker", "no-such-node"]), [true]);
+    assert!(roll_call(&["worker"]).is_empty());
+    assert_eq!(roll_call(&[]), [Value::Null]);
+}
