@@ -238,7 +238,8 @@ spec:
             runAsGroup: 0
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
-            seccompProfile: {type: RuntimeDefault}
+            seccompProfile:
+              type: RuntimeDefault
             capabilities:
               drop: [ALL]
               add: [BPF, PERFMON, NET_ADMIN]

@@ -25,6 +25,8 @@ pub struct CpuSample {
     own: Throttling,
     /// The pod has a quota too, which can run out first.
     pod: Option<Throttling>,
+    /// Under systemd, crun sets it again on a cgroup inside the container's.
+    inner: Throttling,
 }
 
 /// The number after `key` in a file of `key value` lines.
@@ -57,7 +59,7 @@ impl CpuSample {
             fs::read_to_string(tree.join(cgroup).join(file)).ok()
         };
         let quota_tree = mounts.legacy_cpu.as_ref().unwrap_or(&mounts.unified);
-        let quota = |cgroup| throttling(&read(quota_tree, cgroup, "cpu.stat")?);
+        let quota = |cgroup: &Path| throttling(&read(quota_tree, cgroup, "cpu.stat")?);
         let used = keyed_number(&read(&mounts.unified, cgroup, "cpu.stat")?, "usage_usec")?;
         let stalled =
             read(&mounts.unified, cgroup, "cpu.pressure").and_then(|text| stalled_micros(&text));
@@ -67,6 +69,7 @@ impl CpuSample {
             stalled: stalled.map(|micros| micros.saturating_mul(MICROSECOND)),
             own: quota(cgroup).unwrap_or_default(),
             pod: cgroup.parent().and_then(quota),
+            inner: quota(&cgroup.join("container")).unwrap_or_default(),
         })
     }
 
@@ -79,13 +82,14 @@ impl CpuSample {
         };
         let own = rise(self.own, earlier.own);
         let pod = self.pod.zip(earlier.pod).map(|(now, then)| rise(now, then));
-        let worse = pod.filter(|pod| pod.throttled > own.throttled).unwrap_or(own);
+        let others = pod.into_iter().chain([rise(self.inner, earlier.inner)]);
+        let worst = others.fold(own, |a, b| if b.throttled > a.throttled { b } else { a });
         CpuEvidence {
             window: Some(span(earlier.at, self.at)),
             used: Some(span(earlier.used, self.used)),
-            throttled: Some(span(0, worse.throttled)),
-            periods: worse.periods.try_into().unwrap_or(u32::MAX),
-            throttled_periods: worse.throttled_periods.try_into().unwrap_or(u32::MAX),
+            throttled: Some(span(0, worst.throttled)),
+            periods: worst.periods.try_into().unwrap_or(u32::MAX),
+            throttled_periods: worst.throttled_periods.try_into().unwrap_or(u32::MAX),
             stalled: earlier.stalled.zip(self.stalled).map(|(then, now)| span(then, now)),
         }
     }
@@ -96,6 +100,26 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
+
+    #[test]
+    fn the_quota_that_ran_out_counts_at_whichever_level_it_is() {
+        for throttled in ["pod", "pod/crio-a.scope", "pod/crio-a.scope/container"] {
+            let tree = tempfile::tempdir().unwrap();
+            let mounts = Mounts { unified: tree.path().into(), legacy_cpu: None };
+            let sample = |periods: u32| {
+                for level in Path::new("pod/crio-a.scope/container").ancestors() {
+                    let hits = if level == Path::new(throttled) { periods } else { 0 };
+                    let stat = format!(
+                        "usage_usec 1\nnr_periods {periods}\nnr_throttled {hits}\nthrottled_usec {hits}\n"
+                    );
+                    fs::create_dir_all(tree.path().join(level)).unwrap();
+                    fs::write(tree.path().join(level).join("cpu.stat"), stat).unwrap();
+                }
+                CpuSample::read(&mounts, Path::new("pod/crio-a.scope"), 0).unwrap()
+            };
+            assert_eq!(sample(9).since(&sample(2)).throttled_periods, 7, "{throttled}");
+        }
+    }
 
     proptest! {
         #![proptest_config(crate::seeded())]

@@ -36,11 +36,15 @@ struct Signal {
 
 impl Signal {
     fn is_from_runtime(&self) -> bool {
-        let sender = text(&self.record.sender);
-        ["runc", "crun", "youki", "containerd", "conmon", "crio", "dockerd"]
-            .iter()
-            .any(|name| sender.starts_with(name))
+        is_runtime(&text(&self.record.sender))
     }
+}
+
+/// crun runs a copy of itself, which the kernel names after a file descriptor or a memfd.
+fn is_runtime(process: &str) -> bool {
+    let names = ["runc", "crun", "youki", "containerd", "conmon", "crio", "dockerd"];
+    let name = process.strip_prefix("memfd:").unwrap_or(process);
+    names.iter().any(|known| name.starts_with(known)) || name.parse::<u8>().is_ok()
 }
 
 #[derive(Default)]
@@ -225,5 +229,16 @@ impl Tracer {
             &self.clock,
             Detail::Exit(exit),
         ));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_runtime_is_known_by_the_names_that_it_runs_under() {
+        assert!(["runc", "containerd-shim", "3", "memfd:crun_clon"].into_iter().all(is_runtime));
+        assert!(!["", "bash", "kill", "memfd:payload"].into_iter().any(is_runtime));
     }
 }

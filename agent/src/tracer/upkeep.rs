@@ -184,7 +184,9 @@ impl Tracer {
             let is_nodes_own = instance.is_none() || pod.is_some_and(|facts| facts.pod.is_static);
             state.traces_kubelet |= duties.probes && is_nodes_own;
             state.traces_api_server |= duties.calls_as == Some(Dialer::ApiServer) && is_nodes_own;
-            state.traces_konnectivity |= duties.calls_as == Some(Dialer::Konnectivity);
+            // A k3s worker can tunnel calls, but by default the server dials pods itself.
+            state.traces_konnectivity |=
+                duties.calls_as == Some(Dialer::Konnectivity) && !duties.probes;
         }
         if !state.traces_kubelet {
             state.blind_spots.push("No kubelet process was found, so probes are not seen.".into());

@@ -23,6 +23,8 @@ agent:
     containerLogs: /var/log/containers
   # For nodes that enforce SELinux, such as {type: spc_t}.
   seLinuxOptions: {}
+  # Some runtimes' default profile forbids bpf() without CAP_SYS_ADMIN; use {type: Unconfined} there.
+  seccompProfile: {type: RuntimeDefault}
   # How many agents an upgrade replaces at once.
   maxUnavailable: 10%
   priorityClassName: system-node-critical
@@ -103,6 +105,7 @@ access:
 networkPolicy:
   enabled: false
   # The agents connect from their nodes' addresses. When empty, port 7443 is open to every address.
+  # Cilium matches nodes by address only with policyCIDRMatchMode=nodes.
   nodeCIDRs: []
   # NetworkPolicy peers that may also reach port 7443.
   subscribers: []

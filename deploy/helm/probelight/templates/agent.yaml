@@ -63,7 +63,8 @@ spec:
             runAsGroup: 0
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
-            seccompProfile: {type: RuntimeDefault}
+            seccompProfile:
+              {{- toYaml $agent.seccompProfile | nindent 14 }}
             capabilities:
               drop: [ALL]
               add: [BPF, PERFMON, NET_ADMIN]
