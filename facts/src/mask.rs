@@ -8,7 +8,7 @@ pub(crate) const MASK: &str = "***";
 const MAX_MESSAGE_BYTES: usize = 1024;
 
 /// Names whose value is a secret. Each must end the name, so that `token_file=/a/b` stays readable.
-const SECRET_NAME: &str = r"(?i:pass(?:word|wd|phrase)?|pwd|secret|token|credentials?|signature|auth|session[-_]?id|(?:api|access|secret|private|account|client|license|signing|encryption|master)[-_]?key(?:[-_]?(?:id|data))?)";
+const SECRET_NAME: &str = r"(?:_KEY|(?i:(?:api|access|license) key|pass(?:word|wd|phrase)?|pwd|secret|token|credentials?|signature|auth|session[-_]?id|(?:api|access|secret|private|account|client|license|signing|encryption|master)[-_]?key(?:[-_]?(?:id|data|base))?))";
 const VALUE: &str = r#"\\"[^"]*\\"|"(?:[^"\\]|\\.)*"|'[^']*'|[^\s,;&]+"#;
 
 /// In each pattern the first group is kept and the second is masked.
@@ -16,10 +16,14 @@ static PATTERNS: LazyLock<Vec<Regex>> = LazyLock::new(|| {
     [
         r"(-----BEGIN [A-Z ]*PRIVATE KEY-----)((?s:.+))",
         r#"(://[^\s/:@"']*:)([^\s/"']+)@"#,
+        // A password may hold a slash, but a port and a path are no password.
+        r#"(://[^\s/:@"'\[]*:)([0-9]*[^\s"'/0-9*][^\s"'@]*)@"#,
+        r"(\b[\w.-]+:)([^\s/]\S*)@(?:tcp|unix)\(",
+        r"(hooks\.slack\.com/services/|discord(?:app)?\.com/api/webhooks/)([\w/-]+)",
         r#"((?:://|(?:^|[\s"'])/)[^\s"?]*\?)([^\s"]+)"#,
         r#"((?i:authorization|cookie)\\?["']?\s*[:=]\s*\[?\\?["']?)([^"'\\\]\n]+)"#,
         r"(\b(?i:bearer|basic) )([\w.~+/=-]*[0-9A-Z_=][\w.~+/=-]{5,})",
-        &format!(r#"({SECRET_NAME}(?:\s*=\s*|\\?["']\s*:\s*))({VALUE})"#),
+        &format!(r#"({SECRET_NAME}(?:["'\]]?\s*=>\s*|\s*=\s*|\\?["']\s*:\s*|",\s*"value":\s*))({VALUE})"#),
         &format!(r"(--[\w-]*{SECRET_NAME} )([^\s-]\S*)"),
         r"()(\beyJ[\w-]{6,}\.[\w-]{6,}\.[\w-]*)",
         r"()(\b(?:AKIA|ASIA)[0-9A-Z]{16}\b|\bAIza[\w-]{30,})",
@@ -32,7 +36,7 @@ static PATTERNS: LazyLock<Vec<Regex>> = LazyLock::new(|| {
 });
 
 /// `password: hunter2` is a secret, but `cannot read token: permission denied` is the very line
-/// that someone on call needs. So after a bare colon a plain word stays if more words follow.
+/// that someone on call needs. So after a colon and a space, a plain word stays if more words follow.
 static AFTER_COLON: LazyLock<Regex> =
     LazyLock::new(|| compile(&format!(r"({SECRET_NAME}:\s*)({VALUE})( [a-zA-Z/])?")));
 
@@ -54,7 +58,8 @@ pub fn mask(text: &str) -> String {
     let text = AFTER_COLON.replace_all(&text, |found: &Captures| {
         let word = found[2].trim_end_matches(':');
         let is_word = word.len() < 16 && word.bytes().all(|byte| byte.is_ascii_alphabetic());
-        let is_prose = is_word && (found.get(3).is_some() || word == "EOF");
+        let is_prose =
+            is_word && !found[1].ends_with(':') && (found.get(3).is_some() || word == "EOF");
         if is_prose { found[0].to_owned() } else { hide_second_group(found) }
     });
     let hide_random =
@@ -113,6 +118,14 @@ mod tests {
             ("Authorization: Bearer abc", "Authorization: ***"),
             ("sent bearer abc123def456 twice", "sent bearer *** twice"),
             ("run --db-password hunter2 --fast", "run --db-password *** --fast"),
+            ("open app:hunter2@tcp(db:3306)/shop", "open app:***@tcp(db:3306)/shop"),
+            ("postgres://app:hunter/2@db:5432/x", "postgres://app:***@db:5432/x"),
+            (r#"{"password"=>"a b"} [token] => abc"#, r#"{"password"=>"***"} [token] => ***"#),
+            ("SECRET_KEY_BASE=9f86 STRIPE_KEY=abc", "SECRET_KEY_BASE=*** STRIPE_KEY=***"),
+            ("Invalid API key: 9f86d081", "Invalid API key: ***"),
+            (r#"{"name":"DB_PASSWORD","value":"a"}"#, r#"{"name":"DB_PASSWORD","value":"***"}"#),
+            ("{Password:correcthorse Host:db}", "{Password:*** Host:db}"),
+            ("https://hooks.slack.com/services/T1/B1/abc", "https://hooks.slack.com/services/***"),
             ("got eyJhbGciOiJSUzI1.eyJzdWIiOiIx.c2ln", "got ***"),
             ("id AKIAIOSFODNN7EXAMPLE denied", "id *** denied"),
             ("join abcdef.0123456789abcdef now", "join *** now"),
@@ -132,6 +145,8 @@ mod tests {
             r#"no matches for kind "Cluster" in version "cluster.example.io/v1alpha1""#,
             "at org/springframework/beans/factory/AbstractAutowireCapableBeanFactory.java:12",
             "image sha256:9f86d081884c7d659a2feaa0c55ad015a3bf4f1b2b0b822cd15d6c15b0f00a08",
+            "GET http://registry:5000/v2/app@latest",
+            "cannot parse private key: asn1: syntax error, foreign_key=cart_id",
             "is it up? no",
         ] {
             assert_eq!(mask(text), text);
