@@ -63,7 +63,7 @@ const NAMES: &[&str] = &[
     "Subject.namespace",
 ];
 
-/// probelight's own sentences. The names in them come from other fields, and only those go.
+/// probelight's own sentences. Only `a/b` names in them go, and those that other fields hold.
 const PROSE: &[&str] = &[
     "AgentState.blindSpots",
     "Cause.summary",
@@ -97,7 +97,9 @@ impl Anonymizer {
         self.schema.each_string(message, &mut json, &mut |field, text| {
             if NAMES.contains(&field) {
                 self.aliases.learn_name(text, noun(field));
-            } else if ![KEPT, HASHED, PROSE].iter().any(|list| list.contains(&field)) {
+            } else if PROSE.contains(&field) {
+                mentions(text).for_each(|name| self.aliases.learn(name, "name"));
+            } else if !KEPT.contains(&field) && !HASHED.contains(&field) {
                 self.aliases.learn(text, noun(field));
             }
         });
@@ -133,6 +135,13 @@ impl Anonymizer {
     }
 }
 
+/// Each "namespace/name" and "kind/name". The export may hold no event about that object.
+fn mentions(sentence: &str) -> impl Iterator<Item = &str> {
+    let in_name = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || "-./".contains(c);
+    let words = sentence.split(' ').map(|word| word.trim_matches(['(', ')', ',', ';', ':', '"']));
+    words.filter(move |word| word.find('/') > Some(0) && word.chars().all(in_name))
+}
+
 fn without_logs(item: Item) -> serde_json::Result<(&'static str, Value)> {
     Ok(match item {
         Item::Incident(mut incident) => {
@@ -165,6 +174,16 @@ fn noun(field: &str) -> &'static str {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn an_object_that_only_a_sentence_names_is_hidden() {
+        let amplifiers = vec!["HTTP/2 admitted Pod acme/payroll, and job/ledger.".into()];
+        let incident = probelight_proto::v1::Incident { amplifiers, ..Default::default() };
+        let (item, mut anonymizer) = (Item::Incident(incident.into()), Anonymizer::default());
+        anonymizer.learn(&item).unwrap();
+        let Item::Incident(hidden) = anonymizer.hide(item).unwrap() else { panic!() };
+        assert_eq!(hidden.amplifiers, ["HTTP/2 admitted Pod name-1/name-2, and job/name-3."]);
+    }
 
     #[test]
     fn every_listed_field_is_a_field_of_the_schema() {
