@@ -161,6 +161,14 @@ fn objects(text: &str) -> Vec<Clue> {
             clues.push(named(kind, namespace, &found[3]));
         }
     }
+    // Prometheus' alerts: "Deployment shop/cart has not matched…".
+    let alert = regex(&format!(r"{kinds} ({LABEL})/({NAME})"));
+    for found in alert.captures_iter(text) {
+        clues.push(named(known_kind(&found[1]).unwrap_or_default(), &found[2], &found[3]));
+    }
+    // A Deployment's own condition, which Argo CD shows.
+    let replica_set = regex(&format!(r#"ReplicaSet "({NAME})-[a-z0-9]+""#));
+    clues.extend(replica_set.captures_iter(text).map(|it| named("Deployment", "", &it[1])));
     // Helm's `--wait`.
     let helm = regex(&format!(r"name: ({NAME}), kind: {kinds}\b"));
     for found in helm.captures_iter(text) {

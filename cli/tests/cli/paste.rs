@@ -42,6 +42,8 @@ fn a_webhook_error_is_found_however_it_was_dressed() {
         "Post https://gate.policy.svc:443/convert: EOF".into(),
         "dial tcp 10.96.0.7:443: i/o timeout".into(),
         "error: deployment \"web\" exceeded its progress deadline".into(),
+        "ReplicaSet \"web-57f9f5c68\" has timed out progressing.".into(),
+        "Deployment shop/web has not matched the expected number of replicas".into(),
         "Error: resource not ready, name: web, kind: Deployment, status: InProgress".into(),
     ];
     for pasted in dressed {
