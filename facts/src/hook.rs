@@ -129,12 +129,13 @@ fn rule(rule: &RuleWithOperations) -> HookRule {
         operations: rule.operations.clone().unwrap_or_default(),
         groups: rule.api_groups.clone().unwrap_or_default(),
         resources: rule.resources.clone().unwrap_or_default(),
+        only_cluster_scoped: rule.scope.as_deref() == Some("Cluster"),
     }
 }
 
 fn serves(group: &str, resource: &str) -> Vec<HookRule> {
     let [operations, groups, resources] = ["*", group, resource].map(|one| vec![one.into()]);
-    vec![HookRule { operations, groups, resources }]
+    vec![HookRule { operations, groups, resources, ..Default::default() }]
 }
 
 /// A CustomResourceDefinition's conversion webhook, if it has one.

@@ -39,6 +39,8 @@ pub struct Inventory {
     namespaces: HashMap<String, BTreeMap<String, String>>,
     /// The workloads that have a template here, or a pod that stands for one.
     owners: HashSet<ObjectRef>,
+    /// The workloads whose template an Argo Rollout runs, with the replicas that it asks for.
+    lent: HashMap<ObjectRef, Option<u32>>,
 }
 
 impl Inventory {
@@ -84,10 +86,16 @@ impl Inventory {
 
     fn object(&mut self, kind: &str, object: &Value, origin: Option<Origin>) -> Result<()> {
         let version = object["apiVersion"].as_str().unwrap_or_default();
-        let Some(role) = kinds::role(version, kind)? else { return Ok(()) };
+        let Some(role) = kinds::role(version, kind)? else {
+            // Its pods may be what a Service selects. Its schema is its own, so no error counts.
+            if object["spec"]["template"]["spec"]["containers"].is_array() {
+                self.workload(kind, object, "/spec/template", None, false).ok();
+            }
+            return Ok(());
+        };
         let metadata = prune::metadata(object, &self.default_namespace);
         match role {
-            Role::Workload(template) => self.workload(kind, object, template, origin)?,
+            Role::Workload(template) => self.workload(kind, object, template, origin, true)?,
             Role::Service => {
                 let ports = (0..).zip(object["spec"]["ports"].as_array().into_iter().flatten());
                 let parts =
@@ -119,9 +127,18 @@ impl Inventory {
         object: &Value,
         path: &str,
         origin: Option<Origin>,
+        is_known_kind: bool,
     ) -> Result<()> {
-        let Some(template) = object.pointer(path) else { return Ok(()) };
         let metadata = prune::metadata(object, &self.default_namespace);
+        let replicas = object["spec"]["replicas"].as_u64().and_then(|it| it.try_into().ok());
+        let lender = &object["spec"]["workloadRef"];
+        if let [Some(kind), Some(namespace), Some(name)] =
+            [&lender["kind"], &metadata["namespace"], &lender["name"]].map(Value::as_str)
+        {
+            self.lent.insert(ObjectRef::new(kind, namespace, name), replicas);
+            return Ok(());
+        }
+        let Some(template) = object.pointer(path) else { return Ok(()) };
         let mut pod = facts::pod(&from_value(prune::pod(template, metadata))?);
         let is_controlled = pod.owner.as_ref().is_some_and(|owner| owner.kind != "Pod");
         let is_instance = is_controlled && matches!(kind, "Pod" | "ReplicaSet" | "Job");
@@ -132,7 +149,7 @@ impl Inventory {
         // A patch for kustomize lacks the ports and the network mode that probes are judged by.
         let is_patch = matches!(kind, "Deployment" | "StatefulSet" | "DaemonSet")
             && object["spec"]["selector"].is_null()
-            && template["spec"]["containers"][0]["image"].is_null();
+            && (template["spec"]["containers"][0]["image"].is_null() || pod.labels.is_empty());
 
         let mut parts = HashMap::new();
         for list in ["containers", "initContainers"] {
@@ -143,8 +160,8 @@ impl Inventory {
                 parts.insert(name.into(), format!("{path}/spec/{list}/{at}")[1..].into());
             }
         }
-        let replicas = object["spec"]["replicas"].as_u64().and_then(|it| it.try_into().ok());
-        self.objects.workloads.push(Workload { pod, replicas, is_copy: is_copy || is_patch });
+        let is_copy = is_copy || is_patch || !is_known_kind;
+        self.objects.workloads.push(Workload { pod, replicas, is_copy });
         self.workloads.push(Source { origin, parts });
         Ok(())
     }
@@ -190,6 +207,11 @@ impl Inventory {
 
     /// Joins the objects that refer to one another, once all are added.
     pub fn link(&mut self) {
+        for workload in &mut self.objects.workloads {
+            if let Some(replicas) = workload.pod.owner.as_ref().and_then(|it| self.lent.get(it)) {
+                workload.replicas = *replicas;
+            }
+        }
         for state in &mut self.objects.services {
             let ObjectRef { namespace, name, .. } = state.service.clone().unwrap_or_default();
             state.endpoints = self.endpoints.get(&(namespace, name)).cloned().unwrap_or_default();

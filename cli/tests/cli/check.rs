@@ -159,6 +159,22 @@ fn warnings_fail_only_when_strict_and_an_expired_ca_is_an_error() {
 }
 
 #[test]
+fn patches_rollouts_and_custom_workloads_are_no_faults_and_hide_none() {
+    let healthy = include_str!("../data/unusual.yaml");
+    let ran = run_with("check - --strict", healthy);
+    assert_eq!(ran.code, 0, "{ran:?}");
+    for (good, bad, cause) in [
+        ("replicas: 3", "replicas: 0", "no-ready-endpoints"),
+        ("vault-0", "safe-0", "no-ready-endpoints"),
+        ("labels: {app: clones}", "labels: {}", "no-ready-endpoints"),
+        ("scope: Cluster", "scope: Namespaced", "webhook-deadlock"),
+    ] {
+        let found = codes(&run_with("check - -o json", healthy.replace(good, bad)));
+        assert!(found.len() == 1 && found[0].contains(cause), "{bad}: {found:?}");
+    }
+}
+
+#[test]
 fn names_in_a_manifest_stay_text() {
     let ran = run_with("check -", ANCHORED.replace("twins", "\"\\e[2J\\n\""));
     assert!(ran.out.contains(r"pod \x1b[2J\n, container a"), "{ran:?}");

@@ -91,10 +91,13 @@ impl<'a> Case<'a> {
             .filter(|(.., it)| {
                 it.name == wanted.name && may_be_same(&it.namespace, &wanted.namespace)
             })
-            .min_by_key(|(.., it)| it.namespace != wanted.namespace)?;
+            // A patch for kustomize may name the Service too.
+            .min_by_key(|(_, state, it)| {
+                (it.namespace != wanted.namespace, state.ports.is_empty())
+            })?;
         let is_selected = |it: &&Workload| {
             !state.selector.is_empty()
-                && state.selector.iter().all(|(key, value)| it.pod.labels.get(key) == Some(value))
+                && state.selector.iter().all(|(key, value)| will_have_label(it, key, value))
         };
         let workloads = self.neighbours(&wanted.namespace).filter(is_selected).collect();
         Some(Backend { at, state, name: name.clone(), workloads })
@@ -186,7 +189,7 @@ impl<'a> Case<'a> {
         let owners = workloads.iter().map(|it| words::object(&patch::owner(&it.pod)));
         let owners = words::list(owners.collect::<std::collections::BTreeSet<_>>());
         let is_scaled_to_zero = workloads.iter().any(|it| it.replicas == Some(0))
-            && workloads.iter().all(|it| it.replicas == Some(0) || it.is_copy);
+            && workloads.iter().all(|it| it.replicas.map_or(it.is_copy, |asked| asked == 0));
         let (why, fix) = if state.selector.is_empty() {
             ("it has no selector".into(), "give it a selector, or EndpointSlices".into())
         } else if workloads.is_empty() && state.endpoints.is_empty() {
@@ -293,5 +296,17 @@ impl<'a> Case<'a> {
             HookField::FailurePolicy,
             text,
         ))
+    }
+}
+
+/// Controllers add some labels that a template does not show.
+fn will_have_label(workload: &Workload, key: &str, value: &str) -> bool {
+    match (workload.pod.labels.get(key), key) {
+        (Some(own), _) => own == value,
+        (None, "statefulset.kubernetes.io/pod-name") => {
+            value.rsplit_once('-').is_some_and(|(set, _)| set == workload.pod.name)
+        }
+        (None, "apps.kubernetes.io/pod-index" | "controller-revision-hash") => true,
+        (None, _) => key.ends_with("pod-template-hash"),
     }
 }

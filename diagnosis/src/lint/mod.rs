@@ -34,7 +34,7 @@ pub struct Workload {
     pub pod: Pod,
     /// How many it asks for, where it says.
     pub replicas: Option<u32>,
-    /// Another workload here has the same probes, so they are not checked twice.
+    /// Its probes are not checked: another workload here has the same, or they are only a part.
     pub is_copy: bool,
 }
 

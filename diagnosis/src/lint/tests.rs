@@ -42,7 +42,7 @@ fn sound() -> Objects {
         kind: HookKind::Validating.into(),
         service: service.clone(),
         port: 443,
-        rules: vec![HookRule { operations, groups, resources }],
+        rules: vec![HookRule { operations, groups, resources, ..Default::default() }],
         ca_bundle: vec![ends_in(90)],
         ..Default::default()
     };

@@ -131,7 +131,8 @@ fn requests(hook: &Hook) -> String {
                 (resource, group) => format!("{resource}.{group}"),
             })
         });
-        format!("{operations} on {}", list(resources.collect::<BTreeSet<String>>()))
+        let scope = if rule.only_cluster_scoped { " (cluster-scoped only)" } else { "" };
+        format!("{operations} on {}{scope}", list(resources.collect::<BTreeSet<String>>()))
     });
     let mut words = rules.take(5).collect::<Vec<_>>().join("; ");
     if !hook.object_selector.is_empty() {

@@ -12,7 +12,8 @@ pub(crate) fn guards_new_pods(hook: &Hook) -> bool {
     };
     is_admission(hook)
         && hook.rules.iter().any(|rule| {
-            has(&rule.operations, &["CREATE", "*"])
+            !rule.only_cluster_scoped
+                && has(&rule.operations, &["CREATE", "*"])
                 && has(&rule.groups, &["", "*"])
                 && has(&rule.resources, &["pods", "pods/*", "*", "*/*"])
         })

@@ -94,6 +94,7 @@ pub(super) fn webhook(name: &str) -> Hook {
             operations: one("CREATE"),
             groups: one(""),
             resources: one("pods"),
+            ..Default::default()
         }],
         ..Default::default()
     }
