@@ -139,10 +139,13 @@ async fn conntrack_full(s: Stage) -> Result<()> {
         )
         .await
     };
-    s.afterwards(set_limit(std::fs::read_to_string(CONNTRACK_MAX)?));
+    let usual = std::fs::read_to_string(CONNTRACK_MAX)?;
+    s.afterwards(set_limit(usual.clone()));
     set_limit(in_use).await?;
     s.kubernetes_says("Liveness probe failed").await?;
-    s.expect_saying("worker", "conntrack-full", &["is full"]).await.map(drop)
+    s.expect_saying("worker", "conntrack-full", &["is full"]).await?;
+    // The limit holds on the other node too, and would keep the export from the API server.
+    set_limit(usual).await.map(drop)
 }
 
 async fn conntrack_has_room(s: Stage) -> Result<()> {
