@@ -44,12 +44,16 @@ pub(super) fn patch_hooks(hooks: &[&Fact<Hook>], what: &str, fields: &Value) -> 
             ("strategic", json!({"webhooks": named.collect::<Vec<_>>()}))
         }
     };
-    let likewise = match others {
-        [] => String::new(),
-        others => format!(", and likewise in {}", list(others.iter().map(|other| object(other)))),
+    let in_other = |other: &&ObjectRef| {
+        let own = hooks.iter().filter(|hook| hook.what.configuration.as_ref() == Some(other));
+        format!("{} in {}", list(own.map(|hook| &hook.what.name)), object(other))
+    };
+    let rest = match others.iter().map(in_other).collect::<Vec<_>>().join("; ") {
+        rest if rest.is_empty() => rest,
+        rest => format!(". The command changes only that one: repeat it for {rest}"),
     };
     Fix {
-        summary: format!("{what} in {}{likewise}", object(first)),
+        summary: format!("{what} in {}{rest}", object(first)),
         command: kubectl(&["patch", &object(first), "--type", kind, "-p", &patch.to_string()]),
         ..Default::default()
     }
@@ -82,7 +86,10 @@ pub(super) fn mitigation(hooks: &[&Fact<Hook>], episode: &Episode) -> Option<Fix
         .collect();
     let said = episode.refusals().map(|said| &said.what.webhook);
     let named: Vec<_> = said.chain(episode.counters().map(|counters| &counters.webhook)).collect();
-    blocking.sort_by_key(|hook| !named.contains(&&hook.what.name));
+    // Mutating webhooks are called first, so they block first.
+    blocking.sort_by_key(|hook| {
+        (!named.contains(&&hook.what.name), hook.what.kind() != HookKind::Mutating)
+    });
     if blocking.is_empty() {
         let api = hooks.iter().find(|hook| hook.what.kind() == HookKind::ApiService)?;
         return Some(Fix {

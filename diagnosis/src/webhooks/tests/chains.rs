@@ -185,3 +185,19 @@ fn restarting_a_backend_that_crashes_is_no_deadlock_while_it_has_a_pod() {
     let codes = story.endpoints(110, vec![]).codes(120);
     assert!(codes.iter().any(|code| code == "webhook-deadlock"), "{codes:?}");
 }
+
+#[test]
+fn a_mitigation_begins_with_the_webhook_that_blocks_first_and_names_the_rest() {
+    let mutating = Hook {
+        kind: HookKind::Mutating.into(),
+        name: "defaults.example.io".into(),
+        configuration: Some(ObjectRef::new("MutatingWebhookConfiguration", "", "defaults")),
+        ..webhook("policy")
+    };
+    let story = Story::healthy().hook(1, mutating).endpoints(100, vec![]);
+    let incident = story.dial(101, rejected_locally()).only("no-ready-endpoints", 110);
+    let mitigation = incident.mitigation.unwrap();
+    assert_eq!(mitigation.command[2], "mutatingwebhookconfiguration/defaults");
+    let rest = "repeat it for policy.example.io in validatingwebhookconfiguration/policy";
+    assert!(mitigation.summary.ends_with(rest), "{mitigation:?}");
+}
