@@ -22,7 +22,19 @@ async fn chain(s: Stage) -> Result<()> {
     rig.register([rig.pod_webhook()]).await?;
     s.signal(&pod).await?;
     s.restarted("policy", 1).await?;
-    s.apply(App::new("victim", &["sleep 0"])).await?;
+    // A restarted backend may be ready for a moment, and let a pod through.
+    for replicas in 1..=10 {
+        s.apply(App::new("victim", &["sleep 0"]).replicas(replicas)).await?;
+        let was_refused = s.until("a new pod or a refusal", |seen| {
+            let refused =
+                seen.kubernetes_said.iter().any(|it| it.contains("failed calling webhook"));
+            let created = seen.pods.values().filter(|pod| pod.app == "victim").count();
+            (refused || created == replicas as usize).then_some(refused)
+        });
+        if was_refused.await? {
+            break;
+        }
+    }
     s.kubernetes_says("failed calling webhook").await?;
 
     let throttling = s.expect("policy", "cpu-throttled").await?;
