@@ -1,0 +1,36 @@
+//! Runs scenarios. A scenario needs only [`prelude`].
+
+mod answers;
+mod app;
+mod authority;
+mod cluster;
+pub mod demo;
+pub mod recording;
+mod programs;
+mod rig;
+pub mod runner;
+mod scenario;
+mod stage;
+mod table;
+mod verdict;
+mod world;
+
+pub use scenario::Scenario;
+pub use stage::Stage;
+
+pub mod prelude {
+    pub use anyhow::{Context, Result, ensure};
+    pub use probelight_proto::v1::{Dial, Event, Incident, event::Detail};
+    pub use serde_json::{Value, json};
+
+    pub use super::{
+        Scenario, Stage,
+        answers::Answer,
+        app::*,
+        authority::Authority,
+        cluster::Object,
+        programs::{lab, on_node, probelight, run},
+        rig::{Rig, SERVE},
+        world::{Pod, Seen},
+    };
+}

@@ -1,0 +1,66 @@
+//! The aggregator's network listener, as a client outside it finds it.
+
+use std::{
+    env, fs,
+    path::{Path, PathBuf},
+};
+
+use crate::harness::prelude::*;
+
+pub async fn in_probelight(arguments: &[&str]) -> Result<String> {
+    run("kubectl", &[&["-n", "probelight"], arguments].concat(), "").await
+}
+
+pub async fn ca_bundle() -> Result<String> {
+    in_probelight(&["get", "configmap/probelight-ca", "-o", r"jsonpath={.data.ca\.crt}"]).await
+}
+
+pub fn in_repository(path: &str) -> String {
+    format!("{}/../../{path}", env!("CARGO_MANIFEST_DIR"))
+}
+
+pub fn text(path: &Path) -> Result<&str> {
+    path.to_str().context("a path is not UTF-8")
+}
+
+pub struct Door {
+    pub address: String,
+    /// For the scenario's files. It goes when the scenario ends.
+    pub folder: PathBuf,
+    pub ca_file: PathBuf,
+}
+
+impl Door {
+    pub async fn find(s: &Stage) -> Result<Self> {
+        let folder = env::temp_dir().join(&s.namespace);
+        fs::create_dir(&folder)?;
+        let made = folder.clone();
+        s.afterwards(async move { Ok(fs::remove_dir_all(made)?) });
+        let ca_file = folder.join("ca.crt");
+        fs::write(&ca_file, ca_bundle().await?)?;
+        let service = ["get", "service/probelight", "-o", "jsonpath={.spec.clusterIP}:7443"];
+        Ok(Self { address: in_probelight(&service).await?, folder, ca_file })
+    }
+
+    /// Calls a method with grpcurl.
+    pub async fn call(&self, method: &str, headers: &[String], request: &str) -> Result<String> {
+        let protos = in_repository("proto");
+        let mut arguments = vec!["-cacert", text(&self.ca_file)?, "-authority", "probelight"];
+        arguments.extend(["-import-path", &protos, "-proto", "probelight/v1/query.proto"]);
+        arguments.extend(["-proto", "probelight/ingest/v1/ingest.proto", "-d", "@"]);
+        arguments.extend(headers.iter().flat_map(|header| ["-H", header]));
+        run("grpcurl", &[&arguments[..], &[&self.address, method]].concat(), request).await
+    }
+}
+
+/// A token for the scenario's default service account.
+pub async fn token(s: &Stage, audience: &str) -> Result<String> {
+    Ok(s.kubectl(&["create", "token", "default", "--audience", audience]).await?.trim().into())
+}
+
+/// Lets that account do this in the scenario's namespace.
+pub async fn grant(s: &Stage, verb: &str, resource: &str) -> Result<()> {
+    let account = format!("--serviceaccount={}:default", s.namespace);
+    s.kubectl(&["create", "role", verb, "--verb", verb, "--resource", resource]).await?;
+    s.kubectl(&["create", "rolebinding", verb, "--role", verb, &account]).await.map(drop)
+}

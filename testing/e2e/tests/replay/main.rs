@@ -1,0 +1,105 @@
+//! Replays what the lab recorded of each scenario through the diagnosis.
+//!
+//! `cargo xtask scenario --record NAME` records a scenario again, and `UPDATE_EXPECT=1 cargo test`
+//! rewrites the snapshots.
+
+mod snapshot;
+mod timeline;
+
+use std::{fs, sync::LazyLock};
+
+use anyhow::Result;
+use expect_test::expect_file;
+use probelight_e2e::harness::recording::{self, Recording, story};
+use probelight_proto::v1::{Event, event::Detail};
+use probelight_report::{anonymize::Anonymizer, export::Item};
+
+use crate::timeline::Timeline;
+
+struct Replay {
+    name: String,
+    recording: Recording,
+    timeline: Timeline,
+}
+
+static REPLAYS: LazyLock<Vec<Replay>> = LazyLock::new(|| replay_all().expect("the recordings"));
+
+fn replay_all() -> Result<Vec<Replay>> {
+    let mut replays = Vec::new();
+    for file in fs::read_dir(recording::folder())? {
+        let (file, mut recording) = (file?.path(), Recording::default());
+        recording.add(&fs::read_to_string(&file)?)?;
+        let name = file.file_stem().unwrap_or_default().to_string_lossy().into_owned();
+        let timeline = Timeline::of(&recording.events(), recording.time());
+        replays.push(Replay { name, recording, timeline });
+    }
+    assert!(!replays.is_empty(), "there is no recording");
+    Ok(replays)
+}
+
+#[test]
+fn every_recording_gives_the_incidents_in_its_snapshot() {
+    for Replay { name, recording, timeline } in REPLAYS.iter() {
+        let file = recording::folder().with_file_name("snapshots").join(format!("{name}.txt"));
+        expect_file![file].assert_eq(&snapshot::render(timeline, recording.time()));
+    }
+}
+
+#[test]
+fn every_recording_gives_the_causes_and_links_that_it_got_live() {
+    let mut differences = Vec::new();
+    for Replay { name, recording, timeline } in REPLAYS.iter() {
+        let at_once = probelight_diagnosis::diagnose(recording.events(), [], recording.time());
+        let live = story(recording.incidents.values());
+        for mut incidents in [timeline.as_of(recording.time()), at_once.iter().collect()] {
+            // A node's incident is in no namespace's export, unless the scenario waited for it.
+            incidents.retain(|incident| {
+                incident.subject.as_ref().is_some_and(|subject| subject.kind != "Node")
+                    || recording.incidents.values().any(|live| live.subject == incident.subject)
+            });
+            let again = story(incidents.into_iter());
+            if live != again {
+                differences.push(format!("{name}\n  live:     {live:?}\n  replayed: {again:?}"));
+            }
+        }
+    }
+    assert!(differences.is_empty(), "{}", differences.join("\n"));
+}
+
+#[test]
+fn anonymizing_changes_no_cause_that_does_not_rest_on_a_log() -> Result<()> {
+    let mut differences = Vec::new();
+    for Replay { name, recording, .. } in REPLAYS.iter() {
+        let mut events = recording.events();
+        for event in &mut events {
+            if let Some(Detail::Exit(exit)) = &mut event.detail {
+                exit.log_withheld |= !std::mem::take(&mut exit.log_lines).is_empty();
+            }
+        }
+        let causes = |events: &[Event]| {
+            let incidents = probelight_diagnosis::diagnose(events, [], recording.time());
+            let mut codes: Vec<_> =
+                incidents.into_iter().filter_map(|it| it.cause).map(|it| it.code).collect();
+            codes.sort();
+            codes
+        };
+        let (plain, hidden) = (causes(&events), causes(&anonymized(events)?));
+        if plain != hidden {
+            differences.push(format!("{name}: {plain:?} became {hidden:?}"));
+        }
+    }
+    assert!(differences.is_empty(), "{}", differences.join("\n"));
+    Ok(())
+}
+
+fn anonymized(events: Vec<Event>) -> Result<Vec<Event>> {
+    let items: Vec<_> = events.into_iter().map(|event| Item::Event(event.into())).collect();
+    let (mut anonymizer, mut hidden) = (Anonymizer::default(), Vec::new());
+    items.iter().try_for_each(|item| anonymizer.learn(item))?;
+    for item in items {
+        if let Item::Event(event) = anonymizer.hide(item)? {
+            hidden.push(*event);
+        }
+    }
+    Ok(hidden)
+}
