@@ -47,7 +47,18 @@ pub fn run() -> Result<()> {
     let chart = files::read(paths::chart().join("Chart.yaml"))?;
     ensure!(chart.contains(&version), "Chart.yaml and Cargo.toml give different versions");
     manifests::check()?;
+    check_released_values()?;
     check_monitoring()
+}
+
+/// `helm upgrade --reuse-values` renders today's templates with none of today's defaults.
+fn check_released_values() -> Result<()> {
+    let chart = paths::target().join("chart-with-released-values");
+    files::empty_folder(&chart)?;
+    Command::new("cp").arg("-r").arg(paths::chart().join(".")).arg(&chart).run()?;
+    let released = paths::root().join("testing/released/6e16b43/values.yaml");
+    files::copy(&released, &chart.join("values.yaml"))?;
+    ["", EVERY_OPTION].iter().try_for_each(|set| manifests::render_chart(&chart, set).map(drop))
 }
 
 fn check_monitoring() -> Result<()> {

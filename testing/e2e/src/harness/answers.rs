@@ -2,8 +2,8 @@
 
 use anyhow::{Context, Result, ensure};
 use probelight_proto::{
-    Timestamp,
-    v1::{Event, Incident, event::Detail},
+    Duration, Timestamp,
+    v1::{Event, GetStatusResponse, Incident, event::Detail},
 };
 
 use super::{Stage, programs, world::Namespaces};
@@ -35,6 +35,13 @@ impl Answer for Incident {
         let quoted = serde_json::Value::from(words).to_string();
         serde_json::to_string(self).is_ok_and(|text| text.contains(&quoted[1..quoted.len() - 1]))
     }
+}
+
+/// Whether this status, in JSON, shows every node's agent as connected and lately heard.
+pub fn all_are_heard(status: &str) -> Result<bool> {
+    let nodes = serde_json::from_str::<GetStatusResponse>(status)?.nodes;
+    let lately = Some(Timestamp::now() - Duration::from_secs(12));
+    Ok(!nodes.is_empty() && nodes.iter().all(|node| node.connected && node.last_heard > lately))
 }
 
 impl Stage {
@@ -116,6 +123,14 @@ impl Stage {
 
     pub async fn probelight(&self, arguments: &[&str]) -> Result<String> {
         programs::probelight(&[arguments, &["-n", &self.namespace]].concat()).await
+    }
+
+    /// Waits until the aggregator has had a recent heartbeat from every node.
+    pub async fn agents_are_heard(&self) -> Result<()> {
+        let heard = async || {
+            Ok(all_are_heard(&self.probelight(&["status", "-o", "json"]).await?)?.then_some(()))
+        };
+        self.retry("every agent to be heard", heard).await
     }
 
     /// What `probelight why TARGET` prints. `demo` shows the last one.

@@ -24,9 +24,8 @@ pub async fn run(scenarios: &[Scenario], keep: bool) -> Result<()> {
     }
     if scenarios.iter().any(|scenario| scenario.phase == Phase::Managed) {
         println!("The lab stays in managed mode, with no agent beside the API server.");
-        println!("Before another demo, leave it with `cargo xtask lab managed off`.\n");
     }
-    println!("Remove the lab with `cargo xtask lab down`.");
+    println!("Before another demo, and when you are done: `cargo xtask lab down`.");
     Ok(())
 }
 

@@ -5,8 +5,8 @@ mod app;
 mod authority;
 mod cluster;
 pub mod demo;
-pub mod recording;
 mod programs;
+pub mod recording;
 mod rig;
 pub mod runner;
 mod scenario;
@@ -25,11 +25,11 @@ pub mod prelude {
 
     pub use super::{
         Scenario, Stage,
-        answers::Answer,
+        answers::{Answer, all_are_heard},
         app::*,
         authority::Authority,
         cluster::Object,
-        programs::{lab, on_node, probelight, run},
+        programs::{in_probelight, in_repository, lab, on_node, probelight, run},
         rig::{Rig, SERVE},
         world::{Pod, Seen},
     };

@@ -40,6 +40,15 @@ pub async fn probelight(arguments: &[&str]) -> Result<String> {
     run("probelight", arguments, "").await
 }
 
+/// kubectl, in probelight's own namespace.
+pub async fn in_probelight(arguments: &[&str]) -> Result<String> {
+    run("kubectl", &[&["-n", "probelight"], arguments].concat(), "").await
+}
+
+pub fn in_repository(path: &str) -> String {
+    format!("{}/../../{path}", env!("CARGO_MANIFEST_DIR"))
+}
+
 /// `cargo xtask lab ...`
 pub async fn lab(arguments: &[&str]) -> Result<String> {
     run(&xtask()?, &[&["lab"], arguments].concat(), "").await

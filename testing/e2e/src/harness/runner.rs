@@ -14,8 +14,8 @@ use tokio_util::sync::CancellationToken;
 use super::{
     Scenario, Stage,
     answers::Answer,
-    recording::{self, Recording},
     programs::{self, lab, probelight},
+    recording::{self, Recording},
     scenario::Phase,
     stage::{LeftBroken, stretched},
     table::{self, Row},

@@ -63,7 +63,7 @@ async fn main() -> Result<()> {
             demo::run(&runner::select(scenarios::all(), &selection)?, keep).await
         }
         Command::List => {
-            scenarios::all().iter().for_each(|s| println!("{:36}{}", s.name, s.fault));
+            scenarios::all().iter().for_each(|s| println!("{:37} {}", s.name, s.fault));
             Ok(())
         }
     }

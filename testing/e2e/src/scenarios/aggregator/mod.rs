@@ -2,6 +2,7 @@
 
 mod outage;
 mod record;
+mod released_values;
 
 use crate::harness::prelude::*;
 
@@ -10,9 +11,6 @@ pub fn all() -> Vec<Scenario> {
     vec![
         Scenario::new("aggregator-grpcurl", "a crash, followed with grpcurl and kubectl describe", record::play).ci(),
         Scenario::new("aggregator-outage", "the aggregator, then the API server, stops in an incident", outage::play).alone(),
+        Scenario::new("released-values", "none: the chart is upgraded with the last release's values", released_values::play).alone().ci(),
     ]
-}
-
-async fn in_probelight(arguments: &[&str]) -> Result<String> {
-    run("kubectl", &[&["-n", "probelight"], arguments].concat(), "").await
 }

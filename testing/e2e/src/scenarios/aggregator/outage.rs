@@ -2,7 +2,6 @@
 
 use std::{cell::Cell, collections::BTreeSet};
 
-use super::in_probelight;
 use crate::harness::prelude::*;
 
 const AGGREGATOR: &str = "--selector=app.kubernetes.io/component=aggregator";
@@ -87,7 +86,7 @@ async fn restart_without_the_api_server(s: &Stage, incident: &Incident) -> Resul
     let revived = async || {
         let is_gone = on_node(node, &["sh", "-c", find, container]).await?.trim().is_empty();
         let status = ask("GetStatus", json!({})).await?;
-        let has_agents = status.matches("\"connected\": true").count() == 2;
+        let has_agents = status.matches("\"lastHeard\"").count() == 2 && all_are_heard(&status)?;
         Ok((is_gone && has_agents && status.contains("the API server does not answer"))
             .then_some(()))
     };

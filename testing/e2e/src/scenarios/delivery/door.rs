@@ -7,16 +7,8 @@ use std::{
 
 use crate::harness::prelude::*;
 
-pub async fn in_probelight(arguments: &[&str]) -> Result<String> {
-    run("kubectl", &[&["-n", "probelight"], arguments].concat(), "").await
-}
-
 pub async fn ca_bundle() -> Result<String> {
     in_probelight(&["get", "configmap/probelight-ca", "-o", r"jsonpath={.data.ca\.crt}"]).await
-}
-
-pub fn in_repository(path: &str) -> String {
-    format!("{}/../../{path}", env!("CARGO_MANIFEST_DIR"))
 }
 
 pub fn text(path: &Path) -> Result<&str> {

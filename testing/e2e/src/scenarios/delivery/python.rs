@@ -7,7 +7,7 @@ use tokio::{
     process::Command,
 };
 
-use super::door::{Door, grant, in_repository, text, token};
+use super::door::{Door, grant, text, token};
 use crate::harness::prelude::*;
 
 fn python() -> String {

@@ -2,7 +2,7 @@
 
 use probelight_proto::{Duration, Timestamp};
 
-use super::door::{Door, grant, in_probelight, token};
+use super::door::{Door, grant, token};
 use crate::harness::prelude::*;
 
 const SUBSCRIBE: &str = "probelight.v1.Query/Subscribe";

@@ -2,7 +2,7 @@
 
 use probelight_proto::Timestamp;
 
-use super::door::{ca_bundle, in_probelight};
+use super::door::ca_bundle;
 use crate::harness::prelude::*;
 
 /// How many files under a node's folder hold this text.

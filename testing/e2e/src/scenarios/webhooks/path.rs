@@ -1,7 +1,5 @@
 //! Faults between the API server and a backend.
 
-use probelight_proto::{Duration, Timestamp};
-
 use crate::harness::prelude::*;
 
 #[rustfmt::skip]
@@ -53,14 +51,7 @@ async fn node_away(s: Stage) -> Result<()> {
     // Once the node is back, its agent tells what it saw.
     s.allow("policy", "packets-dropped");
     s.lift_firewall("worker").await?;
-    let connected = async || {
-        let status: Value = serde_json::from_str(&s.probelight(&["status", "-o", "json"]).await?)?;
-        let mut nodes = status["nodes"].as_array().into_iter().flatten();
-        let heard = |node: &Value| serde_json::from_value(node["lastHeard"].clone()).ok();
-        let lately = Some(Timestamp::now() - Duration::from_secs(12));
-        Ok(nodes.all(|node| heard(node) > lately).then_some(()))
-    };
-    s.retry("the agent to be heard again", connected).await
+    s.agents_are_heard().await
 }
 
 async fn mtu(s: Stage) -> Result<()> {

@@ -1,0 +1,80 @@
+//! A change to the .proto files may add to what was released, and do nothing else.
+
+use std::{collections::BTreeSet, fs, path::Path};
+
+use anyhow::Result;
+
+use crate::released;
+
+const ROOTS: [&str; 3] = [
+    "probelight/v1/query.proto",
+    "probelight/v1/export.proto",
+    "probelight/ingest/v1/ingest.proto",
+];
+
+/// All that the wire, the JSON and generated code depend on, a line each.
+fn promises(folders: &[&Path]) -> Result<BTreeSet<String>> {
+    let mut compiler = protox::Compiler::new(folders)?;
+    let pool = compiler.open_files(ROOTS)?.descriptor_pool();
+    let mut lines = BTreeSet::new();
+    for message in pool.all_messages() {
+        lines.insert(format!("message {}", message.full_name()));
+        for field in message.fields() {
+            let declared = field.field_descriptor_proto();
+            lines.insert(format!(
+                "{} = {}: {:?} {:?} {}, JSON {}, in {:?}",
+                field.full_name(),
+                field.number(),
+                field.cardinality(),
+                declared.r#type(),
+                declared.type_name(),
+                field.json_name(),
+                field.containing_oneof().map(|oneof| oneof.name().to_owned()),
+            ));
+        }
+    }
+    for of in pool.all_enums() {
+        let name = of.full_name();
+        lines.extend(of.values().map(|it| format!("{name}.{} = {}", it.name(), it.number())));
+    }
+    for service in pool.services() {
+        lines.extend(service.methods().map(|method| {
+            let streams = (method.is_client_streaming(), method.is_server_streaming());
+            let (input, output) = (method.input(), method.output());
+            let types = (input.full_name(), output.full_name());
+            format!("rpc {} {types:?}, streams {streams:?}", method.full_name())
+        }));
+    }
+    Ok(lines)
+}
+
+fn broken_by(folders: &[&Path]) -> Result<Vec<String>> {
+    Ok(promises(&[&released("proto")])?.difference(&promises(folders)?).cloned().collect())
+}
+
+#[test]
+fn no_released_message_field_value_or_method_has_changed() -> Result<()> {
+    let current = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../proto");
+    assert_eq!(broken_by(&[&current])?, [""; 0]);
+    Ok(())
+}
+
+#[test]
+fn a_field_that_is_renamed_renumbered_retyped_or_removed_is_caught() -> Result<()> {
+    let (file, field) = ("probelight/v1/incident.proto", "bool deadlock = 28;");
+    let text = fs::read_to_string(released("proto").join(file))?;
+    for (changed, breaks) in [
+        ("bool cycle = 28;", 1),
+        ("bool deadlock = 99;", 1),
+        ("string deadlock = 28;", 1),
+        ("repeated bool deadlock = 28;", 1),
+        ("", 1),
+        ("bool deadlock = 28; bool added = 99;", 0),
+    ] {
+        let folder = tempfile::tempdir()?;
+        fs::create_dir_all(folder.path().join("probelight/v1"))?;
+        fs::write(folder.path().join(file), text.replace(field, changed))?;
+        assert_eq!(broken_by(&[folder.path(), &released("proto")])?.len(), breaks, "{changed}");
+    }
+    Ok(())
+}

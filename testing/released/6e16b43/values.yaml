@@ -1,0 +1,130 @@
+# One image holds the agent, the aggregator and the CLI.
+image:
+  repository: probelight
+  tag: dev
+  pullPolicy: IfNotPresent
+  # Names of Secrets in probelight's namespace.
+  pullSecrets: []
+
+agent:
+  # Keep a dead container's last log lines, with credentials masked. When false, the node's logs
+  # are not mounted at all.
+  logLines: true
+  # Shake hands with webhook backends on the agent's own node, to see the certificate they serve.
+  certificateCheck: true
+  # Events wait on the node, up to this size, until the aggregator has stored them.
+  spoolMaxMiB: 64
+  # How often counts and latencies of passing probes and calls are sent.
+  summaryInterval: 300s
+  hostPaths:
+    state: /var/lib/probelight
+    cgroups: /sys/fs/cgroup
+    podLogs: /var/log/pods
+    containerLogs: /var/log/containers
+  # For nodes that enforce SELinux, such as {type: spc_t}.
+  seLinuxOptions: {}
+  # Some runtimes' default profile forbids bpf() without CAP_SYS_ADMIN; use {type: Unconfined} there.
+  seccompProfile: {type: RuntimeDefault}
+  # How many agents an upgrade replaces at once.
+  maxUnavailable: 10%
+  priorityClassName: system-node-critical
+  resources:
+    requests: {cpu: 10m, memory: 32Mi}
+    limits: {memory: 128Mi}
+  nodeSelector:
+    kubernetes.io/os: linux
+  tolerations:
+    - operator: Exists
+  affinity: {}
+  podAnnotations: {}
+  podLabels: {}
+  extraArgs: []
+  extraEnv: []
+
+aggregator:
+  # How long events are kept, as far as the volume allows. Incidents last three times as long.
+  retention: 30d
+  # Write one Kubernetes Event for each incident, so that `kubectl describe` shows its cause.
+  kubernetesEvents: true
+  # Read the API server's counts of rejected and failed-open webhook calls.
+  apiServerMetrics: true
+  priorityClassName: system-cluster-critical
+  # The request holds a storm on 500 nodes, and the limit one on 5,000: see docs/performance.md.
+  resources:
+    requests: {cpu: 100m, memory: 256Mi}
+    limits: {memory: 2Gi}
+  nodeSelector:
+    kubernetes.io/os: linux
+  # It must be able to run when the control plane's nodes are all that is left.
+  tolerations:
+    - {key: node-role.kubernetes.io/control-plane, operator: Exists, effect: NoSchedule}
+    - {key: CriticalAddonsOnly, operator: Exists}
+  affinity: {}
+  podAnnotations: {}
+  podLabels: {}
+  extraArgs: []
+  extraEnv: []
+
+storage:
+  # volume: a PersistentVolumeClaim, which `helm uninstall` leaves in place.
+  # ephemeral: an emptyDir; the history ends with the pod.
+  # auto: a volume if a class or claim is named below or the cluster has a default StorageClass.
+  #   `helm template` and Argo CD cannot ask the cluster: choose `volume` there.
+  kind: auto
+  # In Mi or Gi. The database is kept to 70% of it.
+  size: 2Gi
+  storageClass: ""
+  existingClaim: ""
+
+# PostgreSQL in place of SQLite and `storage`, so that the aggregator can have several replicas.
+postgres:
+  # A Secret that holds the database's URL.
+  existingSecret: ""
+  urlKey: url
+  # The key, in that Secret, of the CA that signed the server's certificate. The image trusts no
+  # CA of its own, so this is needed unless the URL says sslmode=disable.
+  caKey: ""
+  replicas: 2
+  # The oldest events are removed beyond this size. With 0, only `aggregator.retention` limits it.
+  maxDatabaseMiB: 0
+
+tls:
+  # A Secret with tls.crt, tls.key and ca.crt from your own CA. The certificate must hold the DNS
+  # name `probelight`. When empty, the aggregator makes and renews a CA itself.
+  existingSecret: ""
+  # More DNS names or addresses for the certificate that the aggregator makes.
+  extraNames: []
+
+# RBAC subjects for the two roles in probelight's namespace.
+access:
+  # May read the CA, to connect with `--server`. They see the namespaces where they may list pods.
+  viewers: []
+  # May port-forward to the aggregator, and so see everything.
+  administrators: []
+
+networkPolicy:
+  enabled: false
+  # The agents connect from their nodes' addresses. When empty, port 7443 is open to every address.
+  # Cilium matches nodes by address only with policyCIDRMatchMode=nodes.
+  nodeCIDRs: []
+  # NetworkPolicy peers that may also reach port 7443.
+  subscribers: []
+  # NetworkPolicy peers that may read the metrics. When empty, any pod may.
+  scrapers: []
+
+# For the Prometheus Operator.
+serviceMonitor:
+  enabled: false
+  interval: 30s
+  labels: {}
+
+# The rules in files/alerts.yaml, for the Prometheus Operator.
+prometheusRule:
+  enabled: false
+  labels: {}
+
+# files/dashboard.json in a ConfigMap, for Grafana's dashboard sidecar.
+grafanaDashboard:
+  enabled: false
+  labels:
+    grafana_dashboard: "1"
