@@ -63,11 +63,11 @@ async fn diagnose(hub: &Hub, term: Term, replay: bool) -> Result<Infallible, Sto
         let began = Instant::now();
         if began >= warnings_due {
             *lock(&hub.warnings) = diagnosis.diagnoser.warnings(now);
-            let unheeded = diagnosis.diagnoser.unheeded();
+            let dropped = diagnosis.diagnoser.dropped();
             let spot = format!(
-                "{unheeded} events were stored but not diagnosed: too many webhooks or Services."
+                "{dropped} events were stored but not diagnosed: too many webhooks or Services."
             );
-            hub.cluster.set_blind_spot("diagnosis", (unheeded > 0).then_some(spot));
+            hub.cluster.set_blind_spot("diagnosis", (dropped > 0).then_some(spot));
             // It walks every workload, so in a large cluster it is done less often.
             warnings_due = began + WARNINGS_INTERVAL.max(began.elapsed() * 100);
         }

@@ -1,52 +1,69 @@
 //! What a rule concludes.
 
-use probelight_proto::v1::{Cause, Evidence, Fix, OutboundFailure};
+use probelight_proto::{
+    Timestamp,
+    v1::{Cause, Evidence, Fix, OutboundFailure},
+};
 
-/// Ordered from the weakest.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Confidence {
-    Unknown,
-    Inferred,
-    Observed,
-}
+use crate::{
+    cause::{Code, Confidence, Exclusion, Reason},
+    mentions::Mentions,
+    words,
+};
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Finding {
-    pub(crate) code: &'static str,
+    pub(crate) code: Code,
+    pub(crate) reason: Option<Reason>,
     pub(crate) confidence: Confidence,
     pub(crate) summary: String,
     pub(crate) evidence: Vec<Evidence>,
-    pub(crate) ruled_out: Vec<String>,
+    pub(crate) ruled_out: Vec<Exclusion>,
     pub(crate) fix: Option<Fix>,
     pub(crate) blind_spots: Vec<String>,
+    pub(crate) mentions: Mentions,
     /// The peer whose failure is the cause.
     pub(crate) peer: Option<Box<OutboundFailure>>,
+    /// The ID of the incident behind it.
+    pub(crate) caused_by: String,
+    /// The events that it rests on, besides the failures that it explains.
+    pub(crate) event_ids: Vec<String>,
+    /// The fault is still there, whether or not anything runs into it.
+    pub(crate) persists: bool,
+    /// It may be no more than pods that are starting.
+    pub(crate) may_pass: bool,
 }
 
 impl Finding {
-    pub(crate) fn new(code: &'static str, confidence: Confidence, summary: String) -> Self {
+    pub(crate) fn new(code: Code, confidence: Confidence, summary: String) -> Self {
         Self {
             code,
+            reason: None,
             confidence,
             summary,
             evidence: Vec::new(),
             ruled_out: Vec::new(),
             fix: None,
             blind_spots: Vec::new(),
+            mentions: Mentions::default(),
             peer: None,
+            caused_by: String::new(),
+            event_ids: Vec::new(),
+            persists: false,
+            may_pass: false,
         }
     }
 
-    pub(crate) fn observed(code: &'static str, summary: impl Into<String>) -> Self {
+    pub(crate) fn observed(code: Code, summary: impl Into<String>) -> Self {
         Self::new(code, Confidence::Observed, summary.into())
     }
 
-    pub(crate) fn inferred(code: &'static str, summary: impl Into<String>) -> Self {
+    pub(crate) fn inferred(code: Code, summary: impl Into<String>) -> Self {
         Self::new(code, Confidence::Inferred, summary.into())
     }
 
     pub(crate) fn unknown(summary: impl Into<String>) -> Self {
-        Self::new("unknown", Confidence::Unknown, summary.into())
+        Self::new(Code::Unknown, Confidence::Unknown, summary.into())
     }
 
     /// Adds a standing fact to the evidence.
@@ -60,9 +77,24 @@ impl Finding {
         texts.into_iter().fold(self, Self::fact)
     }
 
-    pub(crate) fn rules_out<'a>(mut self, causes: impl IntoIterator<Item = &'a str>) -> Self {
-        self.ruled_out.extend(causes.into_iter().map(String::from));
+    /// Adds a moment to the evidence.
+    pub(crate) fn at(mut self, time: Timestamp, text: impl Into<String>) -> Self {
+        self.evidence.push(words::at(time, text));
         self
+    }
+
+    pub(crate) fn rules_out(mut self, causes: impl IntoIterator<Item = Exclusion>) -> Self {
+        self.ruled_out.extend(causes);
+        self
+    }
+
+    pub(crate) fn resting_on<'a>(mut self, ids: impl IntoIterator<Item = &'a String>) -> Self {
+        self.event_ids.extend(ids.into_iter().cloned());
+        self
+    }
+
+    pub(crate) fn mentioning(self, mentions: Mentions) -> Self {
+        Self { mentions, ..self }
     }
 
     pub(crate) fn fix(self, fix: Fix) -> Self {
@@ -75,14 +107,10 @@ impl Finding {
     }
 
     pub(crate) fn cause(&self) -> Cause {
-        let confidence = match self.confidence {
-            Confidence::Unknown => "unknown",
-            Confidence::Inferred => "inferred",
-            Confidence::Observed => "observed",
-        };
         Cause {
-            code: self.code.into(),
-            confidence: confidence.into(),
+            code: self.code.to_string(),
+            reason: self.reason.map_or("", Reason::as_str).into(),
+            confidence: self.confidence.to_string(),
             summary: self.summary.clone(),
         }
     }

@@ -1,87 +1,82 @@
 //! Pure functions from events to incidents: no I/O and no clock.
 //!
-//! Each family of causes keeps the facts about its subjects and drafts their incidents. The book
-//! gives the drafts their IDs and revisions. Facts are kept in sets ordered by time, so the order
-//! in which events arrive, and how often, makes no difference.
+//! ```text
+//! events -> facts -> families -> correlation -> incidents
+//! ```
+//!
+//! Facts are kept in sets ordered by time, so the order in which events arrive, and how often,
+//! makes no difference. docs/architecture.md describes each part.
 
 #![forbid(unsafe_code)]
 
-mod book;
+pub mod cause;
+mod correlation;
+mod facts;
+mod families;
 mod finding;
 mod fixes;
+mod hash;
+mod hook_scope;
+mod incidents;
 pub mod lint;
 pub mod mentions;
 mod patch;
-mod probes;
+mod rules;
 mod spec;
-mod storms;
-mod surroundings;
+mod subject;
 mod timers;
-mod webhooks;
 mod window;
-mod wire;
 mod words;
 
 use std::{borrow::Borrow, collections::HashMap};
 
 use probelight_proto::{
-    Duration, Timestamp,
+    Timestamp,
     v1::{Event, Incident, Warning},
 };
 
-use crate::{
-    book::Book, probes::Probes, storms::Storms, surroundings::Surroundings, webhooks::Webhooks,
-};
-
-/// How far back from the newest stored event a new [`Diagnoser`] must be told what happened.
-///
-/// It also needs the incidents that were open in that time, the events that those rest on, and the
-/// latest state of each hook, Service, NetworkPolicy, agent and node.
-pub const REPLAY_WINDOW: Duration = Duration::from_secs(30 * 60);
+pub use crate::window::REPLAY_WINDOW;
+use crate::{correlation::Correlation, facts::Facts, families::Families, incidents::Incidents};
 
 /// Turns a stream of events into a stream of incidents.
 #[derive(Default)]
 pub struct Diagnoser {
-    book: Book,
-    surroundings: Surroundings,
-    probes: Probes,
-    storms: Storms,
-    webhooks: Webhooks,
+    facts: Facts,
+    families: Families,
+    correlation: Correlation,
+    incidents: Incidents,
 }
 
 impl Diagnoser {
     /// Carries on from earlier incidents, which keep their IDs, revisions and counts. Observe all
     /// that is replayed before the first call of [`Self::evaluate`].
     pub fn new(earlier: impl IntoIterator<Item = Incident>) -> Self {
-        Self { book: Book::new(earlier), ..Self::default() }
+        Self { incidents: Incidents::new(earlier), ..Self::default() }
     }
 
     /// Takes in one event. It may be late, out of order or a duplicate.
     pub fn observe(&mut self, event: &Event) {
-        self.surroundings.observe(event);
-        self.probes.observe(event);
-        self.webhooks.observe(event);
+        self.facts.observe(event);
+        self.families.observe(event);
     }
 
     /// The incidents that are new or changed. It looks only at subjects that had events or whose
     /// timers are due, so it can be called several times a second.
     pub fn evaluate(&mut self, now: Timestamp) -> Vec<Incident> {
-        let news = self.surroundings.take_news();
-        self.probes.evaluate(now, &news, &self.surroundings, &mut self.book);
-        self.storms.evaluate(now, &news, &self.surroundings, &mut self.book);
-        self.webhooks.evaluate(now, &self.surroundings, &mut self.book);
-        self.book.take_changes(now)
+        self.families.draft(&mut self.facts, &mut self.incidents, now);
+        self.correlation.run(&self.facts, &mut self.incidents, now);
+        self.facts.end_evaluation(now);
+        self.incidents.take_changes(now)
     }
 
     /// How many events were left out because too many hooks or Services are followed already.
-    pub fn unheeded(&self) -> u64 {
-        self.webhooks.unheeded()
+    pub fn dropped(&self) -> u64 {
+        self.facts.dropped
     }
 
     /// What has not failed yet, but is close.
     pub fn warnings(&self, now: Timestamp) -> Vec<Warning> {
-        let mut warnings = self.probes.warnings(now);
-        warnings.extend(self.webhooks.warnings(now));
+        let mut warnings = self.families.warnings(&self.facts, now);
         warnings.sort_by_cached_key(|warning| {
             let subject = warning.subject.clone().unwrap_or_default();
             (subject.namespace, subject.name, subject.container, warning.code.clone())

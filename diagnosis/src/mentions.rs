@@ -1,117 +1,145 @@
 //! How a sentence names an object that may be in another namespace, and how such names are
 //! taken out again for a reader who may not see them.
 //!
-//! An incident is written once for all readers, so both sides rest on one form: "Kind
-//! namespace/name".
+//! An incident is written once for all readers, and lists the objects that its sentences name.
 
-use std::{collections::BTreeSet, ops::Range};
+use std::{collections::BTreeSet, sync::LazyLock};
 
-use probelight_proto::v1::{Incident, ObjectRef};
+use probelight_proto::v1::{self, Fix, Incident, ObjectRef};
+use regex_lite::Regex;
 
-/// "Service db/postgres".
-pub(crate) fn of(object: &ObjectRef) -> String {
+/// The objects that some sentences name. It is the only source of such a name.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Mentions(pub(crate) Vec<ObjectRef>);
+
+impl Mentions {
+    /// Records the object, and gives its name: "Service db/postgres".
+    pub(crate) fn name(&mut self, object: &ObjectRef) -> String {
+        self.0.push(object.clone());
+        label(object)
+    }
+}
+
+fn label(object: &ObjectRef) -> String {
     format!("{} {}/{}", object.kind, object.namespace, object.name)
+}
+
+/// Lists in an incident those of these objects that its sentences have kept.
+pub(crate) fn record(incident: &mut Incident, mut objects: Vec<ObjectRef>) {
+    let text: Vec<_> = sentences(incident);
+    objects.retain(|object| text.iter().any(|sentence| sentence.contains(&label(object))));
+    objects.sort_by_cached_key(label);
+    objects.dedup();
+    incident.mentions = Some(v1::Mentions { objects });
+}
+
+/// The objects that an incident's sentences name.
+pub fn of(incident: &Incident) -> Vec<ObjectRef> {
+    incident.mentions.clone().map_or_else(|| in_unlisted(incident), |listed| listed.objects)
+}
+
+/// Incidents that release 0.1.0 stored have no list, so it is made from their sentences.
+fn in_unlisted(incident: &Incident) -> Vec<ObjectRef> {
+    static LABEL: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r"([A-Z][A-Za-z0-9]*) ([a-z0-9-]+)/([a-z0-9.-]*[a-z0-9-])").expect("it is valid")
+    });
+    let mut copy = incident.clone();
+    let text = sentences(&mut copy);
+    let found = text.iter().flat_map(|sentence| LABEL.captures_iter(sentence));
+    found.map(|label| ObjectRef::new(&label[1], &label[2], &label[3])).collect()
 }
 
 /// The namespaces of the objects that an incident's sentences name.
 pub fn namespaces(incident: &Incident) -> BTreeSet<String> {
-    let (mut copy, mut found) = (incident.clone(), BTreeSet::new());
-    for sentence in sentences(&mut copy) {
-        found.extend(find(sentence).iter().map(|mention| mention.namespace.to_owned()));
-    }
-    found
+    of(incident).into_iter().map(|object| object.namespace).collect()
 }
 
 /// Replaces each name from these namespaces with "a Service in another namespace", or the like.
 /// A fix that names one loses its command.
-pub fn conceal(incident: &mut Incident, hidden: &BTreeSet<String>) {
-    for fix in incident.fix.iter_mut().chain(&mut incident.mitigation) {
-        if find(&fix.summary).iter().any(|mention| hidden.contains(mention.namespace)) {
-            fix.command.clear();
+pub fn conceal(incident: &mut Incident, namespaces: &BTreeSet<String>) {
+    let (mut hidden, objects): (Vec<_>, _) =
+        of(incident).into_iter().partition(|object| namespaces.contains(&object.namespace));
+    incident.mentions.iter_mut().for_each(|listed| listed.objects.clone_from(&objects));
+    // One name may begin with another.
+    hidden.sort_by_key(|object| std::cmp::Reverse(object.name.len()));
+    for object in &hidden {
+        let fixes = incident.fix.iter_mut().chain(&mut incident.mitigation);
+        fixes.filter(|fix| fix.summary.contains(&label(object))).for_each(|it| it.command.clear());
+        sentences(incident).into_iter().for_each(|sentence| replace(sentence, object));
+    }
+}
+
+fn replace(sentence: &mut String, object: &ObjectRef) {
+    let kind = &object.kind;
+    let article = if kind.starts_with(['A', 'E', 'I', 'O', 'U']) { "an" } else { "a" };
+    let one = format!("{article} {kind} in another namespace");
+    let several = format!("{kind}s in other namespaces");
+    *sentence = sentence.replace(&label(object), &one);
+    // Neighbours in a list become one item.
+    for (first, second) in [(&one, &one), (&one, &several), (&several, &one), (&several, &several)]
+    {
+        for between in [", ", " and "] {
+            *sentence = sentence.replace(&format!("{first}{between}{second}"), &several);
         }
     }
-    for sentence in sentences(incident) {
-        *sentence = without(sentence, hidden);
-    }
 }
 
-/// All that probelight itself words. Logs and Kubernetes' own words are quotations.
+/// All that probelight itself words. Every field is named, so that a new one has to be sorted.
 fn sentences(incident: &mut Incident) -> Vec<&mut String> {
-    let mut all = vec![&mut incident.symptom, &mut incident.recovery];
-    all.extend(incident.cause.iter_mut().map(|cause| &mut cause.summary));
-    all.extend(incident.evidence.iter_mut().map(|line| &mut line.text));
-    all.extend(incident.impact.iter_mut().flat_map(|impact| impact.notes.iter_mut()));
-    all.extend(incident.ruled_out.iter_mut());
-    all.extend(incident.amplifiers.iter_mut());
-    all.extend(incident.blind_spots.iter_mut());
-    for fix in incident.fix.iter_mut().chain(&mut incident.mitigation) {
-        all.push(&mut fix.summary);
-        all.push(&mut fix.risk);
-    }
+    #[rustfmt::skip]
+    let Incident {
+        symptom, recovery, cause, evidence, impact, ruled_out, amplifiers, blind_spots, fix, mitigation,
+        // Quotations, and names, from the subject's own namespace or from none.
+        log: _, kubernetes_said: _, subject: _, pods: _, nodes: _, addresses: _, webhooks: _,
+        api_services: _, labels: _,
+        // No text.
+        id: _, revision: _, caused_by: _, merged_into: _, opened: _, last_seen: _, closed: _,
+        event_ids: _, deadlock: _, in_storm: _, mentions: _,
+    } = incident;
+    let mut all = vec![symptom, recovery];
+    all.extend(cause.iter_mut().map(|cause| &mut cause.summary));
+    all.extend(evidence.iter_mut().map(|line| &mut line.text));
+    all.extend(impact.iter_mut().flat_map(|impact| &mut impact.notes));
+    all.extend([ruled_out, amplifiers, blind_spots].into_iter().flatten());
+    let fixes = fix.iter_mut().chain(mitigation);
+    all.extend(fixes.flat_map(|Fix { summary, risk, command: _ }| [summary, risk]));
     all
-}
-
-struct Mention<'a> {
-    span: Range<usize>,
-    kind: &'a str,
-    namespace: &'a str,
-}
-
-fn find(text: &str) -> Vec<Mention<'_>> {
-    text.match_indices('/').filter_map(|(slash, _)| around(text, slash)).collect()
-}
-
-/// The mention that this slash is part of.
-fn around(text: &str, slash: usize) -> Option<Mention<'_>> {
-    let in_label = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
-    let (before, after) = (&text[..slash], &text[slash + 1..]);
-    let (head, namespace) = before.rsplit_once(' ')?;
-    let start = head.trim_end_matches(|c: char| c.is_ascii_alphanumeric()).len();
-    let kind = &head[start..];
-    let name = after.split(|c: char| !in_label(c) && c != '.').next()?.trim_end_matches('.');
-    let is_mention = kind.starts_with(|c: char| c.is_ascii_uppercase())
-        && !namespace.is_empty()
-        && namespace.chars().all(in_label)
-        && !name.is_empty();
-    is_mention.then_some(Mention { span: start..slash + 1 + name.len(), kind, namespace })
-}
-
-fn without(text: &str, hidden: &BTreeSet<String>) -> String {
-    let (mut shown, mut copied) = (String::new(), 0);
-    for Mention { span, kind, namespace } in find(text) {
-        let between = text.get(copied..span.start).filter(|_| hidden.contains(namespace));
-        let Some(between) = between else { continue };
-        let article = if kind.starts_with(['A', 'E', 'I', 'O', 'U']) { "an" } else { "a" };
-        let one = format!("{article} {kind} in another namespace");
-        let several = format!("{kind}s in other namespaces");
-        // Neighbours in a list become one item.
-        let earlier = shown.strip_suffix(one.as_str()).or(shown.strip_suffix(several.as_str()));
-        shown = match earlier.filter(|_| matches!(between, ", " | " and ")) {
-            Some(earlier) => format!("{earlier}{several}"),
-            None => format!("{shown}{between}{one}"),
-        };
-        copied = span.end;
-    }
-    shown + &text[copied..]
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
+    fn concealed(mut incident: Incident) -> Incident {
+        conceal(&mut incident, &["bank".to_owned(), "deployment".to_owned()].into());
+        incident
+    }
+
     #[test]
-    fn only_names_from_hidden_namespaces_go() {
-        let hidden = BTreeSet::from(["bank".to_owned(), "deployment".to_owned()]);
+    fn in_an_incident_with_no_list_only_names_from_hidden_namespaces_go() {
         for (text, shown) in [
             ("Did you mean Service bank/db?", "Did you mean a Service in another namespace?"),
             (
-                "Pod bank/a, Pod bank/b.node-1, Pod shop/c and Pod bank/d.",
+                "Pod bank/a, Pod bank/a.node-1, Pod bank/b, Pod shop/c and Pod bank/d.",
                 "Pods in other namespaces, Pod shop/c and a Pod in another namespace.",
             ),
             ("fix deployment/cart for GET /a/b", "fix deployment/cart for GET /a/b"),
             ("é/é Pod é/é Pod bank/", "é/é Pod é/é Pod bank/"),
         ] {
-            assert_eq!(without(text, &hidden), shown);
+            let incident = Incident { symptom: text.into(), ..Default::default() };
+            assert_eq!(concealed(incident).symptom, shown);
         }
+    }
+
+    #[test]
+    fn a_listed_object_is_concealed_whatever_its_kind_and_name_look_like() {
+        let mut mentions = Mentions::default();
+        let name = mentions.name(&ObjectRef::new("myKind", "bank", "system:Ledger"));
+        mentions.name(&ObjectRef::new("Pod", "shop", "cut-from-the-list"));
+        let mut incident = Incident { symptom: format!("{name} fails"), ..Default::default() };
+        record(&mut incident, mentions.0);
+        assert_eq!(namespaces(&incident), ["bank".to_owned()].into());
+        let shown = format!("{:?}", concealed(incident));
+        assert!(!shown.contains("bank") && !shown.contains("Ledger"), "{shown}");
     }
 }

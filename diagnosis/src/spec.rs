@@ -30,6 +30,10 @@ pub(crate) fn names_missing_port(probe: &Probe) -> bool {
     probe.port == 0 && !probe.port_name.is_empty()
 }
 
+pub(crate) fn declares(container: &Container, port: u32) -> bool {
+    container.ports.iter().any(|declared| declared.port == port)
+}
+
 /// The container declares this port under a name that says it is not for its main work.
 pub(crate) fn is_side_port(container: &Container, port: u32) -> bool {
     const WORDS: [&str; 6] = ["metric", "prom", "jmx", "pprof", "debug", "exporter"];

@@ -1,6 +1,20 @@
 //! A bounded set of facts that holds the same ones whatever order they come in.
 
-use probelight_proto::{Timestamp, v1::Event};
+use std::{collections::HashMap, hash::Hash, ops::Deref};
+
+use probelight_proto::{
+    Duration, Timestamp,
+    v1::{Event, Pod},
+};
+
+/// The most keys in a map of windows.
+pub(crate) const MAX_KEYS: usize = 10_000;
+
+/// How far back from the newest stored event a new [`crate::Diagnoser`] must be told what happened.
+///
+/// It also needs the incidents that were open in that time, the events that those rest on, and the
+/// latest state of each hook, Service, NetworkPolicy, agent and node.
+pub const REPLAY_WINDOW: Duration = Duration::from_secs(30 * 60);
 
 /// What one event said.
 #[derive(Clone, Debug)]
@@ -41,10 +55,53 @@ impl<T, const FIRST: usize, const LAST: usize> Window<T, FIRST, LAST> {
     }
 }
 
-impl<T, const FIRST: usize, const LAST: usize> std::ops::Deref for Window<T, FIRST, LAST> {
+impl<T, const FIRST: usize, const LAST: usize> Deref for Window<T, FIRST, LAST> {
     type Target = [Fact<T>];
 
     fn deref(&self) -> &[Fact<T>] {
         &self.0
     }
+}
+
+/// A sentence, and the event that it rests on.
+pub(crate) struct Note {
+    pub(crate) text: String,
+    pub(crate) event_id: String,
+}
+
+/// Adds a fact under a key. When the map has [`MAX_KEYS`], its staler half goes.
+pub(crate) fn add<K: Eq + Hash, T, const FIRST: usize, const LAST: usize>(
+    map: &mut HashMap<K, Window<T, FIRST, LAST>>,
+    key: K,
+    fact: Fact<T>,
+) {
+    map.entry(key).or_default().insert(fact);
+    if map.len() > MAX_KEYS {
+        let latest = |window: &Window<T, FIRST, LAST>| window.last().map(|last| last.at);
+        let mut times: Vec<_> = map.values().map(latest).collect();
+        let (_, &mut median, _) = times.select_nth_unstable(MAX_KEYS / 2);
+        map.retain(|_, window| latest(window) > median);
+    }
+}
+
+/// An event's detail, with where it was seen.
+#[derive(Clone, Debug)]
+pub(crate) struct Seen<T> {
+    pub(crate) node: String,
+    pub(crate) pod: Option<Pod>,
+    pub(crate) container: String,
+    pub(crate) detail: T,
+}
+
+impl<T> Deref for Seen<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        &self.detail
+    }
+}
+
+pub(crate) fn seen<T>(event: &Event, detail: T) -> Fact<Seen<T>> {
+    let (node, pod, container) = (event.node.clone(), event.pod.clone(), event.container.clone());
+    Fact::new(event, Seen { node, pod, container, detail })
 }

@@ -3,7 +3,7 @@
 use std::fmt::Display;
 
 use probelight_proto::{
-    Duration, Timestamp,
+    Timestamp,
     v1::{Evidence, ObjectRef},
 };
 
@@ -52,15 +52,6 @@ pub(crate) fn object(object: &ObjectRef) -> String {
 pub(crate) fn capitalized(words: &str) -> String {
     let mut letters = words.chars();
     letters.next().map(|first| first.to_uppercase().chain(letters).collect()).unwrap_or_default()
-}
-
-/// "restarted 7 times in 9 minutes".
-pub(crate) fn restarted(restarts: u32, span: Duration) -> String {
-    if restarts == 1 || span < Duration::from_secs(1) {
-        format!("restarted {}", times(restarts.into()))
-    } else {
-        format!("restarted {} in {span}", times(restarts.into()))
-    }
 }
 
 /// A line of evidence about one moment.

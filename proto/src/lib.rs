@@ -7,6 +7,7 @@
 mod codec;
 pub mod delivery;
 mod event;
+pub mod evidence;
 mod histogram;
 mod labels;
 mod names;

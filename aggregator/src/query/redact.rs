@@ -65,7 +65,20 @@ pub(super) async fn event(sight: &impl Sight, mut event: Event) -> Result<Option
             }
         }
         Some(Detail::ServiceState(state)) => keep_visible(sight, &mut state.similar).await?,
-        _ => {}
+        // These name nothing outside the event's own namespace.
+        Some(
+            Detail::CertificateCheck(_)
+            | Detail::AgentState(_)
+            | Detail::Gap(_)
+            | Detail::Termination(_)
+            | Detail::PodState(_)
+            | Detail::KubernetesEvent(_)
+            | Detail::Hook(_)
+            | Detail::HookCounters(_)
+            | Detail::NodeState(_)
+            | Detail::NetworkPolicy(_),
+        )
+        | None => {}
     }
     Ok(Some(event))
 }
@@ -217,6 +230,15 @@ mod tests {
             shown.cause.unwrap().summary,
             "Service shop/db does not exist. Did you mean a Service in another namespace?"
         );
+    }
+
+    #[tokio::test]
+    async fn an_incident_that_the_first_release_stored_is_redacted_too() {
+        let export = include_str!("../../../testing/released/6e16b43/export.jsonl");
+        let line = export.lines().find(|line| line.contains("Did you mean Service bank/")).unwrap();
+        let stored = serde_json::from_str::<Value>(line).unwrap()["incident"].take();
+        let shown = incident(&Tenant, from_value(stored).unwrap()).await.unwrap().unwrap();
+        assert!(!format!("{shown:?}").contains("bank"), "{shown:?}");
     }
 
     #[tokio::test]

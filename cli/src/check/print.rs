@@ -1,7 +1,10 @@
 //! Findings as a compiler prints them, or as JSON.
 
 use anyhow::Result;
-use probelight_diagnosis::lint::{Finding, Place, Severity};
+use probelight_diagnosis::{
+    cause::Confidence,
+    lint::{Place, Problem, Severity},
+};
 use probelight_proto::v1::{Cause, Fix, ObjectRef, Subject};
 use probelight_report::{
     safe,
@@ -27,7 +30,7 @@ struct Json<'a> {
 }
 
 pub fn findings(
-    findings: &[Finding],
+    findings: &[Problem],
     inventory: &Inventory,
     place: &str,
     output: Output,
@@ -61,14 +64,14 @@ pub fn findings(
     output.explain(&(output.look.paint(STRONG, &summary) + "\n"))
 }
 
-fn severity(finding: &Finding) -> &'static str {
+fn severity(finding: &Problem) -> &'static str {
     match finding.severity {
         Severity::Error => "error",
         Severity::Warning => "warning",
     }
 }
 
-fn subject(finding: &Finding) -> Subject {
+fn subject(finding: &Problem) -> Subject {
     let ObjectRef { kind, namespace, name } = finding.object.clone();
     let container = match &finding.place {
         Place::Container(_, container, _) => container.clone(),
@@ -77,15 +80,20 @@ fn subject(finding: &Finding) -> Subject {
     Subject { kind, namespace, name, container }
 }
 
-fn json<'a>(finding: &'a Finding, line: Option<&'a Line>) -> Json<'a> {
-    let confidence = if finding.severity == Severity::Error { "observed" } else { "inferred" };
+fn json<'a>(finding: &'a Problem, line: Option<&'a Line>) -> Json<'a> {
+    let confidence = if finding.severity == Severity::Error {
+        Confidence::Observed
+    } else {
+        Confidence::Inferred
+    };
     Json {
         severity: severity(finding),
         subject: subject(finding),
         cause: Cause {
             code: finding.code.into(),
-            confidence: confidence.into(),
+            confidence: confidence.to_string(),
             summary: finding.summary.clone(),
+            ..Default::default()
         },
         fix: &finding.fix,
         file: line.map(|line| line.file.as_str()),
@@ -93,7 +101,7 @@ fn json<'a>(finding: &'a Finding, line: Option<&'a Line>) -> Json<'a> {
     }
 }
 
-fn text(finding: &Finding, line: Option<&Line>, output: Output) -> String {
+fn text(finding: &Problem, line: Option<&Line>, output: Output) -> String {
     let mut page = Page::new(output.look);
     let style = if finding.severity == Severity::Error { BAD } else { CAUTION.bold() };
     let label = format!("{}[{}]", severity(finding), finding.code);

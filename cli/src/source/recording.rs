@@ -8,7 +8,7 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use probelight_diagnosis::Diagnoser;
+use probelight_diagnosis::{Diagnoser, cause::Code};
 use probelight_facts::Matcher;
 use probelight_proto::{
     Timestamp,
@@ -101,7 +101,8 @@ impl Recording {
             match incidents.get(&new.id).map(|old| old.cause().code.as_str()) {
                 None if afresh || !self.header.node.is_empty() => {}
                 Some(old)
-                    if has_all_evidence && ![old, "unknown"].contains(&&*new.cause().code) =>
+                    if has_all_evidence
+                        && ![old, Code::Unknown.as_str()].contains(&&*new.cause().code) =>
                 {
                     let (id, code) = (&new.id, &new.cause().code);
                     output.warn(&format!(

@@ -5,13 +5,16 @@ use probelight_proto::{
     v1::{Hook, HookKind, ObjectRef, ServicePort, ServiceState},
 };
 
-use super::{Finding, HookField, HookSpec, Objects, Place, Severity, Workload};
-use crate::{fixes, patch, webhooks, words};
+use super::{HookField, HookSpec, Objects, Place, Problem, Severity, Workload};
+use crate::{
+    cause::{Code, WarningCode},
+    fixes, hook_scope, patch, words,
+};
 
 const EXPIRY_NOTICE: Duration = Duration::from_secs(14 * 24 * 3600);
 
 /// One hook under examination.
-struct Case<'a> {
+struct HookCheck<'a> {
     at: usize,
     spec: &'a HookSpec,
     hook: &'a Hook,
@@ -26,19 +29,19 @@ struct Backend<'a> {
     workloads: Vec<&'a Workload>,
 }
 
-pub(super) fn check(at: usize, objects: &Objects, now: Timestamp) -> Vec<Finding> {
+pub(super) fn check(at: usize, objects: &Objects, now: Timestamp) -> Vec<Problem> {
     let spec = &objects.hooks[at];
-    let case = Case { at, spec, hook: &spec.hook, objects };
-    let mut findings = vec![case.ca_bundle(now)];
+    let hook_check = HookCheck { at, spec, hook: &spec.hook, objects };
+    let mut findings = vec![hook_check.ca_bundle(now)];
     if let Some(wanted) = &spec.hook.service {
-        match case.backend(wanted) {
-            None => findings.push(case.service_missing(wanted)),
+        match hook_check.backend(wanted) {
+            None => findings.push(hook_check.service_missing(wanted)),
             Some(backend) if !backend.state.external_name.is_empty() => {}
             Some(backend) => {
                 findings.extend([
-                    case.ports(&backend),
-                    case.endpoints(&backend),
-                    case.deadlock(&backend),
+                    hook_check.ports(&backend),
+                    hook_check.endpoints(&backend),
+                    hook_check.deadlock(&backend),
                 ]);
             }
         }
@@ -54,7 +57,7 @@ fn sure(is_sure: bool) -> Severity {
     if is_sure { Severity::Error } else { Severity::Warning }
 }
 
-impl<'a> Case<'a> {
+impl<'a> HookCheck<'a> {
     /// "webhook pods.example.io".
     fn name(&self) -> String {
         match self.hook.kind() {
@@ -70,10 +73,10 @@ impl<'a> Case<'a> {
         code: &'static str,
         field: HookField,
         [summary, fix]: [String; 2],
-    ) -> Finding {
+    ) -> Problem {
         let object = self.hook.configuration.clone().unwrap_or_default();
         let (place, summary) = (Place::Hook(self.at, field), words::capitalized(&summary));
-        Finding { severity, code, object, place, summary, fix: fixes::advice(fix) }
+        Problem { severity, code, object, place, summary, fix: fixes::advice(fix) }
     }
 
     fn services(&self) -> impl Iterator<Item = (usize, &'a ServiceState, &'a ObjectRef)> {
@@ -103,7 +106,7 @@ impl<'a> Case<'a> {
         Some(Backend { at, state, name: name.clone(), workloads })
     }
 
-    fn service_missing(&self, wanted: &ObjectRef) -> Option<Finding> {
+    fn service_missing(&self, wanted: &ObjectRef) -> Option<Problem> {
         let names = || self.services().map(|(.., name)| name);
         let elsewhere =
             words::list(names().filter(|it| it.name == wanted.name).map(|it| &it.namespace));
@@ -129,10 +132,10 @@ impl<'a> Case<'a> {
             "correct the Service's name or namespace, create the Service, or remove what calls it"
                 .into(),
         ];
-        Some(self.finding(sure(is_sure), "service-missing", HookField::Service, text))
+        Some(self.finding(sure(is_sure), Code::ServiceMissing.as_str(), HookField::Service, text))
     }
 
-    fn ports(&self, backend: &Backend) -> Option<Finding> {
+    fn ports(&self, backend: &Backend) -> Option<Problem> {
         let (port, service) = (self.hook.port, &backend.name.name);
         if let Some(found) = backend.state.ports.iter().find(|it| it.port == port) {
             return self.target_port(backend, found);
@@ -145,10 +148,15 @@ impl<'a> Case<'a> {
             format!("{} calls port {port} of Service {service}, which has {offered}.", self.name()),
             format!("name one of the Service's ports (the default is 443), or give it port {port}"),
         ];
-        Some(self.finding(Severity::Error, "service-port-missing", HookField::Port, text))
+        Some(self.finding(
+            Severity::Error,
+            Code::ServicePortMissing.as_str(),
+            HookField::Port,
+            text,
+        ))
     }
 
-    fn target_port(&self, backend: &Backend, port: &ServicePort) -> Option<Finding> {
+    fn target_port(&self, backend: &Backend, port: &ServicePort) -> Option<Problem> {
         let target = &port.target_port;
         let containers = || backend.workloads.iter().flat_map(|it| &it.pod.containers);
         let declared = || containers().flat_map(|container| &container.ports);
@@ -165,9 +173,9 @@ impl<'a> Case<'a> {
             ports if ports.is_empty() => "none".into(),
             ports => ports,
         };
-        Some(Finding {
+        Some(Problem {
             severity: sure(number.is_none()),
-            code: "port-mismatch",
+            code: Code::PortMismatch.as_str(),
             object: backend.name.clone(),
             place: Place::TargetPort(backend.at, port.port),
             summary: format!(
@@ -180,7 +188,7 @@ impl<'a> Case<'a> {
         })
     }
 
-    fn endpoints(&self, backend: &Backend) -> Option<Finding> {
+    fn endpoints(&self, backend: &Backend) -> Option<Problem> {
         let Backend { state, workloads, .. } = backend;
         let is_known = self.objects.has_endpoints;
         if state.endpoints.iter().any(|it| it.ready) || !is_known && state.selector.is_empty() {
@@ -207,9 +215,9 @@ impl<'a> Case<'a> {
         };
         let namespace = self.hook.service.as_ref().map_or("", |it| &it.namespace);
         let has = if is_known { "has" } else { "would have" };
-        Some(Finding {
+        Some(Problem {
             severity: sure(is_known || self.neighbours(namespace).next().is_some()),
-            code: "no-ready-endpoints",
+            code: Code::NoReadyEndpoints.as_str(),
             object: backend.name.clone(),
             place: Place::Selector(backend.at),
             summary: format!(
@@ -221,7 +229,7 @@ impl<'a> Case<'a> {
         })
     }
 
-    fn ca_bundle(&self, now: Timestamp) -> Option<Finding> {
+    fn ca_bundle(&self, now: Timestamp) -> Option<Problem> {
         let hook = self.hook;
         if hook.skips_verification || self.spec.awaits_ca_bundle {
             return None;
@@ -234,29 +242,29 @@ impl<'a> Case<'a> {
             _ if !hook.ca_bundle_error.is_empty() => {
                 let summary =
                     format!("the caBundle of {name} cannot be used: {}.", hook.ca_bundle_error);
-                (Severity::Error, "cert-untrusted", summary, fill)
+                (Severity::Error, Code::CertUntrusted.as_str(), summary, fill)
             }
             Some(end) if end < now => {
                 let summary = format!("the caBundle of {name} expired at {end}.");
-                (Severity::Error, "cert-expired", summary, renew)
+                (Severity::Error, Code::CertExpired.as_str(), summary, renew)
             }
             Some(end) if end < now + EXPIRY_NOTICE => {
                 let summary = format!("the caBundle of {name} expires at {end}.");
-                (Severity::Warning, "cert-expires-soon", summary, renew)
+                (Severity::Warning, WarningCode::CertExpiresSoon.as_str(), summary, renew)
             }
             // In files it is usually filled in later, by the server itself.
             None if hook.service.is_some() && self.objects.has_all_services => {
                 let summary = format!(
                     "{name} has no caBundle, so only the API server's own roots can vouch for it."
                 );
-                (Severity::Warning, "cert-untrusted", summary, fill)
+                (Severity::Warning, Code::CertUntrusted.as_str(), summary, fill)
             }
             _ => return None,
         };
         Some(self.finding(severity, code, HookField::CaBundle, [summary, fix.into()]))
     }
 
-    fn deadlock(&self, backend: &Backend) -> Option<Finding> {
+    fn deadlock(&self, backend: &Backend) -> Option<Problem> {
         let (hook, spec) = (self.hook, self.spec);
         // The kubelet runs a static pod whatever admission says of its mirror.
         let is_caught = |it: &&Workload| {
@@ -270,7 +278,7 @@ impl<'a> Case<'a> {
         if hook.fails_open
             || !hook.covers_own_namespace
             || !catches_all
-            || !webhooks::guards_new_pods(hook)
+            || !hook_scope::guards_new_pods(hook)
         {
             return None;
         }
@@ -292,7 +300,7 @@ impl<'a> Case<'a> {
         ];
         Some(self.finding(
             sure(unless.is_empty()),
-            "webhook-deadlock",
+            Code::WebhookDeadlock.as_str(),
             HookField::FailurePolicy,
             text,
         ))

@@ -88,7 +88,7 @@ pub enum HookField {
 
 /// One fault.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Finding {
+pub struct Problem {
     /// How sure it is.
     pub severity: Severity,
     /// A cause code, or a warning's.
@@ -104,7 +104,7 @@ pub struct Finding {
 }
 
 /// Every fault in these objects, each once.
-pub fn check(objects: &Objects, now: Timestamp) -> Vec<Finding> {
+pub fn check(objects: &Objects, now: Timestamp) -> Vec<Problem> {
     let workloads = objects.workloads.iter().enumerate().filter(|(_, it)| !it.is_copy);
     let mut findings: Vec<_> = workloads.flat_map(|(at, it)| probes::check(at, &it.pod)).collect();
     for finding in (0..objects.hooks.len()).flat_map(|at| hooks::check(at, objects, now)) {

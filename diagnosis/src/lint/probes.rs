@@ -2,13 +2,13 @@
 
 use probelight_proto::v1::{Container, Fix, Pod, Probe, Protocol};
 
-use super::{Finding, Place, Severity};
-use crate::{fixes, patch, spec, words};
+use super::{Place, Problem, Severity};
+use crate::{cause::Code, fixes, patch, spec, words};
 
 /// The probe at fault, its field, and the rest of a finding.
-type Fault<'a> = (&'a Probe, &'static str, Severity, &'static str, String, Fix);
+type ProbeProblem<'a> = (&'a Probe, &'static str, Severity, &'static str, String, Fix);
 
-pub(super) fn check(at: usize, pod: &Pod) -> Vec<Finding> {
+pub(super) fn check(at: usize, pod: &Pod) -> Vec<Problem> {
     let mut findings = Vec::new();
     for container in &pod.containers {
         let hosts = container.probes.iter().filter_map(|probe| host(pod, container, probe));
@@ -18,7 +18,7 @@ pub(super) fn check(at: usize, pod: &Pod) -> Vec<Finding> {
         {
             let path = format!("{}/{}/{key}", spec::field(probe.kind()), spec::handler(probe));
             let place = Place::Container(at, container.name.clone(), path);
-            findings.push(Finding {
+            findings.push(Problem {
                 severity,
                 code,
                 object: patch::owner(pod),
@@ -31,7 +31,7 @@ pub(super) fn check(at: usize, pod: &Pod) -> Vec<Finding> {
     findings
 }
 
-fn host<'a>(pod: &Pod, container: &Container, probe: &'a Probe) -> Option<Fault<'a>> {
+fn host<'a>(pod: &Pod, container: &Container, probe: &'a Probe) -> Option<ProbeProblem<'a>> {
     spec::leads_away(pod, probe).then(|| {
         let summary = format!(
             "The {} probe sets host: {}, so the kubelet dials the node, not the pod.",
@@ -39,11 +39,11 @@ fn host<'a>(pod: &Pod, container: &Container, probe: &'a Probe) -> Option<Fault<
             probe.host
         );
         let fix = fixes::remove_probe_host(pod, container);
-        (probe, "host", Severity::Error, "probe-host-mismatch", summary, fix)
+        (probe, "host", Severity::Error, Code::ProbeHostMismatch.as_str(), summary, fix)
     })
 }
 
-fn named_port<'a>(pod: &Pod, container: &Container, probe: &'a Probe) -> Option<Fault<'a>> {
+fn named_port<'a>(pod: &Pod, container: &Container, probe: &'a Probe) -> Option<ProbeProblem<'a>> {
     spec::names_missing_port(probe).then(|| {
         let names = container.ports.iter().filter(|port| !port.name.is_empty());
         let declared = match words::list(names.map(|port| format!("\"{}\"", port.name))) {
@@ -58,7 +58,7 @@ fn named_port<'a>(pod: &Pod, container: &Container, probe: &'a Probe) -> Option<
             container.name
         );
         let fix = fixes::name_declared_port(pod, container, probe, &[]);
-        (probe, "port", Severity::Error, "named-port-missing", summary, fix)
+        (probe, "port", Severity::Error, Code::NamedPortMissing.as_str(), summary, fix)
     })
 }
 
@@ -72,7 +72,7 @@ fn speech(probe: &Probe) -> Option<&'static str> {
 }
 
 /// A pod's containers share its ports, so a probe is set against all those before it in the pod.
-fn schemes<'a>(pod: &Pod, container: &'a Container) -> Option<Fault<'a>> {
+fn schemes<'a>(pod: &Pod, container: &'a Container) -> Option<ProbeProblem<'a>> {
     container.probes.iter().filter(|probe| probe.port != 0).find_map(|probe| {
         let all = pod.containers.iter().flat_map(|container| &container.probes);
         let mut earlier = all.take_while(|other| !std::ptr::eq(*other, probe));
@@ -96,6 +96,6 @@ fn schemes<'a>(pod: &Pod, container: &'a Container) -> Option<Fault<'a>> {
         let place = patch::place(pod, &container.name);
         let fix =
             fixes::advice(format!("make both speak what port {} does, in {place}", probe.port));
-        Some((probe, "scheme", severity, "scheme-mismatch", summary, fix))
+        Some((probe, "scheme", severity, Code::SchemeMismatch.as_str(), summary, fix))
     })
 }

@@ -17,6 +17,7 @@ const KEPT: &[&str] = &[
     "Availability.reason",
     "Cause.code",
     "Cause.confidence",
+    "Cause.reason",
     "ContainerState.waitingReason",
     "Dial.tlsVersion",
     "HookCounters.blocked",

@@ -3,6 +3,7 @@
 //! `cargo xtask scenario --record NAME` records a scenario again, and `UPDATE_EXPECT=1 cargo test`
 //! rewrites the snapshots.
 
+mod catalogue;
 mod snapshot;
 mod timeline;
 
@@ -10,8 +11,9 @@ use std::{fs, sync::LazyLock};
 
 use anyhow::Result;
 use expect_test::expect_file;
+use probelight_diagnosis::mentions;
 use probelight_e2e::harness::recording::{self, Recording, story};
-use probelight_proto::v1::{Event, event::Detail};
+use probelight_proto::v1::{Event, Incident, event::Detail};
 use probelight_report::{anonymize::Anonymizer, export::Item};
 
 use crate::timeline::Timeline;
@@ -64,6 +66,19 @@ fn every_recording_gives_the_causes_and_links_that_it_got_live() {
         }
     }
     assert!(differences.is_empty(), "{}", differences.join("\n"));
+}
+
+#[test]
+fn every_object_that_a_sentence_names_is_in_its_incidents_list() {
+    let mut named = 0;
+    for (_, incident) in REPLAYS.iter().flat_map(|replay| &replay.timeline.revisions) {
+        let listed = mentions::of(incident);
+        for object in mentions::of(&Incident { mentions: None, ..incident.clone() }) {
+            assert!(listed.contains(&object), "{object:?} is not listed in {incident:#?}");
+            named += 1;
+        }
+    }
+    assert!(named > 0);
 }
 
 #[test]

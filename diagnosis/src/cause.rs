@@ -1,0 +1,198 @@
+//! The words that an answer is made of, and all that follows from a cause's code alone.
+//!
+//! They are enums here, and become strings only in a published incident. A released string never
+//! changes.
+
+/// An enum with a word for each value.
+macro_rules! worded {
+    ($(#[$doc:meta])* $name:ident { $($value:ident = $word:literal,)* }) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        pub enum $name {
+            $($value,)*
+        }
+
+        impl $name {
+            pub const ALL: &[Self] = &[$(Self::$value,)*];
+
+            pub const fn as_str(self) -> &'static str {
+                match self {
+                    $(Self::$value => $word,)*
+                }
+            }
+
+            pub fn parse(word: &str) -> Option<Self> {
+                Self::ALL.iter().copied().find(|value| value.as_str() == word)
+            }
+        }
+
+        impl std::fmt::Display for $name {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                f.write_str(self.as_str())
+            }
+        }
+    };
+}
+
+worded! {
+    /// How something failed. Each has a section in docs/causes, and a recording.
+    Code {
+        AcceptQueueFull = "accept-queue-full",
+        ApiUnavailable = "api-unavailable",
+        AppExited = "app-exited",
+        AppUnresponsive = "app-unresponsive",
+        CertExpired = "cert-expired",
+        CertNameMismatch = "cert-name-mismatch",
+        CertUntrusted = "cert-untrusted",
+        ConnectionReset = "connection-reset",
+        ConntrackFull = "conntrack-full",
+        ControlPlaneBlocked = "control-plane-blocked",
+        CpuThrottled = "cpu-throttled",
+        DependencyUnreachable = "dependency-unreachable",
+        DnsFailure = "dns-failure",
+        ExecProbeFailed = "exec-probe-failed",
+        GrpcNotServing = "grpc-not-serving",
+        HttpErrorStatus = "http-error-status",
+        ListenerAddressMismatch = "listener-address-mismatch",
+        ListenerClosed = "listener-closed",
+        MtuBlackHole = "mtu-black-hole",
+        NamedPortMissing = "named-port-missing",
+        NoReadyEndpoints = "no-ready-endpoints",
+        NodeCpuStarved = "node-cpu-starved",
+        NodeRestarted = "node-restarted",
+        NotListening = "not-listening",
+        OomKilled = "oom-killed",
+        PacketsDropped = "packets-dropped",
+        PortMismatch = "port-mismatch",
+        PortsExhausted = "ports-exhausted",
+        ProbeAnsweredByOtherProcess = "probe-answered-by-other-process",
+        ProbeHostMismatch = "probe-host-mismatch",
+        ProxyInPath = "proxy-in-path",
+        ReadyBeforeListening = "ready-before-listening",
+        SchemeMismatch = "scheme-mismatch",
+        SelectorTooWide = "selector-too-wide",
+        ServiceMissing = "service-missing",
+        ServicePortMissing = "service-port-missing",
+        SlowStart = "slow-start",
+        StaleConnection = "stale-connection",
+        Unknown = "unknown",
+        WebhookDeadlock = "webhook-deadlock",
+    }
+}
+
+worded! {
+    /// Why it failed in that way, where that is known.
+    Reason {}
+}
+
+worded! {
+    /// How sure a cause is, from the weakest.
+    Confidence {
+        Unknown = "unknown",
+        Inferred = "inferred",
+        Observed = "observed",
+    }
+}
+
+worded! {
+    /// What has not failed yet, but is close.
+    WarningCode {
+        CertExpiresSoon = "cert-expires-soon",
+        ProbeBodyStalls = "probe-body-stalls",
+        ProbeNearTimeout = "probe-near-timeout",
+        StartNearBudget = "start-near-budget",
+    }
+}
+
+worded! {
+    /// What the evidence rules out.
+    Exclusion {
+        Network = "the network",
+        WrongPort = "a wrong port",
+        WrongTargetPort = "a wrong targetPort",
+        ClosedPort = "a closed port",
+        DroppedPackets = "dropped packets",
+        Firewall = "a firewall",
+        FirewallOnPort = "a firewall on the port",
+        FirewallOnNode = "a firewall on the node",
+        FullAcceptQueue = "a full accept queue",
+        Timeout = "a timeout",
+        SlowStart = "slow start",
+        SlowHandler = "a slow handler",
+        SlowBackend = "a slow backend",
+        OwnCpuLimit = "its own CPU limit",
+        CpuThrottling = "CPU throttling",
+        NodeCpu = "a node short of CPU",
+        OutOfMemory = "out of memory",
+        ProbeKill = "a failed liveness or startup probe",
+        Application = "the application",
+        ApplicationCrash = "an application crash",
+        Crash = "a crash",
+        CrashWithNoPod = "a crash (no pod exists)",
+        Certificate = "the certificate",
+        MisspeltName = "a misspelt name",
+        UnreadyPods = "pods that are not ready",
+        Backend = "a fault in the backend",
+        UndialledBackend = "a fault in the backend (nothing was dialled)",
+        CurrentPods = "a fault in the current pods",
+    }
+}
+
+/// Each of these is false for a code that it does not list, which suits most new ones.
+impl Code {
+    /// It is a node's fault, however few workloads it hits.
+    pub(crate) fn is_node_scoped(self) -> bool {
+        matches!(self, Self::NodeRestarted | Self::ConntrackFull)
+    }
+
+    /// Workloads on one node may have it in common.
+    pub(crate) fn may_be_node_scoped(self) -> bool {
+        self.is_node_scoped()
+            || matches!(self, Self::PortsExhausted | Self::NodeCpuStarved | Self::PacketsDropped)
+    }
+
+    /// No start, however slow, grows out of it. A loopback listener is not such a fault: databases
+    /// initialise behind one, and then listen anew.
+    pub(crate) fn outlasts_any_start(self) -> bool {
+        use Code::*;
+        matches!(
+            self,
+            ProbeHostMismatch | SchemeMismatch | NamedPortMissing | ConntrackFull | PortsExhausted
+        )
+    }
+
+    /// The connection was made, and the answer came too late.
+    pub(crate) fn is_late_answer(self) -> bool {
+        matches!(self, Self::AppUnresponsive | Self::CpuThrottled | Self::NodeCpuStarved)
+    }
+
+    /// A backend that is going down shows it before it leaves its Service.
+    pub(crate) fn precedes_an_outage(self) -> bool {
+        self.is_late_answer() || matches!(self, Self::ConnectionReset | Self::AcceptQueueFull)
+    }
+
+    /// Of several readings of one failure the highest counts. One reading may miss the cause, or
+    /// catch a passing load on the node.
+    pub(crate) fn weight(self) -> u8 {
+        match self {
+            Self::Unknown => 0,
+            Self::NodeCpuStarved => 1,
+            Self::AppUnresponsive => 2,
+            _ => u8::MAX,
+        }
+    }
+
+    /// `vague` is only what is left when this cause does not show, so beside it the two are one.
+    pub(crate) fn refines(self, vague: Self) -> bool {
+        use Code::*;
+        match vague {
+            Unknown => !matches!(
+                self,
+                Unknown | NodeRestarted | ProbeAnsweredByOtherProcess | NamedPortMissing
+            ),
+            NotListening => self == SlowStart,
+            AppUnresponsive => matches!(self, CpuThrottled | NodeCpuStarved | AcceptQueueFull),
+            _ => false,
+        }
+    }
+}

@@ -1,0 +1,24 @@
+//! Relates the drafts of all families to each other, once all are in.
+
+mod apis;
+mod chains;
+mod storms;
+
+use probelight_proto::Timestamp;
+
+use self::{chains::Chains, storms::Storms};
+use crate::{facts::Facts, incidents::Incidents};
+
+#[derive(Default)]
+pub(crate) struct Correlation {
+    storms: Storms,
+    chains: Chains,
+}
+
+impl Correlation {
+    /// A storm can have a cause too, so storms come first.
+    pub(crate) fn run(&mut self, facts: &Facts, incidents: &mut Incidents, now: Timestamp) {
+        self.storms.merge(facts, incidents, now);
+        self.chains.link(facts, incidents, now);
+    }
+}

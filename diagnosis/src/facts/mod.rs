@@ -1,0 +1,139 @@
+//! What is known of nodes, pods, Services and hooks. Every family and correlation read it.
+//!
+//! Only events add to it. It is the same whatever order they come in, and every part is bounded.
+
+pub(crate) mod hooks;
+pub(crate) mod nodes;
+pub(crate) mod pods;
+mod policies;
+pub(crate) mod targets;
+
+use std::collections::{HashMap, HashSet};
+
+use probelight_proto::{
+    Duration, Timestamp,
+    v1::{Event, Subject, event::Detail},
+};
+
+use self::{hooks::Hooks, nodes::Nodes, pods::Pods, policies::Policies, targets::Target};
+use crate::subject;
+
+/// Services and URL webhooks that are followed at once.
+const MAX_TARGETS: usize = 20_000;
+/// What was deleted is remembered for longer than any failure that it may explain.
+const KEEP_DELETED: Duration = Duration::from_secs(2 * 3_600);
+const EXPIRY_INTERVAL: Duration = Duration::from_secs(60);
+
+/// What has changed since the last evaluation.
+#[derive(Default)]
+pub(crate) struct News {
+    /// Nodes with a gap, a new agent or a reboot; the empty name for a cluster-wide gap.
+    pub(crate) nodes: HashSet<String>,
+    /// Namespaces whose NetworkPolicies changed.
+    pub(crate) namespaces: HashSet<String>,
+    pub(crate) targets: HashSet<Subject>,
+}
+
+#[derive(Default)]
+pub(crate) struct Facts {
+    pub(crate) nodes: Nodes,
+    pub(crate) pods: Pods,
+    pub(crate) policies: Policies,
+    pub(crate) hooks: Hooks,
+    pub(crate) targets: HashMap<Subject, Target>,
+    pub(crate) news: News,
+    /// Events that found no room.
+    pub(crate) dropped: u64,
+    next_expiry: Timestamp,
+}
+
+impl Facts {
+    pub(crate) fn observe(&mut self, event: &Event) {
+        let Some(detail) = &event.detail else { return };
+        if self.nodes.observe(event, detail) {
+            self.news.nodes.insert(event.node.clone());
+        }
+        self.pods.observe(event, detail);
+        match detail {
+            Detail::Hook(hook) => self.dropped += u64::from(!self.hooks.add_hook(event, hook)),
+            Detail::KubernetesEvent(said) if !said.webhook.is_empty() => {
+                self.hooks.add_refusal(event, said);
+            }
+            Detail::NetworkPolicy(state) if let Some(policy) = &state.policy => {
+                self.dropped += u64::from(!self.policies.observe(event, policy, state));
+                self.news.namespaces.insert(policy.namespace.clone());
+            }
+            _ => {}
+        }
+        for subject in self.targets_of(event) {
+            let is_new = !self.targets.contains_key(&subject);
+            if is_new && self.targets.len() >= MAX_TARGETS {
+                self.targets.retain(|_, target| target.is_needed());
+            }
+            if is_new && self.targets.len() >= MAX_TARGETS {
+                self.dropped += 1;
+            } else {
+                self.targets.entry(subject.clone()).or_default().observe(event);
+                self.news.targets.insert(subject);
+            }
+        }
+    }
+
+    fn targets_of(&self, event: &Event) -> Vec<Subject> {
+        let by_url = |webhook: &String| subject::named("Webhook", webhook);
+        match (&event.detail, event.service()) {
+            // A hook that is pointed elsewhere is news to its old Service too.
+            (Some(Detail::Hook(hook)), _) => self.hooks.subjects_named(&hook.name),
+            (Some(Detail::KubernetesEvent(said)), _) => self.hooks.subjects_named(&said.webhook),
+            (_, Some(service)) => vec![subject::of_service(service)],
+            (Some(Detail::HookCounters(counters)), None) => vec![by_url(&counters.webhook)],
+            _ => event.call_target().iter().flat_map(|it| &it.webhooks).map(by_url).collect(),
+        }
+    }
+
+    pub(crate) fn end_evaluation(&mut self, now: Timestamp) {
+        self.news = News::default();
+        if now >= self.next_expiry {
+            self.next_expiry = now + EXPIRY_INTERVAL;
+            self.nodes.forget_deleted(now - KEEP_DELETED);
+            self.policies.forget_deleted(now - KEEP_DELETED);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use probelight_proto::v1::{AgentState, NetworkPolicyState, NodeState, ObjectRef, Pod};
+
+    use super::*;
+
+    #[test]
+    fn deleted_nodes_and_policies_are_forgotten_and_the_others_kept() {
+        let mut facts = Facts::default();
+        let at = Timestamp::from_secs;
+        for (name, deleted) in [("gone", true), ("there", false)] {
+            let policy = |deleted| NetworkPolicyState {
+                policy: Some(ObjectRef::new("NetworkPolicy", name, "deny")),
+                deleted,
+                ..Default::default()
+            };
+            for (second, detail) in [
+                (0, Detail::AgentState(AgentState::default())),
+                (0, Detail::NetworkPolicy(policy(false))),
+                (9, Detail::NodeState(NodeState { deleted, ..Default::default() })),
+                (9, Detail::NetworkPolicy(policy(deleted))),
+            ] {
+                let (node, time, detail) = (name.into(), Some(at(second)), Some(detail));
+                facts.observe(&Event { node, time, detail, ..Default::default() });
+            }
+        }
+        let known = |facts: &Facts, name: &str| {
+            let pod = Pod { namespace: name.into(), ..Default::default() };
+            (facts.nodes.agent(name).is_some(), !facts.policies.selecting(&pod, at(5)).is_empty())
+        };
+        facts.end_evaluation(at(3_600));
+        assert_eq!(known(&facts, "gone"), (true, true));
+        facts.end_evaluation(at(86_400));
+        assert_eq!([known(&facts, "gone"), known(&facts, "there")], [(false, false), (true, true)]);
+    }
+}

@@ -1,0 +1,214 @@
+//! What is known of each node: its agent, its gaps, its boots, and when it was away.
+
+use std::collections::HashMap;
+
+use probelight_proto::{
+    Duration, Timestamp,
+    v1::{AgentState, Event, Gap, GapReason, NodeState, Pod, event::Detail},
+};
+
+use crate::{
+    window::{Fact, Note, Window},
+    words,
+};
+
+/// How long before its new boot ID is noticed a node may have gone down.
+const DOWNTIME: Duration = Duration::from_secs(15 * 60);
+/// How far apart the notice of a reboot and of what it ended may be.
+const NOTICE_DELAY: Duration = Duration::from_secs(120);
+/// A container may start, and fail, this long before its node's reboot is noticed.
+const NOTICE_LAG: Duration = Duration::from_secs(5);
+/// What begins to fail this soon after a reboot has failed ever since.
+const AFTER_BOOT: Duration = Duration::from_secs(10 * 60);
+
+/// How long after a node's death its agent is missed, and Kubernetes marks it as not ready.
+const AGENT_MISSED: Duration = Duration::from_secs(25);
+const NODE_MISSED: Duration = Duration::from_secs(60);
+
+/// How a node shows that it is away.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Absence {
+    AgentSilent,
+    NotReady,
+}
+
+impl Absence {
+    fn of(state: &NodeState) -> Option<Self> {
+        match state {
+            NodeState { ready: false, .. } | NodeState { deleted: true, .. } => {
+                Some(Self::NotReady)
+            }
+            NodeState { agent_silent: true, .. } => Some(Self::AgentSilent),
+            _ => None,
+        }
+    }
+
+    fn notice(self) -> Duration {
+        match self {
+            Self::AgentSilent => AGENT_MISSED,
+            Self::NotReady => NODE_MISSED,
+        }
+    }
+}
+
+/// A node's new boot ID, when it was first noticed.
+pub(crate) struct Reboot {
+    pub(crate) at: Timestamp,
+    pub(crate) boot_id: String,
+    pub(crate) event_id: String,
+}
+
+impl Reboot {
+    /// A container that ended then may have gone down with the node.
+    pub(crate) fn is_near(&self, time: Timestamp) -> bool {
+        self.at - DOWNTIME <= time && time <= self.at + NOTICE_DELAY
+    }
+}
+
+#[derive(Default)]
+struct Node {
+    /// Notices of new boot IDs. The agent and the API server each give one.
+    boot_ids: Window<String, 0, 16>,
+    gaps: Window<Gap, 0, 16>,
+    agent: Window<AgentState, 0, 1>,
+    absences: Window<Option<Absence>, 0, 8>,
+    /// Whether its Node object is gone.
+    deleted: Window<bool, 0, 1>,
+}
+
+/// By name. Cluster-wide gaps are under the empty name.
+#[derive(Default)]
+pub(crate) struct Nodes(HashMap<String, Node>);
+
+impl Nodes {
+    /// Returns whether the event may change the diagnosis of a failure on its node.
+    pub(super) fn observe(&mut self, event: &Event, detail: &Detail) -> bool {
+        if !matches!(detail, Detail::Gap(_) | Detail::AgentState(_) | Detail::NodeState(_)) {
+            return false;
+        }
+        let node = self.0.entry(event.node.clone()).or_default();
+        let (boot_id, previous) = match detail {
+            Detail::AgentState(state) => {
+                node.agent.insert(Fact::new(event, state.clone()));
+                (&*state.boot_id, &*state.previous_boot_id)
+            }
+            Detail::NodeState(state) => {
+                node.absences.insert(Fact::new(event, Absence::of(state)));
+                node.deleted.insert(Fact::new(event, state.deleted));
+                (&*state.boot_id, &*state.previous_boot_id)
+            }
+            _ => ("", ""),
+        };
+        if let Detail::Gap(gap) = detail {
+            node.gaps.insert(Fact::new(event, gap.clone()));
+        }
+        let has_rebooted = !previous.is_empty() && previous != boot_id;
+        if has_rebooted {
+            node.boot_ids.insert(Fact::new(event, boot_id.into()));
+        }
+        has_rebooted || !matches!(detail, Detail::NodeState(_))
+    }
+
+    pub(super) fn forget_deleted(&mut self, before: Timestamp) {
+        self.0.retain(|_, node| !node.deleted.iter().any(|gone| gone.what && gone.at < before));
+    }
+
+    /// Whether any agent traces the side that dials webhooks.
+    pub(crate) fn dialers_are_traced(&self) -> bool {
+        let mut agents = self.0.values().filter_map(|node| node.agent.last());
+        agents.any(|agent| agent.what.traces_api_server || agent.what.traces_konnectivity)
+    }
+
+    /// The gaps, on these nodes or cluster-wide, that touch this span of time.
+    pub(crate) fn gaps<'a>(
+        &self,
+        nodes: impl IntoIterator<Item = &'a str>,
+        from: Timestamp,
+        to: Timestamp,
+    ) -> Vec<Note> {
+        let places = nodes.into_iter().filter(|node| !node.is_empty()).chain([""]);
+        let mut notes = Vec::new();
+        for node in places {
+            let gaps = self.0.get(node).into_iter().flat_map(|node| node.gaps.iter());
+            let touching =
+                gaps.filter(|gap| gap.what.since.unwrap_or(gap.at) <= to && gap.at >= from);
+            notes.extend(
+                touching.map(|gap| Note { text: describe(node, gap), event_id: gap.id.clone() }),
+            );
+        }
+        notes
+    }
+
+    /// What this node's agent last said of itself; `None` if it was never heard.
+    pub(crate) fn agent(&self, node: &str) -> Option<&Fact<AgentState>> {
+        self.0.get(node)?.agent.last()
+    }
+
+    /// The latest sign that a node was away at this time.
+    pub(crate) fn absence(&self, node: &str, at: Timestamp) -> Option<&Fact<Option<Absence>>> {
+        let states = &self.0.get(node)?.absences;
+        let since = states.iter().rposition(|state| state.at <= at).unwrap_or(0);
+        let shows_it = |state: &&Fact<Option<Absence>>| {
+            state.what.is_some_and(|it| state.at <= at + it.notice())
+        };
+        states[since..].iter().rfind(shows_it)
+    }
+
+    /// Oldest first.
+    pub(crate) fn reboots(&self, node: &str) -> Vec<Reboot> {
+        let mut reboots: Vec<Reboot> = Vec::new();
+        for notice in self.0.get(node).into_iter().flat_map(|node| node.boot_ids.iter()) {
+            if reboots.iter().all(|known| known.boot_id != notice.what) {
+                reboots.push(Reboot {
+                    at: notice.at,
+                    boot_id: notice.what.clone(),
+                    event_id: notice.id.clone(),
+                });
+            }
+        }
+        reboots
+    }
+
+    /// The reboot of this pod's node that came shortly before this time.
+    pub(crate) fn reboot_just_before(&self, pod: &Pod, time: Timestamp) -> Option<Reboot> {
+        let predates = |reboot: &Reboot| {
+            pod.is_static || pod.created.is_none_or(|created| created < reboot.at)
+        };
+        // An agent with no memory of the boot before still knows when this one was.
+        let by_uptime = self.agent(&pod.node).and_then(|agent| {
+            let at = agent
+                .what
+                .boot_time
+                .filter(|booted| pod.created.is_some_and(|created| created < *booted))?;
+            Some(Reboot { at, boot_id: agent.what.boot_id.clone(), event_id: agent.id.clone() })
+        });
+        let mut known = self.reboots(&pod.node).into_iter().rev().filter(predates).chain(by_uptime);
+        known.find(|reboot| reboot.at - NOTICE_LAG <= time && time <= reboot.at + AFTER_BOOT)
+    }
+}
+
+fn describe(node: &str, gap: &Fact<Gap>) -> String {
+    let length = gap.at - gap.what.since.unwrap_or(gap.at);
+    let until = gap.at.to_jiff().strftime("%H:%M:%S UTC");
+    let place = if node.is_empty() { String::new() } else { format!(" on node {node}") };
+    let lost = |noun: &str| match gap.what.lost {
+        0 => format!("Some {noun}s"),
+        lost => words::count(lost, noun),
+    };
+    let dropped =
+        |noun: &str, why: &str| format!("{}{place} went missing up to {until}: {why}.", lost(noun));
+    match gap.what.reason() {
+        GapReason::AgentDown => format!("No agent ran{place} for {length}, until {until}."),
+        GapReason::WatchDown => format!(
+            "The API server was not watched for {length}, until {until}: Kubernetes Events and \
+             status changes from then may be missing."
+        ),
+        GapReason::KernelFull => dropped("kernel record", "a buffer was full"),
+        GapReason::SpoolFull => dropped("event", "the agent's spool was full"),
+        GapReason::SpoolDamaged => dropped("event", "the agent's spool was damaged"),
+        GapReason::Retention => dropped("event", "retention removed them"),
+        GapReason::StoreDamaged => dropped("event", "the database was damaged"),
+        GapReason::Rejected => dropped("event", "the aggregator refused them"),
+        GapReason::Unspecified => dropped("event", "the reason is not known"),
+    }
+}

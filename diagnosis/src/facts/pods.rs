@@ -1,0 +1,125 @@
+//! What is known of pods beyond their containers: why they do not start, their listeners, their births.
+
+use std::collections::{BTreeMap, HashMap};
+
+use probelight_proto::{
+    Timestamp,
+    v1::{Event, KubernetesEvent, Listener, ObjectRef, Pod, PodState, event::Detail},
+};
+
+use crate::{
+    patch,
+    window::{Fact, Seen, Window, add, seen},
+};
+
+const MAX_NEW_PODS: usize = 2_000;
+
+/// Why a workload's pod does not run.
+#[derive(Clone, Debug)]
+pub(crate) enum StartFailure {
+    Unschedulable(String),
+    /// The kubelet's reason for a container's wait.
+    Waiting(String),
+    /// The words of an Event.
+    CannotStart(String),
+    NotCreated {
+        message: String,
+        webhook: String,
+    },
+}
+
+pub(crate) struct NewPod {
+    pub(crate) namespace: String,
+    pub(crate) name: String,
+    pub(crate) labels: BTreeMap<String, String>,
+}
+
+#[derive(Default)]
+pub(crate) struct Pods {
+    /// By workload.
+    start_failures: HashMap<ObjectRef, Window<Seen<StartFailure>, 2, 14>>,
+    /// By pod UID.
+    listeners: HashMap<String, Window<Listener, 0, 8>>,
+    new_pods: BTreeMap<(Timestamp, String), NewPod>,
+}
+
+impl Pods {
+    pub(super) fn observe(&mut self, event: &Event, detail: &Detail) {
+        match (detail, &event.pod) {
+            (Detail::KubernetesEvent(said), _) => self.add_kubernetes_event(event, said),
+            (Detail::PodState(state), Some(pod)) => self.add_pod(event, pod, state),
+            (Detail::ListenerChange(change), Some(pod)) => {
+                let listener = change.listener.clone().unwrap_or_default();
+                add(&mut self.listeners, pod.uid.clone(), Fact::new(event, listener));
+            }
+            _ => {}
+        }
+    }
+
+    fn add_kubernetes_event(&mut self, event: &Event, said: &KubernetesEvent) {
+        let (message, webhook) = (said.message.clone(), said.webhook.clone());
+        match (said.reason.as_str(), &said.object, &event.pod) {
+            ("FailedCreate", Some(workload), _) => {
+                let failure = StartFailure::NotCreated { message, webhook };
+                add(&mut self.start_failures, workload.clone(), seen(event, failure));
+            }
+            ("FailedMount" | "FailedCreatePodSandBox", _, Some(pod)) => {
+                add(
+                    &mut self.start_failures,
+                    patch::owner(pod),
+                    seen(event, StartFailure::CannotStart(message)),
+                );
+            }
+            _ => {}
+        }
+    }
+
+    fn add_pod(&mut self, event: &Event, pod: &Pod, state: &PodState) {
+        if let Some(created) = pod.created.filter(|_| !pod.is_static) {
+            self.new_pods.entry((created, pod.uid.clone())).or_insert_with(|| NewPod {
+                namespace: pod.namespace.clone(),
+                name: pod.name.clone(),
+                labels: pod.labels.clone(),
+            });
+            if self.new_pods.len() > MAX_NEW_PODS {
+                self.new_pods.pop_first();
+            }
+        }
+        let stuck = state.containers.iter().find(|container| {
+            container.waiting_reason.contains("Image")
+                || container.waiting_reason.starts_with("CreateContainer")
+        });
+        let failure = match stuck {
+            _ if state.deleted => return,
+            Some(container) => {
+                let mut failure =
+                    seen(event, StartFailure::Waiting(container.waiting_reason.clone()));
+                failure.what.container.clone_from(&container.name);
+                failure
+            }
+            None if state.reason == "Unschedulable" => {
+                seen(event, StartFailure::Unschedulable(state.message.clone()))
+            }
+            None => return,
+        };
+        add(&mut self.start_failures, patch::owner(pod), failure);
+    }
+
+    pub(crate) fn start_failures(&self, workload: &ObjectRef) -> &[Fact<Seen<StartFailure>>] {
+        self.start_failures.get(workload).map_or(&[], |window| window)
+    }
+
+    pub(crate) fn listeners(&self, pod_uid: &str) -> &[Fact<Listener>] {
+        self.listeners.get(pod_uid).map_or(&[], |window| window)
+    }
+
+    /// Creation times are cut to the second, so a pod from the first second is left out.
+    pub(crate) fn pods_created(
+        &self,
+        from: Timestamp,
+        to: Timestamp,
+    ) -> impl Iterator<Item = &NewPod> {
+        let since = self.new_pods.range((from, String::new())..);
+        since.take_while(move |((created, _), _)| *created <= to).map(|(_, pod)| pod)
+    }
+}

@@ -1,0 +1,124 @@
+//! One container instance with all that surrounds it, ready to be judged.
+
+use probelight_proto::{
+    Duration, Timestamp,
+    v1::{Container, Pod, Probe, ProbeKind},
+};
+
+use super::history::{
+    Baseline, ContainerHistory, Instance, KubeletEvent, PodRecord, ProbeKinds, Streak,
+};
+use crate::{facts::Facts, rules::end::End, window::Fact};
+
+/// Kubernetes cuts the time of an Event to the second, and clocks differ a little.
+const EVENT_SLACK: Duration = Duration::from_millis(300);
+
+pub(super) struct ContainerRun<'a> {
+    pub(super) now: Timestamp,
+    pub(super) facts: &'a Facts,
+    pub(super) baseline: &'a Baseline,
+    pub(super) record: &'a PodRecord,
+    pub(super) history: &'a ContainerHistory,
+    pub(super) pod: &'a Pod,
+    /// The instances before it, oldest first.
+    pub(super) earlier: &'a [Instance],
+    pub(super) instance: &'a Instance,
+    pub(super) next: Option<&'a Instance>,
+    pub(super) end: Option<End>,
+    /// Its failed probes until it was told to stop.
+    pub(super) streaks: Vec<Streak<'a>>,
+}
+
+impl<'a> ContainerRun<'a> {
+    pub(super) fn spec(&self) -> Option<&'a Container> {
+        self.pod.container(&self.history.name)
+    }
+
+    /// Its probe of this kind; with no spec at hand, one with Kubernetes' defaults.
+    pub(super) fn probe(&self, kind: ProbeKind) -> Probe {
+        self.spec().and_then(|spec| spec.probe(kind)).cloned().unwrap_or(Probe {
+            kind: kind.into(),
+            timeout_seconds: 1,
+            period_seconds: 10,
+            failure_threshold: 3,
+            ..Default::default()
+        })
+    }
+
+    /// One probe's part of the failures of several that are alike on the wire.
+    pub(super) fn failures_of(&self, probe: &Probe, kinds: ProbeKinds, failures: u32) -> u32 {
+        let rate = |probe: &Probe| 1.0 / f64::from(probe.period_seconds.max(1));
+        let all: f64 = kinds.iter().map(|kind| rate(&self.probe(kind))).sum();
+        (f64::from(failures) * rate(probe) / all + 1e-6) as u32
+    }
+
+    pub(super) fn has_agent(&self) -> bool {
+        self.facts.nodes.agent(&self.pod.node).is_some()
+    }
+
+    /// The success that ended a streak.
+    pub(super) fn recovery_of(&self, streak: &Streak) -> Option<&'a Fact<ProbeKinds>> {
+        let stopped = self.end.as_ref().map(|end| end.stopped);
+        let pass = self.instance.pass_after(streak.kinds(), streak.at());
+        pass.filter(|pass| stopped.is_none_or(|stopped| pass.at <= stopped))
+    }
+
+    /// The latest streak of this probe, unless it has passed since.
+    pub(super) fn failing_streak(&self, kind: ProbeKind) -> Option<Streak<'a>> {
+        let streaks = self.streaks.iter().filter(|streak| streak.kinds().has(kind));
+        streaks
+            .max_by_key(|streak| streak.at())
+            .filter(|streak| self.recovery_of(streak).is_none())
+            .copied()
+    }
+
+    /// An Event belongs to the first instance that had not ended before it.
+    fn is_about_it(&self, said: &Fact<KubeletEvent>) -> bool {
+        let before_end =
+            |instance: &Instance| instance.ended().is_none_or(|end| said.at <= end + EVENT_SLACK);
+        let before_next =
+            self.instance.ended().is_some() || self.next.is_none_or(|next| said.at < next.started);
+        let for_earlier = self
+            .earlier
+            .last()
+            .is_some_and(|earlier| earlier.ended().is_some() && before_end(earlier));
+        said.at.seconds >= self.instance.started.seconds
+            && before_end(self.instance)
+            && before_next
+            && !for_earlier
+    }
+
+    pub(super) fn kills(&self) -> impl Iterator<Item = &'a Fact<KubeletEvent>> {
+        self.history.kills.iter().filter(|kill| self.is_about_it(kill))
+    }
+
+    /// The last moment at which a failure can have led to its kill. If the signal came later still,
+    /// a preStop hook ran in between, and may have closed the port under the other probes.
+    pub(super) fn kill_decided_at(&self, stopped: Option<Timestamp>) -> Option<Timestamp> {
+        let kill = self.kills().find(|kill| ProbeKinds::of([kill.what.probe]).fatal().is_some())?;
+        let second = Timestamp::from_secs(kill.at.seconds);
+        let (earliest, latest) =
+            (second - EVENT_SLACK, second + Duration::from_secs(1) + EVENT_SLACK);
+        let changes = self.streaks.iter().flat_map(Streak::changes);
+        let by_hook = changes.filter(|at| (earliest..=latest).contains(at)).min();
+        let kill_decided_at = by_hook.map_or(latest, |at| at - Duration::from_nanos(1));
+        stopped.is_none_or(|stopped| latest < stopped).then_some(kill_decided_at)
+    }
+
+    pub(super) fn complaints(
+        &self,
+        kind: ProbeKind,
+    ) -> impl DoubleEndedIterator<Item = &'a Fact<KubeletEvent>> {
+        let until = self.end.as_ref().map(|end| end.stopped + EVENT_SLACK);
+        self.history.complaints.iter().filter(move |said| {
+            said.what.probe == kind
+                && self.is_about_it(said)
+                && until.is_none_or(|until| said.at <= until)
+        })
+    }
+
+    /// The kubelet's latest words about this probe in this instance.
+    pub(super) fn complaint(&self, kind: ProbeKind) -> Option<&'a Fact<KubeletEvent>> {
+        self.complaints(kind).next_back()
+    }
+}

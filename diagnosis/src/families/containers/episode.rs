@@ -1,0 +1,277 @@
+//! Folds a workload's failures into episodes, and drafts an incident for each.
+
+use std::{
+    collections::{BTreeSet, HashSet},
+    ops::Range,
+};
+
+use probelight_proto::{
+    Duration, Timestamp,
+    v1::{Container, Evidence, Impact, Incident, Pod, ProbeKind, Subject},
+};
+
+use super::{
+    failure::{Details, Failure, MOST_NAMED, QUIET},
+    history::Baseline,
+};
+use crate::{
+    cause::Code,
+    facts::Facts,
+    incidents::{Closing, Draft, Span, Symptom},
+    spec, words,
+};
+
+/// The same cause within this long of a recovery is the same episode.
+pub(super) const FOLD_GAP: Duration = QUIET;
+/// A change of spec this long before the first failure is still worth a line.
+const RECENT_CHANGE: Duration = Duration::from_secs(3_600);
+/// The rest of an incident's 500 are left for its context and the chaining.
+const MOST_EVENT_IDS: usize = 300;
+
+pub(super) struct Episode<'a> {
+    span: Span,
+    /// In the order in which they began.
+    pub(super) failures: Vec<&'a Failure>,
+    last_seen: Timestamp,
+}
+
+pub(super) fn fold<'a>(failures: impl Iterator<Item = &'a Failure>) -> Vec<Episode<'a>> {
+    let mut failures: Vec<_> = failures.collect();
+    failures.sort_by_key(|failure| (failure.since, failure.instance, failure.symptom));
+    let mut episodes: Vec<Episode> = Vec::new();
+    for failure in failures {
+        match episodes.iter_mut().rev().find(|episode| episode.is_continued_by(failure)) {
+            Some(episode) => episode.add(failure),
+            None => episodes.push(Episode {
+                span: failure.span(),
+                failures: vec![failure],
+                last_seen: failure.last_seen,
+            }),
+        }
+    }
+    while let Some((vague, clear)) = find_vague_twin(&episodes) {
+        for failure in std::mem::take(&mut episodes[vague].failures) {
+            episodes[clear].add(failure);
+        }
+        episodes[clear]
+            .failures
+            .sort_by_key(|failure| (failure.since, failure.instance, failure.symptom));
+        episodes.remove(vague);
+    }
+    episodes
+}
+
+/// Some causes are only what is left when a clearer one did not show. Beside it, they are the same.
+fn find_vague_twin(episodes: &[Episode]) -> Option<(usize, usize)> {
+    episodes.iter().enumerate().find_map(|(index, vague)| {
+        let same_pod = |clear: &Episode| {
+            let pods: BTreeSet<_> =
+                clear.failures.iter().flat_map(|failure| &failure.pods).collect();
+            vague.failures.iter().all(|failure| failure.pods.iter().all(|pod| pods.contains(pod)))
+        };
+        let explains = |clear: &Episode| {
+            // A handler may hang for reasons of its own, on another pod or most of the time.
+            let may_be_its_own = vague.span.code.is_late_answer()
+                && !(same_pod(clear) && clear.failures.len() >= vague.failures.len());
+            clear.span.code.refines(vague.span.code)
+                && !may_be_its_own
+                && clear.span.is_near(&vague.span, FOLD_GAP)
+                // A fault that began after the clear one was mended is a new fault.
+                && vague.span.from <= clear.closing().sure_at
+        };
+        Some((index, episodes.iter().position(explains)?))
+    })
+}
+
+impl<'a> Episode<'a> {
+    fn is_continued_by(&self, failure: &Failure) -> bool {
+        self.span.folds_with(&failure.span(), FOLD_GAP)
+            && (!failure.code.is_node_scoped() || self.failures[0].nodes == failure.nodes)
+    }
+
+    fn add(&mut self, failure: &'a Failure) {
+        self.failures.push(failure);
+        self.span.extend(&failure.span());
+        self.last_seen = self.last_seen.max(failure.last_seen);
+    }
+
+    pub(super) fn closing(&self) -> &'a Closing {
+        let closings = self.failures.iter().map(|failure| &failure.closing);
+        closings.max().unwrap_or(&self.failures[0].closing)
+    }
+
+    /// The failure that stands for the rest.
+    pub(super) fn exemplar(&self) -> &'a Failure {
+        let own = self.failures.iter().filter(|failure| failure.code == self.span.code);
+        own.max_by_key(|failure| failure.merit()).unwrap_or(&self.failures[0])
+    }
+
+    pub(super) fn draft(
+        &self,
+        subject: &Subject,
+        details: &Details,
+        baseline: &Baseline,
+        facts: &Facts,
+        now: Timestamp,
+    ) -> Draft {
+        let names = |of: fn(&Failure) -> &Vec<String>| -> BTreeSet<&String> {
+            self.failures
+                .iter()
+                .flat_map(|failure| of(failure))
+                .filter(|name| !name.is_empty())
+                .collect()
+        };
+        let (pods, nodes) = (names(|failure| &failure.pods), names(|failure| &failure.nodes));
+        let first_few = |names: &BTreeSet<&String>| {
+            names.iter().take(MOST_NAMED).map(|name| (*name).clone()).collect()
+        };
+        let impact = Impact {
+            restarts: self
+                .failures
+                .iter()
+                .fold(0, |sum, failure| failure.restarts.saturating_add(sum)),
+            failed_dials: self.failures.iter().map(|failure| failure.failed_dials).sum(),
+            notes: (pods.len() > 1)
+                .then(|| {
+                    format!(
+                        "It hit {} on {}.",
+                        words::count(pods.len(), "pod"),
+                        words::count(nodes.len(), "node")
+                    )
+                })
+                .into_iter()
+                .chain(details.impact.iter().cloned())
+                .collect(),
+            ..Default::default()
+        };
+        let symptom = self.failures.iter().map(|failure| failure.symptom).max();
+        let (symptom, span) =
+            (symptom.unwrap_or(Symptom::Restarted), (self.span.from, self.last_seen));
+        let draft = Draft::new(details.finding.clone(), symptom, span);
+        let draft = draft.closing(Some(self.closing()), now);
+        let (event_ids, repeats) = self.event_ids();
+        let mut incident = Incident {
+            evidence: [details.timeline.clone(), draft.incident.evidence].concat(),
+            impact: Some(impact),
+            log: details.log.clone(),
+            kubernetes_said: details.kubernetes_said.clone(),
+            pods: first_few(&pods),
+            nodes: first_few(&nodes),
+            addresses: first_few(&names(|failure| &failure.addresses)),
+            labels: details.pod.labels.clone(),
+            event_ids,
+            ..draft.incident
+        };
+        if let Some(spec) = details.pod.container(&subject.container) {
+            self.add_last_change(&mut incident, spec, baseline);
+        }
+        self.add_reboot(&mut incident, &details.pod, facts);
+        self.add_blind_spots(&mut incident, &details.pod, facts);
+        let shares = self.exemplar().shares.as_deref().filter(|shared| {
+            self.failures.iter().all(|other| {
+                other.code != self.span.code || other.shares.as_deref() == Some(shared)
+            })
+        });
+        Draft {
+            incident,
+            shares: shares.cloned(),
+            is_harmless: self.failures.iter().all(|failure| {
+                matches!(
+                    failure.symptom,
+                    Symptom::PassesWrongly(_) | Symptom::NeverRuns(ProbeKind::Liveness)
+                )
+            }),
+            repeats,
+            ..draft
+        }
+    }
+
+    /// The exemplar's events, then the others', and where those are. Each failure's go in whole or
+    /// not at all, since a part may tell another story.
+    fn event_ids(&self) -> (Vec<String>, Range<usize>) {
+        let (mut seen, mut ids, mut own) = (HashSet::new(), Vec::new(), None);
+        for failure in [self.exemplar()].into_iter().chain(self.failures.iter().rev().copied()) {
+            if ids.len() + failure.event_ids.len() > MOST_EVENT_IDS {
+                break;
+            }
+            ids.extend(failure.event_ids.iter().filter(|id| seen.insert(*id)).cloned());
+            own.get_or_insert(ids.len());
+        }
+        let repeats = own.unwrap_or_default()..ids.len();
+        (ids, repeats)
+    }
+
+    fn add_last_change(&self, incident: &mut Incident, spec: &Container, baseline: &Baseline) {
+        let Some((before, after)) = baseline.change_to(spec) else { return };
+        if after.at <= self.span.from && self.span.from <= after.at + RECENT_CHANGE {
+            let line = format!("last change: {}", differences(&before.what, &after.what));
+            incident.evidence.push(Evidence { time: Some(after.at), text: line });
+            incident.event_ids.extend([before.id.clone(), after.id.clone()]);
+        }
+    }
+
+    fn add_reboot(&self, incident: &mut Incident, pod: &Pod, facts: &Facts) {
+        let reboot = facts.nodes.reboot_just_before(pod, self.span.from);
+        let all_on_it = incident.nodes.len() == 1 && self.span.code != Code::NodeRestarted;
+        if let Some((reboot, cause)) = reboot.filter(|_| all_on_it).zip(incident.cause.as_mut()) {
+            cause.summary += " It has been failing since the node restarted.";
+            incident.evidence.push(words::at(
+                reboot.at.min(self.span.from),
+                format!("node {} restarted", pod.node),
+            ));
+            incident.event_ids.push(reboot.event_id);
+        }
+    }
+
+    fn add_blind_spots(&self, incident: &mut Incident, pod: &Pod, facts: &Facts) {
+        let unexplained = self
+            .failures
+            .iter()
+            .filter(|failure| failure.code == Code::Unknown && self.span.code != Code::Unknown);
+        let unexplained: u64 = unexplained.map(|failure| u64::from(failure.restarts)).sum();
+        if unexplained > 0 {
+            let restarts = words::count(unexplained, "restart");
+            incident.blind_spots.push(format!(
+                "For {restarts} there was too little evidence to confirm this cause."
+            ));
+        }
+        let nodes = incident.nodes.iter().map(String::as_str);
+        for gap in facts.nodes.gaps(nodes, self.span.from, self.last_seen).into_iter().take(8) {
+            incident.blind_spots.push(gap.text);
+            incident.event_ids.push(gap.event_id);
+        }
+        if self.span.code == Code::Unknown
+            && let Some(agent) = facts.nodes.agent(&pod.node)
+        {
+            incident.blind_spots.extend(agent.what.blind_spots.iter().cloned());
+        }
+    }
+}
+
+fn differences(before: &Container, after: &Container) -> String {
+    let mut changes = Vec::new();
+    if before.image != after.image {
+        changes.push(format!("image {} became {}", before.image, after.image));
+    }
+    let kinds: BTreeSet<_> =
+        before.probes.iter().chain(&after.probes).map(|probe| probe.kind()).collect();
+    changes.extend(kinds.into_iter().filter_map(|kind| {
+        let what = match (before.probe(kind), after.probe(kind)) {
+            (old, new) if old == new => return None,
+            (None, _) => "added",
+            (_, None) => "removed",
+            _ => "changed",
+        };
+        Some(format!("{} was {what}", spec::field(kind)))
+    }));
+    let resources = |spec: &Container| {
+        (spec.cpu_limit_millis, spec.cpu_request_millis, spec.memory_limit_bytes)
+    };
+    if resources(before) != resources(after) {
+        changes.push("its resources were changed".into());
+    }
+    if before.ports != after.ports {
+        changes.push("its ports were changed".into());
+    }
+    changes.join("; ")
+}

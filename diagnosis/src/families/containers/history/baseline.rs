@@ -1,0 +1,155 @@
+//! What is usual for one container of a workload: latencies, time to listen, and its spec.
+
+use std::collections::BTreeMap;
+
+use probelight_proto::{
+    Duration, Histogram, Timestamp,
+    evidence::LONGEST_START,
+    v1::{Container, Dialer, Event, Pod, ProbeKind, Summary},
+};
+
+use super::{Packed, ProbeKinds};
+use crate::{
+    hash::fnv1a,
+    window::{Fact, Window},
+};
+
+/// Latencies are those of the latest two such spans in which a probe passed.
+const GENERATION_SECONDS: i64 = 3_600;
+const RECENT_SUMMARIES: usize = 32;
+const VERSIONS: usize = 3;
+/// For how long the slowest start says something about other instances.
+const START_MEMORY: Duration = Duration::from_secs(6 * 3_600);
+
+/// How long one instance took to listen.
+#[derive(Clone, Debug)]
+pub(crate) struct Start {
+    pub(crate) took: Duration,
+    /// Absent where it was one of the probed ports.
+    port: Option<u32>,
+    image: u64,
+}
+
+#[derive(Default)]
+pub(crate) struct Baseline {
+    latencies: BTreeMap<i64, BTreeMap<ProbeKinds, Histogram>>,
+    recent_summaries: Vec<u64>,
+    starts: Window<Start, 0, 8>,
+    slowest_start: Option<Fact<Start>>,
+    /// Each spec that its pods have had, dated by the first pod that had it.
+    versions: Vec<Fact<Container>>,
+    /// The newest pod, for the fixes of warnings.
+    pub(crate) pod: Option<(Option<Timestamp>, Packed<Pod>)>,
+    /// The latest probe whose reply's body did not finish.
+    pub(crate) stalled_body: Window<ProbeKinds, 0, 1>,
+}
+
+impl Baseline {
+    /// Returns whether it held latencies.
+    pub(crate) fn observe_summary(&mut self, event: &Event, summary: &Summary) -> bool {
+        let key = fnv1a(&event.id);
+        if self.recent_summaries.contains(&key) {
+            return false;
+        }
+        if self.recent_summaries.len() == RECENT_SUMMARIES {
+            self.recent_summaries.remove(0);
+        }
+        self.recent_summaries.push(key);
+        let passed = summary.dials.iter().filter(|counts| counts.successes > 0);
+        for counts in passed.filter(|counts| counts.dialer() == Dialer::Kubelet) {
+            let generation = self.latencies.entry(event.at().seconds / GENERATION_SECONDS);
+            let histogram = generation.or_default().entry(ProbeKinds::of(counts.probes()));
+            histogram.or_default().merge(&counts.latencies);
+        }
+        if self.latencies.len() > 2 {
+            self.latencies.pop_first();
+        }
+        summary.dials.iter().any(|counts| counts.successes > 0)
+    }
+
+    /// Returns whether this start is slower than those before, and so may explain a failure.
+    pub(crate) fn observe_start(
+        &mut self,
+        event: &Event,
+        took: Duration,
+        port: Option<u32>,
+    ) -> bool {
+        if took > LONGEST_START {
+            return false;
+        }
+        let image = fnv1a(event.container_spec().map_or("", |spec| &spec.image));
+        let alike = |known: &&Fact<Start>| (known.what.port, known.what.image) == (port, image);
+        let slower = self.starts.iter().filter(alike).all(|known| known.what.took < took);
+        let start = Fact::new(event, Start { took, port, image });
+        let outdone = |slowest: &Fact<Start>| {
+            (slowest.what.took, &start.id) < (took, &slowest.id)
+                || slowest.at + START_MEMORY < start.at
+        };
+        if self.slowest_start.as_ref().is_none_or(outdone) {
+            self.slowest_start = Some(start.clone());
+        }
+        self.starts.insert(start);
+        slower
+    }
+
+    pub(crate) fn observe_pod(&mut self, pod: &Pod) {
+        if self.pod.as_ref().is_none_or(|(created, _)| *created < pod.created) {
+            self.pod = Some((pod.created, Packed::new(pod)));
+        }
+    }
+
+    /// Returns whether this changes what is known of the spec's history.
+    pub(crate) fn observe_spec(&mut self, event: &Event, pod: &Pod, spec: &Container) -> bool {
+        let Some(created) = pod.created else { return false };
+        match self.versions.iter_mut().find(|version| version.what == *spec) {
+            Some(known) if (created, &event.id) < (known.at, &known.id) => {
+                (known.at, known.id) = (created, event.id.clone());
+            }
+            Some(_) => return false,
+            None => {
+                self.versions.reserve_exact(1);
+                self.versions.push(Fact { at: created, id: event.id.clone(), what: spec.clone() });
+            }
+        }
+        self.versions.sort_by(|a, b| (a.at, &a.id).cmp(&(b.at, &b.id)));
+        if self.versions.len() > VERSIONS {
+            self.versions.remove(0);
+        }
+        true
+    }
+
+    /// The 99th percentile of this probe's successes, and how many there were.
+    pub(crate) fn latency(&self, kind: ProbeKind) -> Option<(Duration, u64)> {
+        let mut all = Histogram::default();
+        for (_, histogram) in self.latencies.values().flatten().filter(|(kinds, _)| kinds.has(kind))
+        {
+            all.merge(&histogram.clone().into_buckets());
+        }
+        Some((all.quantile(0.99)?, all.count()))
+    }
+
+    /// The longest that an instance of this image took to open a port, around this time.
+    pub(crate) fn slowest_start(
+        &self,
+        spec: &Container,
+        port: u32,
+        at: Timestamp,
+    ) -> Option<&Fact<Start>> {
+        let image = fnv1a(&spec.image);
+        // A summary does not say which port it timed.
+        let only_probed = spec.probes.iter().all(|probe| probe.port == port || probe.port == 0);
+        let all = self.starts.iter().chain(&self.slowest_start);
+        all.filter(|start| start.what.image == image && (start.at - at).abs() <= START_MEMORY)
+            .filter(|start| start.what.port.map_or(only_probed, |opened| opened == port))
+            .max_by_key(|start| (start.what.took, std::cmp::Reverse(&start.id)))
+    }
+
+    /// The spec before this one, and this one.
+    pub(crate) fn change_to(
+        &self,
+        spec: &Container,
+    ) -> Option<(&Fact<Container>, &Fact<Container>)> {
+        let pair = self.versions.windows(2).find(|pair| pair[1].what == *spec)?;
+        Some((&pair[0], &pair[1]))
+    }
+}

@@ -1,0 +1,223 @@
+//! Finds the failures in one container's instances. What is part of ordinary life is left out here.
+
+mod readiness;
+
+use probelight_proto::{
+    Duration, Timestamp,
+    v1::{Pod, ProbeKind},
+};
+
+use super::{
+    closing,
+    container_run::ContainerRun,
+    ending::EndedBy,
+    explanation::Explanation,
+    failure::Failure,
+    history::{Baseline, ContainerHistory, PodRecord, ProbeKinds, Streak},
+};
+use crate::{
+    cause::{Code, Exclusion},
+    facts::Facts,
+    finding::Finding,
+    incidents::Symptom,
+    rules::{end::End, exits, probe_spec},
+    spec,
+};
+
+/// A program that is on its way out stops serving first.
+const WIND_DOWN: Duration = Duration::from_secs(10);
+
+#[derive(Default)]
+pub(super) struct Judgement {
+    pub(super) failures: Vec<Failure>,
+    /// When the passing of time alone may change it.
+    pub(super) due: Option<Timestamp>,
+}
+
+impl Judgement {
+    fn again_at(&mut self, time: Timestamp) {
+        self.due = Some(self.due.map_or(time, |due| due.min(time)));
+    }
+}
+
+pub(super) fn judge(
+    record: &PodRecord,
+    history: &ContainerHistory,
+    baseline: &Baseline,
+    facts: &Facts,
+    now: Timestamp,
+) -> Judgement {
+    let mut judgement = Judgement::default();
+    let pod: Pod = history.identity.as_ref().map(|known| known.pod.unpack()).unwrap_or_default();
+    for (index, instance) in history.instances.iter().enumerate() {
+        let end = instance.end();
+        let deleting = record.deleting.first().map(|since| since.at + Duration::from_secs(1));
+        let until = end.iter().map(|end| end.stopped).chain(deleting).min();
+        let mut run = ContainerRun {
+            now,
+            facts,
+            baseline,
+            record,
+            history,
+            pod: &pod,
+            earlier: &history.instances[..index],
+            instance,
+            next: history.instances.get(index + 1),
+            end,
+            streaks: instance.streaks.until(until),
+        };
+        if let Some(kill_decided_at) = run.kill_decided_at(until) {
+            run.streaks = instance.streaks.until(Some(kill_decided_at));
+        }
+        run.judge(&mut judgement);
+    }
+    closing::let_later_failures_take_over(&mut judgement.failures);
+    judgement
+}
+
+impl ContainerRun<'_> {
+    fn judge(&self, judgement: &mut Judgement) {
+        let ended_by = self.end.as_ref().map(|end| self.ended_by(end));
+        let killed_for = match ended_by {
+            Some(EndedBy::Probe(kind, _)) => self.failing_streak(kind),
+            _ => None,
+        };
+        let is_killing =
+            |streak: &Streak| killed_for.is_some_and(|fatal| fatal.first.id == streak.first.id);
+        let left_at = self
+            .end
+            .as_ref()
+            .map(|end| end.at)
+            .filter(|_| matches!(ended_by, Some(EndedBy::Itself(_) | EndedBy::OutOfMemory)));
+        for streak in self.streaks.iter().filter(|streak| !is_killing(streak)) {
+            if left_at.is_none_or(|left| {
+                streak.began() + WIND_DOWN < left || self.recovery_of(streak).is_some()
+            }) {
+                judgement.failures.extend(self.failing_probe(streak));
+            }
+        }
+        self.unready_by_kubelets_word(judgement);
+        judgement.failures.extend(self.probe_that_never_runs());
+        judgement.failures.extend(self.foreign_answer());
+        if let Some((end, ended_by)) = self.end.as_ref().zip(ended_by) {
+            self.judge_end(end, ended_by, judgement);
+        }
+    }
+
+    fn judge_end(&self, end: &End, ended_by: EndedBy, judgement: &mut Judgement) {
+        let (pod, container) = (self.pod, self.history.name.as_str());
+        let mut explanation = match &ended_by {
+            EndedBy::Ordinary => return,
+            EndedBy::Awaited(until) => return judgement.again_at(*until),
+            EndedBy::Probe(kind, confidence) => {
+                let mut explanation = self.explain(*kind, self.failing_streak(*kind));
+                let finding = &mut explanation.finding;
+                finding.confidence = finding.confidence.min(*confidence);
+                if end.exit.is_some() {
+                    finding.ruled_out.insert(0, Exclusion::OutOfMemory);
+                }
+                explanation
+            }
+            EndedBy::OutOfMemory => Explanation::of(exits::oom_killed(pod, container, end), end.at),
+            EndedBy::Itself(confidence) => {
+                Explanation::of(exits::ended_itself(pod, container, end, *confidence), end.at)
+            }
+            EndedBy::NeverStarted => {
+                let error = end.termination.as_ref().map_or("", |end| &end.start_error);
+                Explanation::of(exits::never_started(pod, container, error), end.at)
+            }
+            EndedBy::Unexplained(known, due) => {
+                due.iter().for_each(|due| judgement.again_at(*due));
+                self.reboot_that_ended_it(end).unwrap_or_else(|| {
+                    let not_oom =
+                        (end.exit.is_some() || end.code != 137).then_some(Exclusion::OutOfMemory);
+                    Explanation::of(Finding::unknown(known).rules_out(not_oom), end.at)
+                })
+            }
+        };
+        self.describe_end(end, &ended_by, &mut explanation);
+        let restarts = self.restarts(end).unwrap_or(true);
+        let symptom = if restarts { Symptom::Restarted } else { Symptom::Ended };
+        let closing = self.closing_after_end(end, &mut explanation.event_ids);
+        let mut failure = self.failure(explanation, symptom, closing);
+        failure.restarts = u32::from(restarts).saturating_add(self.unseen_restarts(end));
+        judgement.failures.push(failure);
+    }
+
+    fn reboot_that_ended_it(&self, end: &End) -> Option<Explanation> {
+        let node = &self.pod.node;
+        let reboots = self.facts.nodes.reboots(node);
+        let reboot = reboots
+            .iter()
+            .find(|reboot| self.instance.started < reboot.at && reboot.is_near(end.at))?;
+        let mut explanation = Explanation::of(exits::node_restarted(node), reboot.at);
+        explanation.event_ids.push(reboot.event_id.clone());
+        Some(explanation)
+    }
+
+    /// Restarts that the kubelet counted and no agent saw.
+    fn unseen_restarts(&self, end: &End) -> u32 {
+        let missed = end.termination.as_ref().map_or(0, |termination| termination.missed);
+        let unreported =
+            self.earlier.iter().rev().take_while(|earlier| earlier.termination.is_empty());
+        let (all, seen) = unreported
+            .fold((0, 0), |(all, seen), earlier| (all + 1, seen + earlier.exit.len() as u32));
+        let settled = if all == self.earlier.len() { self.history.settled_unreported } else { 0 };
+        missed.saturating_sub(seen + settled)
+    }
+
+    /// A run that reached its probe's threshold, and has not ended the container.
+    fn failing_probe(&self, streak: &Streak) -> Option<Failure> {
+        let kinds = streak.kinds();
+        // Of alike probes, only the kill will show when liveness has had enough.
+        let kind =
+            if kinds.has(ProbeKind::Readiness) { ProbeKind::Readiness } else { kinds.fatal()? };
+        let probe = self.probe(kind);
+        if self.failures_of(&probe, kinds, streak.in_a_row()) < probe.failure_threshold {
+            return None;
+        }
+        let mut explanation = self.explain(kind, Some(*streak));
+        let symptom = match kind {
+            ProbeKind::Readiness if self.is_still_starting(&explanation) => return None,
+            ProbeKind::Readiness => Symptom::NotReady,
+            // It may yet open the port while it is being stopped, and prove to be merely slow.
+            _ if matches!(explanation.finding.code, Code::NotListening | Code::PortMismatch) => {
+                return None;
+            }
+            _ => Symptom::Failing(kind),
+        };
+        let closing = self.closing_after_streak(streak, &mut explanation.event_ids);
+        Some(self.failure(explanation, symptom, closing))
+    }
+
+    fn probe_that_never_runs(&self) -> Option<Failure> {
+        let mut probes = self.spec()?.probes.iter().filter(|probe| spec::names_missing_port(probe));
+        let kind = probes.find(|probe| self.complaint(probe.kind()).is_some())?.kind();
+        let mut explanation = self.explain(kind, None);
+        let closing =
+            self.closing_after_failure(explanation.last_seen, None, &mut explanation.event_ids);
+        Some(self.failure(explanation, Symptom::NeverRuns(kind), closing))
+    }
+
+    fn foreign_answer(&self) -> Option<Failure> {
+        let answers = &self.instance.foreign_answers;
+        let (first, last) = answers.first().zip(answers.last())?;
+        let answer = last.what.unpack();
+        let kind =
+            ProbeKinds::of(answer.dial.iter().flat_map(|dial| dial.probes())).iter().next()?;
+        let finding = probe_spec::answered_by_other_process(
+            self.pod,
+            &self.history.name,
+            &self.probe(kind),
+            &answer,
+        );
+        let mut explanation = Explanation::of(finding, first.at);
+        explanation.last_seen = last.at;
+        explanation.event_ids.extend(answers.iter().map(|answer| answer.id.clone()));
+        if let Some(dial) = &answer.dial {
+            self.describe_dial(last.at, dial, &mut explanation);
+        }
+        let closing = self.closing_after_failure(last.at, None, &mut explanation.event_ids);
+        Some(self.failure(explanation, Symptom::PassesWrongly(kind), closing))
+    }
+}

@@ -1,0 +1,253 @@
+//! Containers: their probes and their exits.
+//!
+//! Events become a [`history`] of each container's instances. [`judge`] finds the failures in it
+//! and has the rules explain them. [`episode`] folds a workload's failures into incidents.
+
+mod closing;
+mod container_run;
+mod ending;
+mod episode;
+mod explanation;
+mod failure;
+mod history;
+mod judge;
+#[cfg(test)]
+mod tests;
+mod warnings;
+mod workload;
+
+use std::collections::HashMap;
+
+use probelight_proto::{
+    Duration, Timestamp,
+    v1::{
+        Dial, Dialer, Event, Expectation, Outcome, Pod, ProbeKind, Subject, Warning, event::Detail,
+    },
+};
+
+use self::{
+    history::{Baseline, PodRecord, ProbeKinds},
+    workload::WorkloadContainer,
+};
+use super::Family;
+use crate::{
+    facts::{Facts, News},
+    hash::fnv1a,
+    incidents::{Drafts, Incidents},
+    subject,
+    timers::{AT_ONCE, Timers},
+    window::Fact,
+};
+
+/// More of the same revises an incident no more often than this.
+const REPEAT_INTERVAL: Duration = Duration::from_secs(5);
+/// And in a storm so seldom that each pod that is failing has this much time to itself.
+const REPEAT_TIME_PER_POD: Duration = Duration::from_nanos(400_000);
+const SWEEP_INTERVAL: Duration = Duration::from_secs(60);
+/// After how many sweeps with no event a pod with no failure is forgotten.
+const HEALTHY_SWEEPS: u8 = 10;
+/// The same for a failing pod, and for a workload.
+const FAILING_SWEEPS: u8 = 30;
+
+#[derive(Default)]
+pub(crate) struct Containers {
+    /// By the hash of their UID.
+    pods: HashMap<u64, PodRecord>,
+    workloads: HashMap<Subject, WorkloadContainer>,
+    due: Timers<Subject>,
+    /// How many containers are failing, or may be soon.
+    failing_containers: usize,
+    next_sweep: Option<Timestamp>,
+}
+
+impl Family for Containers {
+    fn observe(&mut self, event: &Event) {
+        let (Some(pod), Some(detail)) = (&event.pod, &event.detail) else { return };
+        self.observe_baseline(event, pod, detail);
+        let is_probe = event.any_dial().is_some_and(|dial| dial.dialer() == Dialer::Kubelet);
+        let about_container = match detail {
+            Detail::Dial(dial) => {
+                is_probe
+                    && dial.outcome() != Outcome::BodyStalled
+                    && dial.expected() != Expectation::Terminating
+            }
+            Detail::Recovery(_) => is_probe,
+            Detail::KubernetesEvent(said) => {
+                said.reason == "Killing"
+                    || said.reason == "Unhealthy" && said.probe() != ProbeKind::Unspecified
+            }
+            Detail::ForeignAnswer(_)
+            | Detail::Exit(_)
+            | Detail::Termination(_)
+            | Detail::ListenerChange(_) => true,
+            _ => false,
+        };
+        let about_pod = matches!(detail, Detail::PodState(_) | Detail::InboundFailure(_));
+        if about_pod || about_container && !event.container.is_empty() {
+            self.observe_pod(event, pod, detail);
+        }
+    }
+
+    fn due(&mut self, facts: &Facts, now: Timestamp) -> Vec<Subject> {
+        self.spread(&facts.news);
+        if *self.next_sweep.get_or_insert(now + SWEEP_INTERVAL) <= now {
+            self.next_sweep = Some(now + SWEEP_INTERVAL);
+            self.sweep(facts, now);
+        }
+        self.due.due(now)
+    }
+
+    fn draft(&mut self, on: &Subject, facts: &mut Facts, _: &Incidents, now: Timestamp) -> Drafts {
+        let workload = self.workloads.entry(on.clone()).or_default();
+        let held = workload.held();
+        let (drafts, next) = workload.draft(on, &mut self.pods, facts, now);
+        self.failing_containers = (self.failing_containers + workload.held()).saturating_sub(held);
+        next.inspect(|next| self.due.set(on, *next));
+        Drafts { drafts, horizon: None }
+    }
+
+    fn warnings(&self, _: &Facts, now: Timestamp) -> Vec<Warning> {
+        let all = self.workloads.iter();
+        all.flat_map(|(subject, workload)| warnings::warnings(subject, &workload.baseline, now))
+            .collect()
+    }
+}
+
+impl Containers {
+    fn observe_pod(&mut self, event: &Event, pod: &Pod, detail: &Detail) {
+        let key = match pod.uid.as_str() {
+            "" => fnv1a(&format!("{}/{}", pod.namespace, pod.name)),
+            uid => fnv1a(uid),
+        };
+        let record = self.pods.entry(key).or_default();
+        let repeats = matches!(detail, Detail::Dial(dial) if is_past_thresholds(event, dial))
+            || matches!(detail, Detail::InboundFailure(_));
+        // Fuller facts may move a container from its pod's name to its workload's.
+        let former = record.observe(event, pod);
+        let storm_interval = REPEAT_TIME_PER_POD.as_nanos() * self.failing_containers as i128;
+        let interval = REPEAT_INTERVAL.max(Duration::from_nanos(storm_interval));
+        for subject in former.iter().chain(record.subjects()) {
+            // Most events in a storm come this way, and need no copy of their subject.
+            let workload = match self.workloads.get_mut(subject) {
+                Some(known) => known.woken(),
+                None => workload(&mut self.workloads, subject),
+            };
+            workload.stale.insert(key);
+            let is_known = repeats && workload.holds(key);
+            self.due.set(subject, if is_known { workload.evaluated + interval } else { AT_ONCE });
+        }
+    }
+
+    fn observe_baseline(&mut self, event: &Event, pod: &Pod, detail: &Detail) {
+        let mut learn = |container: &str, lesson: &dyn Fn(&mut Baseline) -> bool| {
+            let subject = subject::of_container(pod, container);
+            let workload = workload(&mut self.workloads, &subject);
+            let explains_more = lesson(&mut workload.baseline);
+            if workload.has_failures() && explains_more {
+                workload.judge_all_again();
+                self.due.set(&subject, workload.evaluated + REPEAT_INTERVAL);
+            }
+        };
+        let container = event.container.as_str();
+        match detail {
+            Detail::PodState(_) => {
+                for spec in &pod.containers {
+                    learn(&spec.name, &|baseline| baseline.observe_spec(event, pod, spec));
+                }
+            }
+            Detail::Summary(summary) if !container.is_empty() => learn(container, &|baseline| {
+                baseline.observe_pod(pod);
+                let new_spec = event
+                    .container_spec()
+                    .is_some_and(|spec| baseline.observe_spec(event, pod, spec));
+                let slower = summary
+                    .time_to_listen
+                    .is_some_and(|took| baseline.observe_start(event, took, None));
+                baseline.observe_summary(event, summary) || new_spec || slower
+            }),
+            Detail::ListenerChange(change) => {
+                let opened = change.listener.as_ref().filter(|listener| listener.closed.is_none());
+                let took = change.container_age.filter(|_| !change.waited_for_peer);
+                if let Some((listener, age)) = opened.zip(took) {
+                    learn(container, &|baseline| {
+                        baseline.observe_start(event, age, Some(listener.port))
+                    });
+                }
+            }
+            Detail::Dial(dial) if dial.outcome() == Outcome::BodyStalled => {
+                learn(container, &|baseline| {
+                    baseline.observe_pod(pod);
+                    baseline.stalled_body.insert(Fact::new(event, ProbeKinds::of(dial.probes())));
+                    false
+                })
+            }
+            _ => {}
+        }
+    }
+
+    /// A gap, a reboot or a policy may bear on any failure near it.
+    fn spread(&mut self, news: &News) {
+        if news.nodes.is_empty() && news.namespaces.is_empty() {
+            return;
+        }
+        for (subject, workload) in
+            self.workloads.iter_mut().filter(|(_, workload)| workload.has_failures())
+        {
+            let mut nodes = workload.failures().flat_map(|failure| &failure.nodes);
+            let concerned = news.nodes.contains("")
+                || news.namespaces.contains(&subject.namespace)
+                || nodes.any(|node| news.nodes.contains(node));
+            drop(nodes);
+            if concerned {
+                workload.judge_all_again();
+                self.due.set(subject, AT_ONCE);
+            }
+        }
+    }
+
+    fn sweep(&mut self, facts: &Facts, now: Timestamp) {
+        self.pods.retain(|key, record| {
+            record.idle_sweeps += 1;
+            if record.idle_sweeps <= HEALTHY_SWEEPS {
+                return true;
+            }
+            let is_failing = record.subjects().any(|subject| {
+                self.workloads.get(subject).is_some_and(|workload| workload.holds(*key))
+            });
+            if is_failing && record.idle_sweeps <= FAILING_SWEEPS {
+                return true;
+            }
+            for subject in record.subjects() {
+                if let Some(workload) = self.workloads.get_mut(subject) {
+                    workload.settle_pod(*key, record, subject, facts, now);
+                }
+            }
+            false
+        });
+        self.workloads.retain(|subject, workload| {
+            workload.idle_sweeps = workload.idle_sweeps.saturating_add(1);
+            if workload.has_settled_failures() {
+                self.due.set(subject, AT_ONCE);
+            }
+            workload.has_failures() || workload.idle_sweeps <= FAILING_SWEEPS
+        });
+        self.failing_containers = self.workloads.values().map(WorkloadContainer::held).sum();
+    }
+}
+
+fn workload<'a>(
+    workloads: &'a mut HashMap<Subject, WorkloadContainer>,
+    subject: &Subject,
+) -> &'a mut WorkloadContainer {
+    workloads.entry(subject.clone()).or_default().woken()
+}
+
+/// The failures before this event had already reached every threshold that they could.
+fn is_past_thresholds(event: &Event, dial: &Dial) -> bool {
+    let Some(spec) = event.container_spec() else { return false };
+    let thresholds = dial
+        .probes()
+        .filter_map(|kind| spec.probe(kind))
+        .map(|probe| u64::from(probe.failure_threshold));
+    u64::from(dial.consecutive.saturating_sub(dial.count)) >= thresholds.sum()
+}

@@ -1,0 +1,14 @@
+//! The family as a whole, through the crate's public interface.
+
+mod endings;
+mod folding;
+mod lookalikes;
+mod order;
+mod rules;
+mod storms;
+mod story;
+
+use probelight_proto::{Duration, Timestamp, v1::*};
+
+use self::story::*;
+use crate::{Diagnoser, diagnose, families::tests::code};

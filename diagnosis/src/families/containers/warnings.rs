@@ -1,0 +1,80 @@
+//! Probes that pass, but only just.
+
+use probelight_proto::{
+    Duration, Timestamp,
+    v1::{Container, Fix, Pod, ProbeKind, Subject, Warning},
+};
+
+use super::{failure::QUIET, history::Baseline};
+use crate::{cause::WarningCode, fixes, patch, spec, words};
+
+/// The part of a timeout or of a start's budget from which it is too close.
+const CLOSE: f64 = 0.75;
+/// Fewer successes than this say little.
+const FEWEST_PROBES: u64 = 10;
+
+pub(super) fn warnings(subject: &Subject, baseline: &Baseline, now: Timestamp) -> Vec<Warning> {
+    let Some(pod) = baseline.pod.as_ref().map(|(_, pod)| pod.unpack()) else { return Vec::new() };
+    let Some(container) = pod.container(&subject.container) else { return Vec::new() };
+    let found = [
+        (WarningCode::ProbeNearTimeout, near_timeout(&pod, container, baseline)),
+        (WarningCode::StartNearBudget, near_budget(&pod, container, baseline, now)),
+        (WarningCode::ProbeBodyStalls, body_stalls(&pod, container, baseline, now)),
+    ];
+    let warning = |(code, found): (WarningCode, Option<(String, Fix)>)| {
+        let (summary, fix) = found?;
+        Some(Warning {
+            subject: Some(subject.clone()),
+            code: code.to_string(),
+            summary,
+            fix: Some(fix),
+        })
+    };
+    found.into_iter().filter_map(warning).collect()
+}
+
+fn near_timeout(pod: &Pod, container: &Container, baseline: &Baseline) -> Option<(String, Fix)> {
+    container.probes.iter().find_map(|probe| {
+        let (p99, count) = baseline.latency(probe.kind())?;
+        let timeout = probe.timeout_seconds;
+        (count >= FEWEST_PROBES && p99.as_secs_f64() >= CLOSE * f64::from(timeout)).then(|| {
+            let kind = probe.kind().word();
+            let summary =
+                format!("The {kind} probe answers in {p99} at p99 against a {timeout} s timeout.");
+            (summary, fixes::allow_latency(pod, container, probe, p99))
+        })
+    })
+}
+
+fn near_budget(
+    pod: &Pod,
+    container: &Container,
+    baseline: &Baseline,
+    now: Timestamp,
+) -> Option<(String, Fix)> {
+    let probe = container.probe(ProbeKind::Startup).or(container.probe(ProbeKind::Liveness))?;
+    let took = baseline.slowest_start(container, probe.port, now)?.what.took;
+    let budget = spec::budget_seconds(probe);
+    (took >= Duration::from_secs(1) && took.as_secs_f64() >= CLOSE * f64::from(budget)).then(|| {
+        let kind = probe.kind().word();
+        let summary = format!("The container takes up to {took} to listen, and its {kind} probe may end it after {budget} s.");
+        (summary, fixes::allow_start(pod, container, probe, took))
+    })
+}
+
+fn body_stalls(
+    pod: &Pod,
+    container: &Container,
+    baseline: &Baseline,
+    now: Timestamp,
+) -> Option<(String, Fix)> {
+    let stalled = baseline.stalled_body.last().filter(|stalled| now < stalled.at + QUIET)?;
+    let summary = format!(
+        "The reply to the {} probe sends its status, then stalls. The kubelet counts that neither \
+         way, so the probe can never pass or fail.",
+        words::list(stalled.what.iter().map(ProbeKind::word))
+    );
+    let fix =
+        format!("make {} finish its reply within the timeout", patch::place(pod, &container.name));
+    Some((summary, fixes::advice(fix)))
+}

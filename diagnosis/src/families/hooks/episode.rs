@@ -1,0 +1,58 @@
+//! Failed calls and outages with one cause, close together in time.
+
+use probelight_proto::{
+    Timestamp,
+    v1::{HookCounters, KubernetesEvent},
+};
+
+use super::{failure_signals::FailureSignal, outages::Outage};
+use crate::{facts::targets::Call, finding::Finding, incidents::Span, window::Fact};
+
+pub(super) struct HookEpisode<'a> {
+    pub(super) finding: Finding,
+    pub(super) outages: Vec<Outage<'a>>,
+    /// Oldest first.
+    pub(super) signals: Vec<FailureSignal<'a>>,
+    /// What the finding explains. It reaches to the present while an outage lasts.
+    pub(super) explained: Span,
+}
+
+impl<'a> HookEpisode<'a> {
+    pub(super) fn calls(&self) -> impl DoubleEndedIterator<Item = &'a Call> + Clone {
+        self.signals.iter().filter_map(FailureSignal::call)
+    }
+
+    pub(super) fn counters(&self) -> impl Iterator<Item = &'a HookCounters> {
+        self.signals.iter().filter_map(|signal| match signal {
+            FailureSignal::Counted(counted) => Some(&counted.what),
+            _ => None,
+        })
+    }
+
+    pub(super) fn refusals(&self) -> impl DoubleEndedIterator<Item = &'a Fact<KubernetesEvent>> {
+        self.signals.iter().filter_map(|signal| match signal {
+            FailureSignal::Refusal(said) => Some(*said),
+            _ => None,
+        })
+    }
+
+    pub(super) fn outage_lasts(&self) -> bool {
+        self.outages.last().is_some_and(|outage| outage.to.is_none())
+    }
+
+    /// The first and last failure. A counter's span is wide, so it counts only where nothing else does.
+    pub(super) fn span(&self) -> (Timestamp, Timestamp) {
+        let signals =
+            self.signals.iter().filter(|signal| !matches!(signal, FailureSignal::Counted(_)));
+        let outages =
+            self.outages.iter().map(|outage| (outage.from, outage.to.unwrap_or(outage.from)));
+        let spans = signals.map(|signal| (signal.since(), signal.at())).chain(outages);
+        let exact = spans.reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)));
+        let counted =
+            self.signals.iter().filter(|signal| matches!(signal, FailureSignal::Counted(_)));
+        match exact {
+            Some((from, to)) => (from, counted.map(FailureSignal::since).fold(to, Timestamp::max)),
+            None => (self.explained.from, self.explained.to),
+        }
+    }
+}

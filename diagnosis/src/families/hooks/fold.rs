@@ -1,0 +1,245 @@
+//! Folds a target's failure signals and outages into episodes: one cause, close together in time.
+
+use probelight_proto::{
+    Duration,
+    evidence::{DIALLED_FAILURES, RECEIVED_FAILURES},
+    v1::{Outcome, Refusal, Stage},
+};
+
+use super::{
+    episode::HookEpisode,
+    failure_signals::{self, FailureSignal},
+    outages::{self, GRACE, Outage, OutageKind},
+    rules,
+    view::View,
+};
+use crate::{
+    cause::Code,
+    facts::targets::{Call, SAME_EPISODE, is_received},
+    finding::Finding,
+    incidents::Span,
+};
+
+/// The Service's state and the other end's report come a moment after a failure.
+const SETTLING: Duration = Duration::from_secs(2);
+/// How long a failure waits for an explanation before it is published as unknown.
+const PATIENCE: Duration = Duration::from_secs(6);
+/// How far kube-proxy and Kubernetes' whole-second times may be from the endpoints.
+const LAG: Duration = Duration::from_secs(2);
+const KUBE_PROXY_LAG: Duration = Duration::from_secs(10);
+/// An unexplained failure this near an explained one is taken for the same.
+const NEAR: Duration = Duration::from_secs(30);
+/// The same as [`GRACE`], while the pods may only be starting.
+const GRACE_WHILE_STARTING: Duration = Duration::from_secs(120);
+/// A new APIService fails its first checks as a matter of course.
+const GRACE_FOR_CHECKS: Duration = Duration::from_secs(10);
+
+impl HookEpisode<'_> {
+    fn is_near(&self, signal: &FailureSignal) -> bool {
+        signal.since() <= self.explained.to + NEAR && signal.at() >= self.explained.from - NEAR
+    }
+
+    /// Negative for a signal that lies outside it.
+    fn overlap(&self, signal: &FailureSignal) -> Duration {
+        signal.at().min(self.explained.to) - signal.since().max(self.explained.from)
+    }
+
+    fn outage_during(&self, signal: &FailureSignal, before: Duration, after: Duration) -> bool {
+        self.outages
+            .iter()
+            .any(|outage| outage.touches(signal.since() - after, signal.at() + before))
+    }
+
+    /// Whether it is a fault and not an install, a removal, a stranger or an idle close.
+    fn is_incident(&self, view: &View) -> bool {
+        let calls = |received| {
+            let calls = self.calls().filter(|call| is_received(&call.what) == received);
+            calls.map(|call| u64::from(call.what.count.max(1))).sum::<u64>()
+        };
+        let hard_failure = self.signals.iter().any(|signal| match signal {
+            FailureSignal::Call(call) => !is_received(&call.what) && !may_be_idle_close(call),
+            FailureSignal::Check { .. } => false,
+            FailureSignal::Refusal(_) | FailureSignal::Counted(_) => true,
+        });
+        let unwitnessed =
+            calls(true) >= RECEIVED_FAILURES.into() && !view.facts.nodes.dialers_are_traced();
+        let grace = if self.finding.may_pass { GRACE_WHILE_STARTING } else { GRACE };
+        let lasts = |outage: &Outage| outage.to.unwrap_or(view.now) - outage.from >= grace;
+        let checks_fail = self.signals.iter().any(|signal| {
+            matches!(signal, FailureSignal::Check { at, .. } if rules::unavailable_until(view, *at) - *at >= GRACE_FOR_CHECKS)
+        });
+        let by_state = self.outages.iter().any(lasts)
+            || (!self.outages.is_empty() && !self.finding.caused_by.is_empty());
+        hard_failure
+            || calls(false) >= DIALLED_FAILURES.into()
+            || unwitnessed
+            || checks_fail
+            || (by_state && !view.hooks.is_empty())
+    }
+}
+
+/// A server may close an idle connection just as a request goes out on it.
+fn may_be_idle_close(call: &Call) -> bool {
+    call.what.pooled && call.what.outcome() == Outcome::Reset
+}
+
+/// The episodes that are incidents, and whether anything may yet become one as time passes.
+pub(super) fn episodes<'a>(view: &View<'a>) -> (Vec<HookEpisode<'a>>, bool) {
+    let mut episodes = of_outages(view);
+    let (signals, unsettled): (Vec<_>, Vec<_>) = failure_signals::all(view)
+        .into_iter()
+        .partition(|signal| view.now - signal.at() >= SETTLING);
+
+    let mut others = Vec::new();
+    for signal in signals {
+        match episodes.iter_mut().rfind(|episode| is_due_to_outage(episode, &signal)) {
+            Some(episode) => episode.signals.push(signal),
+            None => others.push(signal),
+        }
+    }
+    let mut real: Vec<_> = episodes.iter().map(|episode| episode.is_incident(view)).collect();
+
+    let mut unexplained = Vec::new();
+    for signal in others {
+        let Some(finding) = rules::explain(view, &signal) else {
+            unexplained.push(signal);
+            continue;
+        };
+        let mut outages = episodes.iter_mut().zip(&real).filter(|(_, real)| **real);
+        match outages.rfind(|(episode, _)| leads_to_outage(episode, &signal, &finding)) {
+            Some((episode, _)) => episode.signals.push(signal),
+            None => add(&mut episodes, signal, finding),
+        }
+    }
+    real.resize(episodes.len(), true);
+
+    for signal in unexplained {
+        let near = episodes
+            .iter_mut()
+            .zip(&real)
+            .filter(|(episode, real)| **real && episode.is_near(&signal));
+        if let Some((episode, _)) =
+            near.max_by_key(|(episode, _)| (episode.overlap(&signal), episode.explained.from))
+        {
+            episode.signals.push(signal);
+        } else if view.now - signal.at() >= PATIENCE
+            && !rules::node::awaits_heartbeat(view, &signal)
+        {
+            place_unexplained(view, &mut episodes, signal);
+        }
+    }
+
+    for episode in &mut episodes {
+        episode.signals.sort_by_key(|signal| (signal.at(), signal.id()));
+    }
+    let recent = view.now - view.last_news() < NEAR;
+    let undecided =
+        recent || !unsettled.is_empty() || episodes.iter().any(HookEpisode::outage_lasts);
+    episodes.retain(|episode| episode.is_incident(view));
+    episodes.sort_by_key(|episode| (episode.explained.from, episode.finding.code));
+    (episodes, undecided)
+}
+
+fn of_outages<'a>(view: &View<'a>) -> Vec<HookEpisode<'a>> {
+    let mut episodes: Vec<HookEpisode> = Vec::new();
+    for outage in outages::find(view) {
+        let finding = rules::service::explain(view, &outage);
+        let explained =
+            Span { code: finding.code, from: outage.from, to: outage.to.unwrap_or(view.now) };
+        let continues =
+            |episode: &&mut HookEpisode| episode.explained.folds_with(&explained, SAME_EPISODE);
+        match episodes.iter_mut().rfind(continues) {
+            Some(episode) => {
+                episode.explained.extend(&explained);
+                episode.outages.push(outage);
+                // The wait for a mended pod to start says less than the outages before it.
+                if !finding.may_pass || episode.finding.may_pass {
+                    episode.finding = finding;
+                }
+            }
+            None => episodes.push(HookEpisode {
+                finding,
+                outages: vec![outage],
+                signals: Vec::new(),
+                explained,
+            }),
+        }
+    }
+    episodes
+}
+
+fn is_due_to_outage(episode: &HookEpisode, signal: &FailureSignal) -> bool {
+    match signal {
+        FailureSignal::Call(call) if is_received(&call.what) => false,
+        FailureSignal::Call(call) if call.what.refusal() == Refusal::LocalReject => {
+            episode.outage_during(signal, LAG, KUBE_PROXY_LAG)
+        }
+        // Without a rule for its port, a Service's address leads nowhere, and the dial times out.
+        FailureSignal::Call(call) => {
+            call.what.stage() == Stage::Connect
+                && episode.outage_during(signal, Duration::ZERO, Duration::ZERO)
+        }
+        FailureSignal::Counted(_) => false,
+        _ => {
+            let no_rule = episode
+                .outages
+                .iter()
+                .any(|outage| matches!(outage.fault, OutageKind::PortMissing(_)));
+            let fits =
+                no_rule || signal.message().is_some_and(rules::api_server_errors::fits_an_outage);
+            fits && episode.outage_during(signal, LAG, LAG)
+        }
+    }
+}
+
+/// Failures on a backend's way down belong to the outage that follows.
+fn leads_to_outage(episode: &HookEpisode, signal: &FailureSignal, finding: &Finding) -> bool {
+    let code = finding.code;
+    let declines = code.precedes_an_outage() && !episode.finding.caused_by.is_empty();
+    let same = code == episode.finding.code;
+    (same || declines || code == Code::ReadyBeforeListening)
+        && episode.outage_during(signal, NEAR, Duration::ZERO)
+}
+
+fn place_unexplained<'a>(
+    view: &View,
+    episodes: &mut Vec<HookEpisode<'a>>,
+    signal: FailureSignal<'a>,
+) {
+    let explain =
+        if signal.may_be_anothers() { rules::explain_shared } else { rules::explain_by_backends };
+    if let Some(finding) = explain(view, &signal) {
+        return add(episodes, signal, finding);
+    }
+    let is_quick = matches!(signal, FailureSignal::Counted(_))
+        && !rules::api_server_errors::timed_out(view, &signal);
+    match episodes.iter_mut().rfind(|episode| is_quick && episode.outage_during(&signal, LAG, LAG))
+    {
+        Some(outage) => outage.signals.push(signal),
+        None if signal.may_be_anothers() => {}
+        None => add(episodes, signal, rules::unknown(view, &signal)),
+    }
+}
+
+fn add<'a>(episodes: &mut Vec<HookEpisode<'a>>, signal: FailureSignal<'a>, finding: Finding) {
+    let explained = Span { code: finding.code, from: signal.since(), to: signal.at() };
+    let continues = |episode: &&mut HookEpisode| {
+        episode.outages.is_empty() && episode.explained.folds_with(&explained, SAME_EPISODE)
+    };
+    let Some(episode) = episodes.iter_mut().rfind(continues) else {
+        return episodes.push(HookEpisode {
+            finding,
+            outages: Vec::new(),
+            signals: vec![signal],
+            explained,
+        });
+    };
+    episode.explained.extend(&explained);
+    // A dial says more than Kubernetes' words or a counter do.
+    let tells_more = signal.call().is_some() || episode.calls().next().is_none();
+    let confidence = (finding.confidence, episode.finding.confidence);
+    if confidence.0 > confidence.1 || (confidence.0 == confidence.1 && tells_more) {
+        episode.finding = finding;
+    }
+    episode.signals.push(signal);
+}

@@ -1,0 +1,78 @@
+//! Webhooks, conversion webhooks and APIServices.
+//!
+//! The subject is the Service behind the hooks, or a webhook that is called by URL. The [`rules`]
+//! explain each of its [`failure_signals`] and [`outages`] by itself, [`fold`] groups those by cause
+//! and time, and [`draft`] writes each group up.
+
+mod advice;
+mod closing;
+mod draft;
+mod episode;
+mod failure_signals;
+mod fold;
+mod impact;
+mod outages;
+mod rules;
+#[cfg(test)]
+pub(super) mod tests;
+mod view;
+
+use probelight_proto::{
+    Duration, Timestamp,
+    v1::{Subject, Warning},
+};
+
+use self::view::View;
+use super::Family;
+use crate::{
+    facts::Facts,
+    incidents::{Draft, Drafts, Incidents},
+    timers::{AT_ONCE, Timers},
+    window::REPLAY_WINDOW,
+};
+
+/// Rules wait for evidence for up to this long, so a target with news is looked at often until then.
+const UNSETTLED: Duration = Duration::from_secs(150);
+const OFTEN: Duration = Duration::from_secs(1);
+const SELDOM: Duration = Duration::from_secs(20);
+
+#[derive(Default)]
+pub(crate) struct Hooks {
+    timers: Timers<Subject>,
+}
+
+impl Family for Hooks {
+    fn due(&mut self, facts: &Facts, now: Timestamp) -> Vec<Subject> {
+        facts.news.targets.iter().for_each(|subject| self.timers.set(subject, AT_ONCE));
+        self.timers.due(now)
+    }
+
+    fn draft(
+        &mut self,
+        on: &Subject,
+        facts: &mut Facts,
+        incidents: &Incidents,
+        now: Timestamp,
+    ) -> Drafts {
+        let Some(view) = View::new(on, facts, incidents, now) else { return Drafts::default() };
+        let (episodes, undecided) = fold::episodes(&view);
+        let mut drafts: Vec<_> = episodes.iter().map(|it| draft::write(&view, it)).collect();
+        let horizon = view.target.horizon;
+        let is_recent =
+            |draft: &Draft| draft.incident.closed.is_none_or(|at| now - at <= REPLAY_WINDOW);
+        if undecided || drafts.iter().any(is_recent) {
+            let pace = if now - view.last_news() < UNSETTLED { OFTEN } else { SELDOM };
+            self.timers.set(on, now + pace);
+        } else if let Some(target) = facts.targets.get_mut(on).filter(|_| !drafts.is_empty()) {
+            target.forget_failures(now - REPLAY_WINDOW);
+            drafts.iter_mut().for_each(|draft| draft.is_final = true);
+        }
+        Drafts { drafts, horizon }
+    }
+
+    fn warnings(&self, facts: &Facts, now: Timestamp) -> Vec<Warning> {
+        let warn =
+            |(subject, target)| rules::certificate::expiry_warning(subject, target, facts, now);
+        facts.targets.iter().filter_map(warn).collect()
+    }
+}

@@ -1,0 +1,95 @@
+//! Spans in which the Service could take no call, by the API's own objects.
+
+use std::collections::BTreeSet;
+
+use probelight_proto::{Duration, Timestamp, v1::ServiceState};
+
+use super::view::View;
+use crate::window::Fact;
+
+/// How long an outage in which no call fails counts as part of an install or a removal.
+pub(super) const GRACE: Duration = Duration::from_secs(30);
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum OutageKind {
+    ServiceMissing,
+    PortMissing(u32),
+    /// This Service port's targetPort is a name that no ready pod declares.
+    TargetPortUnknown(u32),
+    NoReadyEndpoints,
+}
+
+#[derive(Clone)]
+pub(super) struct Outage<'a> {
+    pub(super) fault: OutageKind,
+    pub(super) from: Timestamp,
+    /// Absent while it lasts.
+    pub(super) to: Option<Timestamp>,
+    pub(super) first: &'a Fact<ServiceState>,
+    pub(super) last: &'a Fact<ServiceState>,
+    /// The state in which it ended.
+    pub(super) after: Option<&'a Fact<ServiceState>>,
+}
+
+impl Outage<'_> {
+    pub(super) fn touches(&self, from: Timestamp, to: Timestamp) -> bool {
+        self.from <= to && self.to.is_none_or(|end| end >= from)
+    }
+}
+
+pub(super) fn find<'a>(view: &View<'a>) -> Vec<Outage<'a>> {
+    let hooks = view.hooks.iter().flat_map(|versions| versions.iter().map(|version| version.at));
+    let changes: BTreeSet<_> =
+        view.target.states.iter().map(|state| state.at).chain(hooks).collect();
+    let mut outages: Vec<Outage> = Vec::new();
+    for at in changes {
+        let Some(state) = view.target.state_at(at).filter(|state| state.at <= at) else { continue };
+        let fault = called_ports(view, at).into_iter().find_map(|port| fault(&state.what, port));
+        if let Some(open) = outages.last_mut().filter(|last| last.to.is_none()) {
+            if Some(open.fault) == fault {
+                open.last = state;
+                continue;
+            }
+            (open.to, open.after) = (Some(at), Some(state));
+        }
+        outages.extend(fault.map(|fault| Outage {
+            fault,
+            from: at,
+            to: None,
+            first: state,
+            last: state,
+            after: None,
+        }));
+    }
+    outages.retain(|outage| outage.to.is_none() || outage.to > view.target.forgotten);
+    outages
+}
+
+/// The Service's ports that anything would call at this time.
+fn called_ports(view: &View, at: Timestamp) -> BTreeSet<u32> {
+    if view.hooks.is_empty() {
+        let targets = view.target.calls.iter().filter_map(|call| call.what.target.as_ref());
+        targets.map(|target| target.service_port).filter(|&port| port != 0).collect()
+    } else {
+        view.hooks_at(at).iter().map(|hook| hook.what.port).collect()
+    }
+}
+
+fn fault(state: &ServiceState, called: u32) -> Option<OutageKind> {
+    if !state.exists {
+        return Some(OutageKind::ServiceMissing);
+    }
+    if state.r#type == "ExternalName" {
+        return None;
+    }
+    let Some(port) = state.ports.iter().find(|port| port.port == called) else {
+        return Some(OutageKind::PortMissing(called));
+    };
+    let mut ready = state.endpoints.iter().filter(|endpoint| endpoint.ready).peekable();
+    if ready.peek().is_none() {
+        return Some(OutageKind::NoReadyEndpoints);
+    }
+    let is_name = !port.target_port.is_empty() && port.target_port.parse::<u32>().is_err();
+    let unknown = is_name && !ready.any(|endpoint| endpoint.ports.contains_key(&port.name));
+    unknown.then_some(OutageKind::TargetPortUnknown(called))
+}

@@ -1,0 +1,162 @@
+//! What the API server's own error says, where no agent saw the dial.
+
+use probelight_proto::{Duration, v1::Fix};
+
+use crate::{
+    cause::{Code, Exclusion},
+    facts::targets::failures,
+    families::hooks::{failure_signals::FailureSignal, view::View},
+    finding::Finding,
+    fixes::advice,
+};
+
+/// The errors that a Service without endpoints, or without existence, gives.
+pub(crate) fn fits_an_outage(message: &str) -> bool {
+    [
+        "no endpoints available",
+        "not found",
+        "no service port",
+        "connection refused",
+        "operation not permitted",
+        "no route to host",
+    ]
+    .iter()
+    .any(|words| message.contains(words))
+}
+
+/// The API server had no connection when it gave up.
+pub(super) fn is_about_dialling(message: &str) -> bool {
+    message.contains("dial tcp") || message.contains("while waiting for connection")
+}
+
+pub(crate) fn timed_out(view: &View, signal: &FailureSignal) -> bool {
+    let FailureSignal::Counted(counted) = signal else {
+        let message = signal.message().unwrap_or_default();
+        return ["deadline exceeded", "i/o timeout", "Client.Timeout", "timed out"]
+            .iter()
+            .any(|words| message.contains(words));
+    };
+    let hooks = view.hooks_during(signal.since(), signal.at());
+    let timeout = hooks
+        .iter()
+        .find(|hook| hook.what.name == counted.what.webhook)
+        .map(|hook| hook.what.timeout_seconds);
+    // konnectivity gives up on a dial after five seconds, whatever the webhook allows.
+    let each = f64::from(timeout.unwrap_or(10).min(5)) * 0.8;
+    counted.what.time_spent.unwrap_or(Duration::ZERO).as_secs_f64()
+        >= each * failures(&counted.what) as f64
+}
+
+/// Go says "lookup NAME: no such host" or "lookup NAME on SERVER: ...".
+pub(super) fn dns_failure(view: &View, message: &str) -> Option<Finding> {
+    let (_, lookup) =
+        message.split_once(": lookup ").filter(|_| !message.contains("proxyconnect"))?;
+    let name = lookup.split([' ', ':']).next()?;
+    let how = if lookup.contains("no such host") {
+        "there is no such name"
+    } else {
+        "its DNS server gives no answer"
+    };
+    let origin = match view.subject.kind.as_str() {
+        "Service" => format!("the externalName of {}", view.place()),
+        _ => "the host in the webhook's URL".into(),
+    };
+    let is_internal =
+        name.ends_with(".svc") || name.contains(".svc.") || name.ends_with(".cluster.local");
+    let fix = advice(match is_internal {
+        true => "an API server does not use the cluster's DNS: name the Service itself in place of its DNS name".into(),
+        false => format!("correct {name}, or make it resolve where the API server runs"),
+    });
+    let summary = format!("The API server cannot resolve {name}, {origin}: {how}.");
+    let finding =
+        Finding::observed(Code::DnsFailure, summary).rules_out([Exclusion::UndialledBackend]);
+    Some(
+        finding
+            .fix(fix)
+            .blind_spot("DNS is not traced: this rests on the API server's own words.")
+            .into(),
+    )
+}
+
+pub(super) fn explain(view: &View, signal: &FailureSignal) -> Option<Finding> {
+    let (message, place) = (signal.message()?, view.place());
+    let has = |words| message.contains(words);
+    let (code, says, fix) = if has("proxyconnect") {
+        (
+            Code::ProxyInPath,
+            format!("it dials its HTTPS proxy in place of {place}"),
+            bypass_proxy(view),
+        )
+    } else if has("Address is not allowed") {
+        let fix = advice(
+            "run the backend with hostNetwork: this control plane cannot reach the pod network",
+        );
+        (
+            Code::ControlPlaneBlocked,
+            format!("it may not dial the pod addresses behind {place}"),
+            fix,
+        )
+    } else if has("No agent available") {
+        let fix =
+            advice("get the konnectivity agents running, and let them reach the control plane");
+        (
+            Code::ControlPlaneBlocked,
+            "no konnectivity agent is connected to carry its calls".into(),
+            fix,
+        )
+    } else if has("certificate has expired or is not yet valid") {
+        (
+            Code::CertExpired,
+            format!("the certificate served for {place} is expired or not yet valid"),
+            advice("renew the certificate"),
+        )
+    } else if has("certificate is valid for")
+        || has("certificate is not valid for")
+        || has("doesn't contain any IP SANs")
+        || has("legacy Common Name")
+    {
+        (
+            Code::CertNameMismatch,
+            format!("the certificate served for {place} is for another name"),
+            advice("issue the certificate for the name in the error"),
+        )
+    } else if has("signed by unknown authority") || has("unable to load root certificates") {
+        let fix = advice("put the issuer's certificate, in PEM, in the caBundle");
+        (
+            Code::CertUntrusted,
+            format!("the caBundle does not trust the certificate served for {place}"),
+            fix,
+        )
+    } else if has("server gave HTTP response to HTTPS client") {
+        (
+            Code::SchemeMismatch,
+            format!("{place} answers in plain HTTP"),
+            advice("make the backend serve TLS on that port"),
+        )
+    } else if has("no endpoints available") {
+        (
+            Code::NoReadyEndpoints,
+            format!("{place} had no ready endpoint"),
+            advice("look at the backend's pods"),
+        )
+    } else {
+        return None;
+    };
+    let finding = Finding::inferred(code, format!("The API server says that {says}.")).fix(fix);
+    Some(
+        finding
+            .blind_spot("No agent saw the dial: this rests on the API server's own words.")
+            .into(),
+    )
+}
+
+pub(super) fn bypass_proxy(view: &View) -> Fix {
+    advice(match view.subject.kind.as_str() {
+        "Service" => {
+            "add .svc and the Service and pod address ranges to NO_PROXY in the API server's environment, and restart it"
+        }
+        _ => {
+            "let the proxy reach the webhook's host, or add that host to NO_PROXY in the API server's environment"
+        }
+    })
+}

@@ -1,0 +1,352 @@
+//! The call reached a pod, and the pod is at fault or should not have been chosen.
+
+use std::collections::BTreeSet;
+
+use probelight_proto::{
+    Duration, Timestamp,
+    v1::{
+        Dial, Dialer, Endpoint, Fix, HandshakeResult, Listener, ObjectRef, Outcome, Protocol,
+        Refusal, Stage,
+    },
+};
+use serde_json::json;
+
+use super::{
+    api_server_errors::{is_about_dialling, timed_out},
+    certificate, node, service,
+};
+use crate::{
+    cause::{Code, Exclusion},
+    facts::targets::{Call, backend_address, backend_port, began, is_received},
+    families::hooks::{advice::kubectl, failure_signals::FailureSignal, view::View},
+    finding::Finding,
+    fixes::advice,
+    rules::{failed_dial::FailedDial, listeners},
+    spec,
+    words::{self, list, object},
+};
+
+/// How long the backend's node has to add its evidence before the dialer's is judged alone.
+const OTHER_END_WAIT: Duration = Duration::from_secs(6);
+/// A program may open its ports one after another. One that it declares gets longer.
+const OPENING: Duration = Duration::from_secs(10);
+const OPENING_DECLARED: Duration = Duration::from_secs(60);
+const LONGEST_START: Duration = Duration::from_secs(10 * 60);
+
+fn received<'a>(view: &View<'a>, call: &'a Call) -> Option<&'a Call> {
+    if is_received(&call.what) { Some(call) } else { view.counterpart(call) }
+}
+
+fn refused_by_pod(call: &Call) -> bool {
+    call.what.outcome() == Outcome::Refused && call.what.refusal() != Refusal::LocalReject
+}
+
+/// Every listener that the pod is known to have had on the dialled port.
+fn listeners_on_port<'a>(
+    view: &View<'a>,
+    call: &'a Call,
+    pod_uid: &str,
+) -> Vec<(&'a Listener, Option<&'a String>)> {
+    let evidence = received(view, call).and_then(|call| call.what.evidence.as_ref());
+    let then = evidence
+        .into_iter()
+        .flat_map(|evidence| &evidence.listeners)
+        .map(|listener| (listener, None));
+    let changes =
+        view.facts.pods.listeners(pod_uid).iter().map(|change| (&change.what, Some(&change.id)));
+    changes.chain(then).filter(|(listener, _)| listener.port == backend_port(&call.what)).collect()
+}
+
+fn serves(view: &View, endpoint: &Endpoint, at: Timestamp) -> bool {
+    view.check(&endpoint.address, at).is_some_and(|check| certificate::is_good(&check.what))
+        || view.target.successes().any(|success| success.what.backend == endpoint.address)
+}
+
+pub(super) fn selector_too_wide(view: &View, call: &Call) -> Option<Finding> {
+    let failing = view.endpoint(backend_address(&call.what), call.at)?;
+    let stranger = failing.owner.as_ref()?;
+    let does_not_serve = match call.what.outcome() {
+        Outcome::Refused => listeners_on_port(view, call, &failing.pod_uid).is_empty(),
+        Outcome::WrongProtocol => true,
+        Outcome::TlsRejected => {
+            view.check(&failing.address, call.at).is_some_and(|check| check.what.name_mismatch)
+        }
+        _ => false,
+    };
+    let endpoints = view.endpoints_at(call.at);
+    let (its_own, others): (Vec<_>, Vec<_>) =
+        endpoints.iter().partition(|e| e.owner.as_ref() == Some(stranger));
+    let server = others.into_iter().find(|other| other.ready && serves(view, other, call.at))?;
+    if !does_not_serve
+        || its_own.iter().any(|sibling| serves(view, sibling, call.at))
+        || may_still_open(view, call)
+    {
+        return None;
+    }
+    let (stranger_name, server_name) = (object(stranger), server.owner.as_ref().map(object)?);
+    let summary = format!(
+        "{} also selects the pods of {stranger_name}, which do not serve it on port {}. Calls that \
+         land on them fail; those that land on {server_name} work.",
+        view.place(),
+        backend_port(&call.what),
+    );
+    let finding = Finding::observed(Code::SelectorTooWide, summary)
+        .rules_out([Exclusion::WrongTargetPort, Exclusion::Network]);
+    let checks = [&server.address, &failing.address].map(|address| view.check(address, call.at));
+    let still_selected =
+        view.endpoints_at(view.now).iter().any(|e| e.ready && e.owner.as_ref() == Some(stranger));
+    let finding = Finding {
+        persists: still_selected,
+        ..finding.fix(narrow_selector(view, call, server, &server_name)).into()
+    };
+    let success = view.target.successes().find(|success| success.what.backend == server.address);
+    Some(finding.resting_on(
+        checks.into_iter().flatten().map(|check| &check.id).chain(success.map(|s| &s.id)),
+    ))
+}
+
+fn narrow_selector(view: &View, call: &Call, server: &Endpoint, server_name: &str) -> Fix {
+    let labels_of = |address: &str| {
+        view.check(address, call.at)
+            .and_then(|check| check.what.pod.as_ref())
+            .map(|pod| &pod.labels)
+    };
+    let strangers =
+        received(view, call).and_then(|call| call.what.pod.as_ref()).map(|pod| &pod.labels);
+    let telling = labels_of(&server.address)
+        .zip(strangers.or(labels_of(backend_address(&call.what))))
+        .and_then(|(own, other)| {
+            // Labels that change with each rollout or pod would empty the Service at the next.
+            let stable = |key: &str| {
+                !["hash", "version", "pod-name", "index", "chart", "generation"]
+                    .iter()
+                    .any(|word| key.contains(word))
+            };
+            own.iter().find(|(key, value)| stable(key) && other.get(*key) != Some(value))
+        });
+    let Some((key, value)) = telling else {
+        return advice(format!(
+            "add to the Service's selector a label that only the pods of {server_name} have"
+        ));
+    };
+    let mut fix = advice(format!(
+        "add {key}={value} to the Service's selector, which only the pods of {server_name} have"
+    ));
+    let (service, patch) =
+        (format!("service/{}", view.subject.name), json!({"spec": {"selector": {key: value}}}));
+    fix.command =
+        kubectl(&["-n", &view.subject.namespace, "patch", &service, "-p", &patch.to_string()]);
+    fix.risk = "The other pods lose every port of this Service.".into();
+    fix
+}
+
+/// The pod is so new that a shut port may only be one that it has yet to open.
+fn may_still_open(view: &View, call: &Call) -> bool {
+    let Some(seen) = received(view, call).filter(|_| refused_by_pod(call)) else {
+        return refused_by_pod(call) && view.now - call.at < OTHER_END_WAIT;
+    };
+    let pod = seen.what.pod.as_ref();
+    let age = seen.what.evidence.as_ref().and_then(|evidence| evidence.container_age);
+    let Some(started) = age.map(|age| seen.at - age).or(pod.and_then(|pod| pod.created)) else {
+        return false;
+    };
+    let mut declared =
+        pod.into_iter().flat_map(|pod| &pod.containers).flat_map(|container| &container.ports);
+    let opening = if declared.any(|declared| declared.port == seen.what.port) {
+        OPENING_DECLARED
+    } else {
+        OPENING
+    };
+    // A pod that went away before it had the time says nothing about its ports.
+    let is_gone = |at: Timestamp| {
+        !view.endpoints_at(at).iter().any(|e| e.ready && e.address == seen.what.address)
+    };
+    let left_early = view
+        .target
+        .states
+        .iter()
+        .any(|state| state.at > seen.at && state.at < started + opening && is_gone(state.at));
+    view.now - started < opening || left_early
+}
+
+pub(super) fn ready_before_listening(view: &View, call: &Call) -> Option<Finding> {
+    let endpoint =
+        view.endpoint(backend_address(&call.what), call.at).filter(|_| refused_by_pod(call))?;
+    let listeners = listeners_on_port(view, call, &endpoint.pod_uid);
+    let (port, pod, start) = (backend_port(&call.what), &endpoint.pod, began(call));
+    let closed = listeners
+        .iter()
+        .filter_map(|(l, id)| Some((l.closed.filter(|&closed| closed <= call.at)?, *id)))
+        .max();
+    let opened = listeners
+        .iter()
+        .filter_map(|(l, id)| Some((l.opened.filter(|&opened| opened > start)?, *id)))
+        .min();
+    let was_open = |listener: &Listener| {
+        listener.opened.is_none_or(|opened| opened <= start) && listener.closed.is_none()
+    };
+    let open_then = listeners
+        .iter()
+        .any(|(l, _)| was_open(l) && closed.is_none_or(|(closed, _)| l.opened > Some(closed)));
+    if open_then {
+        return None;
+    }
+    let owner = endpoint
+        .owner
+        .clone()
+        .unwrap_or_else(|| ObjectRef::new("Pod", &view.subject.namespace, pod));
+    let probe = format!("give {} a readinessProbe on port {port} itself", object(&owner));
+    let cause = view.incidents.cause_among(&[&owner], start, call.at);
+    let died =
+        cause.filter(|it| it.draft().incident.pods.contains(pod) && it.draft().restarts() > 0);
+    let (summary, line, id, todo) = match (closed, opened) {
+        (Some((closed, id)), _) if let Some(died) = died => (
+            format!(
+                "Pod {pod} went down ({}) while it was a ready endpoint, so calls to it were refused.",
+                died.draft().code
+            ),
+            words::at(closed, format!("pod {pod} closed port {port}")),
+            id,
+            format!("fix {} first: see incident {}", object(&owner), died.id()),
+        ),
+        (Some((closed, id)), _) => (
+            format!(
+                "Pod {pod} closed port {port} while it was still a ready endpoint, so calls to it were refused."
+            ),
+            words::at(closed, format!("pod {pod} closed port {port}")),
+            id,
+            format!(
+                "{probe}, and keep it listening for some seconds after SIGTERM (a preStop sleep does that)"
+            ),
+        ),
+        (None, Some((opened, id))) if opened - call.at < LONGEST_START => (
+            format!("Pod {pod} was Ready, and so got calls, before it listened on port {port}."),
+            words::at(opened, format!("pod {pod} began to listen on port {port}")),
+            id,
+            probe,
+        ),
+        _ => return None,
+    };
+    let mut finding = Finding::observed(Code::ReadyBeforeListening, summary)
+        .rules_out([Exclusion::WrongTargetPort, Exclusion::Network])
+        .fix(advice(todo));
+    finding.evidence.push(line);
+    let caused_by = cause.map(|cause| cause.id().into()).unwrap_or_default();
+    Some(Finding { caused_by, ..finding.resting_on(id) })
+}
+
+/// The rules that probes use, on the dialer's account of the call and the backend's of the pod.
+pub(super) fn shared_rules(view: &View, call: &Call) -> Option<Finding> {
+    let other_end = received(view, call);
+    let needs_other_end = matches!(call.what.outcome(), Outcome::Timeout | Outcome::Refused);
+    if (other_end.is_none() && needs_other_end && view.now - call.at < OTHER_END_WAIT)
+        || node::awaits_heartbeat(view, &FailureSignal::Call(call))
+    {
+        return None;
+    }
+    let witness = other_end.unwrap_or(call);
+    let mut dial = Dial { protocol: Protocol::Https.into(), ..call.what.detail.clone() };
+    if let Some(other_end) = other_end {
+        dial.evidence.clone_from(&other_end.what.evidence);
+        (dial.address, dial.port) = (other_end.what.address.clone(), other_end.what.port);
+    }
+    if is_received(&dial) {
+        // What this end sent is the reply, which the rules would take for the request.
+        (dial.dialer, dial.transmission) = (Dialer::ApiServer.into(), None);
+    }
+    let pod = other_end.and_then(|call| call.what.pod.as_ref());
+    let policies = pod.map(|pod| view.facts.policies.selecting(pod, call.at)).unwrap_or_default();
+    let names = policies.iter().map(|policy| policy.text.clone()).collect();
+    let failed = FailedDial {
+        dial: &dial,
+        at: witness.at,
+        node: &witness.what.node,
+        pod,
+        container: "",
+        probe: None,
+        policies: names,
+    };
+    let mut finding = crate::rules::explain_call(&failed)?;
+
+    let check = view.check(backend_address(&call.what), call.at);
+    match finding.code {
+        Code::PortMismatch => {
+            let candidates = other_webhook_ports(&failed);
+            if may_still_open(view, call) || candidates.is_empty() {
+                return None;
+            }
+            finding.summary = format!(
+                "{} sends calls to port {} of its pods, where nothing listens. They listen on {}.",
+                view.place(),
+                dial.port,
+                list(listeners::own_ports(&failed))
+            );
+            // With several workloads behind it, the port may be right for the one that matters.
+            if let ([only], [_]) = (&candidates[..], &view.target.workloads(call.at, call.at)[..]) {
+                finding.fix =
+                    service::set_target_port(view, call, dial.port, *only).or(finding.fix);
+            }
+        }
+        // From one end alone, a lost part of the handshake looks like a backend that says nothing.
+        Code::AppUnresponsive
+            if view.counterpart(call).is_none()
+                && dial.stage() == Stage::Tls
+                && check.is_some_and(|check| check.what.result() == HandshakeResult::Served) =>
+        {
+            return None;
+        }
+        _ => {}
+    }
+    let owner = view
+        .endpoint(backend_address(&call.what), call.at)
+        .and_then(|endpoint| endpoint.owner.as_ref());
+    let cause = view.incidents.cause_among(owner.as_slice(), began(call), call.at);
+    let same = cause.filter(|cause| cause.draft().code == finding.code);
+    let finding = Finding {
+        caused_by: same.map(|cause| cause.id().into()).unwrap_or_default(),
+        ..finding.into()
+    };
+    Some(finding.resting_on(policies.iter().map(|policy| &policy.event_id).chain([&witness.id])))
+}
+
+/// A port on loopback, for metrics, or probed without TLS is not where the webhook has moved to.
+fn other_webhook_ports(failed: &FailedDial) -> Vec<u32> {
+    let containers = failed.pod.into_iter().flat_map(|pod| &pod.containers);
+    let probes = containers.clone().flat_map(|container| &container.probes);
+    let plain = probes.filter(|probe| matches!(probe.protocol(), Protocol::Http | Protocol::Grpc));
+    let candidates = failed.open_listeners().filter(|open| {
+        !spec::address(&open.address).is_some_and(|address| address.is_loopback())
+            && plain.clone().all(|probe| probe.port != open.port)
+            && !containers.clone().any(|container| spec::is_side_port(container, open.port))
+    });
+    candidates.map(|open| open.port).collect::<BTreeSet<_>>().into_iter().collect()
+}
+
+/// An aggregated API's checks time out on a connection whose packets still get through.
+pub(super) fn api_hangs(view: &View, signal: &FailureSignal) -> Option<Finding> {
+    let FailureSignal::Check { at, message, .. } = *signal else { return None };
+    if !timed_out(view, signal) || is_about_dialling(message) {
+        return None;
+    }
+    // The API server's agent reports a request that is not acknowledged, and has reported none.
+    let success = view.last_success_that(at, |success| success.is_dialled)?;
+    let check = view.check(&success.what.backend, at)?;
+    let containers = &check.what.pod.as_ref()?.containers;
+    let may_be_throttled = containers.iter().any(|container| container.cpu_limit_millis > 0);
+    let summary = format!(
+        "The API server is connected to {}, but its backend does not answer the availability check \
+         in time.",
+        view.place()
+    );
+    let finding = match may_be_throttled {
+        true => Finding::unknown(summary + " Its handler may hang, or its CPU limit hold it back."),
+        false => Finding::inferred(Code::AppUnresponsive, summary),
+    };
+    let finding = finding
+        .rules_out([Exclusion::FirewallOnPort, Exclusion::WrongPort])
+        .blind_spot("HTTP/2 hides single requests, so the backend's use of the CPU was not read.")
+        .fix(advice(
+            "read the backend's log, and take a stack dump to see what discovery waits for",
+        ));
+    Some(finding.resting_on([&success.id, &check.id]))
+}

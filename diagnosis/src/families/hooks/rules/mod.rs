@@ -1,0 +1,135 @@
+//! The causes. Each rule reads one failure signal, or one outage, and the target around it.
+
+pub(super) mod api_server_errors;
+mod backend;
+pub(super) mod certificate;
+mod endpoints;
+pub(super) mod node;
+mod path;
+pub(super) mod service;
+
+use probelight_proto::{
+    Timestamp,
+    v1::{Dialer, Outcome, Refusal},
+};
+
+use super::{failure_signals::FailureSignal, view::View};
+use crate::{
+    cause::Exclusion,
+    facts::targets::{Call, backend_address, backend_port, is_received},
+    finding::Finding,
+    fixes,
+    words::endpoint,
+};
+
+type Rule = fn(&View, &Call) -> Option<Finding>;
+
+/// The first rule that applies gives a failed call's cause. As in [`crate::rules`], the tiers follow
+/// the call on its way. They come before those shared rules, which read one dial alone, because they
+/// know both ends and the Service.
+const TIERS: [&[Rule]; 4] = [PATH, BACKEND, UNARRIVED, &[backend::shared_rules]];
+
+/// What the packets themselves show of the way there and back.
+const PATH: &[Rule] = &[
+    path::proxy_in_path,
+    path::stale_connection,
+    path::mtu_black_hole,
+    path::answer_lost,
+    |view, call| node::stopped_answering(view, &FailureSignal::Call(call)),
+];
+
+/// The call reached a pod.
+const BACKEND: &[Rule] =
+    &[backend::selector_too_wide, certificate::rejected, backend::ready_before_listening];
+
+/// These rest on what was not seen, so anything that was seen comes first.
+const UNARRIVED: &[Rule] = &[path::blocked_on_the_way, service::rejected_by_kube_proxy];
+
+pub(super) fn explain(view: &View, signal: &FailureSignal) -> Option<Finding> {
+    match signal.call() {
+        // The dialling end speaks for both, and reads this end's evidence.
+        Some(call) if is_received(&call.what) && view.counterpart(call).is_some() => None,
+        Some(call) => TIERS.into_iter().flatten().find_map(|rule| rule(view, call)),
+        None => api_server_errors::dns_failure(view, signal.message()?),
+    }
+}
+
+/// For a failure that no dial explains: what the backends and Kubernetes' words show.
+pub(super) fn explain_by_backends(view: &View, signal: &FailureSignal) -> Option<Finding> {
+    if signal.call().is_some() {
+        return None;
+    }
+    let timed_out = api_server_errors::timed_out(view, signal);
+    (!timed_out)
+        .then(|| certificate::served_by_any(view, signal))
+        .flatten()
+        .or_else(|| api_server_errors::explain(view, signal))
+        .or_else(|| node::stopped_answering(view, signal))
+        .or_else(|| backend::api_hangs(view, signal))
+        .or_else(|| path::blocked_unseen(view, signal))
+}
+
+/// For counters that may be another Service's: only a fault seen here makes them this one's.
+pub(super) fn explain_shared(view: &View, signal: &FailureSignal) -> Option<Finding> {
+    certificate::served_by_any(view, signal).filter(|_| !api_server_errors::timed_out(view, signal))
+}
+
+pub(super) fn unknown(view: &View, signal: &FailureSignal) -> Finding {
+    let place = view.place();
+    let finding = match signal.call() {
+        Some(call) if call.what.outcome() == Outcome::TlsRejected => certificate::unchecked(view),
+        Some(call) => unexplained_dial(view, call),
+        None if api_server_errors::timed_out(view, signal) => {
+            Finding::unknown(format!("Calls to {place} time out, and no agent saw where."))
+        }
+        None => {
+            let summary = format!(
+                "The API server says that calls to {place} fail, and no dial was seen to fail. The \
+                 backend may answer with an error, which TLS hides."
+            );
+            Finding::unknown(summary).fix(fixes::advice(
+                "read the backend's log, and the error that the API server returns",
+            ))
+        }
+    };
+    finding.into()
+}
+
+fn unexplained_dial(view: &View, call: &Call) -> Finding {
+    let dial = &call.what;
+    let reached = match backend_address(dial) {
+        "" => dial.destination(),
+        address => endpoint(address, backend_port(dial)),
+    };
+    let received = if is_received(dial) { Some(call) } else { view.counterpart(call) };
+    let listeners = received
+        .and_then(|call| call.what.evidence.as_ref())
+        .filter(|evidence| evidence.listeners_known);
+    let shut = dial.outcome() == Outcome::Refused && dial.refusal() != Refusal::LocalReject;
+    if shut && listeners.is_some() {
+        return Finding::unknown(format!(
+            "The backend is a ready endpoint, but nothing listens on {reached}. It may still be starting."
+        ))
+        .rules_out([Exclusion::Network]);
+    }
+    let dialer = if dial.dialer() == Dialer::Peer {
+        "a client"
+    } else {
+        &format!("the {}", dial.dialer().word())
+    };
+    let finding =
+        Finding::unknown(format!("Dials from {dialer} to {reached} fail: {}.", dial.verdict()));
+    match received {
+        Some(_) => finding,
+        None => finding.blind_spot("No agent reported on the other end of these dials."),
+    }
+}
+
+/// When the APIServices that were unavailable at this time were next available, or else the present.
+pub(super) fn unavailable_until(view: &View, at: Timestamp) -> Timestamp {
+    let versions =
+        view.hooks.iter().flat_map(|versions| versions.iter()).filter(|version| version.at > at);
+    let over = versions
+        .filter(|v| v.what.deleted || v.what.availability.as_ref().is_some_and(|a| a.available));
+    over.map(|version| version.at).min().unwrap_or(view.now)
+}

@@ -1,0 +1,96 @@
+//! The backend's node is away, which from outside looks like a firewall.
+
+use probelight_proto::{
+    Duration, Timestamp,
+    v1::{Endpoint, Outcome, Stage, Transmission},
+};
+
+use super::api_server_errors::timed_out;
+use crate::{
+    facts::{
+        nodes::Absence,
+        targets::{Call, backend_address, is_received},
+    },
+    families::hooks::{advice::kubectl, failure_signals::FailureSignal, view::View},
+    finding::Finding,
+    fixes::advice,
+};
+
+/// By this long after a failure, the aggregator has missed the heartbeat of a node that was dead.
+const HEARTBEAT_MISSED: Duration = Duration::from_secs(15);
+
+/// Nothing came back from another node, and no rule on the dialer's own is to blame.
+fn met_silence(view: &View, call: &Call) -> bool {
+    let dial = &call.what;
+    let unheard = |sent: Transmission| !sent.acknowledged && !sent.peer_heard;
+    let unanswered = match dial.outcome() {
+        Outcome::Timeout if dial.stage() == Stage::Connect => true,
+        Outcome::Timeout => dial.pooled && dial.transmission.is_some_and(unheard),
+        outcome => outcome == Outcome::Unreachable,
+    };
+    let mut drops = dial.evidence.iter().flat_map(|evidence| &evidence.drops);
+    let is_elsewhere =
+        view.endpoint(backend_address(dial), call.at).is_some_and(|it| it.node != dial.node);
+    unanswered
+        && is_elsewhere
+        && !is_received(dial)
+        && !drops.any(|drop| drop.reason.contains("NETFILTER"))
+        && view.counterpart(call).is_none()
+}
+
+fn could_be_a_dead_node(view: &View, signal: &FailureSignal) -> bool {
+    match signal.call() {
+        Some(call) => met_silence(view, call),
+        None => {
+            let has_no_route =
+                signal.message().is_some_and(|words| words.contains("no route to host"));
+            (timed_out(view, signal) || has_no_route) && !view.endpoints_at(signal.at()).is_empty()
+        }
+    }
+}
+
+/// It is too soon to tell this failure from a dead node's.
+pub(crate) fn awaits_heartbeat(view: &View, signal: &FailureSignal) -> bool {
+    view.now - signal.at() < HEARTBEAT_MISSED && could_be_a_dead_node(view, signal)
+}
+
+/// No code stands for a node that is down or cut off, so the cause is `unknown`, with the node named.
+pub(super) fn stopped_answering(view: &View, signal: &FailureSignal) -> Option<Finding> {
+    if !could_be_a_dead_node(view, signal) {
+        return None;
+    }
+    let dialled = signal.call().map(|call| backend_address(&call.what));
+    let was_called =
+        |endpoint: &&Endpoint| dialled.map_or(endpoint.ready, |to| endpoint.address == to);
+    let mut called = view.endpoints_at(signal.at()).iter().filter(was_called);
+    called.find_map(|endpoint| {
+        let summary = format!(
+            "Calls to {} go unanswered, and node {}, where its pod {} runs, has stopped answering \
+             too. The node may be down or cut off.",
+            view.place(),
+            endpoint.node,
+            endpoint.pod,
+        );
+        blame(view, Finding::unknown(summary), &endpoint.node, signal.at())
+    })
+}
+
+/// Completes a finding with the sign that this node was away at the time, if it was.
+pub(super) fn blame(
+    view: &View,
+    mut finding: Finding,
+    node: &str,
+    at: Timestamp,
+) -> Option<Finding> {
+    let signal = view.facts.nodes.absence(node, at)?;
+    let line = match signal.what? {
+        Absence::AgentSilent => format!("the agent on node {node} missed its heartbeat"),
+        Absence::NotReady => format!("node {node} was no longer ready"),
+    };
+    finding = finding.at(signal.at, line);
+    let mut fix = advice(format!(
+        "bring node {node} back or remove it, and run the backend on more than one node"
+    ));
+    fix.command = kubectl(&["describe", &format!("node/{node}")]);
+    Some(finding.fix(fix).resting_on([&signal.id]))
+}

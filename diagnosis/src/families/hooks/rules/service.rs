@@ -1,0 +1,135 @@
+//! The Service named is not there, or has not the port.
+
+use probelight_proto::v1::{Fix, Refusal, ServiceState};
+use serde_json::json;
+
+use super::endpoints;
+use crate::{
+    cause::{Code, Exclusion},
+    facts::targets::Call,
+    families::hooks::{
+        advice::{kubectl, patch_hooks},
+        outages::{Outage, OutageKind},
+        view::View,
+    },
+    finding::Finding,
+    fixes::advice,
+    mentions::Mentions,
+    words::list,
+};
+
+pub(crate) fn explain(view: &View, outage: &Outage) -> Finding {
+    match outage.fault {
+        OutageKind::ServiceMissing => missing(view, outage).into(),
+        OutageKind::PortMissing(port) => port_missing(view, outage, port).into(),
+        OutageKind::TargetPortUnknown(port) => {
+            target_port_unknown(view, &outage.last.what, port).into()
+        }
+        OutageKind::NoReadyEndpoints => endpoints::explain(view, outage),
+    }
+}
+
+fn missing(view: &View, outage: &Outage) -> Finding {
+    let place = view.place();
+    let existed =
+        view.target.states.iter().rfind(|state| state.at < outage.first.at && state.what.exists);
+    if existed.is_some() {
+        let summary = format!("{place} was deleted, but the API server is still told to call it.");
+        let finding = Finding::observed(Code::ServiceMissing, summary)
+            .at(outage.first.at, format!("{place} was deleted"));
+        return finding.rules_out([Exclusion::MisspeltName]).fix(advice(
+            "recreate the Service or, if its software was removed on purpose, delete the configuration that it left behind",
+        ));
+    }
+    let similar = &outage.last.what.similar;
+    let mut mentions = Mentions::default();
+    let named = list(similar.iter().map(|service| mentions.name(service)));
+    let hooks = view.hooks_during(outage.from, outage.to.unwrap_or(view.now));
+    let fix = match &similar[..] {
+        [] => advice(
+            "create the Service or, if its software was removed on purpose, delete the configuration that it left behind",
+        ),
+        [meant] => {
+            let service = json!({"namespace": meant.namespace, "name": meant.name});
+            let mut fix = patch_hooks(
+                &hooks,
+                &format!("if you meant {named}, name it"),
+                &json!({"clientConfig": {"service": service}}),
+            );
+            fix.risk = "Its certificate must be for that name.".into();
+            fix
+        }
+        _ => advice(format!("point the hook at the right one of {named}")),
+    };
+    let hint = if similar.is_empty() { String::new() } else { format!(" Did you mean {named}?") };
+    Finding::observed(Code::ServiceMissing, format!("{place} does not exist.{hint}"))
+        .fix(fix)
+        .mentioning(mentions)
+}
+
+fn port_missing(view: &View, outage: &Outage, port: u32) -> Finding {
+    let ports = &outage.last.what.ports;
+    let has = match &ports[..] {
+        [] => "no TCP port".into(),
+        ports => format!("only {}", list(ports.iter().map(|port| port.port))),
+    };
+    let by_target = ports.iter().find(|other| other.target_port == port.to_string());
+    let hint = by_target.map(|other| format!(" {port} is the pods' port behind {}.", other.port));
+    let summary = format!(
+        "Calls go to port {port} of {}, which has {has}.{}",
+        view.place(),
+        hint.unwrap_or_default()
+    );
+    let mut hooks = view.hooks_during(outage.from, outage.to.unwrap_or(view.now));
+    hooks.retain(|hook| hook.what.port == port);
+    let fix = match by_target.or(ports.first().filter(|_| ports.len() == 1)) {
+        Some(meant) => {
+            let fields = json!({"clientConfig": {"service": {"port": meant.port}}});
+            patch_hooks(&hooks, &format!("set the Service's port to {}", meant.port), &fields)
+        }
+        None => advice(format!("add port {port} to the Service, or name one that it has")),
+    };
+    Finding::observed(Code::ServicePortMissing, summary).fix(fix)
+}
+
+fn target_port_unknown(view: &View, state: &ServiceState, port: u32) -> Finding {
+    let name =
+        state.ports.iter().find(|other| other.port == port).map_or("", |port| &port.target_port);
+    let summary = format!(
+        "{} sends port {port} to the pods' port named \"{name}\", which none of its ready pods declares.",
+        view.place()
+    );
+    let fix = advice(format!(
+        "name the container's port \"{name}\", or set the Service's targetPort to its number"
+    ));
+    Finding::observed(Code::PortMismatch, summary)
+        .rules_out([Exclusion::UnreadyPods, Exclusion::Network])
+        .fix(fix)
+}
+
+/// The fix for a targetPort on which nothing listens.
+pub(super) fn set_target_port(view: &View, call: &Call, wrong: u32, right: u32) -> Option<Fix> {
+    let state = &view.target.state_at(call.at)?.what;
+    let leads_there = |name: &String| {
+        state.endpoints.iter().any(|endpoint| endpoint.ports.get(name) == Some(&wrong))
+    };
+    let port = state.ports.iter().find(|port| leads_there(&port.name))?.port;
+    let patch = json!({"spec": {"ports": [{"port": port, "targetPort": right}]}}).to_string();
+    let (namespace, name) = (&view.subject.namespace, &view.subject.name);
+    let mut fix =
+        advice(format!("set the targetPort of port {port} of {} to {right}", view.place()));
+    fix.command = kubectl(&["-n", namespace, "patch", &format!("service/{name}"), "-p", &patch]);
+    Some(fix)
+}
+
+/// On a node by itself the Service's state is not known, but kube-proxy's reject gives it away.
+pub(super) fn rejected_by_kube_proxy(view: &View, call: &Call) -> Option<Finding> {
+    let unseen = view.target.states.is_empty() && view.subject.kind == "Service";
+    (unseen && call.what.refusal() == Refusal::LocalReject).then(|| {
+        let summary = format!(
+            "The API server's own node rejects connections to {}, as kube-proxy does when it has no ready endpoint.",
+            view.place()
+        );
+        Finding::inferred(Code::NoReadyEndpoints, summary).blind_spot("The Service's endpoints were not seen.").into()
+    })
+}

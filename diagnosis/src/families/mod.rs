@@ -1,0 +1,95 @@
+//! Each family turns facts into drafts for its kind of subject, and knows no other family.
+
+mod containers;
+mod hooks;
+#[cfg(test)]
+mod tests;
+
+use probelight_proto::{
+    Timestamp,
+    v1::{Event, Subject, Warning},
+};
+
+use crate::{
+    facts::Facts,
+    incidents::{Author, Drafts, Incidents},
+};
+
+pub(crate) trait Family: Send + Sync {
+    /// For a family that keeps a record of its own, beyond the shared facts.
+    fn observe(&mut self, _event: &Event) {}
+
+    /// The subjects to draft again: those with news, and those that time alone may have changed.
+    fn due(&mut self, facts: &Facts, now: Timestamp) -> Vec<Subject>;
+
+    /// All of its incidents on a subject. It may look up causes in `incidents`, by object. It
+    /// changes `facts` only to drop the failures of drafts that are final.
+    fn draft(
+        &mut self,
+        on: &Subject,
+        facts: &mut Facts,
+        incidents: &Incidents,
+        now: Timestamp,
+    ) -> Drafts;
+
+    fn warnings(&self, _facts: &Facts, _now: Timestamp) -> Vec<Warning> {
+        Vec::new()
+    }
+}
+
+pub(crate) struct Families(Vec<Box<dyn Family>>);
+
+impl Default for Families {
+    /// Their order makes no difference.
+    fn default() -> Self {
+        Self(vec![Box::<containers::Containers>::default(), Box::<hooks::Hooks>::default()])
+    }
+}
+
+/// Subjects are drafted from the bottom up, so that a cause is there when its effect looks for it.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Layer {
+    Node,
+    Workload,
+    Service,
+}
+
+fn layer(subject: &Subject) -> Layer {
+    match subject.kind.as_str() {
+        _ if !subject.container.is_empty() => Layer::Workload,
+        "Node" => Layer::Node,
+        "Service" | "Webhook" => Layer::Service,
+        _ => Layer::Workload,
+    }
+}
+
+impl Families {
+    pub(crate) fn observe(&mut self, event: &Event) {
+        self.0.iter_mut().for_each(|family| family.observe(event));
+    }
+
+    pub(crate) fn draft(&mut self, facts: &mut Facts, incidents: &mut Incidents, now: Timestamp) {
+        let mut due = Vec::new();
+        for (index, family) in self.0.iter_mut().enumerate() {
+            due.extend(family.due(facts, now).into_iter().map(|subject| (index, subject)));
+        }
+        due.sort_by(|(_, a), (_, b)| {
+            (layer(a), &a.namespace, &a.name).cmp(&(layer(b), &b.namespace, &b.name))
+        });
+        let mut draft = |(index, subject): &(usize, Subject)| {
+            let new = self.0[*index].draft(subject, facts, incidents, now);
+            let has_any = new.drafts.iter().any(|draft| !draft.is_final);
+            incidents.publish(Author::Family(*index), subject, new);
+            has_any && layer(subject) == Layer::Service
+        };
+        // One Service's outage may be caused by another's, which the first round has yet to draft.
+        due.retain(&mut draft);
+        if due.len() > 1 {
+            due.retain(draft);
+        }
+    }
+
+    pub(crate) fn warnings(&self, facts: &Facts, now: Timestamp) -> Vec<Warning> {
+        self.0.iter().flat_map(|family| family.warnings(facts, now)).collect()
+    }
+}

@@ -1,0 +1,66 @@
+//! Which requests a hook is called for.
+
+use std::collections::BTreeMap;
+
+use probelight_proto::v1::{Hook, HookKind, LabelRequirement};
+
+use crate::facts::pods::NewPod;
+
+pub(crate) fn guards_new_pods(hook: &Hook) -> bool {
+    let has = |values: &[String], wanted: &[&str]| {
+        values.iter().any(|value| wanted.contains(&value.as_str()))
+    };
+    is_admission(hook)
+        && hook.rules.iter().any(|rule| {
+            !rule.only_cluster_scoped
+                && has(&rule.operations, &["CREATE", "*"])
+                && has(&rule.groups, &["", "*"])
+                && has(&rule.resources, &["pods", "pods/*", "*", "*/*"])
+        })
+}
+
+/// Whether the pod's creation was the hook's to judge; `None` if that rests on what is not known.
+pub(crate) fn applies_to(hook: &Hook, pod: &NewPod) -> Option<bool> {
+    let namespace =
+        BTreeMap::from([("kubernetes.io/metadata.name".to_owned(), pod.namespace.clone())]);
+    let by_namespace = terms(&hook.namespace_selector)
+        .map(|term| namespace.contains_key(&term.key).then(|| term.is_met_by(&namespace)));
+    let by_labels = terms(&hook.object_selector).map(|term| Some(term.is_met_by(&pod.labels)));
+    let conditions = hook.has_match_conditions.then_some(None);
+    let all: Vec<_> = by_namespace.chain(by_labels).chain(conditions).collect();
+    if all.contains(&Some(false)) || !guards_new_pods(hook) {
+        return Some(false);
+    }
+    all.iter().all(Option::is_some).then_some(true)
+}
+
+/// Whether a selector leaves out an object with these labels.
+pub(crate) fn excludes(selector: &str, labels: &BTreeMap<String, String>) -> bool {
+    terms(selector).any(|term| !term.is_met_by(labels))
+}
+
+/// Reads a selector as kubectl writes it: `a=b,c notin (d,e),!f`.
+fn terms(selector: &str) -> impl Iterator<Item = LabelRequirement> {
+    let mut in_list = false;
+    let ends_term = move |letter| {
+        in_list = (in_list || letter == '(') && letter != ')';
+        letter == ',' && !in_list
+    };
+    selector.split(ends_term).map(str::trim).filter(|term| !term.is_empty()).map(|term| {
+        let operators = [(" notin ", "NotIn"), (" in ", "In"), ("!=", "NotIn"), ("=", "In")];
+        let compared = operators.iter().find_map(|&(signal, operator)| {
+            let (key, values) = term.split_once(signal)?;
+            let values = values.trim_matches(['(', ')']).split(',');
+            Some((key, operator, values.map(|value| value.trim().to_owned()).collect::<Vec<_>>()))
+        });
+        let (key, operator, values) = compared.unwrap_or_else(|| match term.strip_prefix('!') {
+            Some(key) => (key, "DoesNotExist", Vec::new()),
+            None => (term, "Exists", Vec::new()),
+        });
+        LabelRequirement { key: key.into(), operator: operator.into(), values }
+    })
+}
+
+pub(crate) fn is_admission(hook: &Hook) -> bool {
+    matches!(hook.kind(), HookKind::Validating | HookKind::Mutating)
+}

@@ -1,0 +1,237 @@
+//! One incident: a family's draft, what others add to it, and what was last published.
+
+use probelight_proto::{
+    Timestamp,
+    v1::{Incident, Subject},
+};
+
+use super::draft::Draft;
+use crate::{finding::Finding, mentions, subject};
+
+const EVIDENCE_LINES: usize = 24;
+const EVENT_IDS: usize = 500;
+
+/// Who drafts an incident.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Author {
+    /// A family, by its place in the list.
+    Family(usize),
+    Storms,
+}
+
+/// What correlation adds to an incident. It lasts through new drafts until it is replaced.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Link {
+    pub(crate) caused_by: String,
+    /// `caused_by` leads back to this incident, so the two keep each other going.
+    pub(crate) is_cycle: bool,
+    /// Its cause and fix take the place of the draft's.
+    pub(crate) finding: Option<Box<Finding>>,
+    pub(crate) event_ids: Vec<String>,
+}
+
+/// How far a storm reaches.
+#[derive(Clone, Copy)]
+pub(crate) enum Scope {
+    /// One node or one dependency.
+    Local,
+    Cluster,
+}
+
+/// Whether a family stands behind an entry.
+#[derive(Clone, Debug, PartialEq)]
+pub(super) enum Standing {
+    /// From before a restart, and not drafted since.
+    Inherited,
+    Drafted,
+    /// Its failures turned out to belong to this other incident.
+    Merged(String),
+    /// Its failures turned out to be ordinary.
+    Withdrawn,
+    /// Inherited, and nothing more was heard of it.
+    Abandoned,
+}
+
+/// What an incident had reached before a restart, after which only part of it is replayed.
+#[derive(Clone, Debug)]
+pub(super) struct Inheritance {
+    pub(super) opened: Timestamp,
+    pub(super) last_seen: Timestamp,
+    closed: Option<(Timestamp, String)>,
+    unreplayed_restarts: u32,
+    unreplayed_dials: u64,
+}
+
+pub(crate) struct Entry {
+    /// Absent for a stored incident, until a draft continues it.
+    pub(super) author: Option<Author>,
+    pub(super) draft: Draft,
+    pub(super) link: Link,
+    pub(super) standing: Standing,
+    /// The IDs of the storms that it is part of, by [`Scope`].
+    pub(super) storms: [String; 2],
+    /// The groups in which storms count it.
+    pub(super) groups: Vec<Subject>,
+    pub(super) inheritance: Option<Box<Inheritance>>,
+    pub(super) published: Incident,
+}
+
+impl Entry {
+    pub(super) fn new(id: String, author: Option<Author>, draft: Draft) -> Self {
+        Self {
+            author,
+            draft,
+            link: Link::default(),
+            standing: Standing::Drafted,
+            storms: Default::default(),
+            groups: Vec::new(),
+            inheritance: None,
+            published: Incident { id, ..Default::default() },
+        }
+    }
+
+    pub(super) fn inherit(incident: Incident) -> Self {
+        let inheritance = Inheritance {
+            opened: incident.opened.unwrap_or_default(),
+            last_seen: incident.last_seen.unwrap_or_default(),
+            closed: incident.closed.map(|closed| (closed, incident.recovery.clone())),
+            unreplayed_restarts: 0,
+            unreplayed_dials: 0,
+        };
+        Self {
+            link: Link { caused_by: incident.caused_by.clone(), ..Default::default() },
+            standing: Standing::Inherited,
+            inheritance: Some(inheritance.into()),
+            published: incident.clone(),
+            ..Self::new(String::new(), None, Draft::of(incident))
+        }
+    }
+
+    pub(crate) fn subject(&self) -> Subject {
+        self.draft.incident.subject.clone().unwrap_or_default()
+    }
+
+    pub(crate) fn id(&self) -> &str {
+        &self.published.id
+    }
+
+    /// As its family last drafted it.
+    pub(crate) fn draft(&self) -> &Draft {
+        &self.draft
+    }
+
+    /// The ID of the incident that it is linked to; empty if there is none.
+    pub(crate) fn caused_by(&self) -> &str {
+        if self.link.is_cycle { "" } else { &self.link.caused_by }
+    }
+
+    pub(crate) fn is_storm(&self) -> bool {
+        self.author == Some(Author::Storms)
+    }
+
+    /// It still stands for failures of its own.
+    pub(crate) fn stands(&self) -> bool {
+        match self.standing {
+            Standing::Drafted => true,
+            Standing::Inherited => self.published.merged_into.is_empty(),
+            _ => false,
+        }
+    }
+
+    pub(super) fn redraft(&mut self, author: Author, mut draft: Draft) {
+        let incident = &mut draft.incident;
+        if let Some(before) = &mut self.inheritance {
+            let impact = incident.impact.get_or_insert_default();
+            if self.standing == Standing::Inherited {
+                let reached = self.published.impact.clone().unwrap_or_default();
+                before.unreplayed_restarts = reached.restarts.saturating_sub(impact.restarts);
+                before.unreplayed_dials = reached.failed_dials.saturating_sub(impact.failed_dials);
+            }
+            impact.restarts = impact.restarts.saturating_add(before.unreplayed_restarts);
+            impact.failed_dials = impact.failed_dials.saturating_add(before.unreplayed_dials);
+            let opened = incident.opened.unwrap_or_default().min(before.opened);
+            let last_seen = incident.last_seen.unwrap_or_default().max(before.last_seen);
+            if let Some((closed, recovery)) = &before.closed
+                && last_seen == before.last_seen
+            {
+                (incident.closed, incident.recovery) = (Some(*closed), recovery.clone());
+            }
+            (incident.opened, incident.last_seen) = (Some(opened), Some(last_seen));
+        }
+        (self.author, self.standing, self.draft) = (Some(author), Standing::Drafted, draft);
+    }
+
+    /// Publishes a new revision if anything differs from the last.
+    pub(super) fn revise(&mut self) -> Option<Incident> {
+        // Thousands of incidents with hundreds of events each would swamp memory and the store.
+        if !self.storms[Scope::Cluster as usize].is_empty() {
+            self.draft.incident.event_ids = self.draft.event_ids_without_repeats();
+            self.draft.repeats = 0..0;
+        }
+        let mut incident = self.compose();
+        incident.id.clone_from(&self.published.id);
+        incident.revision = self.published.revision;
+        if incident == self.published {
+            return None;
+        }
+        incident.revision = incident.revision.saturating_add(1);
+        self.published = incident.clone();
+        Some(incident)
+    }
+
+    fn compose(&self) -> Incident {
+        let mut incident = self.draft.incident.clone();
+        let link = self.link.clone();
+        let mut named = mentions::of(&incident);
+        named.push(subject::object(&self.subject()));
+        incident.caused_by = self.caused_by().into();
+        if link.is_cycle {
+            incident.deadlock = true;
+            incident.amplifiers.push(format!(
+                "This is a deadlock: it needs what incident {} took down, and that needs this.",
+                link.caused_by
+            ));
+        }
+        if let Some(finding) = link.finding {
+            (incident.cause, incident.fix) = (Some(finding.cause()), finding.fix);
+            add_new(&mut incident.evidence, finding.evidence);
+            add_new(&mut incident.blind_spots, finding.blind_spots);
+            named.extend(finding.mentions.0);
+        }
+        add_new(&mut incident.event_ids, link.event_ids);
+        if let Some(symptom) = self.draft.symptom {
+            incident.symptom = symptom.describe(&incident);
+        }
+        incident.evidence.sort_by_key(|line| (line.time.is_none(), line.time));
+        incident.evidence.truncate(EVIDENCE_LINES);
+        incident.event_ids.truncate(EVENT_IDS);
+        mentions::record(&mut incident, named);
+
+        let ending = match &self.standing {
+            Standing::Inherited => return incident,
+            Standing::Drafted => {
+                let widest = self.storms.iter().rfind(|storm| !storm.is_empty());
+                incident.merged_into = widest.cloned().unwrap_or_default();
+                incident.in_storm = widest.is_some();
+                return incident;
+            }
+            Standing::Merged(heir) => {
+                (incident.merged_into, incident.in_storm) = (heir.clone(), false);
+                "It turned out to be part of another incident."
+            }
+            Standing::Withdrawn => "Later evidence showed that this was no fault.",
+            Standing::Abandoned => "Nothing more was seen of it.",
+        };
+        incident.closed = incident.closed.or(incident.last_seen);
+        incident.recovery = ending.into();
+        incident
+    }
+}
+
+fn add_new<T: PartialEq>(list: &mut Vec<T>, more: Vec<T>) {
+    for item in more {
+        if !list.contains(&item) {
+            list.push(item);
+        }
+    }
+}

@@ -1,0 +1,78 @@
+//! Decides which published incident each new draft continues.
+
+use std::cmp::Reverse;
+
+use probelight_proto::{Timestamp, v1::Incident};
+
+use super::{
+    draft::Draft,
+    entry::{Entry, Standing},
+};
+
+pub(super) fn overlap(a: &Incident, b: &Incident) -> bool {
+    a.opened <= b.last_seen && b.opened <= a.last_seen
+}
+
+pub(super) fn share_events(a: &Incident, b: &Incident) -> bool {
+    a.event_ids.iter().any(|id| b.event_ids.contains(id))
+}
+
+/// For each draft, the index of the entry that it continues.
+pub(super) fn pair(drafts: &[Draft], entries: &[&Entry]) -> Vec<Option<usize>> {
+    let mut candidates = Vec::new();
+    for (draft_index, draft) in drafts.iter().enumerate() {
+        for (entry_index, entry) in entries.iter().enumerate() {
+            let (new, old) = (&draft.incident, &entry.draft.incident);
+            let (same_cause, overlaps) = (draft.code == entry.draft.code, overlap(new, old));
+            let continues = if same_cause {
+                overlaps || (old.closed.is_none() && entry.stands() && new.opened >= old.opened)
+            } else {
+                overlaps && (entry.standing == Standing::Drafted || share_events(new, old))
+            };
+            if continues {
+                let merit = (overlaps, same_cause, entry.stands(), Reverse(old.opened));
+                candidates.push((Reverse(merit), draft_index, entry_index));
+            }
+        }
+    }
+    candidates.sort_unstable();
+
+    let mut pairs = vec![None; drafts.len()];
+    for (_, draft_index, entry_index) in candidates {
+        if pairs[draft_index].is_none() && !pairs.contains(&Some(entry_index)) {
+            pairs[draft_index] = Some(entry_index);
+        }
+    }
+    pairs
+}
+
+/// A replay has holes, so a long incident may come back in pieces. The latest piece continues it.
+pub(super) fn drop_replayed_pieces(drafts: &mut Vec<Draft>, entries: &[&Entry]) {
+    for entry in entries.iter().filter(|entry| entry.stands()) {
+        let Some(before) = &entry.inheritance else { continue };
+        let is_piece = |draft: &Draft| {
+            draft.code == entry.draft.code
+                && draft.incident.opened <= Some(before.last_seen)
+                && draft.incident.last_seen >= Some(before.opened)
+        };
+        let pieces = drafts.iter().filter(|draft| is_piece(draft));
+        let latest = pieces.map(|piece| piece.incident.opened).max();
+        drafts.retain(|draft| !is_piece(draft) || Some(draft.incident.opened) == latest);
+    }
+}
+
+/// Final drafts of the incidents whose failures were all dropped to make room.
+pub(super) fn outlived(drafts: &[Draft], entries: &[&Entry], horizon: Timestamp) -> Vec<Draft> {
+    let earliest = drafts.iter().map(|draft| draft.span().0).min();
+    let is_outlived = |draft: &&Draft| {
+        let (_, last_seen) = draft.span();
+        last_seen <= horizon && earliest.is_none_or(|opened| last_seen < opened)
+    };
+    let ended = |draft: &Draft| {
+        let mut draft = Draft { is_final: true, ..draft.clone() };
+        draft.incident.closed = draft.incident.closed.or(draft.incident.last_seen);
+        draft
+    };
+    let standing = entries.iter().filter(|entry| entry.stands());
+    standing.map(|entry| &entry.draft).filter(is_outlived).map(ended).collect()
+}

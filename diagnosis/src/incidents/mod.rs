@@ -1,0 +1,254 @@
+//! The life of an incident, the same for every family: its ID, revisions, closing and forgetting.
+//!
+//! A family hands in all its drafts for a subject at once. Each draft continues the incident that
+//! it matches, or opens one. An incident of that family which no draft continues is merged or
+//! withdrawn. Other families' incidents on the subject are never touched.
+
+mod draft;
+mod entry;
+mod matching;
+mod symptom;
+
+use std::collections::{BTreeSet, HashMap};
+
+use probelight_proto::{
+    Duration, Timestamp,
+    v1::{Incident, ObjectRef, Subject},
+};
+
+use self::entry::Standing;
+pub(crate) use self::{
+    draft::{Closing, Draft, Drafts, Span},
+    entry::{Author, Entry, Link, Scope},
+    symptom::Symptom,
+};
+use crate::{cause::Code, hash::fnv1a, subject, timers::Timers, window::REPLAY_WINDOW};
+
+/// A pod fails a moment before or after its endpoint goes.
+const SLACK: Duration = Duration::from_secs(10);
+
+#[derive(Default)]
+pub(crate) struct Incidents {
+    entries: HashMap<String, Entry>,
+    ids_by_object: HashMap<ObjectRef, Vec<String>>,
+    /// The incidents that were drafted, or lost their draft, in this evaluation.
+    redrafted: BTreeSet<String>,
+    changed: BTreeSet<String>,
+    /// Incidents with no draft that have yet to be given a time in `expiry`.
+    undrafted: Vec<String>,
+    expiry: Timers<String>,
+}
+
+impl Incidents {
+    pub(crate) fn new(earlier: impl IntoIterator<Item = Incident>) -> Self {
+        let mut incidents = Self::default();
+        for incident in earlier {
+            incidents.undrafted.push(incident.id.clone());
+            incidents.add(Entry::inherit(incident));
+        }
+        incidents
+    }
+
+    /// Takes all of an author's drafts for a subject, and returns their IDs.
+    pub(crate) fn publish(
+        &mut self,
+        author: Author,
+        subject: &Subject,
+        new: Drafts,
+    ) -> Vec<String> {
+        let Drafts { mut drafts, horizon } = new;
+        let is_theirs = |entry: &&Entry| entry.author.is_none_or(|own| own == author);
+        let entries: Vec<_> = self.all_on(subject).filter(is_theirs).collect();
+        drafts.extend(horizon.map_or(Vec::new(), |at| matching::outlived(&drafts, &entries, at)));
+        matching::drop_replayed_pieces(&mut drafts, &entries);
+        let pairs = matching::pair(&drafts, &entries);
+        let known: Vec<_> = entries.iter().map(|entry| entry.id().to_owned()).collect();
+        for (_, id) in known.iter().enumerate().filter(|(at, _)| !pairs.contains(&Some(*at))) {
+            if let Some(entry) = self.edit_if(id, |entry| entry.standing == Standing::Drafted) {
+                entry.standing = Standing::Withdrawn;
+                self.undrafted.push(id.clone());
+                self.redrafted.insert(id.clone());
+            }
+        }
+
+        let mut ids = Vec::new();
+        for (mut draft, pair) in drafts.into_iter().zip(pairs) {
+            draft.incident.subject = Some(subject.clone());
+            let id = pair.map_or_else(|| self.new_id(subject, &draft), |at| known[at].clone());
+            let would_lose =
+                self.get(&id).is_some_and(|entry| self.would_lose_sources(entry, &draft));
+            match self.edit_if(&id, |_| true) {
+                Some(_) if would_lose && draft.is_final => self.forget(&id),
+                Some(entry) if would_lose => {
+                    (entry.author, entry.standing) = (Some(author), Standing::Drafted)
+                }
+                Some(entry) => entry.redraft(author, draft),
+                None => self.add(Entry::new(id.clone(), Some(author), draft)),
+            }
+            self.changed.insert(id.clone());
+            self.redrafted.insert(id.clone());
+            ids.push(id);
+        }
+        ids
+    }
+
+    /// The incident is over, and was written from facts or incidents that are forgotten by now.
+    fn would_lose_sources(&self, entry: &Entry, new: &Draft) -> bool {
+        let Draft { incident: old, sources, .. } = &entry.draft;
+        let mut sources = sources.iter().chain([&old.caused_by]).filter(|id| !id.is_empty());
+        old.closed.is_some()
+            && (old.opened, old.closed) == (new.incident.opened, new.incident.closed)
+            && (new.is_final || sources.any(|id| self.get(id).is_none()))
+    }
+
+    /// Replaces what correlation adds to an incident.
+    pub(crate) fn link(&mut self, id: &str, link: Link) {
+        if let Some(entry) = self.edit_if(id, |entry| entry.link != link) {
+            entry.link = link;
+        }
+    }
+
+    /// Merges an incident into a storm or, with an empty ID, takes it out again.
+    pub(crate) fn join_storm(&mut self, id: &str, scope: Scope, storm: &str) {
+        if let Some(entry) = self.edit_if(id, |entry| entry.storms[scope as usize] != storm) {
+            entry.storms[scope as usize] = storm.into();
+        }
+    }
+
+    /// Notes the groups in which storms count an incident, and returns those that it was in.
+    pub(crate) fn set_groups(&mut self, id: &str, groups: Vec<Subject>) -> Vec<Subject> {
+        let entry = self.entries.get_mut(id);
+        entry.map(|entry| std::mem::replace(&mut entry.groups, groups)).unwrap_or_default()
+    }
+
+    pub(crate) fn get(&self, id: &str) -> Option<&Entry> {
+        self.entries.get(id)
+    }
+
+    /// The incidents that were drafted, or lost their draft, in this evaluation.
+    pub(crate) fn redrafted(&self) -> impl Iterator<Item = &Entry> {
+        self.redrafted.iter().filter_map(|id| self.get(id))
+    }
+
+    /// The incident on any of these objects, by any family, that best accounts for this span of time.
+    pub(crate) fn cause_among(
+        &self,
+        objects: &[&ObjectRef],
+        from: Timestamp,
+        to: Timestamp,
+    ) -> Option<&Entry> {
+        let all = objects.iter().flat_map(|object| self.all_on_object(object));
+        let overlapping = all.filter(|entry| {
+            let Draft { incident, is_harmless, .. } = &entry.draft;
+            entry.stands()
+                && !is_harmless
+                && incident.opened <= Some(to + SLACK)
+                && incident.closed.is_none_or(|closed| closed >= from)
+        });
+        overlapping.max_by_key(|entry| {
+            let draft = &entry.draft;
+            (draft.code != Code::Unknown, draft.restarts() > 0, draft.span().1, entry.id())
+        })
+    }
+
+    /// Ends an evaluation, and returns the incidents that differ from their last revision.
+    pub(crate) fn take_changes(&mut self, now: Timestamp) -> Vec<Incident> {
+        for id in std::mem::take(&mut self.undrafted) {
+            self.expiry.set(&id, now + REPLAY_WINDOW);
+            if let Some(heir) = self.heir_of(&id)
+                && let Some(entry) = self.edit_if(&id, |_| true)
+            {
+                entry.standing = Standing::Merged(heir);
+            }
+        }
+        let mut done = self.expiry.due(now);
+        done.retain(|id| self.get(id).is_some_and(|entry| entry.standing != Standing::Drafted));
+        for id in &done {
+            // A stored incident that no family has drafted again cannot stay open for ever.
+            if let Some(entry) = self.edit_if(id, |entry| entry.published.closed.is_none()) {
+                entry.standing = Standing::Abandoned;
+            }
+        }
+        let finals = self.redrafted().filter(|entry| entry.draft.is_final);
+        done.extend(finals.map(|entry| entry.id().to_owned()));
+        self.redrafted.clear();
+        let changed = std::mem::take(&mut self.changed);
+        let revised = changed.iter().filter_map(|id| self.entries.get_mut(id)?.revise()).collect();
+        done.iter().for_each(|id| self.forget(id));
+        revised
+    }
+
+    /// The incident that has the failures of one that was just withdrawn.
+    fn heir_of(&self, id: &str) -> Option<String> {
+        let orphan = self.get(id).filter(|orphan| orphan.standing == Standing::Withdrawn)?;
+        let (lost, subject) = (&orphan.draft.incident, orphan.subject());
+        let is_sibling =
+            |other: &&Entry| other.standing == Standing::Drafted && other.author == orphan.author;
+        let heir = self.all_on(&subject).filter(is_sibling).find(|other| {
+            let other = &other.draft.incident;
+            matching::overlap(lost, other) || matching::share_events(lost, other)
+        });
+        // Fuller facts about a pod may have moved its failures to its workload.
+        let moved = || {
+            self.redrafted().filter(is_sibling).find(|other| {
+                let moved = &other.draft.incident;
+                lost.pods.iter().all(|pod| moved.pods.contains(pod))
+                    && matching::share_events(lost, moved)
+            })
+        };
+        heir.or_else(|| (subject.kind == "Pod").then(moved).flatten()).map(|heir| heir.id().into())
+    }
+
+    fn forget(&mut self, id: &str) {
+        let Some(entry) = self.entries.remove(id) else { return };
+        let object = subject::object(&entry.subject());
+        let ids = self.ids_by_object.entry(object.clone()).or_default();
+        ids.retain(|other| other != id);
+        if ids.is_empty() {
+            self.ids_by_object.remove(&object);
+        }
+    }
+
+    fn all_on_object<'a>(
+        &'a self,
+        object: &ObjectRef,
+    ) -> impl Iterator<Item = &'a Entry> + use<'a> {
+        self.ids_by_object.get(object).into_iter().flatten().filter_map(|id| self.entries.get(id))
+    }
+
+    fn all_on<'a>(&'a self, subject: &'a Subject) -> impl Iterator<Item = &'a Entry> {
+        self.all_on_object(&subject::object(subject))
+            .filter(move |entry| entry.draft.incident.subject.as_ref() == Some(subject))
+    }
+
+    fn add(&mut self, entry: Entry) {
+        let (id, object) = (entry.id().to_owned(), subject::object(&entry.subject()));
+        if self.entries.insert(id.clone(), entry).is_none() {
+            self.ids_by_object.entry(object).or_default().push(id);
+        }
+    }
+
+    /// The entry, if it passes the test. It is then compared with its last revision.
+    fn edit_if(&mut self, id: &str, test: impl FnOnce(&Entry) -> bool) -> Option<&mut Entry> {
+        let entry = self.entries.get_mut(id).filter(|entry| test(entry))?;
+        self.changed.insert(id.to_owned());
+        Some(entry)
+    }
+
+    /// The same first draft always gets the same ID, so that replicas and replays agree.
+    fn new_id(
+        &self,
+        Subject { kind, namespace, name, container }: &Subject,
+        draft: &Draft,
+    ) -> String {
+        let (code, (opened, _)) = (draft.code, draft.span());
+        let mut seed = format!("{kind}/{namespace}/{name}/{container}/{code}/{opened}");
+        loop {
+            let id = format!("{:012x}", fnv1a(&seed) >> 16);
+            if !self.entries.contains_key(&id) {
+                return id;
+            }
+            seed.push('+');
+        }
+    }
+}

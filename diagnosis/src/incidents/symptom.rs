@@ -1,0 +1,65 @@
+//! What people saw.
+
+use probelight_proto::{
+    Duration,
+    v1::{Incident, ProbeKind},
+};
+
+use crate::words::{count, times};
+
+/// A container's symptoms come first, from the mildest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Symptom {
+    PassesWrongly(ProbeKind),
+    NeverRuns(ProbeKind),
+    NotReady,
+    Failing(ProbeKind),
+    Ended,
+    Restarted,
+    /// `seen` is false where only the Service's state shows that none could succeed.
+    CallsFail {
+        to_api: bool,
+        open: bool,
+        seen: bool,
+    },
+    WorkloadsFail(usize),
+    NodeRestarted,
+}
+
+impl Symptom {
+    /// In words, with the incident's counts and length as they are published.
+    pub(super) fn describe(self, incident: &Incident) -> String {
+        let span = incident.last_seen.unwrap_or_default() - incident.opened.unwrap_or_default();
+        let during = |word: &str, count: u64| match count != 1 && span >= Duration::from_secs(1) {
+            true => format!(" {word} {span}"),
+            false => String::new(),
+        };
+        let impact = incident.impact.clone().unwrap_or_default();
+        let restarts = u64::from(impact.restarts);
+        match self {
+            Self::PassesWrongly(kind) => {
+                format!("{} probe passes for the wrong reason", kind.word())
+            }
+            Self::NeverRuns(kind) => format!("{} probe never runs", kind.word()),
+            Self::NotReady => format!("not ready{}", during("for", 0)),
+            Self::Failing(kind) => format!("{} probe failing{}", kind.word(), during("for", 0)),
+            Self::Ended => "failed, and is not restarted".into(),
+            Self::Restarted => format!("restarted {}{}", times(restarts), during("in", restarts)),
+            Self::CallsFail { to_api, open, seen } => {
+                let call = if to_api { "API call" } else { "webhook call" };
+                let how = if open { " open" } else { "" };
+                let counted = impact.blocked_calls.saturating_add(impact.failed_open_calls);
+                match impact.failed_dials.max(counted) {
+                    0 if seen => format!("{call}s failed{how}"),
+                    0 => format!("no {call} can succeed"),
+                    calls => format!("{} failed{how}{}", count(calls, call), during("in", calls)),
+                }
+            }
+            Self::WorkloadsFail(workloads) => format!("{} failing", count(workloads, "workload")),
+            Self::NodeRestarted if restarts == 0 => "the node restarted".into(),
+            Self::NodeRestarted => {
+                format!("the node restarted, and {} with it", count(restarts, "container"))
+            }
+        }
+    }
+}

@@ -1,0 +1,99 @@
+//! The answer was late because the container could not run.
+
+use probelight_proto::v1::{CpuEvidence, Outcome, Stage};
+use serde_json::json;
+
+use super::failed_dial::FailedDial;
+use crate::{
+    cause::{Code, Exclusion},
+    finding::Finding,
+    fixes, patch, words,
+};
+
+/// The part of the time in which a container that is at work runs, or tries to.
+const BUSY_SHARE: f64 = 0.3;
+
+pub(crate) fn is_busy(cpu: &CpuEvidence) -> bool {
+    let held_back = cpu.share(cpu.throttled).max(cpu.share(cpu.stalled));
+    cpu.share(cpu.used) + held_back >= BUSY_SHARE
+}
+
+/// It connected, and then waited in vain.
+pub(crate) fn awaited_answer(failed: &FailedDial) -> bool {
+    let dial = failed.dial;
+    dial.outcome() == Outcome::Timeout
+        && matches!(dial.stage(), Stage::Tls | Stage::AwaitingReply | Stage::Reply)
+}
+
+/// "in 1.0 s it used 50 ms of CPU and was throttled in 10 of 10 periods".
+pub(crate) fn describe(failed: &FailedDial) -> Option<String> {
+    failed.evidence()?.cpu.as_ref().map(describe_use)
+}
+
+pub(crate) fn describe_use(cpu: &CpuEvidence) -> String {
+    let (window, used) = (cpu.window.unwrap_or_default(), cpu.used.unwrap_or_default());
+    let held_back = match (cpu.throttled_periods, cpu.stalled) {
+        (0, Some(stalled)) if cpu.share(cpu.stalled) >= 0.05 => {
+            format!("waited {stalled} for a core, without being throttled")
+        }
+        (0, _) => "was not throttled".into(),
+        (throttled, _) => format!("was throttled in {throttled} of {} quota periods", cpu.periods),
+    };
+    format!("in {window} the container used {used} of CPU and {held_back}")
+}
+
+fn percent(share: f64) -> String {
+    format!("{:.0}%", share.min(1.0) * 100.0)
+}
+
+pub(crate) fn throttled(failed: &FailedDial) -> Option<Finding> {
+    let cpu = failed.evidence()?.cpu.filter(|cpu| awaited_answer(failed) && cpu.is_throttled())?;
+    let limited = failed.pod.zip(failed.spec().filter(|spec| spec.cpu_limit_millis > 0));
+    let limit = limited.map(|(_, spec)| format!(" of {}m", spec.cpu_limit_millis));
+    let summary = format!(
+        "{}'s CPU limit{} held it back for {} of the {} that {} waits, so the answer came too late.",
+        words::capitalized(failed.answerer()),
+        limit.unwrap_or_default(),
+        percent(cpu.lost_to_quota()),
+        failed.patience(),
+        failed.asker(),
+    );
+    let fix = match limited {
+        Some((pod, spec)) => {
+            let raised = spec.cpu_limit_millis.saturating_mul(2).max(1_000);
+            let summary = format!("raise the CPU limit of {} to {raised}m", failed.place());
+            // A request that was left out follows the limit, and might then fit on no node.
+            let resources = json!({
+                "limits": {"cpu": format!("{raised}m")},
+                "requests": {"cpu": format!("{}m", spec.cpu_request_millis)},
+            });
+            patch::fix(pod, &spec.name, summary, json!({"resources": resources}))
+        }
+        None => fixes::advice(format!("raise or remove the CPU limit of {}", failed.place())),
+    };
+    let finding = Finding::observed(Code::CpuThrottled, summary).fact(describe_use(&cpu));
+    Some(finding.rules_out([Exclusion::Network, Exclusion::WrongPort]).fix(fix))
+}
+
+pub(crate) fn node_starved(failed: &FailedDial) -> Option<Finding> {
+    let cpu = failed.evidence()?.cpu.filter(|cpu| awaited_answer(failed) && cpu.is_starved())?;
+    let node = failed.node;
+    let summary = format!(
+        "Node {node} is short of CPU: {} was ready to run but had no core for {} of the {} that {} \
+         waits.",
+        failed.answerer(),
+        percent(cpu.lost_to_node()),
+        failed.patience(),
+        failed.asker(),
+    );
+    let raise = failed.pod.zip(failed.spec()).and_then(|(pod, spec)| {
+        let ceiling = if spec.cpu_limit_millis > 0 { spec.cpu_limit_millis } else { u32::MAX };
+        let request = spec.cpu_request_millis.saturating_mul(2).max(500).min(ceiling);
+        let summary = format!("raise the CPU request of {} to {request}m", failed.place());
+        let fields = json!({"resources": {"requests": {"cpu": format!("{request}m")}}});
+        (request > spec.cpu_request_millis).then(|| patch::fix(pod, &spec.name, summary, fields))
+    });
+    let fix = raise.unwrap_or_else(|| fixes::advice(format!("move load off node {node}")));
+    let finding = Finding::observed(Code::NodeCpuStarved, summary).fact(describe_use(&cpu));
+    Some(finding.rules_out([Exclusion::OwnCpuLimit, Exclusion::Network]).fix(fix))
+}

@@ -1,0 +1,146 @@
+//! The container fails because something that it needs does not take its connections.
+//!
+//! Many programs dial a collector that is not there, all their lives and to no effect. So a failed
+//! connection counts only if it goes with the failure.
+
+use probelight_proto::{
+    Duration, Timestamp,
+    evidence::connect_error,
+    v1::{Exit, OutboundFailure, Outcome, Stage},
+};
+
+use super::{failing_probe::FailingProbe, listeners, log_line, not_listening, status};
+use crate::{cause::Code, finding::Finding, fixes, mentions::Mentions, spec, words};
+
+const SLACK: Duration = Duration::from_secs(5);
+/// A program that gives up on a connection exits within this.
+const EXIT_DELAY: Duration = Duration::from_secs(2);
+/// With no log to confirm it, the exit must follow as closely as this.
+const SILENT_EXIT_DELAY: Duration = Duration::from_millis(250);
+/// A failure inside a probe as quick as this is the handler's own doing.
+const QUICK_PROBE: Duration = Duration::from_millis(200);
+
+/// The usual ports of OTLP, Datadog, Zipkin and Jaeger. Programs run on without those, so timing
+/// alone does not convict one.
+const COLLECTOR_PORTS: [u32; 6] = [4317, 4318, 8126, 9411, 14250, 14268];
+
+pub(crate) fn fails_probe(failing: &FailingProbe) -> Option<Finding> {
+    // The kernel answers a SYN whatever the program is waiting for.
+    let timed_out = failing.dial.is_some_and(|failed| {
+        failed.dial.outcome() == Outcome::Timeout && failed.dial.stage() != Stage::Connect
+    });
+    let says_unhealthy = status::http_status(failing).is_some_and(|status| status >= 500)
+        || failing.said.is_some_and(|said| said.contains("NOT_SERVING"));
+    if !(timed_out || says_unhealthy || not_listening::never_listened(failing)) {
+        return None;
+    }
+    let period = Duration::from_secs(failing.probe.period_seconds.into());
+    let goes_with_it = |peer: &&OutboundFailure| {
+        let (first, last) =
+            (peer.first_time.unwrap_or_default(), peer.last_time.unwrap_or_default());
+        let in_step = failing.dial.is_some_and(|failed| {
+            says_unhealthy
+                && failed.at - failed.began() <= QUICK_PROBE
+                && (failed.began()..=failed.at).contains(&last)
+        });
+        let began_together = match failing.passed_before {
+            true => first >= failing.began - period - SLACK,
+            // A refusal is instant, so from the very start it is no reason to hang.
+            false => !timed_out || peer.is_unanswered(),
+        };
+        let goes_on = peer.count > 1 || peer.is_unanswered();
+        let is_needed = !COLLECTOR_PORTS.contains(&peer.port);
+        in_step || (is_needed && began_together && goes_on && last >= failing.at - period - SLACK)
+    };
+    let evidence =
+        failing.dial.and_then(|failed| failed.evidence()).into_iter().chain(failing.at_exit);
+    let mut peers = evidence.flat_map(|evidence| &evidence.outbound).filter(|peer| !peer.recovered);
+    let peer = peers.find(|peer| goes_with_it(peer) && !is_the_pod_itself(failing, peer))?;
+    let so = match status::http_status(failing) {
+        Some(status) => format!("it answers its {} with status {status}", failing.name()),
+        None if timed_out => format!("its {} times out", failing.name()),
+        None if says_unhealthy => format!("it tells its {} that it is not serving", failing.name()),
+        None => "it never starts to listen".into(),
+    };
+    Some(blame(peer, &so))
+}
+
+/// The start was long because of the wait, and ended with it.
+pub(crate) fn held_up_start(failing: &FailingProbe) -> Option<Finding> {
+    let failed = failing
+        .dial
+        .filter(|_| failing.waited_for_peer && not_listening::never_listened(failing))?;
+    let peers = failed.evidence()?.outbound.iter().filter(|peer| !is_the_pod_itself(failing, peer));
+    let peer = peers
+        .max_by_key(|peer| (peer.recovered, !COLLECTOR_PORTS.contains(&peer.port), peer.count))?;
+    Some(blame(peer, "it does not listen until one succeeds"))
+}
+
+/// As when an exec probe runs curl, or "localhost" is refused on ::1 and taken on 127.0.0.1.
+fn is_the_pod_itself(failing: &FailingProbe, peer: &OutboundFailure) -> bool {
+    let is_here = spec::is_loopback(&peer.address) || failing.pod.addresses.contains(&peer.address);
+    let is_open =
+        failing.dial.is_some_and(|it| it.open_listeners().any(|open| open.port == peer.port));
+    is_here && (peer.port == failing.probe.port || is_open)
+}
+
+pub(crate) fn keeps_port_closed(failing: &FailingProbe) -> Option<Finding> {
+    not_listening::shut(failing).and_then(|_| fails_probe(failing))
+}
+
+/// A program that waits for a peer may have opened its metrics port, and only that.
+pub(crate) fn keeps_declared_port_closed(failing: &FailingProbe) -> Option<Finding> {
+    let is_declared = spec::declares(failing.spec()?, failing.probe.port);
+    listeners::port_mismatch(failing.dial?).filter(|_| is_declared)?;
+    fails_probe(failing)
+}
+
+pub(crate) fn ends_container(exit: &Exit, at: Timestamp) -> Option<Finding> {
+    let peers = exit.evidence.iter().flat_map(|evidence| &evidence.outbound);
+    let key_line = log_line::most_telling(&exit.log_lines);
+    let mut peers = peers.filter(|peer| !peer.recovered && exit.exit_code != 0);
+    let peer = peers.find(|peer| {
+        let delay = at - peer.last_time.unwrap_or_default();
+        let is_named = key_line.is_some_and(|line| log_line::names_port(line, peer.port));
+        if COLLECTOR_PORTS.contains(&peer.port) && !is_named {
+            return false;
+        }
+        match key_line.filter(|line| log_line::reports_error(line)) {
+            Some(line) => delay <= EXIT_DELAY && log_line::blames_connection(line, peer),
+            // An abandoned connection ends with the process, whatever ended that.
+            None => delay <= SILENT_EXIT_DELAY && peer.error != connect_error::ABANDONED,
+        }
+    })?;
+    Some(blame(peer, &format!("it exits with code {}", exit.exit_code)))
+}
+
+/// "Service db/postgres (10.96.0.9:5432)".
+pub(crate) fn name(peer: &OutboundFailure, mentions: &mut Mentions) -> String {
+    let endpoint = words::endpoint(&peer.address, peer.port);
+    match peer.service.as_ref().or(peer.workload.as_ref()) {
+        Some(object) => format!("{} ({endpoint})", mentions.name(object)),
+        None => endpoint,
+    }
+}
+
+pub(crate) fn fate(peer: &OutboundFailure) -> &'static str {
+    match peer.error.as_str() {
+        connect_error::REFUSED => "refused",
+        connect_error::UNREACHABLE => "without a route",
+        _ => "unanswered",
+    }
+}
+
+fn blame(peer: &OutboundFailure, so: &str) -> Finding {
+    let mut mentions = Mentions::default();
+    let (name, fate) = (name(peer, &mut mentions), fate(peer));
+    let summary = format!("The container's connections to {name} are {fate}, and {so}.");
+    let fix = fixes::advice(format!(
+        "restore {name}, or correct its address; a restart does not help, so keep it out of \
+         liveness checks and retry at start"
+    ));
+    let line = format!("container -> {name}: {fate} ({})", words::times(peer.count.into()));
+    let finding = Finding::inferred(Code::DependencyUnreachable, summary).fix(fix);
+    let finding = finding.at(peer.last_time.unwrap_or_default(), line);
+    Finding { peer: Some(Box::new(peer.clone())), mentions, ..finding }
+}

@@ -1,0 +1,139 @@
+//! The container ended, and no probe was the reason.
+
+use probelight_proto::v1::Pod;
+use serde_json::json;
+
+use super::{dependency, end::End};
+use crate::{
+    cause::{Code, Confidence, Exclusion},
+    finding::Finding,
+    fixes,
+    mentions::Mentions,
+    patch, words,
+};
+
+const MIB: u64 = 1 << 20;
+
+pub(crate) fn signal_name(signal: u32) -> String {
+    let name = match signal {
+        1 => "SIGHUP",
+        2 => "SIGINT",
+        3 => "SIGQUIT",
+        4 => "SIGILL",
+        6 => "SIGABRT",
+        7 => "SIGBUS",
+        8 => "SIGFPE",
+        9 => "SIGKILL",
+        11 => "SIGSEGV",
+        13 => "SIGPIPE",
+        15 => "SIGTERM",
+        31 => "SIGSYS",
+        _ => return format!("signal {signal}"),
+    };
+    name.into()
+}
+
+pub(crate) fn oom_killed(pod: &Pod, container: &str, end: &End) -> Finding {
+    let victim = match &end.exit {
+        Some(exit) if !exit.oom_killed && exit.oom_killed_others > 0 => {
+            "a process of the container, which then exited,"
+        }
+        _ => "the container",
+    };
+    let limit = pod.container(container).map_or(0, |spec| spec.memory_limit_bytes).div_ceil(MIB);
+    let place = patch::place(pod, container);
+    let (about_limit, fix) = match (limit, pod.container(container)) {
+        (_, None) => (
+            String::new(),
+            fixes::advice(format!("give {place} more memory, or look for a memory leak")),
+        ),
+        (0, _) => (
+            format!(
+                " It has no memory limit of its own, so its pod or node {} ran short.",
+                pod.node
+            ),
+            fixes::advice(format!(
+                "give {place} a memory request that covers what it uses, or look for a memory leak"
+            )),
+        ),
+        _ => {
+            let raised = limit.saturating_mul(2);
+            let summary = format!("raise the memory limit of {place} to {raised}Mi");
+            let fields = json!({"resources": {"limits": {"memory": format!("{raised}Mi")}}});
+            let mut fix = patch::fix(pod, container, summary, fields);
+            fix.risk =
+                format!("If it leaks, this only delays the next kill. {}", fix.risk).trim().into();
+            (format!(" Its memory limit is {limit}Mi."), fix)
+        }
+    };
+    let summary =
+        format!("The kernel's OOM killer ended {victim} after {}.{about_limit}", end.lifetime);
+    Finding::observed(Code::OomKilled, summary).rules_out([Exclusion::ProbeKill]).fix(fix)
+}
+
+pub(crate) fn ended_itself(
+    pod: &Pod,
+    container: &str,
+    end: &End,
+    confidence: Confidence,
+) -> Finding {
+    let exit = end.exit.as_ref();
+    let by_peer = exit.and_then(|exit| dependency::ends_container(exit, end.at));
+    let finding = by_peer.unwrap_or_else(|| app_exited(pod, container, end, confidence));
+    finding.rules_out([Exclusion::OutOfMemory, Exclusion::ProbeKill])
+}
+
+fn app_exited(pod: &Pod, container: &str, end: &End, confidence: Confidence) -> Finding {
+    let (exit, place, lifetime) = (end.exit.as_ref(), patch::place(pod, container), end.lifetime);
+    let read_log = match exit {
+        Some(exit) if !exit.log_lines.is_empty() => {
+            format!("fix the error shown in the last log lines of {place}")
+        }
+        _ => format!("check the logs of {place} (kubectl logs --previous)"),
+    };
+    let (summary, advice) = match (exit.map_or(0, |exit| exit.signal), end.code) {
+        (0, 0) => (
+            format!(
+                "The program finished by itself after {lifetime}, with exit code 0, and the kubelet starts it again."
+            ),
+            format!("keep the program of {place} in the foreground, or run it as a Job"),
+        ),
+        (0, code) => {
+            (format!("The program exited by itself with code {code} after {lifetime}."), read_log)
+        }
+        (signal, _) => (
+            format!("The program crashed with {} after {lifetime}.", signal_name(signal)),
+            read_log,
+        ),
+    };
+    let mut mentions = Mentions::default();
+    let peers = exit.into_iter().flat_map(|exit| &exit.evidence).flat_map(|seen| &seen.outbound);
+    let failed_connections = peers.filter(|peer| !peer.recovered).take(3).map(|peer| {
+        let (name, fate) = (dependency::name(peer, &mut mentions), dependency::fate(peer));
+        format!(
+            "its connections to {name} were {fate} ({}), with no sign that this ended it",
+            words::times(peer.count.into())
+        )
+    });
+    let finding = Finding::new(Code::AppExited, confidence, summary).facts(failed_connections);
+    finding.fix(fixes::advice(advice)).mentioning(mentions)
+}
+
+pub(crate) fn never_started(pod: &Pod, container: &str, error: &str) -> Finding {
+    let place = patch::place(pod, container);
+    let finding =
+        Finding::observed(Code::AppExited, "The container runtime could not start the program.");
+    finding
+        .facts((!error.is_empty()).then(|| format!("the runtime said: {error}")))
+        .rules_out([Exclusion::OutOfMemory, Exclusion::ProbeKill])
+        .fix(fixes::advice(format!("check the command, user and mounts of {place}")))
+}
+
+pub(crate) fn node_restarted(node: &str) -> Finding {
+    let summary = format!("Node {node} restarted, which ended every container on it.");
+    let fix =
+        format!("find why node {node} went down: journalctl -b -1 -e, or your provider's events");
+    Finding::observed(Code::NodeRestarted, summary)
+        .rules_out([Exclusion::ApplicationCrash, Exclusion::ProbeKill])
+        .fix(fixes::advice(fix))
+}

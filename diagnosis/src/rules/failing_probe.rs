@@ -1,0 +1,56 @@
+//! What a rule reads of a probe that keeps failing.
+
+use probelight_proto::{
+    Duration, Timestamp,
+    v1::{Container, NodeEvidence, Pod, Probe},
+};
+
+use super::failed_dial::FailedDial;
+use crate::patch;
+
+/// One probe of one container instance that keeps failing.
+#[derive(Clone, Copy)]
+pub(crate) struct FailingProbe<'a> {
+    pub(crate) pod: &'a Pod,
+    pub(crate) container: &'a str,
+    pub(crate) probe: &'a Probe,
+    /// Its latest dial, where the wire showed a failure.
+    pub(crate) dial: Option<&'a FailedDial<'a>>,
+    /// The kubelet's latest words about it.
+    pub(crate) said: Option<&'a str>,
+    /// The first of these failures.
+    pub(crate) began: Timestamp,
+    /// The latest.
+    pub(crate) at: Timestamp,
+    /// The instance's age at the latest.
+    pub(crate) age: Duration,
+    /// It had passed earlier in this instance.
+    pub(crate) passed_before: bool,
+    /// The node's evidence at the container's exit.
+    pub(crate) at_exit: Option<&'a NodeEvidence>,
+    /// The age at which this instance did open the port, after these failures.
+    pub(crate) listened_at: Option<Duration>,
+    /// It did so only once a peer had come up.
+    pub(crate) waited_for_peer: bool,
+    /// The pod's other containers that ended around these failures.
+    pub(crate) neighbours_down: &'a [&'a str],
+    /// The longest that another instance took to open it.
+    pub(crate) usual_start: Option<Duration>,
+    /// The 99th percentile of the workload's successes, and their number.
+    pub(crate) usual_latency: Option<(Duration, u64)>,
+}
+
+impl<'a> FailingProbe<'a> {
+    pub(super) fn spec(&self) -> Option<&'a Container> {
+        self.pod.container(self.container)
+    }
+
+    pub(super) fn place(&self) -> String {
+        patch::place(self.pod, self.container)
+    }
+
+    /// "liveness probe".
+    pub(super) fn name(&self) -> String {
+        format!("{} probe", self.probe.kind().word())
+    }
+}

@@ -1,0 +1,181 @@
+//! Picks the log line most likely to say why a program ended.
+
+use std::net::SocketAddrV4;
+
+use probelight_proto::v1::OutboundFailure;
+
+const FATAL: &[&str] = &[
+    "panic:",
+    "panicked at",
+    "fatal",
+    "uncaught",
+    "unhandled",
+    "exception in thread",
+    "caused by:",
+    "segmentation fault",
+    "[emerg]",
+    "critical",
+    "out of memory",
+];
+const ERROR: &[&str] = &[
+    "error",
+    "exception",
+    "failed",
+    "failure",
+    "cannot",
+    "can't",
+    "could not",
+    "couldn't",
+    "unable",
+    "invalid",
+    "denied",
+    "refused",
+    "no such",
+    "not found",
+    "no matches",
+    "missing",
+    "required",
+    "timed out",
+    "timeout",
+    "unknown flag",
+    "forbidden",
+    "unreachable",
+];
+/// Lines that sound bad and are routine, or that only say that the end has come.
+const NOISE: &[&str] = &[
+    "the object has been modified",
+    "operation cannot be fulfilled",
+    "tls handshake error",
+    "couldn't get resource list for",
+    "context canceled",
+    "level=info",
+    "level=debug",
+    "level=warn",
+    "\"level\":\"info\"",
+    "\"level\":\"debug\"",
+    "\"level\":\"warn",
+    "npm err",
+    "npm error",
+    "exit status",
+    "exit code",
+    "deprecat",
+    "rust_backtrace",
+];
+const CONNECTION: &[&str] =
+    &["connect", "dial", "refused", "timed out", "timeout", "unreachable", "no route"];
+
+/// Errors that speak of connecting, although no TCP connection failed.
+const NOT_A_CONNECTION: &[&str] = &[
+    "no such host",
+    "name or service not known",
+    "name resolution",
+    "could not translate host name",
+    "unknownhost",
+    "enotfound",
+    "eai_again",
+    "authentication failed",
+    "access denied",
+    "too many connections",
+    "x509",
+    "certificate verify failed",
+    "address already in use",
+];
+
+fn has_any(line: &str, words: &[&str]) -> bool {
+    words.iter().any(|word| line.contains(word))
+}
+
+/// klog opens a line with its level and the date: "E0102 ".
+fn klog_level(line: &str) -> Option<char> {
+    let dated = line.get(1..5)?.bytes().all(|byte| byte.is_ascii_digit()) && line.get(5..6)? == " ";
+    line.chars().next().filter(|_| dated)
+}
+
+fn is_stack_frame(line: &str) -> bool {
+    let call =
+        line.ends_with(')') && line.split_once('(').is_some_and(|(name, _)| !name.contains(' '));
+    let headings = ["goroutine ", "Traceback ", "created by ", "stack backtrace", "[signal "];
+    call || line.starts_with(['\t', ' '])
+        || headings.iter().any(|heading| line.starts_with(heading))
+}
+
+fn weight(line: &str) -> u8 {
+    let lower = line.to_lowercase();
+    match klog_level(line) {
+        _ if line.trim().is_empty() => 0,
+        _ if is_stack_frame(line) => 1,
+        Some('F') => 5,
+        _ if has_any(&lower, NOISE) => 2,
+        Some('I' | 'W') => 3,
+        _ if has_any(&lower, FATAL) => 5,
+        Some('E') => 4,
+        _ if has_any(&lower, ERROR) => 4,
+        _ => 3,
+    }
+}
+
+/// The last of the gravest lines.
+pub(crate) fn most_telling(lines: &[String]) -> Option<&str> {
+    let (index, line) = lines.iter().enumerate().max_by_key(|(_, line)| weight(line))?;
+    // Rust says where it panicked, and then why on a line of its own.
+    let why = lines.get(index + 1).filter(|_| line.contains("panicked at") && line.ends_with(':'));
+    Some(why.unwrap_or(line).as_str()).filter(|line| !line.trim().is_empty())
+}
+
+pub(crate) fn reports_error(line: &str) -> bool {
+    weight(line) >= 4
+}
+
+/// The whole number must match: ":80" is not in ":8080".
+pub(crate) fn names_port(line: &str, port: u32) -> bool {
+    let port = port.to_string();
+    let mut after_colons = line.split(':').skip(1);
+    after_colons.any(|rest| rest.split(|c: char| !c.is_ascii_digit()).next() == Some(port.as_str()))
+}
+
+pub(crate) fn blames_connection(line: &str, peer: &OutboundFailure) -> bool {
+    let lower = line.to_lowercase();
+    let mut numbers = lower.split(|c: char| !c.is_ascii_digit() && c != '.' && c != ':');
+    let names_an_endpoint =
+        numbers.any(|word| word.trim_matches(['.', ':']).parse::<SocketAddrV4>().is_ok());
+    // A line that gives an address and a port says which connection it means.
+    let may_mean_it =
+        !names_an_endpoint && (lower.contains(&peer.address) || has_any(&lower, CONNECTION));
+    !has_any(&lower, NOT_A_CONNECTION) && (names_port(line, peer.port) || may_mean_it)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn pick(log: &str) -> String {
+        let lines: Vec<_> = log.lines().map(String::from).collect();
+        most_telling(&lines).unwrap_or_default().to_owned()
+    }
+
+    #[test]
+    fn the_reason_wins_over_the_stack_trace_after_it() {
+        let go = "starting\npanic: nil map\n\ngoroutine 1 [running]:\nmain.fatal(0x1)\n\t/src/error.go:9 +0x1d";
+        assert_eq!(pick(go), "panic: nil map");
+        let python = "Traceback (most recent call last):\n  File \"a.py\", line 1\n    raise error\nKeyError: 'DB'";
+        assert_eq!(pick(python), "KeyError: 'DB'");
+        let java = "Exception in thread \"main\" Wrapped\n\tat A.b(A.java:1)\nCaused by: Disk full\n\t... 3 more";
+        assert_eq!(pick(java), "Caused by: Disk full");
+        let rust = "thread 'main' panicked at src/main.rs:2:5:\nno config\nnote: run with `RUST_BACKTRACE=1`";
+        assert_eq!(pick(rust), "no config");
+    }
+
+    #[test]
+    fn routine_errors_and_farewells_do_not_hide_the_reason() {
+        let log = "E0102 10:00:00 open /etc/ca.crt: no such file\n\
+                   ERROR Operation cannot be fulfilled: the object has been modified\n\
+                   I0102 10:00:01 stopping after error\nshutting down";
+        assert_eq!(pick(log), "E0102 10:00:00 open /etc/ca.crt: no such file");
+    }
+
+    #[test]
+    fn with_nothing_grave_the_last_line_is_taken() {
+        assert_eq!(pick("one\ntwo\n\n"), "two");
+        assert_eq!(pick(""), "");
+    }
+}

@@ -1,0 +1,122 @@
+//! Why a dial or a probe failed, and why a container ended by itself.
+//!
+//! A rule is a function from facts to a finding, or to `None` if the evidence does not show its
+//! cause. The first rule that applies gives the cause, so the order of [`TIERS`] is the one place
+//! where two causes of a failure are weighed against each other.
+
+pub(crate) mod cpu;
+mod dependency;
+pub(crate) mod end;
+pub(crate) mod exits;
+pub(crate) mod failed_dial;
+pub(crate) mod failing_probe;
+pub(crate) mod listeners;
+pub(crate) mod log_line;
+mod network;
+mod not_listening;
+pub(crate) mod probe_spec;
+mod reply;
+mod status;
+
+use Rule::{Dial, Probe};
+
+use self::{failed_dial::FailedDial, failing_probe::FailingProbe};
+use crate::{cause::Code, finding::Finding, fixes, words};
+
+enum Rule {
+    /// For a probe or a webhook call alike.
+    Dial(fn(&FailedDial) -> Option<Finding>),
+    Probe(fn(&FailingProbe) -> Option<Finding>),
+}
+
+/// The tiers follow a request on its way. A fault early on the way makes all later evidence look
+/// bad too, and never the reverse. Within a tier, a narrow rule comes before the broad one that it
+/// refines.
+const TIERS: [&[Rule]; 5] = [SPEC, NETWORK, LISTENER, RESOURCES, REPLY];
+
+/// The probe asks the wrong place.
+const SPEC: &[Rule] = &[Probe(probe_spec::named_port_missing), Probe(probe_spec::host_mismatch)];
+
+/// The packets do not arrive.
+const NETWORK: &[Rule] = &[
+    Dial(network::ports_exhausted),
+    Dial(network::conntrack_full),
+    Dial(network::accept_queue_full),
+    Dial(network::packets_dropped),
+];
+
+/// They arrive, and nothing takes them.
+const LISTENER: &[Rule] = &[
+    Dial(listeners::address_mismatch),
+    Probe(not_listening::sidecar_went_down),
+    Probe(not_listening::listener_closed),
+    Probe(not_listening::sidecar_not_listening),
+    Probe(dependency::held_up_start),
+    Probe(not_listening::known_slow_start),
+    Probe(not_listening::busy_starting),
+    Probe(dependency::keeps_declared_port_closed),
+    Dial(listeners::port_mismatch),
+    Probe(dependency::keeps_port_closed),
+    Probe(not_listening::not_listening),
+];
+
+/// The program has the request, and cannot run.
+const RESOURCES: &[Rule] = &[Dial(cpu::throttled), Dial(cpu::node_starved)];
+
+/// It runs, and its answer is wrong or late.
+const REPLY: &[Rule] = &[
+    Dial(reply::scheme_mismatch),
+    Probe(dependency::fails_probe),
+    Dial(reply::connection_reset),
+    Dial(reply::unresponsive),
+    Probe(status::http_error),
+    Probe(status::grpc_not_serving),
+    Probe(status::exec_failed),
+];
+
+fn first_finding(dial: Option<&FailedDial>, probe: Option<&FailingProbe>) -> Option<Finding> {
+    TIERS.into_iter().flatten().find_map(|rule| match rule {
+        Dial(rule) => rule(dial?),
+        Probe(rule) => rule(probe?),
+    })
+}
+
+pub(crate) fn explain_call(failed: &FailedDial) -> Option<Finding> {
+    first_finding(Some(failed), None)
+}
+
+pub(crate) fn explain_probe(failing: &FailingProbe) -> Finding {
+    let finding =
+        first_finding(failing.dial, Some(failing)).unwrap_or_else(|| unexplained(failing));
+    probe_spec::note_stray_host(failing, with_usual_latency(failing, finding))
+}
+
+fn unexplained(failing: &FailingProbe) -> Finding {
+    let name = failing.name();
+    match failing.dial {
+        Some(failed) => Finding::unknown(format!(
+            "The {name} to {} fails ({}), and what was seen on the node does not say why.",
+            failed.dial.destination(),
+            failed.dial.verdict(),
+        )),
+        None => Finding::unknown(format!(
+            "The {name} fails, but none of its failures was seen on the wire."
+        )),
+    }
+}
+
+/// Sets a timeout against how the probe answers on a good day.
+fn with_usual_latency(failing: &FailingProbe, finding: Finding) -> Finding {
+    let usual = failing.usual_latency.filter(|_| finding.code.is_late_answer());
+    let Some((p99, count)) = usual else { return finding };
+    let timeout = failing.probe.timeout_seconds;
+    let finding = finding.fact(format!(
+        "when it passes, it answers in {p99} at p99 against a {timeout} s timeout ({})",
+        words::count(count, "probe")
+    ));
+    let always_slow = p99.as_secs_f64() >= f64::from(timeout) / 2.0;
+    match failing.spec().filter(|_| always_slow && finding.code == Code::AppUnresponsive) {
+        Some(spec) => finding.fix(fixes::allow_latency(failing.pod, spec, failing.probe, p99)),
+        None => finding,
+    }
+}

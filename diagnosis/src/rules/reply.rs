@@ -1,0 +1,170 @@
+//! The dial connected, and what came back was wrong or nothing.
+
+use probelight_proto::v1::{Fix, Outcome, Protocol, ReplyShape, Stage};
+
+use super::{cpu, failed_dial::FailedDial};
+use crate::{
+    cause::{Code, Confidence, Exclusion},
+    finding::Finding,
+    fixes, words,
+};
+
+fn spoken(protocol: Protocol) -> &'static str {
+    match protocol {
+        Protocol::Https => "TLS",
+        Protocol::Grpc => "gRPC without TLS",
+        _ => "plain HTTP",
+    }
+}
+
+pub(crate) fn scheme_mismatch(failed: &FailedDial) -> Option<Finding> {
+    let dial = failed.dial;
+    let (confidence, served) = match (dial.outcome(), dial.reply()) {
+        // Go's TLS server answers plain HTTP with a bare 400.
+        (Outcome::WrongProtocol, ReplyShape::Http) if dial.protocol() == Protocol::Http => {
+            (Confidence::Observed, ReplyShape::Tls)
+        }
+        (Outcome::WrongProtocol, shape) => (Confidence::Observed, shape),
+        _ if refused_by_tls_port(failed) => (Confidence::Inferred, ReplyShape::Tls),
+        _ => return None,
+    };
+    let answers = match served {
+        ReplyShape::Tls => "expects TLS",
+        ReplyShape::Http => "answers in plain HTTP/1",
+        ReplyShape::Http2 => "answers in plain HTTP/2, as gRPC servers do",
+        _ => "answers in something that is neither HTTP nor TLS",
+    };
+    let summary = format!(
+        "{} speaks {}, but port {} {answers}.",
+        words::capitalized(&failed.asker()),
+        spoken(dial.protocol()),
+        dial.port
+    );
+    let finding = Finding::new(Code::SchemeMismatch, confidence, summary);
+    Some(
+        finding
+            .rules_out([Exclusion::Network, Exclusion::SlowStart])
+            .fix(match_scheme(failed, served)),
+    )
+}
+
+/// Many TLS servers hang up on plain text or answer 400. Another probe may show that this is one.
+fn refused_by_tls_port(failed: &FailedDial) -> bool {
+    let dial = failed.dial;
+    let rebuffed = dial.outcome() == Outcome::Reset || dial.status == 400;
+    let mut probes = failed.spec().into_iter().flat_map(|container| &container.probes);
+    rebuffed
+        && matches!(dial.protocol(), Protocol::Http | Protocol::Grpc)
+        && probes.any(|other| other.port == dial.port && other.protocol() == Protocol::Https)
+}
+
+fn match_scheme(failed: &FailedDial, served: ReplyShape) -> Fix {
+    let Some((pod, container, probe)) = failed.patchable() else {
+        let (place, port) = (failed.place(), failed.dial.port);
+        let speak = spoken(failed.dial.protocol());
+        return fixes::advice(format!(
+            "make {place} serve {speak} on port {port}, or dial a port that does"
+        ));
+    };
+    match (probe.protocol(), served) {
+        (Protocol::Http, ReplyShape::Tls) => {
+            fixes::set_probe_scheme(pod, container, probe, "HTTPS")
+        }
+        (Protocol::Https, ReplyShape::Http) => {
+            fixes::set_probe_scheme(pod, container, probe, "HTTP")
+        }
+        _ => fixes::probe_by_tcp(pod, container, probe),
+    }
+}
+
+pub(crate) fn connection_reset(failed: &FailedDial) -> Option<Finding> {
+    let dial = failed.dial;
+    let ends = match dial.outcome() {
+        Outcome::Reset if dial.peer_reset => "resets it with no reply",
+        Outcome::Reset => "closes it with no reply",
+        Outcome::TlsAlert => "aborts the TLS handshake",
+        _ => return None,
+    };
+    let (who, look_at) = match failed.sidecar() {
+        Some(sidecar) => (
+            format!("Sidecar \"{sidecar}\""),
+            format!(
+                "read the log of sidecar \"{sidecar}\": it cannot reach the application, or wants mutual TLS"
+            ),
+        ),
+        None => {
+            let likely = match dial.protocol() {
+                Protocol::Https => "a handler that crashes, or a demand for a client certificate",
+                _ => "a handler that crashes, or a port that expects TLS",
+            };
+            (
+                words::capitalized(failed.answerer()),
+                format!("read the log of {} for {likely}", failed.place()),
+            )
+        }
+    };
+    let summary = format!(
+        "{who} accepts {}'s connection on port {}, then {ends}.",
+        failed.dialer(),
+        dial.port
+    );
+    let finding = Finding::observed(Code::ConnectionReset, summary);
+    Some(
+        finding
+            .rules_out([Exclusion::ClosedPort, Exclusion::DroppedPackets])
+            .fix(fixes::advice(look_at)),
+    )
+}
+
+pub(crate) fn unresponsive(failed: &FailedDial) -> Option<Finding> {
+    let dial = failed.dial;
+    if !cpu::awaited_answer(failed) || dial.transmission.is_some_and(|sent| !sent.acknowledged) {
+        return None;
+    }
+    let evidence = failed.evidence();
+    let queued =
+        evidence.and_then(|evidence| evidence.accept_queue).map_or(0, |queue| queue.queued);
+    let who = match failed.sidecar() {
+        Some(sidecar) => format!("sidecar \"{sidecar}\", which takes it for the container,"),
+        None => failed.answerer().into(),
+    };
+    let owed = if dial.stage() == Stage::Tls { "finish the TLS handshake" } else { "answer" };
+    let summary = format!(
+        "{} connects and its request arrives, but {who} does not {owed} within {}.",
+        words::capitalized(&failed.asker()),
+        failed.patience(),
+    );
+    let used = evidence.and_then(|evidence| evidence.cpu);
+    let handler = if dial.path.is_empty() {
+        "its handler".into()
+    } else {
+        format!("its handler for {}", dial.path)
+    };
+    let fix = fixes::advice(match used {
+        Some(used) if cpu::is_busy(&used) => {
+            format!("profile {}: it is busy with other work while {handler} waits", failed.place())
+        }
+        _ => format!(
+            "take a stack dump of {} to see what {handler} waits for; if it is merely slow, raise \
+             timeoutSeconds",
+            failed.place()
+        ),
+    });
+    let unaccepted = (queued > 0)
+        .then(|| format!("{} still waiting for accept()", words::count(queued, "connection")));
+    let finding = Finding::observed(Code::AppUnresponsive, summary)
+        .facts(cpu::describe(failed))
+        .facts(unaccepted)
+        .rules_out([Exclusion::Network, Exclusion::WrongPort])
+        .fix(fix);
+    Some(match used {
+        _ if failed.sidecar().is_some() => Finding { confidence: Confidence::Inferred, ..finding }
+            .blind_spot("The sidecar's use of the CPU was not read, so its throttling cannot be excluded."),
+        Some(used) if used.stalled.is_some() => finding.rules_out([Exclusion::CpuThrottling, Exclusion::NodeCpu]),
+        Some(_) => finding
+            .rules_out([Exclusion::CpuThrottling])
+            .blind_spot("The node reports no CPU pressure (PSI), so a shortage of CPU there cannot be excluded."),
+        None => Finding { confidence: Confidence::Inferred, ..finding }
+            .blind_spot("Its use of the CPU was not seen, so throttling cannot be excluded."),
+    })
+}

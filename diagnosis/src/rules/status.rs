@@ -1,0 +1,115 @@
+//! The probe got its answer, and the answer was no. Inside TLS, gRPC and exec, only the kubelet saw it.
+
+use probelight_proto::v1::{Outcome, Protocol};
+
+use super::failing_probe::FailingProbe;
+use crate::{
+    cause::{Code, Exclusion},
+    finding::Finding,
+    fixes,
+};
+
+pub(crate) fn http_status(failing: &FailingProbe) -> Option<u32> {
+    match failing.dial {
+        Some(failed) => (failed.dial.outcome() == Outcome::BadStatus).then_some(failed.dial.status),
+        None => failing.said?.split_once("statuscode: ")?.1.get(..3)?.parse().ok(),
+    }
+}
+
+pub(crate) fn http_error(failing: &FailingProbe) -> Option<Finding> {
+    let status = http_status(failing).filter(|_| failing.probe.protocol() != Protocol::Exec)?;
+    let dial = failing.dial.map(|failed| failed.dial);
+    let paths = [dial.map_or("", |dial| &dial.path), &failing.probe.path];
+    let path = paths.into_iter().find(|path| !path.is_empty()).unwrap_or("/");
+    let who = match failing.dial.and_then(|failed| failed.sidecar()) {
+        Some(sidecar) => format!("Sidecar \"{sidecar}\", on the container's behalf,"),
+        None => "The container".into(),
+    };
+    let redirected =
+        if dial.is_some_and(|dial| dial.redirects > 0) { ", after a redirect," } else { "" };
+    let summary = format!(
+        "{who} answers the {}{redirected} with status {status} for {path}. Only 200-399 passes.",
+        failing.name()
+    );
+    let place = failing.place();
+    let fix = fixes::advice(match status {
+        400 => format!("check whether {place} expects HTTPS or a Host header on this port"),
+        401 | 403 | 407 => format!(
+            "make {place} serve {path} without authentication, or probe a path that needs none"
+        ),
+        404 | 405 | 410 => format!("point the probe at a path that {place} serves"),
+        429 => format!("exempt {path} from the rate limit of {place}"),
+        _ => format!("check the logs of {place} to see why it reports itself unhealthy"),
+    });
+    let finding = Finding::observed(Code::HttpErrorStatus, summary);
+    Some(finding.rules_out([Exclusion::Network, Exclusion::WrongPort, Exclusion::Timeout]).fix(fix))
+}
+
+pub(crate) fn grpc_not_serving(failing: &FailingProbe) -> Option<Finding> {
+    let said = failing
+        .said
+        .filter(|_| failing.probe.protocol() == Protocol::Grpc && failing.dial.is_none())?;
+    let place = failing.place();
+    let (answer, fix) = if let Some((_, rest)) = said.split_once("responded with \"") {
+        let known = ["NOT_SERVING", "SERVICE_UNKNOWN", "UNKNOWN"];
+        let status =
+            known.into_iter().find(|status| rest.starts_with(status)).unwrap_or("a failure");
+        (
+            format!("answers {status}"),
+            fixes::advice(format!(
+                "check the logs of {place} to see why it does not report SERVING"
+            )),
+        )
+    } else if said.contains("does not implement the grpc health protocol") {
+        let fix = failing.spec().map(|spec| fixes::probe_by_tcp(failing.pod, spec, failing.probe));
+        let register = || fixes::advice(format!("register grpc.health.v1.Health in {place}"));
+        (
+            "is not there: the server lacks grpc.health.v1.Health".into(),
+            fix.unwrap_or_else(register),
+        )
+    } else if said.contains("code = NotFound") {
+        let answer = format!("does not know service \"{}\"", failing.probe.path);
+        (answer, fixes::advice(format!("name a service that {place} registers, or none")))
+    } else {
+        return None;
+    };
+    let summary =
+        format!("The {} reaches the gRPC server, but its health service {answer}.", failing.name());
+    Some(
+        Finding::observed(Code::GrpcNotServing, summary)
+            .rules_out([Exclusion::Network, Exclusion::WrongPort])
+            .fix(fix),
+    )
+}
+
+pub(crate) fn exec_failed(failing: &FailingProbe) -> Option<Finding> {
+    if failing.probe.protocol() != Protocol::Exec {
+        return None;
+    }
+    let (program, place) = (&failing.probe.path, failing.place());
+    let said = failing.said.unwrap_or_default();
+    let try_it =
+        format!("run the probe's command in {place} with kubectl exec, and see why it fails");
+    let timed_out = (said.contains("command") && said.contains("timed out"))
+        || said.contains("failed to exec in container: timeout");
+    let (what, advice) = if timed_out {
+        let seconds = failing.probe.timeout_seconds;
+        let advice = format!(
+            "make the probe of {place} cheaper, or raise its timeoutSeconds above what the command needs"
+        );
+        (format!("does not finish within {seconds} s"), advice)
+    } else if said.contains("OCI runtime exec failed") {
+        let is_absent = said.contains("not found") || said.contains("no such file");
+        let replace_it = format!("give the probe of {place} a program that its image has");
+        ("cannot be started".into(), if is_absent { replace_it } else { try_it })
+    } else if said.is_empty() {
+        ("fails or times out".into(), try_it)
+    } else {
+        ("exits with an error".into(), try_it)
+    };
+    let summary = format!("The {}'s command ({program}) {what}.", failing.name());
+    let finding = Finding::observed(Code::ExecProbeFailed, summary).blind_spot(
+        "Exec probes open no connection, so they are known only from the kubelet's Events.",
+    );
+    Some(finding.fix(fixes::advice(advice)))
+}

@@ -1,0 +1,29 @@
+//! What incidents happen to.
+
+use probelight_proto::v1::{Hook, ObjectRef, Pod, Subject};
+
+use crate::patch;
+
+/// One container of a pod's workload.
+pub(crate) fn of_container(pod: &Pod, container: &str) -> Subject {
+    let ObjectRef { kind, name, .. } = patch::owner(pod);
+    Subject { kind, namespace: pod.namespace.clone(), name, container: container.into() }
+}
+
+pub(crate) fn of_service(service: &ObjectRef) -> Subject {
+    Subject { namespace: service.namespace.clone(), ..named("Service", &service.name) }
+}
+
+/// The Service that a hook calls or, if it calls a URL, the hook itself.
+pub(crate) fn of_hook(hook: &Hook) -> Subject {
+    hook.service.as_ref().map_or_else(|| named("Webhook", &hook.name), of_service)
+}
+
+/// A subject with no namespace, such as a Node.
+pub(crate) fn named(kind: &str, name: &str) -> Subject {
+    Subject { kind: kind.into(), name: name.into(), ..Default::default() }
+}
+
+pub(crate) fn object(subject: &Subject) -> ObjectRef {
+    ObjectRef::new(&subject.kind, &subject.namespace, &subject.name)
+}
