@@ -46,3 +46,17 @@ fn read(clock: ClockId) -> Nanos {
 pub fn span(from: Nanos, to: Nanos) -> Duration {
     Duration::from_nanos(to.saturating_sub(from).into())
 }
+
+/// A chore that comes round.
+#[derive(Default)]
+pub struct Every(Nanos);
+
+impl Every {
+    pub fn is_due(&mut self, now: Nanos, interval: Nanos) -> bool {
+        let is_due = now >= self.0;
+        if is_due {
+            self.0 = now + interval;
+        }
+        is_due
+    }
+}

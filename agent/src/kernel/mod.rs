@@ -6,7 +6,7 @@ pub mod preflight;
 pub mod record;
 mod tables;
 
-use std::{error::Error, fmt::Display, fs::File, io::Read as _, path::Path};
+use std::{collections::HashMap, error::Error, fmt::Display, fs::File, io::Read as _, path::Path};
 
 use aya::{
     Btf, Ebpf, EbpfLoader,
@@ -17,7 +17,10 @@ use aya::{
 };
 use aya_log::EbpfLogger;
 pub use layout::Layout;
-use probelight_agent_ebpf::records::Listen;
+use probelight_agent_ebpf::{
+    records::Listen,
+    tables::{DropCount, DropKey, OutboundCount, OutboundKey},
+};
 pub use tables::Tables;
 
 static PROGRAMS: &[u8] = aya::include_bytes_aligned!(concat!(env!("OUT_DIR"), "/programs.o"));
@@ -118,6 +121,15 @@ impl Side {
 /// The per-packet programs on one cgroup, until this is dropped.
 pub struct Attachment(#[expect(dead_code, reason = "held to be dropped")] Vec<CgroupSkbLink>);
 
+/// What is read from the kernel besides its records. Tests put a stand-in here.
+pub trait Counters {
+    fn has(&self, feature: Feature) -> bool;
+    fn layout(&self) -> &Layout;
+    fn drops(&self) -> HashMap<DropKey, DropCount>;
+    fn forget_drops(&mut self, key: DropKey);
+    fn outbound(&self) -> HashMap<OutboundKey, OutboundCount>;
+}
+
 /// The loaded programs.
 pub struct Kernel {
     ebpf: Ebpf,
@@ -179,6 +191,28 @@ fn release_freed_memory() {
     }
 }
 
+impl Counters for Kernel {
+    fn has(&self, feature: Feature) -> bool {
+        !self.missing.contains(&feature)
+    }
+
+    fn layout(&self) -> &Layout {
+        &self.layout
+    }
+
+    fn drops(&self) -> HashMap<DropKey, DropCount> {
+        self.tables.drops()
+    }
+
+    fn forget_drops(&mut self, key: DropKey) {
+        self.tables.forget_drops(key);
+    }
+
+    fn outbound(&self) -> HashMap<OutboundKey, OutboundCount> {
+        self.tables.outbound()
+    }
+}
+
 impl Kernel {
     /// Loads the programs for the calling thread's network namespace.
     pub fn load(without: &[Feature]) -> Result<Self, KernelError> {
@@ -216,10 +250,6 @@ impl Kernel {
         let logger = EbpfLogger::init(&mut ebpf).ok();
         let tables = Tables::take(&mut ebpf)?;
         Ok(Self { ebpf, logger, tables, layout, missing })
-    }
-
-    pub fn has(&self, feature: Feature) -> bool {
-        !self.missing.contains(&feature)
     }
 
     /// Passes on what the programs logged.

@@ -72,12 +72,10 @@ impl Tables {
         })
     }
 
-    /// Moves the ring buffer's records to `records`.
-    pub fn drain(&mut self, records: &mut Vec<Record>) {
-        for _ in 0..MAX_DRAIN {
-            let Some(bytes) = self.records.next() else { break };
-            records.extend(Record::decode(&bytes));
-        }
+    /// Empties the ring buffer.
+    pub fn drain(&mut self) -> Vec<Record> {
+        let records = std::iter::from_fn(|| Some(Record::decode(&self.records.next()?)));
+        records.take(MAX_DRAIN).flatten().collect()
     }
 
     fn losses(&self, which: u32) -> u64 {

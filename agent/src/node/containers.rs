@@ -109,6 +109,10 @@ impl Containers {
         self.instances.get(&self.groups.get(&cgroup)?.place.container.as_ref()?.0)
     }
 
+    pub fn by_cgroup_mut(&mut self, cgroup: u64) -> Option<&mut Instance> {
+        self.instances.get_mut(&self.groups.get(&cgroup)?.place.container.as_ref()?.0)
+    }
+
     pub fn get(&self, id: &str) -> Option<&Instance> {
         self.instances.get(id)
     }

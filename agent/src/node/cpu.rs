@@ -63,13 +63,16 @@ impl CpuSample {
         let used = keyed_number(&read(&mounts.unified, cgroup, "cpu.stat")?, "usage_usec")?;
         let stalled =
             read(&mounts.unified, cgroup, "cpu.pressure").and_then(|text| stalled_micros(&text));
+        // crun makes it only under the systemd driver, whose cgroups are scopes.
+        let is_scope = cgroup.extension().is_some_and(|it| it == "scope");
+        let inner = is_scope.then(|| cgroup.join("container"));
         Some(Self {
             at,
             used: used.saturating_mul(MICROSECOND),
             stalled: stalled.map(|micros| micros.saturating_mul(MICROSECOND)),
             own: quota(cgroup).unwrap_or_default(),
             pod: cgroup.parent().and_then(quota),
-            inner: quota(&cgroup.join("container")).unwrap_or_default(),
+            inner: inner.and_then(|inner| quota(&inner)).unwrap_or_default(),
         })
     }
 

@@ -10,7 +10,7 @@ use std::{
 use probelight_agent_ebpf::tables::role;
 
 use crate::{
-    kernel::{Attachment, Feature, Kernel, Side},
+    kernel::{Attachment, Counters as _, Feature, Kernel, Side},
     node::{
         cgroups::{Mounts, Place},
         dialers::Duties,

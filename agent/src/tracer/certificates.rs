@@ -4,12 +4,13 @@ use std::{collections::HashMap, net::SocketAddr, sync::Arc, thread::JoinHandle};
 
 use probelight_facts::judge_certificate;
 use probelight_proto::{
+    evidence::CERTIFICATE_INTERVAL,
     ingest::v1::WatchTarget,
     v1::{CertificateCheck, HandshakeResult, event::Detail},
 };
 
 use super::{
-    Tracer,
+    evidence::NodeView,
     inventory::{Inventory, happened},
 };
 use crate::{
@@ -21,7 +22,7 @@ use crate::{
 /// No backend is dialled more often than this.
 const MIN_INTERVAL: Nanos = 10 * SECOND;
 /// Each is dialled, and reported, at least this often.
-const MAX_INTERVAL: Nanos = 600 * SECOND;
+const MAX_INTERVAL: Nanos = CERTIFICATE_INTERVAL.as_nanos() as Nanos;
 /// Handshakes at once. The tracer starts them once a second.
 const MAX_RUNNING: usize = 4;
 
@@ -41,13 +42,6 @@ struct Watched {
 /// The local backends, by address. The watch list bounds them.
 #[derive(Default)]
 pub struct Certificates(HashMap<SocketAddr, Watched>);
-
-impl Certificates {
-    /// A client gave up on a handshake, so what is served may have changed.
-    pub fn suspect(&mut self, backend: SocketAddr) {
-        self.0.entry(backend).and_modify(|watched| watched.is_suspect = true);
-    }
-}
 
 /// The backends that may be dialled. The watch list only proposes: the address must be that of a
 /// pod on this node in the Service's namespace, and the kernel must show that pod listening on it.
@@ -102,11 +96,16 @@ fn judge(
     check
 }
 
-impl Tracer {
-    pub(super) fn check_certificates(&mut self) {
-        let (now, clock) = (self.clock.now, &self.clock);
-        let backends = dialable(&self.inventory, now);
-        let all = &mut self.certificates.0;
+impl Certificates {
+    /// A client gave up on a handshake, so what is served may have changed.
+    pub fn suspect(&mut self, backend: SocketAddr) {
+        self.0.entry(backend).and_modify(|watched| watched.is_suspect = true);
+    }
+
+    pub fn check(&mut self, node: &mut NodeView) {
+        let (now, clock) = (node.clock.now, &node.clock);
+        let backends = dialable(&node.inventory, now);
+        let all = &mut self.0;
         // One that is gone is remembered for a while, so that flapping does not get round the limit.
         all.retain(|address, watched| {
             backends.iter().any(|(listed, ..)| listed == address)
@@ -138,7 +137,7 @@ impl Tracer {
                 let at = same.map_or(now, |(.., at)| *at);
                 if same.is_none() {
                     let detail = Detail::CertificateCheck(check.clone());
-                    self.events.push(happened(self.inventory.about(instance), now, clock, detail));
+                    node.events.push(happened(node.inventory.about(instance), now, clock, detail));
                 }
                 watched.reported.insert(target.server_name.clone(), (target.clone(), check, at));
             }
@@ -167,6 +166,6 @@ impl Tracer {
             }
         }
         all.values_mut().for_each(|watched| watched.is_fresh = false);
-        self.inventory.own_ports.extend(own_ports);
+        node.inventory.own_ports.extend(own_ports);
     }
 }

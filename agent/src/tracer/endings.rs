@@ -1,11 +1,14 @@
 //! Puts a container's end together: who stopped it, how it ended, and its last words.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, path::PathBuf};
 
 use probelight_agent_ebpf::records;
 use probelight_proto::v1::{Exit, FailureStreak, StopSignal, event::Detail};
 
-use super::{Tracer, inventory::happened, ledger::Key};
+use super::{
+    coalesce::{Coalescer, Key},
+    evidence::NodeView,
+};
 use crate::{
     clock::{MILLISECOND, Nanos, SECOND, span},
     kernel::{Feature, record::text},
@@ -56,14 +59,15 @@ struct Ending {
     is_reported: bool,
 }
 
-/// What has been seen of each container's end, by container ID.
-#[derive(Default)]
-pub struct Endings(HashMap<String, Ending>);
-
-impl Endings {
-    pub fn forget_old(&mut self, is_known: impl Fn(&str) -> bool) {
-        self.0.retain(|id, _| is_known(id));
-    }
+pub struct Endings {
+    /// What has been seen of each container's end, by container ID.
+    by_container: HashMap<String, Ending>,
+    /// Absent if log lines are turned off.
+    pod_logs: Option<PathBuf>,
+    /// How long an exit waits for the API server's facts of its pod.
+    facts_wait: Nanos,
+    /// Since when no record has been missed.
+    pub seen_since: Nanos,
 }
 
 fn note<T>(notes: &mut Vec<T>, new: T) {
@@ -71,44 +75,46 @@ fn note<T>(notes: &mut Vec<T>, new: T) {
     notes.push(new);
 }
 
-impl Tracer {
-    pub(super) fn signal_sent(&mut self, record: records::Signal) {
-        let Some(id) =
-            self.inventory.containers.by_cgroup(record.cgroup).map(|found| found.id.clone())
-        else {
-            return;
-        };
-        let key = Key::Probes(id.clone());
-        let signal = Signal { record, streaks: self.ledger.streaks(&key) };
-        // The runtime also kills an exec probe that has timed out, which is no stop.
-        let is_stop = signal.is_from_runtime() && (record.is_init != 0 || record.signal != SIGKILL);
-        if let Some(instance) = self.inventory.containers.get_mut(&id).filter(|_| is_stop) {
-            instance.stopping.get_or_insert(record.header.time_ns);
-            self.ledger.settle(&key, &self.clock, &mut self.events);
-        }
-        note(&mut self.endings.0.entry(id).or_default().signals, signal);
+impl Endings {
+    pub fn new(pod_logs: Option<PathBuf>, facts_wait: Nanos, now: Nanos) -> Self {
+        Self { by_container: HashMap::new(), pod_logs, facts_wait, seen_since: now }
     }
 
-    pub(super) fn process_exited(&mut self, mut record: records::Exit) {
-        let Some(id) =
-            self.inventory.containers.by_cgroup(record.cgroup).map(|found| found.id.clone())
-        else {
-            return;
-        };
+    pub fn forget_old(&mut self, is_known: impl Fn(&str) -> bool) {
+        self.by_container.retain(|id, _| is_known(id));
+    }
+
+    pub fn signal_sent(
+        &mut self,
+        node: &mut NodeView,
+        coalescer: &mut Coalescer,
+        record: records::Signal,
+    ) {
+        let Some(instance) = node.inventory.containers.by_cgroup_mut(record.cgroup) else { return };
+        let key = Key::Probes(instance.id.clone());
+        let signal = Signal { record, streaks: coalescer.streaks(&key) };
+        // The runtime also kills an exec probe that has timed out, which is no stop.
+        let is_stop = signal.is_from_runtime() && (record.is_init != 0 || record.signal != SIGKILL);
+        if is_stop {
+            instance.stopping.get_or_insert(record.header.time_ns);
+            coalescer.settle(&key, &node.clock, &mut node.events);
+        }
+        note(&mut self.by_container.entry(instance.id.clone()).or_default().signals, signal);
+    }
+
+    pub fn process_exited(&mut self, node: &mut NodeView, mut record: records::Exit) {
+        let Some(instance) = node.inventory.containers.by_cgroup_mut(record.cgroup) else { return };
         let at = record.header.time_ns;
         // A sandbox or a container inside the container has a PID 1 of its own.
-        let born = self.inventory.containers.get(&id).and_then(|instance| instance.born);
         if record.started_outside == 0
-            || born.is_some_and(|born| record.started_ns > born + START_TAKES)
+            || instance.born.is_some_and(|born| record.started_ns > born + START_TAKES)
         {
             record.is_init = 0;
         }
-        if let Some(instance) =
-            self.inventory.containers.get_mut(&id).filter(|_| record.is_init != 0)
-        {
+        if record.is_init != 0 {
             instance.stopping.get_or_insert(at);
         }
-        let ending = self.endings.0.entry(id).or_default();
+        let ending = self.by_container.entry(instance.id.clone()).or_default();
         if record.oom_killed != 0
             && ending.oom_kills.iter().all(|(process, _)| *process != record.process)
         {
@@ -129,18 +135,18 @@ impl Tracer {
     }
 
     /// Reports the containers that have ended.
-    pub(super) fn report_endings(&mut self) {
-        let now = self.clock.now;
+    pub fn report(&mut self, node: &mut NodeView, coalescer: &mut Coalescer) {
+        let now = node.clock.now;
         let mut ended = Vec::new();
-        for (id, ending) in &mut self.endings.0 {
+        for (id, ending) in &mut self.by_container {
             let Some(exit) = ending
                 .exit
                 .filter(|exit| !ending.is_reported && now >= exit.header.time_ns + LOG_WAIT)
             else {
                 continue;
             };
-            let Some(instance) = self.inventory.containers.get(id) else { continue };
-            if exit.is_init == 0 && self.mounts.is_populated(&instance.cgroup) {
+            let Some(instance) = node.inventory.containers.get(id) else { continue };
+            if exit.is_init == 0 && node.mounts.is_populated(&instance.cgroup) {
                 // It was an exec. Should it be the main process after all, the rest ends soon.
                 ending.exit.take_if(|_| now >= exit.header.time_ns + 5 * LOG_WAIT);
                 continue;
@@ -150,7 +156,7 @@ impl Tracer {
             if now < removed + LOG_WAIT {
                 continue;
             }
-            let has_facts = self
+            let has_facts = node
                 .inventory
                 .pods
                 .get(&instance.pod_uid)
@@ -164,31 +170,36 @@ impl Tracer {
             }
         }
         for (instance, exit) in ended {
-            self.report_exit(&instance, exit);
+            self.report_exit(node, coalescer, &instance, exit);
         }
     }
 
-    fn report_exit(&mut self, instance: &Instance, record: records::Exit) {
+    fn report_exit(
+        &self,
+        node: &mut NodeView,
+        coalescer: &mut Coalescer,
+        instance: &Instance,
+        record: records::Exit,
+    ) {
         let at = record.header.time_ns;
         let key = Key::Probes(instance.id.clone());
-        self.ledger.settle(&key, &self.clock, &mut self.events);
-        let mut scene = self.scene();
-        let mut evidence = scene.pod(&instance.pod_uid, Some(instance), at);
-        evidence.outbound = scene.outbound(instance, at, at);
+        coalescer.settle(&key, &node.clock, &mut node.events);
+        let mut evidence = node.pod(&instance.pod_uid, Some(instance), at);
+        evidence.outbound = node.outbound(instance, at, at);
 
-        let Some(ending) = self.endings.0.get(&instance.id) else { return };
+        let Some(ending) = self.by_container.get(&instance.id) else { return };
         let stop = ending.signals.iter().find(|signal| {
             let sent = signal.record.header.time_ns;
             signal.record.process == record.process
                 && sent <= at
                 && (signal.is_from_runtime() || at < sent + STRAY_SIGNAL)
         });
-        let facts = self.inventory.pods.get(&instance.pod_uid);
+        let facts = node.inventory.pods.get(&instance.pod_uid);
         let pod_terminating = facts.is_some_and(|facts| facts.pod.terminating_since.is_some());
-        let log_file =
-            instance.log_file.as_ref().filter(|_| self.options.log_lines && !pod_terminating);
+        let log_file = self.pod_logs.as_ref().zip(instance.log_file.as_ref());
         let mut log_lines = log_file
-            .map(|file| logs::last_lines(&self.options.pod_logs.join(file)))
+            .filter(|_| !pod_terminating)
+            .map(|(folder, file)| logs::last_lines(&folder.join(file)))
             .unwrap_or_default();
         if let Some(facts) = facts {
             log_lines.iter_mut().for_each(|line| *line = facts.secrets.scrub(line));
@@ -212,23 +223,18 @@ impl Tracer {
                 before_exit: Some(span(stop.record.header.time_ns, at)),
             }),
             // A stop may have begun before the agent did.
-            signals_traced: self.kernel.has(Feature::Signals)
+            signals_traced: node.kernel.has(Feature::Signals)
                 && (stop.is_some()
                     || record.started_ns >= self.seen_since
                     || at >= self.seen_since + STRAY_SIGNAL),
             log_lines,
-            log_withheld: !self.options.log_lines,
+            log_withheld: self.pod_logs.is_none(),
             evidence: Some(evidence),
-            streaks: stop.map_or_else(|| self.ledger.streaks(&key), |stop| stop.streaks.clone()),
+            streaks: stop.map_or_else(|| coalescer.streaks(&key), |stop| stop.streaks.clone()),
             pod_terminating,
             restart_count: instance.restart_count,
         };
-        self.events.push(happened(
-            self.inventory.about(instance),
-            at,
-            &self.clock,
-            Detail::Exit(exit),
-        ));
+        node.report(node.inventory.about(instance), at, Detail::Exit(exit));
     }
 }
 

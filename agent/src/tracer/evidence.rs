@@ -1,15 +1,22 @@
-//! Reads the state of the node at the moment of a failure.
+//! What the tracer's parts share: the node as it is known, and evidence read from it.
 
 use std::{collections::HashMap, net::SocketAddr};
 
 use probelight_agent_ebpf::tables::{DropCount, DropKey, OutboundCount, OutboundKey};
-use probelight_proto::v1::{AcceptQueue, DropPlace, NodeEvidence, OutboundFailure, PacketDrop};
+use probelight_proto::{
+    evidence::{NO_SOCKET, connect_error},
+    v1::{
+        AcceptQueue, DropPlace, Event, NodeEvidence, OutboundFailure, Outcome, PacketDrop, Stage,
+        event::Detail,
+    },
+};
 
-use super::inventory::Inventory;
+use super::inventory::{Inventory, happened};
 use crate::{
     clock::{Clock, MILLISECOND, Nanos, SECOND, span},
+    dial::{Verdict, Wire},
     kernel::{
-        Feature, Kernel,
+        Counters, Feature,
         record::{ip_address, socket_address},
     },
     node::{cgroups::Mounts, containers::Instance, cpu::CpuSample, procfs},
@@ -89,16 +96,27 @@ impl Readings {
     }
 }
 
-/// All that evidence is read from.
-pub struct Scene<'a> {
-    pub kernel: &'a Kernel,
-    pub mounts: &'a Mounts,
-    pub inventory: &'a Inventory,
-    pub readings: &'a mut Readings,
-    pub clock: &'a Clock,
+pub struct NodeView<K: ?Sized = dyn Counters> {
+    pub clock: Clock,
+    pub mounts: Mounts,
+    pub inventory: Inventory,
+    pub readings: Readings,
+    /// What this step has to report.
+    pub events: Vec<Event>,
+    pub kernel: K,
 }
 
-impl Scene<'_> {
+impl<K: ?Sized> NodeView<K> {
+    pub fn report(&mut self, subject: Event, at: Nanos, detail: Detail) {
+        self.events.push(happened(subject, at, &self.clock, detail));
+    }
+}
+
+impl NodeView {
+    pub fn drop_reason(&self, key: &DropKey) -> Option<&str> {
+        self.kernel.layout().drop_reasons.get(&key.reason).map(String::as_str)
+    }
+
     /// A pod's listeners, and the age of one of its containers.
     pub fn pod(&self, uid: &str, instance: Option<&Instance>, at: Nanos) -> NodeEvidence {
         let mut sockets: Vec<_> = self.inventory.pod_listeners(uid, at).collect();
@@ -113,7 +131,9 @@ impl Scene<'_> {
         NodeEvidence {
             listeners_known: all_seen && open <= MAX_LISTENERS,
             listeners: listeners
-                .map(|(owner, socket)| self.inventory.describe(Some(owner), socket, at, self.clock))
+                .map(|(owner, socket)| {
+                    self.inventory.describe(Some(owner), socket, at, &self.clock)
+                })
                 .collect(),
             container_age: instance.and_then(|instance| instance.born).map(|born| span(born, at)),
             ..NodeEvidence::default()
@@ -134,7 +154,7 @@ impl Scene<'_> {
             Some(began) => usable.find(|sample| sample.at + SAMPLE_SPACING > began),
             None => usable.next_back().or(instance.born.map(CpuSample::at_birth)),
         };
-        let sample = self.readings.sample_cpu(self.mounts, instance, now);
+        let sample = self.readings.sample_cpu(&self.mounts, instance, now);
         evidence.cpu = sample.zip(earlier).map(|(sample, earlier)| sample.since(&earlier));
     }
 
@@ -163,18 +183,18 @@ impl Scene<'_> {
 
     /// Where a drop was, unless that is on another node that shares this kernel.
     pub fn place_of(&self, key: &DropKey) -> Option<DropPlace> {
-        let reason = self.kernel.layout.drop_reasons.get(&key.reason).map_or("", String::as_str);
+        let reason = self.drop_reason(key).unwrap_or_default();
         let server = ip_address(key.server.address);
         if reason == "OTHERHOST" {
             // A bridge floods a frame to every pod, and all but its addressee drop their copy.
             None
-        } else if key.network == self.kernel.layout.node_network() {
+        } else if key.network == self.kernel.layout().node_network() {
             Some(DropPlace::Node)
         } else if self.inventory.listeners.all().any(|(_, socket)| socket.network == key.network) {
             Some(DropPlace::Pod)
         } else {
             // Only the destination itself looks for a socket.
-            let reached_tcp = key.network == 0 || reason == "NO_SOCKET";
+            let reached_tcp = key.network == 0 || reason == NO_SOCKET;
             let is_ours = self
                 .inventory
                 .pods
@@ -186,7 +206,7 @@ impl Scene<'_> {
 
     pub fn describe_drop(&self, key: &DropKey, count: u64) -> Option<PacketDrop> {
         Some(PacketDrop {
-            reason: self.kernel.layout.drop_reasons.get(&key.reason).cloned().unwrap_or_default(),
+            reason: self.drop_reason(key).unwrap_or_default().into(),
             place: self.place_of(key)?.into(),
             count: count.try_into().unwrap_or(u32::MAX),
             reply: key.reply != 0,
@@ -200,8 +220,8 @@ impl Scene<'_> {
         servers: &[SocketAddr],
         began: Nanos,
     ) -> Vec<PacketDrop> {
-        let tables = &self.kernel.tables;
-        self.readings.drops.not_older_than(began + MILLISECOND, self.clock.now, || tables.drops());
+        let kernel = &self.kernel;
+        self.readings.drops.not_older_than(began + MILLISECOND, self.clock.now, || kernel.drops());
         let mut found: Vec<_> = (self.readings.drops.entries.iter())
             .filter(|(key, count)| {
                 count.last_ns >= began && servers.contains(&socket_address(key.server))
@@ -228,9 +248,9 @@ impl Scene<'_> {
         at: Nanos,
         fresh: Nanos,
     ) -> Vec<OutboundFailure> {
-        let (tables, containers) = (&self.kernel.tables, &self.inventory.containers);
+        let (kernel, containers) = (&self.kernel, &self.inventory.containers);
         let entries =
-            self.readings.outbound.not_older_than(fresh, self.clock.now, || tables.outbound());
+            self.readings.outbound.not_older_than(fresh, self.clock.now, || kernel.outbound());
         let mut found: Vec<_> = (entries.iter())
             .filter(|(_, count)| count.first_ns <= at && at < count.last_ns + OUTBOUND_WINDOW)
             .filter(|(key, _)| {
@@ -242,10 +262,10 @@ impl Scene<'_> {
             address: ip_address(key.peer.address).to_string(),
             port: key.peer.port,
             error: match count.error {
-                0 => "abandoned",
-                104 | 111 => "refused",
-                110 => "timeout",
-                _ => "unreachable",
+                0 => connect_error::ABANDONED,
+                104 | 111 => connect_error::REFUSED,
+                110 => connect_error::TIMEOUT,
+                _ => connect_error::UNREACHABLE,
             }
             .into(),
             count: count.count,
@@ -255,5 +275,47 @@ impl Scene<'_> {
             ..OutboundFailure::default()
         };
         found.iter().take(MAX_OUTBOUND).map(describe).collect()
+    }
+
+    /// The evidence for a failed dial. `pod` is its target, where that is on this node, and
+    /// `backends` are where its packets may have been going when they were dropped.
+    pub fn of_failure(
+        &mut self,
+        wire: &Wire,
+        began: Nanos,
+        verdict: Verdict,
+        pod: Option<(&str, Option<&Instance>)>,
+        backends: &[SocketAddr],
+        is_repeat: bool,
+    ) -> NodeEvidence {
+        let (server, at) = (wire.server, verdict.at);
+        let is_timeout = matches!(verdict.outcome, Outcome::Timeout | Outcome::BodyStalled);
+        let mut evidence =
+            pod.map(|(uid, instance)| self.pod(uid, instance, at)).unwrap_or_default();
+        if let Some((uid, instance)) = pod {
+            if is_timeout {
+                evidence.accept_queue = self.accept_queue(uid, server, at);
+            }
+            if let Some(instance) = instance {
+                self.add_cpu(&mut evidence, instance, is_timeout.then_some(began));
+                let fresh = if is_repeat { at.saturating_sub(SECOND / 2) } else { at };
+                evidence.outbound = self.outbound(instance, at, fresh);
+            }
+        }
+        if verdict.stage == Stage::Connect {
+            let has_no_listener =
+                pod.is_some_and(|(uid, _)| self.inventory.acceptor(uid, server, at).is_none());
+            // A reset from a port that is known to be closed needs no more explaining.
+            if !(wire.connect_failure.is_some_and(|failure| failure.by_reset) && has_no_listener) {
+                let servers = [&[server], wire.backend.as_slice(), backends].concat();
+                evidence.drops = self.drops(wire.client, &servers, wire.began);
+            }
+            evidence.syn_sent = wire.sees_packets().then_some(wire.syns > 0);
+        }
+        evidence.conntrack = is_timeout.then(procfs::conntrack).flatten();
+        evidence.dialled_node = procfs::is_local(server.ip());
+        evidence.source_ports =
+            (verdict.outcome == Outcome::NoSourcePort).then(procfs::source_ports).flatten();
+        evidence
     }
 }

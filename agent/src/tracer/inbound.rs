@@ -3,13 +3,12 @@
 use std::{collections::HashMap, net::SocketAddr};
 
 use probelight_agent_ebpf::tables::DropKey;
-use probelight_proto::v1::{InboundFailure, event::Detail};
-
-use super::{
-    Tracer,
-    inventory::{Inventory, happened},
-    verdicts::backend_pod,
+use probelight_proto::{
+    evidence::NO_SOCKET,
+    v1::{InboundFailure, event::Detail},
 };
+
+use super::{evidence::NodeView, inventory::Inventory};
 use crate::{
     clock::{Nanos, SECOND},
     kernel::record::{ip_address, socket_address},
@@ -31,7 +30,7 @@ pub struct Inbound {
 
 /// The pod that is meant to serve this address.
 fn addressee(inventory: &Inventory, server: SocketAddr, at: Nanos) -> Option<&PodFacts> {
-    backend_pod(inventory, server).or_else(|| {
+    inventory.backend_pod(server).or_else(|| {
         inventory.pods.all().find(|facts| {
             facts.ports().any(|(_, port)| port == u32::from(server.port()))
                 && (facts.addresses.contains(&server.ip())
@@ -41,29 +40,23 @@ fn addressee(inventory: &Inventory, server: SocketAddr, at: Nanos) -> Option<&Po
     })
 }
 
-impl Tracer {
-    pub(super) fn report_inbound(&mut self) {
-        let now = self.clock.now;
-        let tables = &mut self.kernel.tables;
-        let entries = self.readings.drops.not_older_than(now, now, || tables.drops()).clone();
-        self.inbound.counts.retain(|key, _| entries.contains_key(key));
-        self.inbound.quiet_until.retain(|_, until| now < *until);
+impl Inbound {
+    pub fn report(&mut self, node: &mut NodeView) {
+        let now = node.clock.now;
+        let entries = node.readings.drops.not_older_than(now, now, || node.kernel.drops()).clone();
+        self.counts.retain(|key, _| entries.contains_key(key));
+        self.quiet_until.retain(|_, until| now < *until);
 
         let mut risen = HashMap::<_, Vec<_>>::new();
         for (key, counted) in entries {
             let server = socket_address(key.server);
             if now >= counted.last_ns + FORGET_AFTER {
-                tables.forget_drops(key);
-            } else if !self.inbound.quiet_until.contains_key(&server) {
-                let before = self.inbound.counts.insert(key, counted.count).unwrap_or(0);
+                node.kernel.forget_drops(key);
+            } else if !self.quiet_until.contains_key(&server) {
+                let before = self.counts.insert(key, counted.count).unwrap_or(0);
                 // A count that fell was evicted and began again.
                 let rise = counted.count.checked_sub(before).unwrap_or(counted.count);
-                let is_refusal = self
-                    .kernel
-                    .layout
-                    .drop_reasons
-                    .get(&key.reason)
-                    .map(|reason| reason == "NO_SOCKET");
+                let is_refusal = node.drop_reason(&key).map(|reason| reason == NO_SOCKET);
                 if rise > 0 {
                     risen.entry((server, is_refusal)).or_default().push((
                         key,
@@ -74,36 +67,35 @@ impl Tracer {
             }
         }
         for ((server, is_refusal), drops) in risen {
-            self.report_port(server, is_refusal, drops);
+            self.report_port(node, server, is_refusal, drops);
         }
     }
 
     fn report_port(
         &mut self,
+        node: &mut NodeView,
         server: SocketAddr,
         is_refusal: Option<bool>,
         mut drops: Vec<(DropKey, u64, Nanos)>,
     ) -> Option<()> {
         let at = drops.iter().map(|(_, _, at)| *at).max()?;
-        let facts = addressee(&self.inventory, server, at)?.clone();
+        let facts = addressee(&node.inventory, server, at)?.clone();
         let uid = &facts.pod.uid;
         let is_probed = facts.probes().any(|(_, probe)| probe.port == u32::from(server.port()));
-        let instance = self.inventory.server_of(&facts, server.port(), at).cloned();
+        let instance = node.inventory.server_of(&facts, server.port(), at).cloned();
         let refused =
-            is_refusal.unwrap_or_else(|| self.inventory.acceptor(uid, server, at).is_none());
+            is_refusal.unwrap_or_else(|| node.inventory.acceptor(uid, server, at).is_none());
 
-        let mut scene = self.scene();
         // The kubelet's own probes are reported as dials.
         drops.retain(|(key, ..)| {
-            scene.place_of(key).is_some()
-                && !(is_probed && procfs::is_local(ip_address(key.client)))
+            node.place_of(key).is_some() && !(is_probed && procfs::is_local(ip_address(key.client)))
         });
         let (first, ..) = drops.first()?;
         let count = drops.iter().map(|(_, rise, _)| rise).sum::<u64>();
-        let mut evidence = scene.pod(uid, instance.as_ref(), at);
-        evidence.drops.extend(scene.describe_drop(first, count));
+        let mut evidence = node.pod(uid, instance.as_ref(), at);
+        evidence.drops.extend(node.describe_drop(first, count));
         if !refused {
-            evidence.accept_queue = scene.accept_queue(uid, server, at);
+            evidence.accept_queue = node.accept_queue(uid, server, at);
             evidence.conntrack = procfs::conntrack();
         }
         let mut sources: Vec<_> = drops.iter().map(|(key, ..)| ip_address(key.client)).collect();
@@ -116,15 +108,15 @@ impl Tracer {
             count: count.try_into().unwrap_or(u32::MAX),
             refused,
             evidence: Some(evidence),
-            service: self
+            service: node
                 .inventory
                 .targets
                 .by_address(server)
                 .and_then(|target| target.service.clone()),
         };
-        let subject = self.inventory.about_pod(&facts, instance.as_ref());
-        self.events.push(happened(subject, at, &self.clock, Detail::InboundFailure(failure)));
-        self.inbound.quiet_until.insert(server, self.clock.now + FOLD_FOR);
+        let subject = node.inventory.about_pod(&facts, instance.as_ref());
+        node.report(subject, at, Detail::InboundFailure(failure));
+        self.quiet_until.insert(server, node.clock.now + FOLD_FOR);
         Some(())
     }
 }

@@ -14,7 +14,7 @@ use crate::{
         logs,
         pods::{PodFacts, Pods},
         procfs,
-        targets::Targets,
+        targets::{self, Targets},
     },
 };
 
@@ -112,6 +112,12 @@ impl Inventory {
         listening
             .map(|(instance, _)| instance)
             .or_else(|| self.containers.at(uid, &meant?.name, at))
+    }
+
+    /// The pod on this node that is a webhook's backend at this address.
+    pub fn backend_pod(&self, address: SocketAddr) -> Option<&PodFacts> {
+        let target = self.targets.by_address(address)?;
+        self.pods.get(&targets::backend_at(target, address)?.pod_uid)
     }
 
     /// Describes a listener as it was at a given time.

@@ -4,33 +4,40 @@
 mod attachments;
 mod attribution;
 mod certificates;
+mod coalesce;
+mod coverage;
+mod dials;
 mod endings;
 mod evidence;
 mod inbound;
 mod inventory;
-mod ledger;
 mod listening;
-mod upkeep;
-mod verdicts;
+mod sync;
+#[cfg(test)]
+mod tests;
 
-use std::{collections::HashMap, fs, net::SocketAddr, path::PathBuf, time::Duration};
+use std::{mem, path::PathBuf, time::Duration};
 
 use anyhow::Context as _;
 use probelight_proto::{
     ingest::v1::WatchList,
-    v1::{AgentState, Event},
+    v1::{AgentHealth, Event},
 };
 
-use self::{evidence::Scene, inventory::Inventory};
+use self::{
+    certificates::Certificates, coverage::Coverage, dials::Dials, endings::Endings,
+    evidence::NodeView, inbound::Inbound, inventory::Inventory, listening::ListenerChanges,
+    sync::KernelSync,
+};
 use crate::{
-    clock::{Clock, MILLISECOND, Nanos, SECOND},
-    dial::Tracker,
+    clock::{Clock, Every, MILLISECOND, Nanos, SECOND},
     kernel::{
         Feature, Kernel,
         record::{Record, text},
     },
     node::{
         cgroups::Mounts,
+        dialers::Duties,
         pods::{PodChange, Pods},
         targets::Targets,
     },
@@ -55,59 +62,24 @@ pub struct Options {
     pub without: Vec<Feature>,
 }
 
-/// A chore that comes round.
-#[derive(Default)]
-struct Every(Nanos);
-
-impl Every {
-    fn is_due(&mut self, now: Nanos, interval: Nanos) -> bool {
-        let is_due = now >= self.0;
-        if is_due {
-            self.0 = now + interval;
-        }
-        is_due
-    }
-}
-
+/// Hands each record to the part that it is for, and calls each part when it is due. Every part owns
+/// its state, and only this and [`KernelSync`] need the real kernel.
 pub struct Tracer {
     options: Options,
-    kernel: Kernel,
-    mounts: Mounts,
-    has_pressure: bool,
-    clock: Clock,
-    started: Nanos,
-    /// Since when no record has been missed.
-    seen_since: Nanos,
-    /// How long an exit waits for the API server's facts of its pod.
-    facts_wait: Nanos,
-
-    inventory: Inventory,
-    tracker: Tracker,
-    attachments: attachments::Attachments,
-    attribution: attribution::Attribution,
-    certificates: certificates::Certificates,
-    endings: endings::Endings,
-    inbound: inbound::Inbound,
-    ledger: ledger::Ledger,
-    listener_changes: listening::Changes,
-    losses: upkeep::Losses,
-    readings: evidence::Readings,
-    /// Until when a container's foreign answer on an address is not reported again.
-    foreign_answers: HashMap<(String, SocketAddr), Nanos>,
-    state: AgentState,
-    dials: u64,
-
-    needs_survey: bool,
-    needs_listing: bool,
-    needs_watching: bool,
+    node: NodeView<Kernel>,
+    sync: KernelSync,
+    dials: Dials,
+    endings: Endings,
+    listeners: ListenerChanges,
+    inbound: Inbound,
+    certificates: Certificates,
+    coverage: Coverage,
+    /// The ring buffer's losses as last read, and the connections that were given up with them.
+    ring_losses: (u64, u64),
     needs_saving: bool,
     naming: Every,
     each_second: Every,
     tidying: Every,
-    surveying: Every,
-
-    records: Vec<Record>,
-    events: Vec<Event>,
 }
 
 impl Tracer {
@@ -116,41 +88,28 @@ impl Tracer {
         let kernel = Kernel::load(&options.without)?;
         let mounts = Mounts::find(&options.cgroup_root).context("unsupported node")?;
         let pods = options.state_dir.as_ref().map(|folder| Pods::load(&folder.join("pods")));
-        let clock = Clock::read();
+        let inventory = Inventory { pods: pods.unwrap_or_default(), ..Inventory::default() };
+        let (clock, (readings, events)) = (Clock::read(), Default::default());
+        let pod_logs = options.log_lines.then(|| options.pod_logs.clone());
+        let facts_wait = if options.writes_state { 2 * SECOND } else { 0 };
+        let (listeners, inbound, certificates, naming, each_second, tidying) = Default::default();
         let mut tracer = Self {
-            has_pressure: fs::read("/proc/pressure/cpu").is_ok(),
-            started: clock.now,
-            seen_since: clock.now,
-            facts_wait: if options.writes_state { 2 * SECOND } else { 0 },
-            inventory: Inventory { pods: pods.unwrap_or_default(), ..Inventory::default() },
-            ledger: ledger::Ledger::new(options.summary_interval.as_nanos() as Nanos),
-            tracker: Tracker::default(),
-            attachments: Default::default(),
-            attribution: Default::default(),
-            certificates: Default::default(),
-            endings: Default::default(),
-            inbound: Default::default(),
-            listener_changes: Default::default(),
-            losses: Default::default(),
-            readings: Default::default(),
-            foreign_answers: HashMap::new(),
-            state: AgentState::default(),
-            dials: 0,
-            needs_survey: true,
-            needs_listing: true,
-            needs_watching: true,
+            node: NodeView { clock, mounts, inventory, readings, events, kernel },
+            sync: KernelSync::default(),
+            dials: Dials::new(options.summary_interval.as_nanos() as Nanos),
+            endings: Endings::new(pod_logs, facts_wait, clock.now),
+            coverage: Coverage::new(&clock, options.state_dir.as_deref(), options.writes_state),
+            ring_losses: (0, 0),
             needs_saving: false,
-            naming: Every::default(),
-            each_second: Every::default(),
-            tidying: Every::default(),
-            surveying: Every::default(),
-            records: Vec::new(),
-            events: Vec::new(),
             options,
-            kernel,
-            mounts,
-            clock,
+            listeners,
+            inbound,
+            certificates,
+            naming,
+            each_second,
+            tidying,
         };
+        (tracer.sync.needs_listing, tracer.sync.needs_watching) = (true, true);
         tracer.do_chores();
         Ok(tracer)
     }
@@ -160,116 +119,152 @@ impl Tracer {
             PodChange::Applied(facts) => Some(facts.pod.uid.clone()),
             _ => None,
         };
-        self.inventory.pods.change(change, self.clock.now, self.clock.wall);
-        uid.inspect(|uid| self.inventory.name_by_status(uid, &self.clock));
-        (self.needs_watching, self.needs_saving) = (true, true);
+        let NodeView { inventory, clock, .. } = &mut self.node;
+        inventory.pods.change(change, clock.now, clock.wall);
+        uid.inspect(|uid| inventory.name_by_status(uid, clock));
+        (self.sync.needs_watching, self.needs_saving) = (true, true);
     }
 
     pub fn set_watch_list(&mut self, list: &WatchList) {
-        self.inventory.targets = Targets::new(list);
-        self.needs_watching = true;
+        self.node.inventory.targets = Targets::new(list);
+        self.sync.needs_watching = true;
     }
 
     /// Reads what the kernel has recorded, and gives the events that follow from it.
     pub fn step(&mut self) -> Vec<Event> {
-        self.clock = Clock::read();
+        self.node.clock = Clock::read();
         self.read_records();
-        self.judge(self.clock.now);
-        self.sample_waits();
+        self.judge(self.node.clock.now);
+        self.dials.sample_waits(&mut self.node);
         self.do_chores();
-        std::mem::take(&mut self.events)
+        mem::take(&mut self.node.events)
     }
 
     /// Gives all that was held back.
     pub fn finish(mut self) -> Vec<Event> {
-        let mut events = self.step();
+        self.node.events = self.step();
         self.report_losses();
-        events.append(&mut self.events);
-        self.ledger.settle_all(&self.clock, &mut events);
-        events
+        self.dials.coalescer.settle_all(&self.node.clock, &mut self.node.events);
+        self.node.events
+    }
+
+    pub fn health(&self) -> AgentHealth {
+        AgentHealth {
+            version: env!("CARGO_PKG_VERSION").into(),
+            state: Some(self.coverage.state.clone()),
+            pods: self.node.inventory.pods.live_count() as u32,
+            dials: self.dials.count,
+            kernel_losses: self.coverage.lost,
+            ..AgentHealth::default()
+        }
     }
 
     fn read_records(&mut self) {
-        let mut records = std::mem::take(&mut self.records);
-        self.kernel.tables.drain(&mut records);
+        let mut records = self.node.kernel.tables.drain();
         if !records.is_empty() {
             self.notice_ring_losses_among(&mut records);
         }
-        for record in records.drain(..) {
+        for record in records {
             match record {
-                Record::Listen(listen) => self.listen_changed(&listen, false),
+                Record::Listen(listen) => {
+                    // Each dialer listens before it dials, so this is how a restart is noticed.
+                    self.sync.needs_survey |= listen.closed == 0
+                        && Duties::of(&text(&listen.process)).is_some()
+                        && !self.sync.attachments.is_dialer(listen.cgroup);
+                    self.listeners.note(&mut self.node, &listen, false);
+                }
+                Record::Cgroup(cgroup) if cgroup.parent == 0 => {
+                    self.node.inventory.containers.remove(cgroup.id, cgroup.header.time_ns);
+                }
                 Record::Cgroup(cgroup) => {
-                    let (containers, at) = (&mut self.inventory.containers, cgroup.header.time_ns);
-                    match cgroup.parent {
-                        0 => containers.remove(cgroup.id, at),
-                        parent => {
-                            self.needs_watching |=
-                                containers.add_child(cgroup.id, parent, &text(&cgroup.name), at)
-                        }
-                    }
+                    let (name, at) = (text(&cgroup.name), cgroup.header.time_ns);
+                    self.sync.needs_watching |= self.node.inventory.containers.add_child(
+                        cgroup.id,
+                        cgroup.parent,
+                        &name,
+                        at,
+                    );
                 }
                 Record::Signal(signal) => {
                     // The failure that brought the signal on may still be without its verdict.
                     self.judge(signal.header.time_ns);
-                    self.signal_sent(signal);
+                    self.endings.signal_sent(&mut self.node, &mut self.dials.coalescer, signal);
                 }
-                Record::Exit(exit) => self.process_exited(exit),
-                _ => self.tracker.record(&record, &self.inventory),
+                Record::Exit(exit) => self.endings.process_exited(&mut self.node, exit),
+                _ => self.dials.tracker.record(&record, &self.node.inventory),
             }
         }
-        records.shrink_to(1024);
-        self.records = records;
+    }
+
+    /// If records were lost, drops all that is known of the connections that they may have been about.
+    fn notice_ring_losses_among(&mut self, records: &mut Vec<Record>) {
+        let lost = self.node.kernel.tables.ring_losses();
+        if lost > mem::replace(&mut self.ring_losses.0, lost) {
+            let opens = records.extract_if(.., |record| matches!(record, Record::Open(_))).count();
+            self.ring_losses.1 += (opens + self.dials.tracker.abandon()) as u64;
+            (self.sync.needs_survey, self.sync.needs_listing) = (true, true);
+            self.endings.seen_since = self.node.clock.now;
+        }
+    }
+
+    fn report_losses(&mut self) {
+        let in_maps = self.node.kernel.tables.map_losses();
+        let in_memory = self.dials.tracker.overflow + self.node.inventory.listeners.overflow;
+        let total = self.ring_losses.0 + self.ring_losses.1 + in_maps + in_memory;
+        self.coverage.report_losses(&mut self.node, total);
     }
 
     fn judge(&mut self, now: Nanos) {
-        let results = self.tracker.advance(now, &self.inventory);
-        self.dials += (results.probes.len() + results.calls.len()) as u64;
-        results.probes.into_iter().for_each(|result| self.enter_probe(result));
-        results.calls.into_iter().for_each(|result| self.enter_call(result));
+        let suspects = self.dials.judge(&mut self.node, &self.sync.attachments, now);
+        suspects.into_iter().for_each(|backend| self.certificates.suspect(backend));
     }
 
     fn do_chores(&mut self) {
-        let now = self.clock.now;
-        let between_surveys =
-            if self.kernel.has(Feature::CgroupHooks) { 120 * SECOND } else { SECOND };
-        if self.surveying.is_due(now, between_surveys) || self.needs_survey {
-            self.survey();
-        }
-        if self.needs_listing {
-            self.list_listeners();
-        }
-        if self.needs_watching {
-            self.watch();
-        }
+        let (now, node) = (self.node.clock.now, &mut self.node);
+        self.sync.catch_up(node, &self.options.container_logs);
         if self.naming.is_due(now, 100 * MILLISECOND) {
-            self.inventory.name_by_logs(&self.options.container_logs, now, false);
-            self.inventory.learn_addresses(&self.mounts);
-            self.report_listeners();
-            self.report_endings();
+            node.inventory.name_by_logs(&self.options.container_logs, now, false);
+            node.inventory.learn_addresses(&node.mounts);
+            self.listeners.report(node);
+            self.endings.report(node, &mut self.dials.coalescer);
         }
         if self.each_second.is_due(now, SECOND) {
-            let containers = &self.inventory.containers;
-            self.ledger.send_due(&self.clock, |id| containers.get(id).is_some(), &mut self.events);
-            self.report_inbound();
-            self.report_losses();
-            self.report_state();
+            let is_known = |id: &str| node.inventory.containers.get(id).is_some();
+            self.dials.coalescer.send_due(&node.clock, is_known, &mut node.events);
+            self.inbound.report(node);
+            self.coverage.report_state(node, &self.sync.attachments);
             if self.options.checks_certificates {
-                self.check_certificates();
+                self.certificates.check(node);
             }
-            self.kernel.flush_log();
+            node.kernel.flush_log();
+            self.report_losses();
         }
         if self.tidying.is_due(now, 5 * SECOND) {
             self.tidy();
         }
     }
 
-    fn scene(&mut self) -> Scene<'_> {
-        Scene {
-            kernel: &self.kernel,
-            mounts: &self.mounts,
-            inventory: &self.inventory,
-            readings: &mut self.readings,
-            clock: &self.clock,
+    /// Removes what is over from the kernel's maps and from memory.
+    fn tidy(&mut self) {
+        // Whatever was in the map before the ring was read has had its `Open` by then.
+        let flows = self.node.kernel.tables.flows();
+        self.read_records();
+        let node = &mut self.node;
+        for flow in flows.into_iter().filter(|&flow| !self.dials.tracker.follows(flow)) {
+            node.kernel.tables.forget_flow(flow);
+        }
+        sync::forget_old_outbound(node);
+        node.inventory.forget_old(node.clock.now);
+        let is_known = |id: &str| node.inventory.containers.get(id).is_some();
+        self.dials.forget_old(is_known);
+        self.endings.forget_old(is_known);
+        node.readings.forget_old(&node.inventory);
+        if mem::take(&mut self.needs_saving)
+            && let Some(folder) =
+                self.options.state_dir.as_ref().filter(|_| self.options.writes_state)
+            && let Err(error) = node.inventory.pods.save(&folder.join("pods"))
+        {
+            tracing::debug!("cannot keep the pods' facts on disk: {error}");
         }
     }
 }

@@ -14,12 +14,12 @@ use crate::clock::{Clock, Nanos, SECOND, span};
 
 /// Repeats wait no longer than this.
 const FOLD_FOR: Nanos = 5 * SECOND;
-/// Events that one account may send in that time, beyond which even unlike failures are folded.
+/// Events that one tally may send in that time, beyond which even unlike failures are folded.
 const BURST: u32 = 20;
-/// A new account is summarized this soon, so that there is a baseline early.
+/// A new tally is summarized this soon, so that there is a baseline early.
 const FIRST_SUMMARY: Nanos = 30 * SECOND;
-/// Beyond this, the account that has been idle longest is closed.
-const MAX_ACCOUNTS: usize = 4096;
+/// Beyond this, the tally that has been idle longest is closed.
+const MAX_TALLIES: usize = 4096;
 const CLOSE_AFTER_IDLE: Nanos = 3600 * SECOND;
 
 /// Whose dials are counted together.
@@ -35,7 +35,7 @@ pub enum Key {
 }
 
 /// One verdict.
-pub struct Entry {
+pub struct Judged {
     pub key: Key,
     /// The event's pod and container.
     pub subject: Event,
@@ -46,7 +46,7 @@ pub struct Entry {
     pub thresholds: Vec<u32>,
 }
 
-/// The dials of one set of alike probes, or an account's calls.
+/// The dials of one set of alike probes, or a tally's calls.
 #[derive(Default)]
 struct Line {
     probes: Vec<i32>,
@@ -66,19 +66,16 @@ type Likeness = (i32, i32, u32, i32, i32, usize, [bool; 4]);
 fn likeness(dial: &Dial) -> Likeness {
     let evidence = dial.evidence.as_ref();
     let cpu = evidence.and_then(|evidence| evidence.cpu).unwrap_or_default();
-    let is_much = |part: Option<Duration>| {
-        part.zip(cpu.window).is_some_and(|(part, window)| part.as_nanos() * 3 > window.as_nanos())
-    };
     let is_timeout = dial.outcome() == Outcome::Timeout;
-    let signs = [
-        is_timeout && is_much(cpu.throttled),
-        is_timeout && is_much(cpu.stalled),
+    let shows = [
+        is_timeout && cpu.is_throttled(),
+        is_timeout && cpu.is_starved(),
         evidence.is_some_and(|evidence| !evidence.drops.is_empty()),
         evidence.is_some_and(|evidence| evidence.outbound.iter().any(|peer| !peer.recovered)),
     ];
     let listeners = evidence.into_iter().flat_map(|evidence| &evidence.listeners);
     let open = listeners.filter(|listener| listener.closed.is_none()).count();
-    (dial.outcome, dial.stage, dial.status, dial.refusal, dial.expected, open, signs)
+    (dial.outcome, dial.stage, dial.status, dial.refusal, dial.expected, open, shows)
 }
 
 /// A bit for each kind of probe; bit 0 for calls.
@@ -87,7 +84,7 @@ fn kinds(probes: &[i32]) -> u8 {
 }
 
 #[derive(Default)]
-struct Account {
+struct Tally {
     subject: Event,
     counts: DialCounts,
     lines: Vec<Line>,
@@ -110,7 +107,7 @@ impl Line {
     }
 }
 
-impl Account {
+impl Tally {
     fn line(&mut self, probes: &[i32]) -> &mut Line {
         let at = self.lines.iter().position(|line| line.probes == probes).unwrap_or_else(|| {
             self.lines.push(Line { probes: probes.to_vec(), ..Line::default() });
@@ -127,8 +124,8 @@ impl Account {
         self.burst.1 <= BURST
     }
 
-    fn fail(&mut self, entry: Entry, clock: &Clock, events: &mut Vec<Event>) {
-        let Entry { subject, mut dial, began, at, thresholds, .. } = entry;
+    fn fail(&mut self, judged: Judged, clock: &Clock, events: &mut Vec<Event>) {
+        let Judged { subject, mut dial, began, at, thresholds, .. } = judged;
         let likeness = likeness(&dial);
         let counts = dial.outcome() != Outcome::BodyStalled;
         let is_new = self.line(&dial.probes).last_failure.is_none_or(|(_, last)| last != likeness);
@@ -159,8 +156,8 @@ impl Account {
         }
     }
 
-    fn succeed(&mut self, entry: Entry, clock: &Clock, events: &mut Vec<Event>) {
-        let Entry { subject, mut dial, began, at, .. } = entry;
+    fn succeed(&mut self, judged: Judged, clock: &Clock, events: &mut Vec<Event>) {
+        let Judged { subject, mut dial, began, at, .. } = judged;
         let bits = kinds(&dial.probes);
         let line = self.line(&dial.probes);
         line.successes += 1;
@@ -214,105 +211,105 @@ impl Account {
     }
 }
 
-pub struct Ledger {
-    accounts: HashMap<Key, Account>,
+pub struct Coalescer {
+    tallies: HashMap<Key, Tally>,
     summary_interval: Nanos,
 }
 
-impl Ledger {
+impl Coalescer {
     pub fn new(summary_interval: Nanos) -> Self {
-        Self { accounts: HashMap::new(), summary_interval }
+        Self { tallies: HashMap::new(), summary_interval }
     }
 
-    pub fn enter(&mut self, entry: Entry, clock: &Clock, events: &mut Vec<Event>) {
-        if self.accounts.len() >= MAX_ACCOUNTS && !self.accounts.contains_key(&entry.key) {
-            let idlest = self.accounts.iter().min_by_key(|(_, account)| account.last_dial);
+    pub fn enter(&mut self, judged: Judged, clock: &Clock, events: &mut Vec<Event>) {
+        if self.tallies.len() >= MAX_TALLIES && !self.tallies.contains_key(&judged.key) {
+            let idlest = self.tallies.iter().min_by_key(|(_, tally)| tally.last_dial);
             let closed =
-                idlest.map(|(key, _)| key.clone()).and_then(|key| self.accounts.remove(&key));
-            closed.into_iter().for_each(|mut account| account.settle(clock, events));
+                idlest.map(|(key, _)| key.clone()).and_then(|key| self.tallies.remove(&key));
+            closed.into_iter().for_each(|mut tally| tally.settle(clock, events));
         }
-        let is_success = entry.dial.outcome() == Outcome::Ok;
+        let is_success = judged.dial.outcome() == Outcome::Ok;
         // Calls that were rejected before they had a backend recover with any backend.
         let mut unrecovered = 0;
-        if let Key::Calls { dialer, server, backend: Some(_) } = entry.key
+        if let Key::Calls { dialer, server, backend: Some(_) } = judged.key
             && is_success
-            && let Some(mut account) =
-                self.accounts.remove(&Key::Calls { dialer, server, backend: None })
+            && let Some(mut tally) =
+                self.tallies.remove(&Key::Calls { dialer, server, backend: None })
         {
-            unrecovered = account.lines.iter().map(|line| line.streak).sum();
-            account.settle(clock, events);
+            unrecovered = tally.lines.iter().map(|line| line.streak).sum();
+            tally.settle(clock, events);
         }
-        let account = self.accounts.entry(entry.key.clone()).or_insert_with(|| Account {
-            summary_from: entry.began,
+        let tally = self.tallies.entry(judged.key.clone()).or_insert_with(|| Tally {
+            summary_from: judged.began,
             summary_due: clock.now + self.summary_interval.min(FIRST_SUMMARY),
-            ..Account::default()
+            ..Tally::default()
         });
         if unrecovered > 0 {
-            (account.unrecovered, account.passing) = (unrecovered, 0);
+            (tally.unrecovered, tally.passing) = (unrecovered, 0);
         }
-        if account.subject != entry.subject {
-            account.subject = entry.subject.clone();
+        if tally.subject != judged.subject {
+            tally.subject = judged.subject.clone();
         }
-        account.counts.dialer = entry.dial.dialer;
-        account.counts.target.clone_from(&entry.dial.target);
-        account.last_dial = clock.now;
+        tally.counts.dialer = judged.dial.dialer;
+        tally.counts.target.clone_from(&judged.dial.target);
+        tally.last_dial = clock.now;
         if is_success {
-            account.succeed(entry, clock, events)
+            tally.succeed(judged, clock, events)
         } else {
-            account.fail(entry, clock, events)
+            tally.fail(judged, clock, events)
         }
     }
 
-    /// Whether any of these probes has passed in this account.
+    /// Whether any of these probes has passed in this tally.
     pub fn has_passed(&self, key: &Key, probes: &[i32]) -> bool {
-        self.accounts.get(key).is_some_and(|account| account.has_passed & kinds(probes) != 0)
+        self.tallies.get(key).is_some_and(|tally| tally.has_passed & kinds(probes) != 0)
     }
 
     pub fn streaks(&self, key: &Key) -> Vec<FailureStreak> {
-        let lines = self.accounts.get(key).into_iter().flat_map(|account| &account.lines);
+        let lines = self.tallies.get(key).into_iter().flat_map(|tally| &tally.lines);
         let streak =
             |line: &Line| FailureStreak { probes: line.probes.clone(), failures: line.streak };
         lines.filter(|line| line.streak > 0).map(streak).collect()
     }
 
     pub fn set_time_to_listen(&mut self, key: &Key, measure: impl FnOnce() -> Option<Duration>) {
-        if let Some(account) =
-            self.accounts.get_mut(key).filter(|account| account.time_to_listen.is_none())
+        if let Some(tally) =
+            self.tallies.get_mut(key).filter(|tally| tally.time_to_listen.is_none())
         {
-            account.time_to_listen = measure();
+            tally.time_to_listen = measure();
         }
     }
 
-    /// Sends all that one account holds back.
+    /// Sends all that one tally holds back.
     pub fn settle(&mut self, key: &Key, clock: &Clock, events: &mut Vec<Event>) {
-        self.accounts.get_mut(key).into_iter().for_each(|account| account.settle(clock, events));
+        self.tallies.get_mut(key).into_iter().for_each(|tally| tally.settle(clock, events));
     }
 
     pub fn settle_all(&mut self, clock: &Clock, events: &mut Vec<Event>) {
-        self.accounts.values_mut().for_each(|account| account.settle(clock, events));
+        self.tallies.values_mut().for_each(|tally| tally.settle(clock, events));
     }
 
-    /// Sends the repeats and summaries that are due, and closes accounts that are over.
+    /// Sends the repeats and summaries that are due, and closes tallies that are over.
     pub fn send_due(
         &mut self,
         clock: &Clock,
         is_known: impl Fn(&str) -> bool,
         events: &mut Vec<Event>,
     ) {
-        self.accounts.retain(|key, account| {
+        self.tallies.retain(|key, tally| {
             let due =
-                account.lines.iter_mut().filter(|line| clock.now >= line.folded_since + FOLD_FOR);
+                tally.lines.iter_mut().filter(|line| clock.now >= line.folded_since + FOLD_FOR);
             due.for_each(|line| line.flush(clock, events));
-            if clock.now >= account.summary_due {
-                account.summary_due = clock.now + self.summary_interval;
-                account.summarize(clock, events);
+            if clock.now >= tally.summary_due {
+                tally.summary_due = clock.now + self.summary_interval;
+                tally.summarize(clock, events);
             }
             let is_live = match key {
                 Key::Probes(id) => is_known(id),
-                Key::Calls { .. } => clock.now < account.last_dial + CLOSE_AFTER_IDLE,
+                Key::Calls { .. } => clock.now < tally.last_dial + CLOSE_AFTER_IDLE,
             };
             if !is_live {
-                account.settle(clock, events);
+                tally.settle(clock, events);
             }
             is_live
         });

@@ -1,41 +1,83 @@
-//! Gives each verdict its pod and its evidence, and enters it in the ledger.
+//! Gives each verdict its pod and its evidence, and hands it to the coalescer.
 
-use std::net::SocketAddr;
+use std::{collections::HashMap, net::SocketAddr};
 
-use probelight_proto::v1::{
-    Dial, Dialer, Event, Expectation, ForeignAnswer, NodeEvidence, Outcome, ProbeKind, Protocol,
-    Stage, event::Detail,
+use probelight_proto::{
+    evidence::{DIALLED_FAILURES, ORDINARY_START, RECEIVED_FAILURES},
+    v1::{
+        Dial, Dialer, Event, Expectation, ForeignAnswer, NodeEvidence, Outcome, ProbeKind,
+        Protocol, Stage, event::Detail,
+    },
 };
 
 use super::{
-    Tracer,
-    evidence::Scene,
-    inventory::{Inventory, happened},
-    ledger::{Entry, Key},
+    attachments::Attachments,
+    attribution::Attribution,
+    coalesce::{Coalescer, Judged, Key},
+    evidence::NodeView,
+    inventory::Inventory,
 };
 use crate::{
     clock::{Nanos, SECOND, span},
-    dial::{CallResult, Candidate, ProbeResult, Verdict, Wire, describe},
-    node::{containers::Instance, pods::PodFacts, procfs, targets},
+    dial::{CallResult, Candidate, ProbeResult, Results, Tracker, Wire, describe},
+    node::{containers::Instance, procfs, targets},
 };
 
-/// A readiness probe that has not yet passed is expected to fail for this long.
-const ORDINARY_START: Nanos = 30 * SECOND;
 const REPEAT_FOREIGN_ANSWER: Nanos = 300 * SECOND;
 
-impl Tracer {
-    pub(super) fn enter_probe(&mut self, mut result: ProbeResult) {
+pub struct Dials {
+    pub tracker: Tracker,
+    pub coalescer: Coalescer,
+    /// How many have been judged.
+    pub count: u64,
+    attribution: Attribution,
+    /// Until when a container's foreign answer on an address is not reported again.
+    foreign_answers: HashMap<(String, SocketAddr), Nanos>,
+}
+
+impl Dials {
+    pub fn new(summary_interval: Nanos) -> Self {
+        let (tracker, attribution, foreign_answers) = Default::default();
+        let coalescer = Coalescer::new(summary_interval);
+        Self { tracker, coalescer, count: 0, attribution, foreign_answers }
+    }
+
+    /// Judges what is due by `now`. Returns the local backends whose handshakes a client gave up on.
+    pub fn judge(
+        &mut self,
+        node: &mut NodeView,
+        dialers: &Attachments,
+        now: Nanos,
+    ) -> Vec<SocketAddr> {
+        let Results { probes, calls } = self.tracker.advance(now, &node.inventory);
+        self.count += (probes.len() + calls.len()) as u64;
+        let in_tls = |call: &&CallResult| {
+            call.verdict.stage == Stage::Tls && call.verdict.outcome != Outcome::Ok
+        };
+        let suspects = calls.iter().filter(in_tls).filter(|call| call.wire.is_received());
+        let suspects = suspects.map(|call| call.wire.server).collect();
+        probes.into_iter().for_each(|result| self.enter_probe(node, result));
+        calls.into_iter().for_each(|result| self.enter_call(node, dialers, result));
+        suspects
+    }
+
+    pub fn forget_old(&mut self, is_known: impl Fn(&str) -> bool) {
+        self.foreign_answers.retain(|(id, _), _| is_known(id));
+        self.attribution.forget_old(is_known);
+    }
+
+    fn enter_probe(&mut self, node: &mut NodeView, mut result: ProbeResult) {
         let ProbeResult { began, verdict, .. } = result;
         let passed = verdict.outcome == Outcome::Ok;
         let shared_with =
-            self.attribution.settle(&mut result.candidates, began, passed, &self.inventory);
+            self.attribution.settle(&mut result.candidates, began, passed, &node.inventory);
         let mut probes: Vec<_> = result.candidates.iter().map(|c| c.probe.kind).collect();
         probes.sort_unstable();
         let mut dial = Dial { probes, shared_with, ..result.dial() };
 
         let first = result.candidates.first();
         let instance =
-            first.and_then(|first| self.inventory.containers.get(&first.container_id)).cloned();
+            first.and_then(|first| node.inventory.containers.get(&first.container_id)).cloned();
         let (server, backend) = (result.wire.server, None);
         let key = match &instance {
             Some(instance) => Key::Probes(instance.id.clone()),
@@ -43,16 +85,17 @@ impl Tracer {
             None => Key::Calls { dialer: Dialer::Kubelet, server, backend },
         };
         if !passed {
-            let is_repeat = !self.ledger.streaks(&key).is_empty();
+            let is_repeat = !self.coalescer.streaks(&key).is_empty();
             let pod = instance.as_ref().map(|instance| (instance.pod_uid.as_str(), Some(instance)));
             dial.evidence =
-                Some(self.scene().of_failure(&result.wire, began, verdict, pod, &[], is_repeat));
+                Some(node.of_failure(&result.wire, began, verdict, pod, &[], is_repeat));
         }
         if let Some(instance) = &instance {
             if passed {
-                self.check_who_answered(&result, &dial, instance);
+                self.check_who_answered(node, &result, &dial, instance);
             } else {
                 dial.set_expected(self.expectation(
+                    &node.inventory,
                     &result.candidates,
                     &dial,
                     instance,
@@ -63,11 +106,11 @@ impl Tracer {
         let alike = result.candidates.len() as u32;
         let thresholds =
             result.candidates.iter().map(|candidate| candidate.probe.failure_threshold);
-        let entry = Entry {
+        let judged = Judged {
             key: key.clone(),
             subject: instance
                 .as_ref()
-                .map(|instance| self.inventory.about(instance))
+                .map(|instance| node.inventory.about(instance))
                 .unwrap_or_default(),
             thresholds: thresholds
                 .flat_map(|threshold| [threshold, threshold.saturating_mul(alike)])
@@ -76,10 +119,10 @@ impl Tracer {
             began,
             at: verdict.at,
         };
-        self.ledger.enter(entry, &self.clock, &mut self.events);
-        self.ledger.set_time_to_listen(&key, || {
+        self.coalescer.enter(judged, &node.clock, &mut node.events);
+        self.coalescer.set_time_to_listen(&key, || {
             let instance = instance.filter(|it| it.seen_from_birth && !it.waited_for_peer)?;
-            let sockets = self.inventory.listeners.of(&instance.id).iter();
+            let sockets = node.inventory.listeners.of(&instance.id).iter();
             let opened = sockets
                 .filter(|socket| socket.address.port() == server.port())
                 .find_map(|s| s.opened);
@@ -89,12 +132,13 @@ impl Tracer {
 
     fn expectation(
         &self,
+        inventory: &Inventory,
         candidates: &[Candidate],
         dial: &Dial,
         instance: &Instance,
         at: Nanos,
     ) -> Expectation {
-        let facts = self.inventory.pods.get(&instance.pod_uid);
+        let facts = inventory.pods.get(&instance.pod_uid);
         let is_deleted = facts.is_some_and(|facts| facts.pod.terminating_since.is_some());
         if is_deleted || instance.stopping.is_some_and(|stopping| stopping <= at) {
             return Expectation::Terminating;
@@ -103,11 +147,13 @@ impl Tracer {
             ProbeKind::Startup => true,
             ProbeKind::Readiness => {
                 let delay = Nanos::from(candidate.probe.initial_delay_seconds) * SECOND;
-                instance.born.is_some_and(|born| at < born + delay + ORDINARY_START)
+                instance
+                    .born
+                    .is_some_and(|born| at < born + delay + ORDINARY_START.as_nanos() as Nanos)
             }
             _ => false,
         };
-        let has_passed = self.ledger.has_passed(&Key::Probes(instance.id.clone()), &dial.probes);
+        let has_passed = self.coalescer.has_passed(&Key::Probes(instance.id.clone()), &dial.probes);
         if !has_passed && candidates.iter().all(is_starting) {
             Expectation::Starting
         } else {
@@ -116,7 +162,13 @@ impl Tracer {
     }
 
     /// Reports a probe that passes because something outside its pod holds the port on the node.
-    fn check_who_answered(&mut self, result: &ProbeResult, dial: &Dial, instance: &Instance) {
+    fn check_who_answered(
+        &mut self,
+        node: &mut NodeView,
+        result: &ProbeResult,
+        dial: &Dial,
+        instance: &Instance,
+    ) {
         let (server, at) = (result.wire.server, result.wire.connected.unwrap_or(result.began));
         let Some(candidate) = result.candidates.first().filter(|_| result.redirects == 0) else {
             return;
@@ -130,9 +182,9 @@ impl Tracer {
         {
             return;
         }
-        let node_network = self.kernel.layout.node_network();
-        let owner_of = |id| self.inventory.containers.get(id);
-        let takers: Vec<_> = (self.inventory.listeners.all())
+        let node_network = node.kernel.layout().node_network();
+        let owner_of = |id| node.inventory.containers.get(id);
+        let takers: Vec<_> = (node.inventory.listeners.all())
             .filter(|(_, socket)| {
                 socket.network == node_network && socket.accepts(server) && socket.is_open_at(at)
             })
@@ -144,29 +196,27 @@ impl Tracer {
         if takers.iter().any(|(owner, _)| is_own(*owner)) || !procfs::is_local(server.ip()) {
             return;
         }
-        let mut answered_by = self.inventory.describe(owner, socket, at, &self.clock);
-        answered_by.pod = owner.and_then(|owner| self.inventory.pod_reference(owner));
-        let evidence = NodeEvidence {
-            dialled_node: true,
-            ..self.scene().pod(&instance.pod_uid, Some(instance), at)
-        };
+        let mut answered_by = node.inventory.describe(owner, socket, at, &node.clock);
+        answered_by.pod = owner.and_then(|owner| node.inventory.pod_reference(owner));
+        let evidence =
+            NodeEvidence { dialled_node: true, ..node.pod(&instance.pod_uid, Some(instance), at) };
         let dial = Dial {
             evidence: Some(evidence),
-            first_time: Some(self.clock.time(result.began)),
+            first_time: Some(node.clock.time(result.began)),
             ..dial.clone()
         };
         let detail = Detail::ForeignAnswer(ForeignAnswer {
             dial: Some(dial),
             answered_by: Some(answered_by),
         });
-        self.events.push(happened(self.inventory.about(instance), at, &self.clock, detail));
+        node.report(node.inventory.about(instance), at, detail);
         self.foreign_answers.insert(key, at + REPEAT_FOREIGN_ANSWER);
     }
 
-    pub(super) fn enter_call(&mut self, result: CallResult) {
+    fn enter_call(&mut self, node: &mut NodeView, dialers: &Attachments, result: CallResult) {
         let CallResult { target, began, verdict, wire, pooled, through_proxy } = result;
         let passed = verdict.outcome == Outcome::Ok;
-        let duties = self.attachments.duties(wire.cgroup);
+        let duties = dialers.duties(wire.cgroup);
         let Some(dialer) = (if wire.is_received() { Some(Dialer::Peer) } else { duties.calls_as })
         else {
             return;
@@ -189,19 +239,16 @@ impl Tracer {
             ..describe(&wire, began, verdict, pooled)
         };
 
-        let served_by = wire
-            .is_received()
-            .then(|| backend_pod(&self.inventory, wire.server))
-            .flatten()
-            .cloned();
+        let served_by =
+            wire.is_received().then(|| node.inventory.backend_pod(wire.server)).flatten().cloned();
         let instance = match &served_by {
-            Some(facts) => self.inventory.server_of(facts, wire.server.port(), verdict.at),
-            None => self.inventory.containers.by_cgroup(wire.cgroup),
+            Some(facts) => node.inventory.server_of(facts, wire.server.port(), verdict.at),
+            None => node.inventory.containers.by_cgroup(wire.cgroup),
         }
         .cloned();
         let subject = match (&served_by, &instance) {
-            (Some(facts), instance) => self.inventory.about_pod(facts, instance.as_ref()),
-            (None, Some(instance)) => self.inventory.about(instance),
+            (Some(facts), instance) => node.inventory.about_pod(facts, instance.as_ref()),
+            (None, Some(instance)) => node.inventory.about(instance),
             (None, None) => Event::default(),
         };
         if !passed {
@@ -209,31 +256,28 @@ impl Tracer {
             let backends =
                 target.iter().flat_map(|target| &target.backends).filter(|_| backend.is_none());
             let others: Vec<_> = backends.filter_map(targets::backend_address).collect();
-            dial.evidence =
-                Some(self.scene().of_failure(&wire, began, verdict, pod, &others, true));
+            dial.evidence = Some(node.of_failure(&wire, began, verdict, pod, &others, true));
             if served_by.is_some_and(|facts| facts.pod.terminating_since.is_some()) {
                 dial.set_expected(Expectation::Terminating);
             }
-            if verdict.stage == Stage::Tls && wire.is_received() {
-                self.certificates.suspect(wire.server);
-            }
         }
         let key = Key::Calls { dialer, server: wire.server, backend };
-        let entry = Entry { key, subject, dial, began, at: verdict.at, thresholds: vec![2, 3] };
-        self.ledger.enter(entry, &self.clock, &mut self.events);
+        let thresholds = vec![RECEIVED_FAILURES, DIALLED_FAILURES];
+        let judged = Judged { key, subject, dial, began, at: verdict.at, thresholds };
+        self.coalescer.enter(judged, &node.clock, &mut node.events);
     }
 
     /// Samples the CPU of containers that someone has begun to wait for.
-    pub(super) fn sample_waits(&mut self) {
+    pub fn sample_waits(&self, node: &mut NodeView) {
         const NOTICED_AFTER: Nanos = SECOND / 20;
         const LONG_PAST: Nanos = SECOND / 2;
-        let (now, inventory) = (self.clock.now, &self.inventory);
+        let (now, inventory) = (node.clock.now, &node.inventory);
         let is_fresh =
             |(_, since): &(&Wire, Nanos)| (since + NOTICED_AFTER..since + LONG_PAST).contains(&now);
         for (wire, since) in self.tracker.waits().filter(is_fresh) {
             let mut instances = Vec::new();
             if wire.is_received() {
-                let facts = backend_pod(inventory, wire.server);
+                let facts = inventory.backend_pod(wire.server);
                 instances.extend(
                     facts.and_then(|facts| inventory.server_of(facts, wire.server.port(), since)),
                 );
@@ -244,60 +288,10 @@ impl Tracer {
                 );
             }
             for instance in instances {
-                if !self.readings.has_sample_since(&instance.id, since) {
-                    self.readings.sample_cpu(&self.mounts, instance, now);
+                if !node.readings.has_sample_since(&instance.id, since) {
+                    node.readings.sample_cpu(&node.mounts, instance, now);
                 }
             }
         }
-    }
-}
-
-/// The pod on this node that is a webhook's backend at this address.
-pub fn backend_pod(inventory: &Inventory, address: SocketAddr) -> Option<&PodFacts> {
-    let target = inventory.targets.by_address(address)?;
-    inventory.pods.get(&targets::backend_at(target, address)?.pod_uid)
-}
-
-impl Scene<'_> {
-    /// The evidence for a failed dial. `pod` is its target, where that is on this node, and
-    /// `backends` are where its packets may have been going when they were dropped.
-    fn of_failure(
-        &mut self,
-        wire: &Wire,
-        began: Nanos,
-        verdict: Verdict,
-        pod: Option<(&str, Option<&Instance>)>,
-        backends: &[SocketAddr],
-        is_repeat: bool,
-    ) -> NodeEvidence {
-        let (server, at) = (wire.server, verdict.at);
-        let is_timeout = matches!(verdict.outcome, Outcome::Timeout | Outcome::BodyStalled);
-        let mut evidence =
-            pod.map(|(uid, instance)| self.pod(uid, instance, at)).unwrap_or_default();
-        if let Some((uid, instance)) = pod {
-            if is_timeout {
-                evidence.accept_queue = self.accept_queue(uid, server, at);
-            }
-            if let Some(instance) = instance {
-                self.add_cpu(&mut evidence, instance, is_timeout.then_some(began));
-                let fresh = if is_repeat { at.saturating_sub(SECOND / 2) } else { at };
-                evidence.outbound = self.outbound(instance, at, fresh);
-            }
-        }
-        if verdict.stage == Stage::Connect {
-            let has_no_listener =
-                pod.is_some_and(|(uid, _)| self.inventory.acceptor(uid, server, at).is_none());
-            // A reset from a port that is known to be closed needs no more explaining.
-            if !(wire.connect_failure.is_some_and(|failure| failure.by_reset) && has_no_listener) {
-                let servers = [&[server], wire.backend.as_slice(), backends].concat();
-                evidence.drops = self.drops(wire.client, &servers, wire.began);
-            }
-            evidence.syn_sent = wire.sees_packets().then_some(wire.syns > 0);
-        }
-        evidence.conntrack = is_timeout.then(procfs::conntrack).flatten();
-        evidence.dialled_node = procfs::is_local(server.ip());
-        evidence.source_ports =
-            (verdict.outcome == Outcome::NoSourcePort).then(procfs::source_ports).flatten();
-        evidence
     }
 }

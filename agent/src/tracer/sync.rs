@@ -1,0 +1,115 @@
+//! Keeps the kernel's tables and the inventory in step with the node.
+
+use std::{collections::HashSet, path::Path};
+
+use probelight_agent_ebpf::tables::{OUTBOUND_KEPT_NS, role};
+
+use super::{attachments::Attachments, evidence::NodeView, listening::ListenerChanges};
+use crate::{
+    clock::{Every, SECOND},
+    kernel::{Counters as _, Feature, Kernel},
+    node::{dialers, targets::backend_address},
+};
+
+#[derive(Default)]
+pub struct KernelSync {
+    pub attachments: Attachments,
+    pub needs_survey: bool,
+    pub needs_listing: bool,
+    pub needs_watching: bool,
+    surveying: Every,
+}
+
+impl KernelSync {
+    pub fn catch_up(&mut self, node: &mut NodeView<Kernel>, container_logs: &Path) {
+        let interval = if node.kernel.has(Feature::CgroupHooks) { 120 * SECOND } else { SECOND };
+        if self.surveying.is_due(node.clock.now, interval) || self.needs_survey {
+            self.survey(node, container_logs);
+        }
+        if self.needs_listing {
+            self.list_listeners(node);
+        }
+        if self.needs_watching {
+            self.watch(node);
+        }
+    }
+
+    /// Reads the cgroup tree and finds the dialers. The hooks keep the picture fresh in between.
+    fn survey(&mut self, node: &mut NodeView<Kernel>, container_logs: &Path) {
+        self.needs_survey = false;
+        let cgroups = node.mounts.walk();
+        let present: HashSet<_> = cgroups.iter().map(|cgroup| cgroup.id).collect();
+        let gone: Vec<_> =
+            node.inventory.containers.live_cgroups().filter(|id| !present.contains(id)).collect();
+        for id in gone {
+            node.inventory.containers.remove(id, node.clock.now);
+            node.kernel.tables.set_roles(id, 0);
+        }
+        let mut has_news = false;
+        for cgroup in &cgroups {
+            if node.inventory.containers.add(cgroup.id, &cgroup.path, None) {
+                node.kernel.tables.set_roles(cgroup.id, role::POD);
+                has_news = true;
+            }
+        }
+        self.attachments.set_dialers(
+            dialers::find(&node.mounts, &cgroups),
+            &mut node.kernel,
+            &node.mounts,
+        );
+        if has_news {
+            node.inventory.name_by_logs(container_logs, node.clock.now, true);
+            let uids: Vec<_> =
+                node.inventory.pods.all().map(|facts| facts.pod.uid.clone()).collect();
+            uids.iter().for_each(|uid| node.inventory.name_by_status(uid, &node.clock));
+            self.needs_listing = true;
+            self.needs_watching = true;
+        }
+    }
+
+    /// Learns the listeners whose opening was not seen.
+    fn list_listeners(&mut self, node: &mut NodeView<Kernel>) {
+        self.needs_listing = false;
+        if !node.kernel.has(Feature::ExistingListeners) {
+            return;
+        }
+        match node.kernel.existing_listeners() {
+            Ok(listing) => {
+                node.inventory.listeners.close_all_but(&listing, node.clock.now);
+                listing
+                    .iter()
+                    .for_each(|record| ListenerChanges::default().note(node, record, true));
+            }
+            Err(error) => {
+                tracing::warn!("{error}");
+                node.kernel.missing.push(Feature::ExistingListeners);
+            }
+        }
+    }
+
+    /// Tells the kernel which addresses, ports and backends matter now.
+    fn watch(&mut self, node: &mut NodeView<Kernel>) {
+        self.needs_watching = false;
+        let inventory = &node.inventory;
+        let pod_ports =
+            inventory.pods.all().flat_map(|facts| facts.ports()).map(|(_, port)| port as u16);
+        node.kernel
+            .tables
+            .watch_ports(pod_ports.chain(inventory.targets.addresses().map(|a| a.port())));
+        node.kernel.tables.watch_targets(inventory.targets.addresses().collect());
+        let backends =
+            inventory.targets.backends().filter(|(_, backend)| backend_address(backend).is_some());
+        let pods =
+            backends.filter_map(|(_, backend)| inventory.containers.pod_cgroup(&backend.pod_uid));
+        self.attachments.set_backends(pods, &mut node.kernel, &node.mounts);
+    }
+}
+
+/// Removes from the kernel's map the failed connections that are too old to be evidence.
+pub fn forget_old_outbound(node: &mut NodeView<Kernel>) {
+    for (key, count) in node.kernel.outbound() {
+        if node.clock.now >= count.last_ns + OUTBOUND_KEPT_NS {
+            node.kernel.tables.forget_outbound(key);
+        }
+    }
+}
