@@ -9,6 +9,7 @@ use kube::{
     runtime::{WatchStreamExt as _, watcher},
 };
 use probelight_facts::ProbeSecrets;
+use probelight_proto::names::endpoint;
 use probelight_uplink::FetchCa;
 use tokio::sync::{mpsc, watch};
 
@@ -61,15 +62,11 @@ pub async fn watch_pods(client: Client, node: String, changes: mpsc::Sender<PodC
     }
 }
 
-fn join(host: &str, port: impl std::fmt::Display) -> String {
-    if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") }
-}
-
 /// A Service's address from the variables that the kubelet sets, which needs neither DNS nor the API.
 pub fn address_from_environment(service: &str) -> Option<String> {
     let prefix = service.to_uppercase().replace('-', "_");
     let variable = |suffix| env::var(format!("{prefix}_SERVICE_{suffix}")).ok();
-    Some(join(&variable("HOST")?, variable("PORT")?))
+    Some(endpoint(&variable("HOST")?, variable("PORT")?.parse().ok()?))
 }
 
 /// Keeps `address` at the Service's, for when the variables are missing or out of date.
@@ -81,7 +78,7 @@ pub async fn follow_service(
     loop {
         let found = services.get(&name).await.map(|service| {
             let spec = service.spec?;
-            Some(join(&spec.cluster_ip?, spec.ports?.first()?.port))
+            Some(endpoint(&spec.cluster_ip?, spec.ports?.first()?.port.try_into().ok()?))
         });
         match found {
             Ok(Some(found)) => {

@@ -2,6 +2,7 @@
 
 use std::{collections::HashMap, convert::Infallible, time::Duration as StdDuration};
 
+use backon::{ConstantBuilder, Retryable as _};
 use k8s_openapi::{
     api::core::v1::{Event, EventSource, ObjectReference},
     apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time},
@@ -15,7 +16,7 @@ use probelight_proto::{
 };
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
-use crate::{Hub, cluster::Resource};
+use crate::{cluster::Resource, state::State};
 
 /// Kubernetes drops an Event an hour after its last change.
 const REFRESH: StdDuration = StdDuration::from_secs(30 * 60);
@@ -27,14 +28,14 @@ const RETRY: StdDuration = StdDuration::from_secs(5);
 const MAX_SUMMARY_BYTES: usize = 850;
 
 /// The Event's name comes from the incident's ID, so a restart or another leader changes the same one.
-pub(crate) async fn run(hub: &Hub, client: &Client) -> Infallible {
-    hub.cluster.tried(&[Resource::Pods, Resource::Deployments, Resource::Services]).await;
+pub(crate) async fn run(state: &State, client: &Client) -> Infallible {
+    state.cluster.tried(&[Resource::Pods, Resource::Deployments, Resource::Services]).await;
     loop {
         let refresh = Instant::now() + REFRESH;
         let recent = Filter { since: Some(Timestamp::now() - RECENT), ..Default::default() };
         let (mut announced, mut after) = (HashMap::new(), 0);
         while Instant::now() < refresh {
-            let Ok(page) = hub.store.incidents(&recent, after).await else {
+            let Ok(page) = state.store.incidents(&recent, after).await else {
                 sleep(RETRY).await;
                 continue;
             };
@@ -42,12 +43,14 @@ pub(crate) async fn run(hub: &Hub, client: &Client) -> Infallible {
                 let verdict = (incident.cause.clone().map(|cause| cause.code), is_over(incident));
                 let earlier = announced.get(&incident.id);
                 let is_news = earlier.map_or(incident.merged_into.is_empty(), |e| *e != verdict);
-                if is_news && announce(hub, client, incident).await {
+                if is_news && announce(state, client, incident).await {
                     announced.insert(incident.id.clone(), verdict);
                 }
             }
             after = page.rest.start() - 1;
-            drop(timeout_at(refresh, hub.store.wait_for(|head| head.last_incident > after)).await);
+            drop(
+                timeout_at(refresh, state.store.wait_for(|head| head.last_incident > after)).await,
+            );
         }
     }
 }
@@ -57,27 +60,24 @@ fn is_over(incident: &Incident) -> bool {
 }
 
 /// Says whether there was an object to put it on.
-async fn announce(hub: &Hub, client: &Client, incident: &Incident) -> bool {
-    let Some((object, uid)) = hub.cluster.affected_object(incident) else { return false };
+async fn announce(state: &State, client: &Client, incident: &Incident) -> bool {
+    let Some((object, uid)) = state.cluster.affected_object(incident) else { return false };
     let event = event(incident, object, uid);
-    loop {
-        sleep(PAUSE).await;
-        let refusal = match timeout(6 * RETRY, write(client, &event)).await {
-            Ok(Ok(())) => None,
-            Ok(Err(kube::Error::Api(status))) if status.code < 500 && status.code != 429 => {
-                Some(status)
-            }
-            _ => {
-                sleep(RETRY).await;
-                continue;
-            }
-        };
-        // A namespace that is being deleted takes no Events either.
-        let refusal = refusal.filter(|r| r.code != 404 && !r.message.contains("being terminated"));
-        let spot = refusal.map(|r| format!("Kubernetes Events cannot be written: {}.", r.message));
-        hub.cluster.set_blind_spot("events", spot);
-        return true;
-    }
+    sleep(PAUSE).await;
+    let attempt = || async {
+        match timeout(6 * RETRY, write(client, &event)).await {
+            Ok(Ok(())) => Ok(None),
+            Ok(Err(kube::Error::Api(it))) if it.code < 500 && it.code != 429 => Ok(Some(it)),
+            _ => Err(()),
+        }
+    };
+    let pauses = ConstantBuilder::new().with_delay(RETRY).without_max_times();
+    let refusal = attempt.retry(pauses).await.unwrap_or_default();
+    // A namespace that is being deleted takes no Events either.
+    let refusal = refusal.filter(|r| r.code != 404 && !r.message.contains("being terminated"));
+    let spot = refusal.map(|r| format!("Kubernetes Events cannot be written: {}.", r.message));
+    state.cluster.set_blind_spot("events", spot);
+    true
 }
 
 async fn write(client: &Client, event: &Event) -> kube::Result<()> {

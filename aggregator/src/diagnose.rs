@@ -12,7 +12,8 @@ use probelight_proto::{
 use tokio::time::{Instant, sleep, timeout_at};
 
 use crate::{
-    Hub, lock,
+    lock,
+    state::State,
     store::{EventScan, StoreError, Term, patiently},
 };
 
@@ -29,10 +30,10 @@ const INCIDENTS_PER_SCAN: usize = 16;
 ///
 /// A panic in a rule would come again with every replay, and so take ingest and the history down for
 /// good. After one, diagnosis goes on from the newest event.
-pub(crate) async fn run(hub: &Hub, term: Term) -> Result<Infallible, StoreError> {
+pub(crate) async fn run(state: &State, term: Term) -> Result<Infallible, StoreError> {
     let mut replay = true;
     loop {
-        if let Ok(ended) = AssertUnwindSafe(diagnose(hub, term, replay)).catch_unwind().await {
+        if let Ok(ended) = AssertUnwindSafe(diagnose(state, term, replay)).catch_unwind().await {
             return ended;
         }
         let spot = format!(
@@ -40,14 +41,14 @@ pub(crate) async fn run(hub: &Hub, term: Term) -> Result<Infallible, StoreError>
              Please report this bug with the aggregator's log.",
             Timestamp::now()
         );
-        hub.cluster.set_blind_spot("crash", Some(spot));
+        state.cluster.set_blind_spot("crash", Some(spot));
         sleep(CRASH_PAUSE).await;
         replay = false;
     }
 }
 
-async fn diagnose(hub: &Hub, term: Term, replay: bool) -> Result<Infallible, StoreError> {
-    let mut diagnosis = Diagnosis::rebuild(hub, replay).await?;
+async fn diagnose(state: &State, term: Term, replay: bool) -> Result<Infallible, StoreError> {
+    let mut diagnosis = Diagnosis::rebuild(state, replay).await?;
     let (mut saved, mut warnings_due) = (Instant::now(), Instant::now());
     let mut saved_position = diagnosis.position;
     loop {
@@ -55,19 +56,19 @@ async fn diagnose(hub: &Hub, term: Term, replay: bool) -> Result<Infallible, Sto
         let changed = diagnosis.diagnoser.evaluate(now);
         let position = diagnosis.position;
         if !changed.is_empty() || position > saved_position && saved.elapsed() > PROGRESS_INTERVAL {
-            patiently(|| hub.store.save_incidents(term, changed.clone(), position)).await?;
+            patiently(|| state.store.save_incidents(term, changed.clone(), position)).await?;
             let new = changed.iter().filter(|incident| incident.revision == 1);
-            new.for_each(|incident| hub.metrics.count_incident(incident));
+            new.for_each(|incident| state.metrics.count_incident(incident));
             (saved, saved_position) = (Instant::now(), position);
         }
         let began = Instant::now();
         if began >= warnings_due {
-            *lock(&hub.warnings) = diagnosis.diagnoser.warnings(now);
+            *lock(&state.warnings) = diagnosis.diagnoser.warnings(now);
             let dropped = diagnosis.diagnoser.dropped();
             let spot = format!(
                 "{dropped} events were stored but not diagnosed: too many webhooks or Services."
             );
-            hub.cluster.set_blind_spot("diagnosis", (dropped > 0).then_some(spot));
+            state.cluster.set_blind_spot("diagnosis", (dropped > 0).then_some(spot));
             // It walks every workload, so in a large cluster it is done less often.
             warnings_due = began + WARNINGS_INTERVAL.max(began.elapsed() * 100);
         }
@@ -75,7 +76,7 @@ async fn diagnose(hub: &Hub, term: Term, replay: bool) -> Result<Infallible, Sto
 }
 
 struct Diagnosis<'a> {
-    hub: &'a Hub,
+    state: &'a State,
     diagnoser: Diagnoser,
     /// The number of the last event observed.
     position: i64,
@@ -86,8 +87,8 @@ struct Diagnosis<'a> {
 impl<'a> Diagnosis<'a> {
     /// Brings a new diagnoser to where the last one was, and on to the newest event. Without
     /// `replay` it is told only the incidents and the latest states.
-    async fn rebuild(hub: &'a Hub, replay: bool) -> Result<Self, StoreError> {
-        let store = &hub.store;
+    async fn rebuild(state: &'a State, replay: bool) -> Result<Self, StoreError> {
+        let store = &state.store;
         let head = store.read_head().await?;
         let last =
             EventScan { range: 1..=head.diagnosed, newest_first: true, ..Default::default() };
@@ -105,7 +106,7 @@ impl<'a> Diagnosis<'a> {
             scans.push((matcher, 1..=head.diagnosed));
         }
         let mut diagnosis = Self {
-            hub,
+            state,
             diagnoser: Diagnoser::new(earlier),
             position: if replay { head.diagnosed } else { head.last_event },
             latest: Timestamp::default(),
@@ -126,7 +127,7 @@ impl<'a> Diagnosis<'a> {
         let began = Instant::now();
         loop {
             let position = self.position;
-            let news = self.hub.store.wait_for(|head| head.last_event > position);
+            let news = self.state.store.wait_for(|head| head.last_event > position);
             if timeout_at(began + EVALUATION_INTERVAL, news).await.is_err() {
                 return Ok(Timestamp::now());
             }
@@ -145,10 +146,10 @@ impl<'a> Diagnosis<'a> {
     /// Says whether more events are waiting.
     async fn read_page(&mut self) -> Result<bool, StoreError> {
         let scan = EventScan { range: self.position + 1..=i64::MAX, ..Default::default() };
-        let store = &self.hub.store;
+        let store = &self.state.store;
         let page = patiently(|| store.events(&scan)).await?;
         for (_, event) in &page.items {
-            self.hub.metrics.count_event(event);
+            self.state.metrics.count_event(event);
             self.observe(event);
         }
         self.latest = self.latest.min(Timestamp::now());
@@ -158,7 +159,7 @@ impl<'a> Diagnosis<'a> {
 
     fn observe(&mut self, event: &Event) {
         self.latest = self.latest.max(event.at());
-        self.hub.cluster.follow_services_in(event);
+        self.state.cluster.follow_services_in(event);
         self.diagnoser.observe(event);
     }
 }

@@ -10,9 +10,9 @@ mod agents;
 mod announce;
 mod cluster;
 mod diagnose;
-mod duties;
-mod hub;
-pub mod ingest;
+mod gauges;
+mod ingest;
+mod leader_tasks;
 mod metrics;
 mod monitor;
 mod options;
@@ -20,11 +20,11 @@ mod peers;
 mod query;
 mod rate;
 mod server;
+mod state;
 pub mod store;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-pub use hub::Hub;
 pub use options::Options;
 pub use server::run;
 

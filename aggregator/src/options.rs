@@ -61,18 +61,8 @@ impl Options {
     }
 }
 
-/// Reads a whole number of seconds, minutes, hours or days, such as `90d`, as seconds.
-pub(crate) fn parse_seconds(text: &str) -> Option<u64> {
-    let units = [('s', 1), ('m', 60), ('h', 3_600), ('d', 86_400)];
-    units.into_iter().find_map(|(unit, seconds)| {
-        text.strip_suffix(unit)?.parse::<u64>().ok()?.checked_mul(seconds)
-    })
-}
-
-fn parse_age(text: &str) -> Result<Duration, &'static str> {
-    let seconds = parse_seconds(text).filter(|seconds| (1..=3_650 * 86_400).contains(seconds));
-    let seconds = seconds.ok_or("expected a duration from 1s to 3650d, such as 30d or 12h")?;
-    Ok(Duration::from_secs(seconds as i64))
+fn parse_age(text: &str) -> Result<Duration, String> {
+    Duration::parse_between(text, "1s", "3650d").map(Duration::from)
 }
 
 fn parse_loopback(text: &str) -> Result<SocketAddr, String> {
@@ -90,11 +80,19 @@ mod tests {
     use super::*;
 
     #[test]
+    fn a_duration_may_have_several_units() {
+        for (flag, seconds) in [("--retention=1h30m", 5_400), ("--retention=30d", 2_592_000)] {
+            let options = Options::try_parse_from(["aggregator", flag]).unwrap();
+            assert_eq!(options.retention.seconds, seconds);
+        }
+    }
+
+    #[test]
     fn bad_flags_are_refused_with_the_reason() {
         for (flag, reason) in [
             ("--admin-listen=0.0.0.0:7070", "must be a loopback address"),
-            ("--retention=30", "such as 30d"),
-            ("--retention=0d", "such as 30d"),
+            ("--retention=30", "from 1s to 3650d"),
+            ("--retention=0d", "from 1s to 3650d"),
         ] {
             let error = Options::try_parse_from(["aggregator", flag]).err().unwrap().to_string();
             assert!(error.contains(reason), "{error}");

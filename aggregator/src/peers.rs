@@ -9,9 +9,9 @@ use probelight_proto::{
 use tokio::time::sleep;
 
 use crate::{
-    Hub,
     cluster::WATCH_LIST_NOTE,
     lock,
+    state::State,
     store::{StoreError, random_name},
 };
 
@@ -25,12 +25,12 @@ const AGENTS_NOTES: &str = "agents/";
 const WARNINGS_NOTE: &str = "warnings";
 
 /// Failures are passed over: the store reports them, and the next round tries again.
-pub(crate) async fn run(hub: &Hub) -> Infallible {
+pub(crate) async fn run(state: &State) -> Infallible {
     let own_note = format!("{AGENTS_NOTES}{}", random_name());
     tokio::select! {
-        never = every(POLL_INTERVAL, || hub.store.read_head()) => never,
-        never = every(WATCH_LIST_INTERVAL, || take_watch_list(hub)) => never,
-        never = every(STATUS_INTERVAL, || exchange_status(hub, &own_note)) => never,
+        never = every(POLL_INTERVAL, || state.store.read_head()) => never,
+        never = every(WATCH_LIST_INTERVAL, || take_watch_list(state)) => never,
+        never = every(STATUS_INTERVAL, || exchange_status(state, &own_note)) => never,
     }
 }
 
@@ -44,27 +44,27 @@ where
     }
 }
 
-async fn take_watch_list(hub: &Hub) -> Result<(), StoreError> {
-    if hub.term().is_none()
-        && let Some(list) = hub.store.note(WATCH_LIST_NOTE).await?
+async fn take_watch_list(state: &State) -> Result<(), StoreError> {
+    if state.term().is_none()
+        && let Some(list) = state.store.note(WATCH_LIST_NOTE).await?
     {
-        hub.cluster.set_watch_list(list);
+        state.cluster.set_watch_list(list);
     }
     Ok(())
 }
 
-async fn exchange_status(hub: &Hub, own_note: &str) -> Result<(), StoreError> {
-    let own = GetStatusResponse { nodes: hub.agents.own(), ..Default::default() };
-    hub.store.write_note(own_note, &own).await?;
+async fn exchange_status(state: &State, own_note: &str) -> Result<(), StoreError> {
+    let own = GetStatusResponse { nodes: state.agents.own(), ..Default::default() };
+    state.store.write_note(own_note, &own).await?;
     let all =
-        hub.store.notes::<GetStatusResponse>(AGENTS_NOTES, Timestamp::now() - SILENCE).await?;
-    hub.agents.set_elsewhere(all.into_iter().flat_map(|replica| replica.nodes));
+        state.store.notes::<GetStatusResponse>(AGENTS_NOTES, Timestamp::now() - SILENCE).await?;
+    state.agents.set_elsewhere(all.into_iter().flat_map(|replica| replica.nodes));
 
-    if hub.term().is_some() {
-        let warnings = lock(&hub.warnings).clone();
-        return hub.store.write_note(WARNINGS_NOTE, &ListWarningsResponse { warnings }).await;
+    if state.term().is_some() {
+        let warnings = lock(&state.warnings).clone();
+        return state.store.write_note(WARNINGS_NOTE, &ListWarningsResponse { warnings }).await;
     }
-    let leaders = hub.store.note::<ListWarningsResponse>(WARNINGS_NOTE).await?;
-    *lock(&hub.warnings) = leaders.unwrap_or_default().warnings;
+    let leaders = state.store.note::<ListWarningsResponse>(WARNINGS_NOTE).await?;
+    *lock(&state.warnings) = leaders.unwrap_or_default().warnings;
     Ok(())
 }

@@ -8,6 +8,7 @@ use std::{
 };
 
 use anyhow::{Context as _, anyhow};
+use futures::FutureExt as _;
 use probelight_proto::{DESCRIPTORS, v1::query_server};
 use tokio::{
     net::{TcpListener, TcpSocket},
@@ -22,9 +23,11 @@ use tonic::{
 use tonic_health::ServingStatus;
 
 use crate::{
-    Hub, Options,
     access::Access,
-    duties, ingest, monitor, peers, query,
+    ingest, leader_tasks, monitor,
+    options::Options,
+    peers, query,
+    state::State,
     store::{self, Store},
 };
 
@@ -44,21 +47,21 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
         None => Store::open_sqlite(dir, options.retention()).await?,
     };
     let mut terminate = signal(SignalKind::terminate())?;
-    let hub = Arc::new(Hub::new(store));
+    let state = Arc::new(State::new(store));
     let result = tokio::select! {
-        result = serve(hub.clone(), options) => result,
-        Some(damage) = hub.store.damaged() => Err(damage.into()),
+        result = serve(state.clone(), options) => result,
+        Some(damage) = state.store.damaged() => Err(damage.into()),
         _ = terminate.recv() => Ok(()),
         _ = tokio::signal::ctrl_c() => Ok(()),
     };
     // Nothing else needs an orderly end: what was acknowledged is on disk.
-    if let Some(term) = hub.term() {
-        drop(timeout(Duration::from_secs(2), hub.store.resign(term)).await);
+    if let Some(term) = state.term() {
+        drop(timeout(Duration::from_secs(2), state.store.resign(term)).await);
     }
     result
 }
 
-async fn serve(hub: Arc<Hub>, options: Options) -> anyhow::Result<()> {
+async fn serve(state: Arc<State>, options: Options) -> anyhow::Result<()> {
     let mut config = kube::Config::infer().await.context("cannot find the API server")?;
     config.connect_timeout = Some(Duration::from_secs(5));
     let namespace = options.namespace.clone().unwrap_or_else(|| config.default_namespace.clone());
@@ -66,27 +69,24 @@ async fn serve(hub: Arc<Hub>, options: Options) -> anyhow::Result<()> {
     let mut tasks: JoinSet<anyhow::Result<()>> = JoinSet::new();
 
     // The history is served first, since that needs nothing but the store.
-    let local = routes(query::service(hub.clone(), None, options.ephemeral_storage)).await?;
+    let local = routes(query::service(state.clone(), None, options.ephemeral_storage)).await?;
     let incoming = TcpIncoming::from(listen(options.admin_listen)?).with_nodelay(Some(true));
     tasks.spawn(async { Ok(grpc().add_routes(local).serve_with_incoming(incoming).await?) });
-    let duties = duties::run(hub.clone(), client.clone(), options.clone());
-    tasks.spawn(async { Err(duties.await) });
+    let leading = leader_tasks::run(state.clone(), client.clone(), options.clone());
+    tasks.spawn(async { Err(leading.await) });
 
-    if hub.store.is_shared() {
-        let hub = hub.clone();
-        tasks.spawn(async move { match peers::run(&hub).await {} });
+    if state.store.is_shared() {
+        let state = state.clone();
+        tasks.spawn(async move { match peers::run(&state).await {} });
     }
 
     let access = Access::start(options.access, client, &namespace, &options.data_dir).await?;
-    let query = query::service(hub.clone(), Some(access.clone()), options.ephemeral_storage);
-    let network = routes(query).await?.add_service(ingest::service(access.clone(), hub.clone()));
+    let query = query::service(state.clone(), Some(access.clone()), options.ephemeral_storage);
+    let network = routes(query).await?.add_service(ingest::service(access.clone(), state.clone()));
     let incoming = access.tls_incoming(listen(options.listen)?);
     tasks.spawn(async { Ok(grpc().add_routes(network).serve_with_incoming(incoming).await?) });
-    let monitor = monitor::serve(hub, access, listen(options.metrics_listen)?);
-    tasks.spawn(async {
-        monitor.await;
-        Ok(())
-    });
+    let monitor = monitor::serve(state, access, listen(options.metrics_listen)?);
+    tasks.spawn(monitor.map(Ok));
     tracing::info!(version = env!("CARGO_PKG_VERSION"), "serving on {}", options.listen);
 
     tasks.join_next().await.transpose()?.transpose()?;

@@ -170,7 +170,7 @@ pub struct Events {
     #[command(flatten)]
     pub feed: Feed,
     /// Only these kinds [default: all; -o table leaves out summary and pod_state]
-    #[arg(long, value_delimiter = ',', value_parser = crate::feeds::KINDS)]
+    #[arg(long, value_delimiter = ',', value_parser = KINDS)]
     pub kind: Vec<String>,
     /// Only the events that this incident rests on
     #[arg(long, value_name = "ID")]
@@ -229,3 +229,25 @@ pub enum ExportFormat {
     #[value(alias = "jsonl")]
     Json,
 }
+
+/// The values of `--kind`. The first two are routine.
+pub const KINDS: [&str; 18] = [
+    "summary",
+    "pod_state",
+    "dial",
+    "recovery",
+    "foreign_answer",
+    "exit",
+    "listener_change",
+    "inbound_failure",
+    "certificate_check",
+    "agent_state",
+    "gap",
+    "termination",
+    "kubernetes_event",
+    "service_state",
+    "hook",
+    "hook_counters",
+    "node_state",
+    "network_policy",
+];

@@ -8,10 +8,7 @@ use kube::{
     config::{KubeConfigOptions, Kubeconfig},
 };
 
-use crate::{
-    args::Connection,
-    output::{HINT, root_cause},
-};
+use crate::{args::Connection, output::HINT};
 
 /// How long one request may take.
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -82,7 +79,7 @@ impl Cluster {
             Ok(Err(kube::Error::Auth(error))) => {
                 Err(ApiError::Other(format!("cannot get credentials for {url}: {error}")))
             }
-            Ok(Err(error)) => Err(unreachable(root_cause(&error))),
+            Ok(Err(error)) => Err(unreachable(probelight_facts::root_cause(&error))),
             Err(_) => Err(unreachable(format!("no answer in {} s", PATIENCE.as_secs()))),
         }
     }

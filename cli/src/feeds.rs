@@ -4,10 +4,7 @@ use std::collections::HashMap;
 
 use anyhow::{Context, Result};
 use probelight_facts::Matcher;
-use probelight_proto::v1::{
-    Event, Expectation, Feed, Filter, Incident, SubscribeRequest, event::Detail,
-    subscribe_response::Item,
-};
+use probelight_proto::v1::{event::Detail, subscribe_response::Item, *};
 use probelight_report::{
     event,
     story::Parts,
@@ -17,27 +14,6 @@ use probelight_report::{
 
 use crate::{Outcome, args, pool::Pool, session::Session, source::history, target::Target};
 
-/// The values of `--kind`. The first two are routine.
-pub const KINDS: [&str; 18] = [
-    "summary",
-    "pod_state",
-    "dial",
-    "recovery",
-    "foreign_answer",
-    "exit",
-    "listener_change",
-    "inbound_failure",
-    "certificate_check",
-    "agent_state",
-    "gap",
-    "termination",
-    "kubernetes_event",
-    "service_state",
-    "hook",
-    "hook_counters",
-    "node_state",
-    "network_policy",
-];
 const USUAL_LAST: u32 = 100;
 /// Rows held back to find the columns' widths, and rows remembered to skip unchanged ones.
 const MOST_ROWS: usize = 10_000;
@@ -77,7 +53,7 @@ pub async fn events(session: &Session, args: args::Events) -> Result<Outcome> {
         filter.incident_ids = vec![found.with_context(|| format!("there is no incident {id}"))?];
         filter.namespaces = session.named_namespace().into_iter().map(String::from).collect();
     } else if filter.kinds.is_empty() && !output.json && !output.look.wide {
-        filter.kinds = KINDS[2..].iter().map(|kind| kind.to_string()).collect();
+        filter.kinds = args::KINDS[2..].iter().map(|kind| kind.to_string()).collect();
     }
     let request = request(session, Feed::Events, &args.feed, filter);
     let (mut items, mut caught_up) = (0u32, false);

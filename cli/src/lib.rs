@@ -68,7 +68,7 @@ async fn run(Cli { flags, command }: Cli, output: Output) -> Result<Outcome> {
         Command::Why(args) => why::run(why::Question::read(&args, &flags)?, &open().await?).await,
         Command::Export(args) => export::run(&open().await?, args).await,
         Command::Check(args) => check::run(args, &flags, output).await,
-        Command::Ui(args) => ui::run(&open().await?, args).await,
+        Command::Ui(args) => ui::run(open().await?, args).await,
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "probelight", &mut script);

@@ -2,7 +2,7 @@
 
 use std::str::FromStr;
 
-use jiff::{Span, SpanRelativeTo, civil::DateTime, tz::TimeZone};
+use jiff::{civil::DateTime, tz::TimeZone};
 use probelight_proto::{Duration, Timestamp};
 
 /// A time, or an age that becomes one once the present is known.
@@ -25,19 +25,16 @@ impl FromStr for Moment {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let age =
-            || text.parse::<Span>().ok()?.to_duration(SpanRelativeTo::days_are_24_hours()).ok();
         // A time with no zone is in UTC, as are all that probelight prints.
         let in_utc = || {
             let time: DateTime = text.trim_end_matches(" UTC").parse().ok()?;
             TimeZone::UTC.to_timestamp(time).ok()
         };
-        match (text.parse::<jiff::Timestamp>().ok().or_else(in_utc), age()) {
+        match (text.parse::<jiff::Timestamp>().ok().or_else(in_utc), text.parse::<Duration>().ok())
+        {
             (Some(time), _) => Ok(Self::At(time.into())),
             // jiff would read "14:00:00" as fourteen hours.
-            (None, Some(age)) if !text.contains(':') => {
-                Ok(Self::Ago(Duration::from_nanos(age.as_nanos().abs())))
-            }
+            (None, Some(age)) if !text.contains(':') => Ok(Self::Ago(age.abs())),
             _ => Err("give an age such as 90s, 10m or 2d, or a time such as 2026-03-01T14:00:00Z"),
         }
     }

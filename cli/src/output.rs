@@ -86,8 +86,3 @@ pub fn write_failed(error: io::Error) -> anyhow::Error {
         _ => anyhow::Error::new(error).context("cannot write the output"),
     }
 }
-
-/// The innermost cause, which is the one that says what happened: "Connection refused".
-pub fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
-    std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error).to_string()
-}

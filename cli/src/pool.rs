@@ -44,7 +44,13 @@ impl<'a> Pool<'a> {
         Ok(ids)
     }
 
-    /// The same, without the thousands that a storm may have merged.
+    /// The same, and adds what they were caused by or merged into.
+    pub async fn fetch_with_causes(&mut self, filter: Filter) -> Result<Vec<String>> {
+        let ids = self.fetch(filter).await?;
+        self.fetch_causes(&ids).await.map(|()| ids)
+    }
+
+    /// As `fetch`, without the thousands that a storm may have merged.
     pub async fn fetch_unmerged(&mut self, filter: Filter) -> Result<Vec<String>> {
         self.fetch(Filter { unmerged_only: true, ..filter }).await
     }

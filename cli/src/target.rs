@@ -2,6 +2,7 @@
 
 use std::{fmt, str::FromStr};
 
+use probelight_diagnosis::STORM_KINDS;
 use probelight_proto::v1::{Filter, Incident, Subject};
 use probelight_report::{story::Parts, words};
 
@@ -81,7 +82,7 @@ impl Target {
     }
 
     pub fn has_no_namespace(&self) -> bool {
-        self.is_hook() || matches!(&*self.kind, "Node" | "Incident" | "Cluster" | "Dependency")
+        self.is_hook() || self.kind == "Incident" || STORM_KINDS.contains(&&*self.kind)
     }
 
     /// The same in this namespace, unless it has its own or can have none.

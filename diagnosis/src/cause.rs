@@ -5,11 +5,11 @@
 
 /// An enum with a word for each value.
 macro_rules! worded {
-    ($(#[$doc:meta])* $name:ident { $($value:ident = $word:literal,)* }) => {
+    ($(#[$doc:meta])* $name:ident { $($(#[$mark:meta])* $value:ident = $word:literal,)* }) => {
         $(#[$doc])*
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
         pub enum $name {
-            $($value,)*
+            $($(#[$mark])* $value,)*
         }
 
         impl $name {
@@ -36,6 +36,7 @@ macro_rules! worded {
 
 worded! {
     /// How something failed. Each has a section in docs/causes, and a recording.
+    #[derive(Default)]
     Code {
         AcceptQueueFull = "accept-queue-full",
         ApiUnavailable = "api-unavailable",
@@ -75,6 +76,7 @@ worded! {
         ServicePortMissing = "service-port-missing",
         SlowStart = "slow-start",
         StaleConnection = "stale-connection",
+        #[default]
         Unknown = "unknown",
         WebhookDeadlock = "webhook-deadlock",
     }
@@ -87,7 +89,9 @@ worded! {
 
 worded! {
     /// How sure a cause is, from the weakest.
+    #[derive(Default)]
     Confidence {
+        #[default]
         Unknown = "unknown",
         Inferred = "inferred",
         Observed = "observed",

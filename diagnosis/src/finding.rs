@@ -11,7 +11,7 @@ use crate::{
     words,
 };
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Finding {
     pub(crate) code: Code,
     pub(crate) reason: Option<Reason>,
@@ -36,22 +36,7 @@ pub(crate) struct Finding {
 
 impl Finding {
     pub(crate) fn new(code: Code, confidence: Confidence, summary: String) -> Self {
-        Self {
-            code,
-            reason: None,
-            confidence,
-            summary,
-            evidence: Vec::new(),
-            ruled_out: Vec::new(),
-            fix: None,
-            blind_spots: Vec::new(),
-            mentions: Mentions::default(),
-            peer: None,
-            caused_by: String::new(),
-            event_ids: Vec::new(),
-            persists: false,
-            may_pass: false,
-        }
+        Self { code, confidence, summary, ..Self::default() }
     }
 
     pub(crate) fn observed(code: Code, summary: impl Into<String>) -> Self {

@@ -8,19 +8,26 @@ use serde_json::{Value, json};
 
 use crate::{patch, spec, words};
 
-/// Sets one field of the handler of each of these probes. Returns the fields' paths, and the patch.
+/// Sets one field of the handler of each of these probes or, with `null`, removes it.
 fn set_in_handlers<'a>(
+    pod: &Pod,
+    container: &Container,
     probes: impl Iterator<Item = &'a Probe>,
-    key: &str,
-    value: &Value,
-) -> (String, Value) {
+    (key, value): (&str, Value),
+) -> Fix {
     let (mut paths, mut fields) = (Vec::new(), json!({}));
     for probe in probes {
         let (field, handler) = (spec::field(probe.kind()), spec::handler(probe));
         paths.push(format!("{field}.{handler}.{key}"));
         fields[field] = json!({handler: {key: value}});
     }
-    (words::list(paths), fields)
+    let (paths, place) = (words::list(paths), patch::place(pod, &container.name));
+    let summary = match value {
+        Value::Null => format!("remove {paths} from {place}"),
+        Value::String(text) => format!("set {paths} to {text} in {place}"),
+        number => format!("set {paths} to {number} in {place}"),
+    };
+    patch::fix(pod, &container.name, summary, fields)
 }
 
 fn on_same_port<'a>(container: &'a Container, like: &'a Probe) -> impl Iterator<Item = &'a Probe> {
@@ -33,39 +40,24 @@ fn on_same_port<'a>(container: &'a Container, like: &'a Probe) -> impl Iterator<
 
 pub(crate) fn remove_probe_host(pod: &Pod, container: &Container) -> Fix {
     let with_host = container.probes.iter().filter(|probe| !probe.host.is_empty());
-    let (paths, fields) = set_in_handlers(with_host, "host", &Value::Null);
-    let summary = format!("remove {paths} from {}", patch::place(pod, &container.name));
-    patch::fix(pod, &container.name, summary, fields)
+    set_in_handlers(pod, container, with_host, ("host", Value::Null))
 }
 
 /// For a hostNetwork pod, whose loopback the kubelet shares.
 pub(crate) fn set_probe_host(pod: &Pod, container: &Container, probe: &Probe, host: &str) -> Fix {
     let probes = on_same_port(container, probe).filter(|probe| probe.protocol() != Protocol::Grpc);
-    let (paths, fields) = set_in_handlers(probes, "host", &host.into());
-    let summary = format!("set {paths} to {host} in {}", patch::place(pod, &container.name));
-    patch::fix(pod, &container.name, summary, fields)
+    set_in_handlers(pod, container, probes, ("host", host.into()))
 }
 
 pub(crate) fn set_probe_port(pod: &Pod, container: &Container, probe: &Probe, port: u32) -> Fix {
-    let (paths, fields) = set_in_handlers(on_same_port(container, probe), "port", &port.into());
-    let summary = format!("set {paths} to {port} in {}", patch::place(pod, &container.name));
-    patch::fix(pod, &container.name, summary, fields)
+    set_in_handlers(pod, container, on_same_port(container, probe), ("port", port.into()))
 }
 
 /// For a probe that names a missing port. It is a patch only where one port is clearly meant.
-pub(crate) fn name_declared_port(
-    pod: &Pod,
-    container: &Container,
-    probe: &Probe,
-    listening: &[u32],
-) -> Fix {
-    let declared: Vec<_> = container.ports.iter().map(|port| port.port).collect();
+pub(crate) fn name_declared_port(pod: &Pod, container: &Container, probe: &Probe) -> Fix {
     let mut in_siblings = pod.containers.iter().flat_map(|other| &other.ports);
     let by_name = in_siblings.find(|port| port.name == probe.port_name).map(|port| port.port);
-    let meant = match (listening, &declared[..]) {
-        ([only], _) | ([], [only]) => Some(*only),
-        _ => None,
-    };
+    let meant = container.ports.first().filter(|_| container.ports.len() == 1).map(|it| it.port);
     match by_name.or(meant) {
         Some(port) => set_probe_port(pod, container, probe, port),
         None => advice(format!(
@@ -83,9 +75,7 @@ pub(crate) fn set_probe_scheme(
     scheme: &str,
 ) -> Fix {
     let alike = on_same_port(container, probe).filter(|other| other.protocol == probe.protocol);
-    let (paths, fields) = set_in_handlers(alike, "scheme", &scheme.into());
-    let summary = format!("set {paths} to {scheme} in {}", patch::place(pod, &container.name));
-    patch::fix(pod, &container.name, summary, fields)
+    set_in_handlers(pod, container, alike, ("scheme", scheme.into()))
 }
 
 /// A TCP handler that dials where this probe does.
@@ -106,9 +96,10 @@ pub(crate) fn probe_by_tcp(pod: &Pod, container: &Container, probe: &Probe) -> F
     }
     let place = patch::place(pod, &container.name);
     let summary = format!("use tcpSocket for {} in {place}", words::list(names));
-    let mut fix = patch::fix(pod, &container.name, summary, fields);
-    fix.risk = format!("A TCP probe shows only that the port is open. {}", fix.risk).trim().into();
-    fix
+    risking(
+        "A TCP probe shows only that the port is open.",
+        patch::fix(pod, &container.name, summary, fields),
+    )
 }
 
 /// Gives a start twice the time that it is known or thought to need.
@@ -123,12 +114,8 @@ pub(crate) fn allow_start(pod: &Pod, container: &Container, probe: &Probe, needs
         let summary = format!(
             "set {field}.initialDelaySeconds to {allowed} in {place}, whose startupProbe passes too early"
         );
-        return patch::fix(
-            pod,
-            &container.name,
-            summary,
-            json!({field: {"initialDelaySeconds": allowed}}),
-        );
+        let fields = json!({field: {"initialDelaySeconds": allowed}});
+        return patch::fix(pod, &container.name, summary, fields);
     }
     if probe.kind() != ProbeKind::Startup && spec::is_rewritten(probe) {
         return advice(format!(
@@ -169,4 +156,15 @@ pub(crate) fn allow_latency(
 /// A fix that no command can make.
 pub(crate) fn advice(summary: impl Into<String>) -> Fix {
     Fix { summary: summary.into(), ..Default::default() }
+}
+
+/// A fix that kubectl makes with these arguments.
+pub(crate) fn kubectl(summary: impl Into<String>, arguments: &[&str]) -> Fix {
+    let command = ["kubectl"].iter().chain(arguments).map(|&argument| argument.into()).collect();
+    Fix { command, ..advice(summary) }
+}
+
+/// The fix, with one more risk before those that it has.
+pub(crate) fn risking(risk: &str, fix: Fix) -> Fix {
+    Fix { risk: format!("{risk} {}", fix.risk).trim().into(), ..fix }
 }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use probelight_facts::Selector;
 use probelight_proto::v1::{Hook, HookKind, LabelRequirement};
 
 use crate::facts::pods::NewPod;
@@ -39,26 +40,8 @@ pub(crate) fn excludes(selector: &str, labels: &BTreeMap<String, String>) -> boo
     terms(selector).any(|term| !term.is_met_by(labels))
 }
 
-/// Reads a selector as kubectl writes it: `a=b,c notin (d,e),!f`.
 fn terms(selector: &str) -> impl Iterator<Item = LabelRequirement> {
-    let mut in_list = false;
-    let ends_term = move |letter| {
-        in_list = (in_list || letter == '(') && letter != ')';
-        letter == ',' && !in_list
-    };
-    selector.split(ends_term).map(str::trim).filter(|term| !term.is_empty()).map(|term| {
-        let operators = [(" notin ", "NotIn"), (" in ", "In"), ("!=", "NotIn"), ("=", "In")];
-        let compared = operators.iter().find_map(|&(signal, operator)| {
-            let (key, values) = term.split_once(signal)?;
-            let values = values.trim_matches(['(', ')']).split(',');
-            Some((key, operator, values.map(|value| value.trim().to_owned()).collect::<Vec<_>>()))
-        });
-        let (key, operator, values) = compared.unwrap_or_else(|| match term.strip_prefix('!') {
-            Some(key) => (key, "DoesNotExist", Vec::new()),
-            None => (term, "Exists", Vec::new()),
-        });
-        LabelRequirement { key: key.into(), operator: operator.into(), values }
-    })
+    selector.parse::<Selector>().unwrap_or_default().0.into_iter()
 }
 
 pub(crate) fn is_admission(hook: &Hook) -> bool {

@@ -21,6 +21,7 @@ mod incidents;
 pub mod lint;
 pub mod mentions;
 mod patch;
+mod prelude;
 mod rules;
 mod spec;
 mod subject;
@@ -35,8 +36,8 @@ use probelight_proto::{
     v1::{Event, Incident, Warning},
 };
 
-pub use crate::window::REPLAY_WINDOW;
 use crate::{correlation::Correlation, facts::Facts, families::Families, incidents::Incidents};
+pub use crate::{subject::STORM_KINDS, window::REPLAY_WINDOW};
 
 /// Turns a stream of events into a stream of incidents.
 #[derive(Default)]

@@ -4,6 +4,9 @@ use probelight_proto::v1::{Hook, ObjectRef, Pod, Subject};
 
 use crate::patch;
 
+/// The kinds of subject that a storm has, from the narrowest.
+pub const STORM_KINDS: [&str; 3] = ["Dependency", "Node", "Cluster"];
+
 /// One container of a pod's workload.
 pub(crate) fn of_container(pod: &Pod, container: &str) -> Subject {
     let ObjectRef { kind, name, .. } = patch::owner(pod);

@@ -1,50 +1,28 @@
 //! Says which subjects must be looked at again, and when.
 
-use std::{
-    collections::{BTreeMap, HashMap},
-    hash::Hash,
-};
+use std::{cmp::Reverse, hash::Hash, iter};
 
+use priority_queue::PriorityQueue;
 use probelight_proto::Timestamp;
 
 /// A time that is always due.
 pub(crate) const AT_ONCE: Timestamp = Timestamp::from_secs(i64::MIN);
 
 /// At most one timer for each key.
-pub(crate) struct Timers<K> {
-    queue: BTreeMap<(Timestamp, u64), K>,
-    places: HashMap<K, (Timestamp, u64)>,
-    serial: u64,
-}
-
-impl<K> Default for Timers<K> {
-    fn default() -> Self {
-        Self { queue: BTreeMap::new(), places: HashMap::new(), serial: 0 }
-    }
-}
+#[derive(Default)]
+pub(crate) struct Timers<K: Eq + Hash>(PriorityQueue<K, Reverse<Timestamp>>);
 
 impl<K: Clone + Eq + Hash> Timers<K> {
     /// Makes the key due at this time, unless it is due sooner already.
     pub(crate) fn set(&mut self, key: &K, when: Timestamp) {
-        match self.places.get(key) {
-            Some((sooner, _)) if *sooner <= when => return,
-            Some(later) => drop(self.queue.remove(later)),
-            None => {}
+        if self.0.get_priority(key).is_none_or(|due| when < due.0) {
+            self.0.push(key.clone(), Reverse(when));
         }
-        self.serial += 1;
-        self.queue.insert((when, self.serial), key.clone());
-        self.places.insert(key.clone(), (when, self.serial));
     }
 
     /// Takes out the keys that are due, soonest first.
     pub(crate) fn due(&mut self, now: Timestamp) -> Vec<K> {
-        let mut keys = Vec::new();
-        while let Some(first) = self.queue.first_entry().filter(|first| first.key().0 <= now) {
-            let key = first.remove();
-            self.places.remove(&key);
-            keys.push(key);
-        }
-        keys
+        iter::from_fn(|| Some(self.0.pop_if(|_, due| due.0 <= now)?.0)).collect()
     }
 }
 

@@ -2,18 +2,11 @@
 
 use std::fmt::Display;
 
+pub(crate) use probelight_proto::names::{count, endpoint};
 use probelight_proto::{
     Timestamp,
     v1::{Evidence, ObjectRef},
 };
-
-/// "1 pod", "3 pods".
-pub(crate) fn count(number: impl TryInto<u64>, noun: &str) -> String {
-    match number.try_into().unwrap_or(u64::MAX) {
-        1 => format!("1 {noun}"),
-        number => format!("{number} {noun}s"),
-    }
-}
 
 /// "once", "3 times".
 pub(crate) fn times(number: u64) -> String {
@@ -36,11 +29,6 @@ pub(crate) fn list(items: impl IntoIterator<Item = impl Display>) -> String {
         Some((only, [])) => only.clone(),
         Some((last, others)) => format!("{} and {last}", others.join(", ")),
     }
-}
-
-/// An address and a port, with brackets for IPv6.
-pub(crate) fn endpoint(address: &str, port: u32) -> String {
-    if address.contains(':') { format!("[{address}]:{port}") } else { format!("{address}:{port}") }
 }
 
 /// "deployment/cart", as kubectl takes it.

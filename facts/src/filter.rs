@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use probelight_proto::{
     Timestamp,
-    v1::{Event, Filter, Incident, ObjectRef, Subject, Warning, event::Detail},
+    v1::{event::Detail, *},
 };
 
 use crate::{Selector, SelectorError, url_host};

@@ -45,3 +45,8 @@ fn unsigned(number: i32) -> u32 {
 fn object<T: k8s_openapi::serde::de::DeserializeOwned>(json: serde_json::Value) -> T {
     serde_json::from_value(json).unwrap()
 }
+
+/// The innermost cause, which is the one that says what happened: "Connection refused".
+pub fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
+    std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error).to_string()
+}

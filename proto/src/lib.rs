@@ -7,10 +7,12 @@
 mod codec;
 pub mod delivery;
 mod event;
+#[doc(hidden)]
 pub mod evidence;
 mod histogram;
 mod labels;
-mod names;
+#[doc(hidden)]
+pub mod names;
 mod time;
 
 pub use histogram::Histogram;

@@ -1,6 +1,19 @@
-//! The words that people read for enum values.
+//! Words that every program shows alike.
 
 use crate::v1::{Dial, Dialer, Outcome, ProbeKind, Stage};
+
+/// "1 pod", "3 pods".
+pub fn count(number: impl TryInto<u64>, noun: &str) -> String {
+    match number.try_into().unwrap_or(u64::MAX) {
+        1 => format!("1 {noun}"),
+        number => format!("{number} {noun}s"),
+    }
+}
+
+/// An address and a port, with brackets for IPv6.
+pub fn endpoint(address: &str, port: u32) -> String {
+    if address.contains(':') { format!("[{address}]:{port}") } else { format!("{address}:{port}") }
+}
 
 impl ProbeKind {
     /// "liveness", "readiness" or "startup".
@@ -30,11 +43,7 @@ impl Dialer {
 impl Dial {
     /// The dialled address and port, with brackets for IPv6.
     pub fn destination(&self) -> String {
-        if self.address.contains(':') {
-            format!("[{}]:{}", self.address, self.port)
-        } else {
-            format!("{}:{}", self.address, self.port)
-        }
+        endpoint(&self.address, self.port)
     }
 
     /// How it ended, in a few words: "refused", "connect timeout", "status 503".

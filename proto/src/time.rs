@@ -108,6 +108,18 @@ impl Duration {
         self.seconds as f64 + f64::from(self.nanos) / 1e9
     }
 
+    /// Reads a flag's value, which must lie between two such values.
+    pub fn parse_between(
+        text: &str,
+        least: &str,
+        most: &str,
+    ) -> Result<std::time::Duration, String> {
+        let [read, low, high] = [text, least, most].map(|text| text.parse::<Self>().ok());
+        let read = read.filter(|_| (low..=high).contains(&read));
+        let read = read.map(|read| std::time::Duration::from_nanos(read.as_nanos() as u64));
+        read.ok_or(format!("expected a duration from {least} to {most}, such as 90s, 1h30m or 30d"))
+    }
+
     /// Without its sign.
     pub const fn abs(self) -> Self {
         Self::from_nanos(self.as_nanos().abs())
@@ -186,6 +198,16 @@ impl FromStr for Timestamp {
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         text.parse::<jiff::Timestamp>().map(Self::from)
+    }
+}
+
+/// As flags take it: "90s", "1h30m", "2d".
+impl FromStr for Duration {
+    type Err = jiff::Error;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let days_of_24_hours = jiff::SpanRelativeTo::days_are_24_hours();
+        Ok(Self::from_nanos(text.parse::<jiff::Span>()?.to_duration(days_of_24_hours)?.as_nanos()))
     }
 }
 

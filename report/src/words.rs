@@ -1,17 +1,10 @@
 //! Small phrases that every format shares. None of them is escaped yet.
 
+pub use probelight_proto::names::{count, endpoint};
 use probelight_proto::{
     Duration, Timestamp,
     v1::{ObjectRef, Subject},
 };
-
-/// "1 pod", "2 pods".
-pub fn count(number: impl TryInto<u64>, noun: &str) -> String {
-    match number.try_into().unwrap_or(u64::MAX) {
-        1 => format!("1 {noun}"),
-        number => format!("{number} {noun}s"),
-    }
-}
 
 /// "a, b, c and 4 more".
 pub fn list(items: &[impl AsRef<str>], most: usize) -> String {
@@ -69,11 +62,6 @@ pub fn subject(subject: &Subject) -> String {
         "" => name,
         container => format!("{name}, container {container}"),
     }
-}
-
-/// "10.0.0.1:80" or "[::1]:80".
-pub fn endpoint(address: &str, port: u32) -> String {
-    if address.contains(':') { format!("[{address}]:{port}") } else { format!("{address}:{port}") }
 }
 
 /// A length of time to the second: "40 s", "9 minutes". Clocks differ, so one below zero is "0 s".

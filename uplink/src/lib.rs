@@ -9,10 +9,12 @@ mod backlog;
 mod clock;
 mod link;
 mod outbox;
+mod recover;
 mod shared;
 pub mod spool;
 #[cfg(test)]
 mod tests;
+mod writer;
 
 use std::{path::PathBuf, pin::Pin, sync::Arc, time::Duration};
 
@@ -65,7 +67,7 @@ impl Uplink {
     /// Takes up what earlier runs left, and starts delivering. Call it inside a tokio runtime.
     pub fn start(config: Config) -> Self {
         let shared = Arc::new(Shared::recover(&config.node, &config.state_dir, &config.memory_dir));
-        let writer_running = spool::start_writer(shared.clone(), config.spool_max_bytes);
+        let writer_running = writer::start(shared.clone(), config.spool_max_bytes);
         let link = tokio::spawn(link::run(config, shared.clone())).abort_handle();
         Self { shared, link, writer_running }
     }

@@ -21,6 +21,7 @@ use tracing::warn;
 use crate::{
     backlog::Backlog,
     clock::Moment,
+    recover::recover,
     spool::{self, Ledger},
 };
 
@@ -42,7 +43,7 @@ pub struct Shared {
 
 impl Shared {
     pub fn recover(node: &str, state_dir: &Path, memory_dir: &Path) -> Self {
-        let (backlog, gaps) = spool::recover(state_dir, memory_dir);
+        let (backlog, gaps) = recover(state_dir, memory_dir);
         let runs: Vec<_> = backlog.runs().cloned().collect();
         let tally = Ledger::open(memory_dir, &runs).inspect_err(|error| {
             let folder = memory_dir.display();

@@ -23,7 +23,8 @@ use crate::{
     outbox::Outbox,
     read_spool,
     shared::Shared,
-    spool::{self, Segment, Writer},
+    spool::{self, Segment},
+    writer::Writer,
 };
 
 const SPOOL_BYTES: u64 = 16 << 10;
@@ -257,7 +258,7 @@ fn a_spool_written_by_version_1_opens() {
     let folder = PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("fixtures/state-v1");
     let names: Vec<_> = read_spool(&folder).unwrap().map(|event| event.container).collect();
     assert_eq!(names, ["0", "1", "2"]);
-    let (backlog, gaps) = spool::recover(&folder, &folder.join("memory"));
+    let (backlog, gaps) = crate::recover::recover(&folder, &folder.join("memory"));
     assert_eq!((backlog.unacknowledged(), gaps.len()), (3, 1));
 }
 

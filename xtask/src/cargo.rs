@@ -2,11 +2,10 @@
 //! resolved the same way every time, and no dependency is compiled twice.
 
 use std::path::PathBuf;
-use std::process::Command;
 
 use anyhow::Result;
 
-use crate::process::Run;
+use crate::process::{self, Run};
 use crate::{paths, progress, setup};
 
 pub const PRODUCT: [&str; 3] = ["probelight", "probelight-agent", "probelight-aggregator"];
@@ -28,26 +27,12 @@ impl Profile {
     }
 }
 
-pub fn command() -> Command {
-    let mut command = Command::new(std::env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
-    command.current_dir(paths::root());
-    // `cargo run` sets these for us. Build scripts that watch them would run again, and all
-    // that depends on them be rebuilt, each time one goes from plain cargo to xtask and back.
-    for (name, _) in std::env::vars_os() {
-        let text = name.to_string_lossy();
-        if text.starts_with("CARGO_PKG_") || text.starts_with("CARGO_MANIFEST_") {
-            command.env_remove(name);
-        }
-    }
-    command
-}
-
 pub fn build(programs: &[&str], profile: Profile) -> Result<()> {
     if programs.contains(&"probelight-agent") {
         setup::rust::ensure()?;
     }
     progress::say(format!("building {}", programs.join(", ")));
-    let mut build = command();
+    let mut build = process::cargo();
     build.args(["build", "--workspace"]);
     if profile == Profile::Release {
         build.arg("--release");

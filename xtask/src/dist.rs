@@ -22,7 +22,7 @@ pub fn run(profile: Profile, repository: Option<&str>) -> Result<()> {
     files::empty_folder(&scratch)?;
     progress::step("packing the programs", || pack_programs(profile, &scratch, &output))?;
     Image::Product(profile).pack()?;
-    let image = output.join(format!("probelight-image-{VERSION}-{}.tar.gz", image::architecture()));
+    let image = output.join(format!("probelight-image-{VERSION}-{}.tar.gz", paths::architecture()));
     let mut gzip = Command::new("gzip");
     gzip.stdin(File::open(Image::Product(profile).archive())?)
         .stdout(File::create(image)?)
@@ -41,7 +41,7 @@ pub fn run(profile: Profile, repository: Option<&str>) -> Result<()> {
 }
 
 fn pack_programs(profile: Profile, scratch: &Path, output: &Path) -> Result<()> {
-    let name = format!("probelight-{VERSION}-linux-{}", image::architecture());
+    let name = format!("probelight-{VERSION}-linux-{}", paths::architecture());
     let folder = scratch.join(&name);
     files::symlink("probelight", &folder.join("kubectl-probelight"))?;
     for program in cargo::PRODUCT {

@@ -18,14 +18,6 @@ pub enum Image {
     Pause,
 }
 
-pub fn architecture() -> &'static str {
-    match std::env::consts::ARCH {
-        "x86_64" => "amd64",
-        "aarch64" => "arm64",
-        other => other,
-    }
-}
-
 /// What is known of a packed image without opening it.
 pub struct Digests {
     pub image: String,
@@ -139,7 +131,7 @@ fn write_archive(rootfs: &Rootfs, tag: &str, settings: &Value, scratch: &Path) -
     let layer = scratch.join("layer.tar");
     tar(&rootfs.folder, &layer).arg(".").read()?;
     let config = json!({
-        "architecture": architecture(),
+        "architecture": paths::architecture(),
         "os": "linux",
         "config": settings,
         "rootfs": {"type": "layers", "diff_ids": [format!("sha256:{}", files::sha256(&layer)?)]},

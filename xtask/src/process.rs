@@ -28,12 +28,27 @@ pub fn check_interrupt() -> Result<()> {
     Ok(())
 }
 
+pub fn cargo() -> Command {
+    let mut command = Command::new(std::env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
+    command.current_dir(crate::paths::root());
+    // `cargo run` sets these for us. Build scripts that watch them would run again, and all
+    // that depends on them be rebuilt, each time one goes from plain cargo to xtask and back.
+    for (name, _) in std::env::vars_os() {
+        let text = name.to_string_lossy();
+        if text.starts_with("CARGO_PKG_") || text.starts_with("CARGO_MANIFEST_") {
+            command.env_remove(name);
+        }
+    }
+    command
+}
+
 /// Keeps descriptors that this program was started with from its children. A daemon would hold
 /// its caller's locks and pipes open for ever.
 #[expect(unsafe_code)]
 pub fn keep_inherited_descriptors_private() {
-    let names = crate::files::list("/proc/self/fd".as_ref());
-    let numbers = names.iter().filter_map(|path| path.file_name()?.to_str()?.parse().ok());
+    let entries: Vec<_> =
+        std::fs::read_dir("/proc/self/fd").into_iter().flatten().flatten().collect();
+    let numbers = entries.iter().filter_map(|entry| entry.file_name().to_str()?.parse().ok());
     for number in numbers.filter(|number| *number > 2) {
         // SAFETY: only a flag is set, and a number that has been closed since merely gives EBADF.
         let descriptor = unsafe { BorrowedFd::borrow_raw(number) };

@@ -91,12 +91,7 @@ impl NodeArgs {
 }
 
 fn duration(text: &str) -> Result<Duration, String> {
-    let parsed =
-        text.parse::<jiff::SignedDuration>().ok().and_then(|parsed| parsed.try_into().ok());
-    let allowed = Duration::from_secs(1)..=Duration::from_secs(24 * 3600);
-    parsed
-        .filter(|parsed| allowed.contains(parsed))
-        .ok_or("expected a time from 1s to 24h, such as 90s or 5m".into())
+    probelight_proto::Duration::parse_between(text, "1s", "24h")
 }
 
 /// Ends on Ctrl-C or SIGTERM.

@@ -9,7 +9,6 @@ use super::{Feature, KernelError, btf::Btf};
 const VMLINUX: &str = "/sys/kernel/btf/vmlinux";
 
 /// What the programs and the agent need to know of this kernel.
-#[cfg_attr(test, derive(Default))]
 pub struct Layout {
     pub settings: Settings,
     /// The numbers differ between kernels, even between builds of one version.

@@ -191,28 +191,6 @@ fn release_freed_memory() {
     }
 }
 
-impl Counters for Kernel {
-    fn has(&self, feature: Feature) -> bool {
-        !self.missing.contains(&feature)
-    }
-
-    fn layout(&self) -> &Layout {
-        &self.layout
-    }
-
-    fn drops(&self) -> HashMap<DropKey, DropCount> {
-        self.tables.drops()
-    }
-
-    fn forget_drops(&mut self, key: DropKey) {
-        self.tables.forget_drops(key);
-    }
-
-    fn outbound(&self) -> HashMap<OutboundKey, OutboundCount> {
-        self.tables.outbound()
-    }
-}
-
 impl Kernel {
     /// Loads the programs for the calling thread's network namespace.
     pub fn load(without: &[Feature]) -> Result<Self, KernelError> {

@@ -15,7 +15,7 @@ use probelight_agent_ebpf::{
 };
 
 use super::{
-    KernelError,
+    Counters, Feature, Kernel, KernelError, Layout,
     record::{Record, endpoint},
 };
 
@@ -142,21 +142,31 @@ impl Tables {
         let _ = self.flows.remove(&flow);
     }
 
-    pub fn outbound(&self) -> std::collections::HashMap<OutboundKey, OutboundCount> {
-        let entries = self.outbound.iter().take(MAX_OUTBOUND as usize).flatten();
-        entries.map(|(key, count)| (key.0, count.0)).collect()
-    }
-
     pub fn forget_outbound(&mut self, key: OutboundKey) {
         let _ = self.outbound.remove(&Plain(key));
     }
+}
 
-    pub fn drops(&self) -> std::collections::HashMap<DropKey, DropCount> {
-        let entries = self.drops.iter().take(MAX_DROPS as usize).flatten();
+impl Counters for Kernel {
+    fn has(&self, feature: Feature) -> bool {
+        !self.missing.contains(&feature)
+    }
+
+    fn layout(&self) -> &Layout {
+        &self.layout
+    }
+
+    fn outbound(&self) -> std::collections::HashMap<OutboundKey, OutboundCount> {
+        let entries = self.tables.outbound.iter().take(MAX_OUTBOUND as usize).flatten();
         entries.map(|(key, count)| (key.0, count.0)).collect()
     }
 
-    pub fn forget_drops(&mut self, key: DropKey) {
-        let _ = self.drops.remove(&Plain(key));
+    fn drops(&self) -> std::collections::HashMap<DropKey, DropCount> {
+        let entries = self.tables.drops.iter().take(MAX_DROPS as usize).flatten();
+        entries.map(|(key, count)| (key.0, count.0)).collect()
+    }
+
+    fn forget_drops(&mut self, key: DropKey) {
+        let _ = self.tables.drops.remove(&Plain(key));
     }
 }

@@ -10,10 +10,7 @@ use std::{
 };
 
 use probelight_facts::ProbeSecrets;
-use probelight_proto::{
-    Timestamp,
-    v1::{Container, ContainerState, ObjectRef, Pod, PodState, Probe},
-};
+use probelight_proto::{Timestamp, v1::*};
 use prost::Message;
 
 use super::logs::LogLink;

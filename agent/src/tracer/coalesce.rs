@@ -4,9 +4,7 @@ use std::{collections::HashMap, net::SocketAddr};
 
 use probelight_proto::{
     Duration, Histogram,
-    v1::{
-        Dial, DialCounts, Dialer, Event, FailureStreak, Outcome, Recovery, Summary, event::Detail,
-    },
+    v1::{event::Detail, *},
 };
 
 use super::inventory::happened;

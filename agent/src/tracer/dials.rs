@@ -4,10 +4,7 @@ use std::{collections::HashMap, net::SocketAddr};
 
 use probelight_proto::{
     evidence::{DIALLED_FAILURES, ORDINARY_START, RECEIVED_FAILURES},
-    v1::{
-        Dial, Dialer, Event, Expectation, ForeignAnswer, NodeEvidence, Outcome, ProbeKind,
-        Protocol, Stage, event::Detail,
-    },
+    v1::{event::Detail, *},
 };
 
 use super::{

@@ -5,10 +5,7 @@ use std::{collections::HashMap, net::SocketAddr};
 use probelight_agent_ebpf::tables::{DropCount, DropKey, OutboundCount, OutboundKey};
 use probelight_proto::{
     evidence::{NO_SOCKET, connect_error},
-    v1::{
-        AcceptQueue, DropPlace, Event, NodeEvidence, OutboundFailure, Outcome, PacketDrop, Stage,
-        event::Detail,
-    },
+    v1::{event::Detail, *},
 };
 
 use super::inventory::{Inventory, happened};

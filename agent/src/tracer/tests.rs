@@ -2,7 +2,7 @@
 
 use std::{collections::HashMap, fs, path::Path};
 
-use bytemuck::Zeroable as _;
+use bytemuck::Zeroable;
 use probelight_agent_ebpf::{
     records::{Exit, Header, Listen, Signal},
     tables::{DropCount, DropKey, OutboundCount, OutboundKey},
@@ -21,7 +21,6 @@ use crate::{
 const CGROUP: u64 = 7;
 const PROCESS: u32 = 42;
 
-#[derive(Default)]
 struct StandIn {
     layout: Layout,
     drops: HashMap<DropKey, DropCount>,
@@ -67,7 +66,8 @@ fn node(folder: &Path) -> NodeView<StandIn> {
     let instance = inventory.containers.by_cgroup_mut(CGROUP).unwrap();
     (instance.name, instance.log_file) = (Some("app".into()), Some("0.log".into()));
     let mounts = Mounts { unified: folder.into(), legacy_cpu: None };
-    let (clock, readings, events, kernel) = Default::default();
+    let (clock, readings, events, drops, drop_reasons) = Default::default();
+    let kernel = StandIn { layout: Layout { settings: Zeroable::zeroed(), drop_reasons }, drops };
     NodeView { clock, mounts, inventory, readings, events, kernel }
 }
 

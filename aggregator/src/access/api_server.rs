@@ -8,7 +8,7 @@ use tokio::time::{Instant, sleep, timeout};
 use tonic::Status;
 use tracing::warn;
 
-use super::{Rate, lock, token::Role};
+use super::{Rate, lock};
 
 /// For agents, and as many again for subscribers, so that neither can lock out the other.
 const REVIEWS_PER_SECOND: u32 = 100;
@@ -19,6 +19,12 @@ const SHORT_TIMEOUT: Duration = Duration::from_secs(3);
 pub const LONG_TIMEOUT: Duration = Duration::from_secs(35);
 /// After a failure nothing is asked for this long.
 const PAUSE: Duration = Duration::from_secs(2);
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Role {
+    Agent,
+    Viewer,
+}
 
 /// How long a review is worth waiting for.
 #[derive(Clone, Copy, PartialEq)]

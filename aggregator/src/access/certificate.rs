@@ -8,6 +8,7 @@ use std::{
 };
 
 use anyhow::{Context as _, Result, ensure};
+use backon::{BackoffBuilder as _, ExponentialBuilder};
 use k8s_openapi::{
     ByteString,
     api::core::v1::{ConfigMap, Secret},
@@ -39,7 +40,6 @@ const OBJECT_NAME: &str = "probelight-ca";
 const SECRET_KEY: &str = "authorities.v1.json";
 const BUNDLE_KEY: &str = "ca.crt";
 const CHECK_INTERVAL: Duration = Duration::from_secs(30);
-const FIRST_RETRY: Duration = Duration::from_secs(1);
 /// How long the listeners wait for the API server at start.
 const START_TIMEOUT: Duration = Duration::from_secs(4);
 
@@ -107,10 +107,13 @@ impl Keeper {
     }
 
     async fn run(mut self, mut published: bool, interval: Duration) {
-        let mut retry = FIRST_RETRY;
+        let backoff = ExponentialBuilder::new().with_max_delay(interval).without_max_times();
+        let mut pauses = backoff.build();
         loop {
-            sleep(if published { interval } else { retry.min(interval) }).await;
-            retry = if published { FIRST_RETRY } else { interval.min(retry * 2) };
+            if published {
+                pauses = backoff.build();
+            }
+            sleep(pauses.next().filter(|_| !published).unwrap_or(interval).min(interval)).await;
             published = self.refresh(LONG_TIMEOUT).await.unwrap_or_else(|error| {
                 warn!("still serving the earlier certificate: {error:#}");
                 true

@@ -18,17 +18,17 @@ use std::{
     time::Duration,
 };
 
-use api_server::ApiServer;
+use api_server::{ApiServer, Role};
 use certificate::Keeper;
 pub use listener::Connection;
 use probelight_proto::Timestamp;
 pub(crate) use token::Token;
-use token::{Role, Tokens};
+use token::Tokens;
 use tonic::{Status, metadata::MetadataMap};
 pub use viewer::Viewer;
 use viewer::Viewers;
 
-use crate::{lock, options::parse_seconds, rate::Rate};
+use crate::{lock, rate::Rate};
 
 /// The flags about TLS and tokens.
 #[derive(Clone, Debug, clap::Args)]
@@ -49,10 +49,7 @@ pub struct Options {
 }
 
 fn parse_lifetime(text: &str) -> Result<Duration, String> {
-    let seconds = parse_seconds(text).filter(|seconds| (3..=825 * 86_400).contains(seconds));
-    seconds
-        .map(Duration::from_secs)
-        .ok_or("expected a duration from 3s to 825d, such as 90d".into())
+    probelight_proto::Duration::parse_between(text, "3s", "825d")
 }
 
 /// The gate in front of every network listener.

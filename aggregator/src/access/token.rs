@@ -15,7 +15,7 @@ use tonic::{Status, metadata::MetadataMap};
 
 use super::{
     Rate,
-    api_server::{ApiServer, NoAnswer, Urgency},
+    api_server::{ApiServer, NoAnswer, Role, Urgency},
     decisions::{self, Decision, Decisions},
     lock, now,
 };
@@ -26,12 +26,6 @@ const MAX_TOKEN_BYTES: usize = 8 << 10;
 const REFUSAL_SECONDS: i64 = 10;
 /// Unknown tokens that one address may have refused or under review; one more each second.
 const STRANGERS_PER_ADDRESS: u32 = 20;
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum Role {
-    Agent,
-    Viewer,
-}
 
 /// A token that is worth a review. Its claims serve only to refuse: nothing here is verified.
 #[derive(Clone)]

@@ -18,10 +18,10 @@ use tonic::Status;
 
 use super::{
     Rate,
-    api_server::{ApiServer, NoAnswer, Urgency},
+    api_server::{ApiServer, NoAnswer, Role, Urgency},
     decisions::{self, Decision, Decisions},
     lock, now,
-    token::{Identity, Role, Token, Tokens},
+    token::{Identity, Token, Tokens},
 };
 
 const MAX_CALLS: usize = 512;

@@ -2,7 +2,7 @@
 
 use probelight_proto::{
     Timestamp,
-    v1::{CallTarget, Dial, Dialer, Event, NodeEvidence, ObjectRef, event::Detail},
+    v1::{event::Detail, *},
 };
 
 use super::inventory::Inventory;

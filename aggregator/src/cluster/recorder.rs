@@ -59,7 +59,7 @@ pub(super) struct Recorder {
     pub(super) services: BTreeMap<Key, BTreeSet<u32>>,
     named_services: BTreeSet<Key>,
     /// By node.
-    silent_agents: BTreeSet<String>,
+    pub(super) silent_agents: BTreeSet<String>,
     /// How many listings of each resource have begun, and which are under way.
     listings: BTreeMap<Resource, u64>,
     listing: BTreeSet<Resource>,

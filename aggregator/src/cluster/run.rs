@@ -11,6 +11,7 @@ use tokio::{
 };
 
 use super::{
+    Cluster,
     inventory::Inventory,
     objects::{Key, Resource},
     recorder::{Recorder, Step, WatchState},
@@ -18,26 +19,26 @@ use super::{
     watch_list::{Hosts, resolve},
 };
 use crate::{
-    Hub,
-    store::{Append, StoreError, Term, patiently},
+    agents::Agents,
+    store::{Append, Store, StoreError, Term, patiently},
 };
 
 pub(crate) const WATCH_LIST_NOTE: &str = "watch-list";
 const WATCHED_NOTE: &str = "watched-until";
 /// A gap after a crash may seem to begin this much too early.
 const WATCHED_NOTE_INTERVAL: Duration = Duration::from_secs(10);
-const ROLL_CALL_INTERVAL: Duration = Duration::from_secs(1);
+const HEARTBEAT_CHECK_INTERVAL: Duration = Duration::from_secs(1);
 const QUEUED_CHANGES: usize = 1024;
 const LOOKUP_INTERVAL: Duration = Duration::from_secs(60);
 
 /// Watches the cluster. With a term it also records what it sees and decides what agents watch.
 /// It ends only if the store cannot be read, or the term is over.
 pub(crate) async fn run(
-    hub: &Arc<Hub>,
+    (store, cluster, agents): (&Store, &Arc<Cluster>, &Agents),
     client: &Client,
     term: Option<Term>,
 ) -> Result<Infallible, StoreError> {
-    let mut run = Run { hub, term, recorder: restore(hub).await? };
+    let mut run = Run { store, cluster, agents, term, recorder: restore(store, cluster).await? };
     let (changes, mut queue) = mpsc::channel(QUEUED_CHANGES);
     let (found_hosts, mut hosts) = watch::channel(Hosts::new());
     let mut tasks = JoinSet::new();
@@ -45,24 +46,25 @@ pub(crate) async fn run(
         tasks.spawn(watch(client, resource, changes.clone()));
     }
     if term.is_some() {
-        let (hub, events) = (hub.clone(), watch(client, Resource::Events, changes));
-        tasks.spawn(look_up_hosts(hub.clone(), found_hosts));
+        let (cluster, events) = (cluster.clone(), watch(client, Resource::Events, changes));
+        tasks.spawn(look_up_hosts(cluster.clone(), found_hosts));
         tasks.spawn(async move {
             // An Event is joined to its pod or its workload as it arrives.
-            hub.cluster.tried(&[Resource::Pods, Resource::Deployments]).await;
+            cluster.tried(&[Resource::Pods, Resource::Deployments]).await;
             events.await;
         });
     }
 
-    let (mut note, mut roll_call) = (interval(WATCHED_NOTE_INTERVAL), interval(ROLL_CALL_INTERVAL));
+    let (mut note, mut heartbeats) =
+        (interval(WATCHED_NOTE_INTERVAL), interval(HEARTBEAT_CHECK_INTERVAL));
     let mut batch = Vec::new();
     loop {
         tokio::select! {
             _ = queue.recv_many(&mut batch, QUEUED_CHANGES) => {}
-            () = hub.cluster.newly_dialled.notified() => {}
+            () = cluster.newly_dialled.notified() => {}
             Ok(()) = hosts.changed() => run.recorder.watch_list_is_stale = true,
             _ = note.tick() => run.note_watching().await,
-            _ = roll_call.tick() => run.record_silent_agents(),
+            _ = heartbeats.tick() => run.record_silent_agents(),
         }
         run.record(batch.drain(..));
         let hosts = hosts.borrow().clone();
@@ -72,31 +74,33 @@ pub(crate) async fn run(
 }
 
 /// Puts back what was on record, so that events can be enriched while the API server is away.
-async fn restore(hub: &Hub) -> Result<Recorder, StoreError> {
-    let mut recorder = Recorder::new(hub.store.note(WATCHED_NOTE).await?);
+async fn restore(store: &Store, cluster: &Cluster) -> Result<Recorder, StoreError> {
+    let mut recorder = Recorder::new(store.note(WATCHED_NOTE).await?);
     let mut inventory = Inventory::default();
-    hub.store.each_state(|name, event| recorder.restore(&mut inventory, name, event)).await?;
-    if let Some(list) = hub.store.note::<WatchList>(WATCH_LIST_NOTE).await? {
+    store.each_state(|name, event| recorder.restore(&mut inventory, name, event)).await?;
+    if let Some(list) = store.note::<WatchList>(WATCH_LIST_NOTE).await? {
         for target in list.targets.iter().filter(|target| target.hooks.is_empty()) {
             let service = target.service.as_ref().map(Key::from).unwrap_or_default();
             recorder.services.entry(service).or_default().insert(target.port);
         }
-        hub.cluster.set_watch_list(list);
+        cluster.set_watch_list(list);
     }
-    *hub.cluster.inventory_mut() = inventory;
-    hub.cluster.watches.send_replace(recorder.watches.clone());
+    *cluster.inventory_mut() = inventory;
+    cluster.watches.send_replace(recorder.watches.clone());
     Ok(recorder)
 }
 
 struct Run<'a> {
-    hub: &'a Hub,
+    store: &'a Store,
+    cluster: &'a Cluster,
+    agents: &'a Agents,
     term: Option<Term>,
     recorder: Recorder,
 }
 
 impl Run<'_> {
     fn record(&mut self, changes: impl Iterator<Item = (Resource, Change)>) {
-        let Hub { cluster, agents, .. } = self.hub;
+        let Self { cluster, agents, .. } = *self;
         let clock_offset = &|node: &str| agents.clock_offset(node);
         let mut step =
             Step { inventory: &mut cluster.inventory_mut(), now: Timestamp::now(), clock_offset };
@@ -117,9 +121,12 @@ impl Run<'_> {
 
     /// Kubernetes takes most of a minute to notice a dead node, which meanwhile looks like a firewall.
     fn record_silent_agents(&mut self) {
-        let (Hub { cluster, agents, .. }, now) = (self.hub, Timestamp::now());
+        let (cluster, agents, now) = (self.cluster, self.agents, Timestamp::now());
         let nodes = self.recorder.backend_nodes();
         let silent = nodes.filter(|node| agents.is_silent(node, now)).cloned().collect();
+        if silent == self.recorder.silent_agents {
+            return;
+        }
         let clock_offset = &|node: &str| agents.clock_offset(node);
         let mut step = Step { inventory: &mut cluster.inventory_mut(), now, clock_offset };
         self.recorder.set_silent_agents(&mut step, silent);
@@ -131,7 +138,7 @@ impl Run<'_> {
             return Ok(());
         }
         // The watches wait meanwhile, and list again if they must.
-        patiently(|| self.hub.store.append(append.clone())).await
+        patiently(|| self.store.append(append.clone())).await
     }
 
     async fn publish_watch_list(&mut self, hosts: &Hosts) {
@@ -144,20 +151,20 @@ impl Run<'_> {
         {
             return;
         }
-        let cluster = &self.hub.cluster;
+        let cluster = &self.cluster;
         let (list, left_out) = cluster.inventory().watch_list(&self.recorder.services, hosts);
         let too_many =
             format!("{left_out} webhook backends are not traced: agents take 1,000 or 4 MiB.");
         cluster.set_blind_spot("watch list", (left_out > 0).then_some(too_many));
         if cluster.set_watch_list(list.clone()) {
             // The store reports its own failures, and the next change writes the note again.
-            drop(self.hub.store.write_note(WATCH_LIST_NOTE, &list).await);
+            drop(self.store.write_note(WATCH_LIST_NOTE, &list).await);
         }
     }
 
     async fn note_watching(&mut self) {
         if self.term.is_some() && self.recorder.is_current(Resource::Pods) {
-            drop(self.hub.store.write_note(WATCHED_NOTE, &Timestamp::now()).await);
+            drop(self.store.write_note(WATCHED_NOTE, &Timestamp::now()).await);
         }
     }
 }
@@ -173,11 +180,11 @@ fn log(resource: Resource, before: Option<&WatchState>, now: &WatchState) {
     }
 }
 
-async fn look_up_hosts(hub: Arc<Hub>, found: watch::Sender<Hosts>) {
+async fn look_up_hosts(cluster: Arc<Cluster>, found: watch::Sender<Hosts>) {
     let mut last_lookup = Instant::now();
     loop {
         sleep(Duration::from_secs(1)).await;
-        let (names, earlier) = (hub.cluster.inventory().url_hosts(), found.borrow().clone());
+        let (names, earlier) = (cluster.inventory().url_hosts(), found.borrow().clone());
         if !names.iter().eq(earlier.keys()) || last_lookup.elapsed() > LOOKUP_INTERVAL {
             found.send_replace(resolve(names, &earlier).await);
             last_lookup = Instant::now();

@@ -4,6 +4,7 @@ use std::{collections::BTreeMap, convert::Infallible, pin::pin, time::Duration};
 
 use futures::{AsyncBufReadExt as _, AsyncReadExt as _};
 use kube::Client;
+use probelight_facts::root_cause;
 use probelight_proto::{
     Timestamp,
     v1::{Event, HookCounters, HookKind, ObjectRef, event::Detail},
@@ -11,14 +12,11 @@ use probelight_proto::{
 use tokio::time::{Instant, sleep, timeout};
 
 use super::{
+    Cluster,
     counters::{Counters, Scrape, Webhook},
     id,
-    watch::root_cause,
 };
-use crate::{
-    Hub,
-    store::{Append, Term, patiently},
-};
+use crate::store::{Append, Store, Term, patiently};
 
 /// The API server cannot be asked for some metrics only, so a larger page is read less often.
 const BYTES_PER_SECOND: u64 = 400_000;
@@ -31,14 +29,19 @@ const MAX_BYTES: u64 = 256 << 20;
 type Services = BTreeMap<Webhook, Vec<Option<ObjectRef>>>;
 
 /// Scrapes for as long as the cluster has an admission webhook, twice as often while calls fail.
-pub(crate) async fn scrape(hub: &Hub, client: &Client, term: Term) -> Infallible {
+pub(crate) async fn scrape(
+    store: &Store,
+    cluster: &Cluster,
+    client: &Client,
+    term: Term,
+) -> Infallible {
     let mut counters = Counters::default();
     let (mut due, mut has_baseline) = (Instant::now(), false);
     // Those that existed at any time since the last scrape: a webhook is often deleted for failing.
     let mut webhooks = Services::new();
     loop {
         sleep(Duration::from_millis(500)).await;
-        webhooks.extend(admission_webhooks(hub));
+        webhooks.extend(admission_webhooks(cluster));
         if webhooks.is_empty() && has_baseline {
             counters.stood_still(Timestamp::now());
             continue;
@@ -58,7 +61,7 @@ pub(crate) async fn scrape(hub: &Hub, client: &Client, term: Term) -> Infallible
                     interval /= 2;
                     let append = Append { events, term: Some(term), ..Default::default() };
                     // It fails only if the term is over or the store is damaged, which end this too.
-                    drop(patiently(|| hub.store.append(append.clone())).await);
+                    drop(patiently(|| store.append(append.clone())).await);
                 }
             }
             Err(error) => {
@@ -73,13 +76,13 @@ pub(crate) async fn scrape(hub: &Hub, client: &Client, term: Term) -> Infallible
                 ));
             }
         }
-        hub.cluster.set_blind_spot("metrics", blind_spot);
+        cluster.set_blind_spot("metrics", blind_spot);
         due = Instant::now() + interval;
     }
 }
 
-fn admission_webhooks(hub: &Hub) -> Services {
-    let (inventory, mut found) = (hub.cluster.inventory(), Services::new());
+fn admission_webhooks(cluster: &Cluster) -> Services {
+    let (inventory, mut found) = (cluster.inventory(), Services::new());
     let hooks = inventory.hooks().map(|(facts, _)| &facts.hook);
     for hook in hooks.filter(|it| matches!(it.kind(), HookKind::Validating | HookKind::Mutating)) {
         let services = found.entry((hook.name.clone(), hook.kind() == HookKind::Mutating));

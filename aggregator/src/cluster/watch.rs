@@ -2,6 +2,7 @@
 
 use std::{fmt::Debug, pin::pin, time::Duration};
 
+use backon::{BackoffBuilder as _, ExponentialBuilder};
 use futures::{StreamExt as _, future::BoxFuture};
 use k8s_openapi::{
     api::admissionregistration::v1::{
@@ -24,7 +25,10 @@ use tokio::{
 
 use super::objects::{self, Object, Resource, Seen};
 
-const FIRST_RETRY: Duration = Duration::from_millis(250);
+const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
+    .with_min_delay(Duration::from_millis(250))
+    .with_max_delay(FORBIDDEN_RETRY)
+    .without_max_times();
 const LAST_RETRY: Duration = Duration::from_secs(3);
 /// Each try fills the audit log. The delay grows only slowly to this, since an API server that is
 /// starting forbids everything for a moment.
@@ -91,7 +95,7 @@ where
 {
     let page = if resource == Resource::CustomResourceDefinitions { 25 } else { 500 };
     let config = watcher::Config::default().timeout(WATCH_SECONDS).page_size(page);
-    let mut retry = FIRST_RETRY;
+    let mut pauses = BACKOFF.build();
     while !to.is_closed() {
         let began = Instant::now();
         let mut events = pin!(watcher::watcher(api.clone(), config.clone()));
@@ -113,16 +117,16 @@ where
             }
         };
         if began.elapsed() > 10 * LAST_RETRY {
-            retry = FIRST_RETRY;
+            pauses = BACKOFF.build();
         }
         let forbidden = status_code(&error) == Some(403);
-        let cause = facts::message(&root_cause(&error));
+        let cause = facts::message(&facts::root_cause(&error));
         // A quiet watch expires now and then, and that is no outage.
         if status_code(&error) != Some(410) {
             drop(to.send((resource, Change::Down { forbidden, cause })).await);
         }
-        sleep(retry).await;
-        retry = (retry * 2).min(if forbidden { FORBIDDEN_RETRY } else { LAST_RETRY });
+        let longest = if forbidden { FORBIDDEN_RETRY } else { LAST_RETRY };
+        sleep(pauses.next().unwrap_or(longest).min(longest)).await;
     }
 }
 
@@ -135,11 +139,4 @@ fn status_code(error: &watcher::Error) -> Option<u16> {
         | WatchError(status) => Some(status.code),
         _ => None,
     }
-}
-
-pub(super) fn root_cause(mut error: &dyn std::error::Error) -> String {
-    while let Some(source) = error.source() {
-        error = source;
-    }
-    error.to_string()
 }

@@ -9,13 +9,11 @@ use std::{
 };
 
 use probelight_proto::{
-    Duration,
     delivery::{MAX_REQUEST_BYTES, NODE_HEADER},
     ingest::v1::{
-        ReportRequest, ReportResponse, WatchList,
+        ReportRequest, ReportResponse,
         ingest_server::{Ingest, IngestServer},
     },
-    v1::{AgentHealth, Event},
 };
 use tokio::sync::{Semaphore, mpsc, watch};
 use tokio_stream::wrappers::ReceiverStream;
@@ -25,6 +23,7 @@ use crate::{
     access::{Access, Token},
     lock,
     rate::Rate,
+    state::State,
 };
 
 /// What one node may send, counted in events or in KiB, whichever is more. The rest waits on the node.
@@ -36,52 +35,30 @@ const SMALL_BATCHES_PER_SECOND: u32 = 2_500;
 /// How much of all nodes' batches may be decoded and on its way to the store, in KiB.
 const DECODED_KIB: usize = 6 << 10;
 
-/// Where agents' reports go.
-pub trait Sink: Send + Sync + 'static {
-    /// The highest number stored from this run of this node's agent, or 0.
-    fn high_water(&self, node: &str, run: u64) -> impl Future<Output = anyhow::Result<u64>> + Send;
-
-    /// Stores the events and the run's new mark in one durable transaction.
-    fn append(
-        &self,
-        node: &str,
-        run: u64,
-        high_water: u64,
-        events: Vec<Event>,
-    ) -> impl Future<Output = anyhow::Result<()>> + Send;
-
-    /// What agents should watch. While that is not known, each keeps the list on its disk.
-    fn watch_list(&self) -> watch::Receiver<Option<Arc<WatchList>>>;
-
-    /// A heartbeat came. The offset is the aggregator's clock less the node's, once measured.
-    fn heard(&self, node: &str, health: AgentHealth, clock_offset: Option<Duration>);
-
-    /// The node's stream ended.
-    fn disconnected(&self, node: &str);
-
-    /// A stream was refused, for one of a few fixed reasons.
-    fn refused(&self, reason: &'static str);
-}
-
 /// The gRPC service that agents report to.
-pub fn service<S: Sink>(access: Access, sink: Arc<S>) -> IngestServer<Service<S>> {
+pub(crate) fn service(access: Access, state: Arc<State>) -> IngestServer<Service> {
     let decoded = Semaphore::new(DECODED_KIB);
     let small_batches = Rate::new(SMALL_BATCHES_PER_SECOND, SMALL_BATCHES_PER_SECOND).into();
-    let context =
-        Arc::new(Context { access, sink, decoded, small_batches, told_of_long_list: false.into() });
+    let context = Arc::new(Context {
+        access,
+        state,
+        decoded,
+        small_batches,
+        told_of_long_list: false.into(),
+    });
     IngestServer::new(Service { context, nodes: Mutex::default() })
         .max_decoding_message_size(MAX_REQUEST_BYTES)
 }
 
 /// See [`service`].
-pub struct Service<S> {
-    context: Arc<Context<S>>,
+pub(crate) struct Service {
+    context: Arc<Context>,
     nodes: Mutex<HashMap<String, Arc<Node>>>,
 }
 
-struct Context<S> {
+struct Context {
     access: Access,
-    sink: Arc<S>,
+    state: Arc<State>,
     decoded: Semaphore,
     small_batches: Mutex<Rate>,
     told_of_long_list: AtomicBool,
@@ -96,7 +73,7 @@ struct Node {
     turn: tokio::sync::Mutex<Rate>,
 }
 
-impl<S: Sink> Service<S> {
+impl Service {
     fn node(&self, name: &str) -> Arc<Node> {
         let mut nodes = lock(&self.nodes);
         if let Some(node) = nodes.get(name) {
@@ -124,7 +101,7 @@ impl<S: Sink> Service<S> {
 }
 
 #[tonic::async_trait]
-impl<S: Sink> Ingest for Service<S> {
+impl Ingest for Service {
     type ReportStream = ReceiverStream<Result<ReportResponse, Status>>;
 
     async fn report(
@@ -134,7 +111,7 @@ impl<S: Sink> Ingest for Service<S> {
         let (metadata, extensions, requests) = request.into_parts();
         let call = Request::from_parts(metadata, extensions, ());
         let (token, node) = Box::pin(self.authenticate(&call)).await.inspect_err(|status| {
-            self.context.sink.refused(match status.code() {
+            self.context.state.metrics.count_refusal(match status.code() {
                 Code::Unauthenticated => "bad_token",
                 Code::PermissionDenied => "not_this_nodes_agent",
                 Code::Unavailable => "no_review",

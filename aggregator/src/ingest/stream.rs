@@ -22,7 +22,7 @@ use tokio::{
 use tonic::{Status, Streaming};
 use tracing::{debug, warn};
 
-use super::{Context, Node, Sink, admit::Report};
+use super::{Context, Node, admit::Report};
 use crate::{access::Token, lock, rate::Rate};
 
 /// Agents send a heartbeat every ten seconds.
@@ -39,8 +39,8 @@ const LONGEST_HOLD: Duration = Duration::from_secs(1);
 
 type Responses = mpsc::Sender<Result<ReportResponse, Status>>;
 
-pub async fn serve<S: Sink>(
-    context: Arc<Context<S>>,
+pub(super) async fn serve(
+    context: Arc<Context>,
     node: Arc<Node>,
     token: Token,
     requests: Streaming<ReportRequest>,
@@ -55,20 +55,20 @@ pub async fn serve<S: Sink>(
     let stream = Stream { context: &context, node: &node, number, token: token.into(), responses };
     let Err(status) = stream.take_requests(requests, &mut rate).await;
     debug!("the stream of node {} ended: {}", node.name, status.message());
-    context.sink.disconnected(&node.name);
+    context.state.agents.disconnected(&node.name);
     drop(rate);
     let _ = timeout(SILENCE_TIMEOUT, stream.responses.send(Err(status))).await;
 }
 
-struct Stream<'a, S> {
-    context: &'a Context<S>,
+struct Stream<'a> {
+    context: &'a Context,
     node: &'a Node,
     number: u64,
     token: std::sync::Mutex<Token>,
     responses: Responses,
 }
 
-impl<S: Sink> Stream<'_, S> {
+impl Stream<'_> {
     async fn take_requests(
         &self,
         mut requests: Streaming<ReportRequest>,
@@ -123,7 +123,7 @@ impl<S: Sink> Stream<'_, S> {
             () = async { drop(latest.wait_for(|latest| *latest != self.number).await) } => {
                 Status::aborted("a newer stream from this node took over")
             }
-            Err(status) = self.send_watch_lists(self.context.sink.watch_list()) => status,
+            Err(status) = self.send_watch_lists(self.context.state.cluster.watch_list()) => status,
             Err(status) = self.keep_checking_token() => status,
         }
     }
@@ -133,7 +133,7 @@ impl<S: Sink> Stream<'_, S> {
             *lock(&self.token) = Token::parse(&heartbeat.token)?;
         }
         let health = heartbeat.health.filter(|health| health.encoded_len() <= MAX_HEALTH_BYTES);
-        self.context.sink.heard(
+        self.context.state.agents.heard(
             &self.node.name,
             health.unwrap_or_default(),
             heartbeat.clock_offset,
@@ -148,20 +148,20 @@ impl<S: Sink> Stream<'_, S> {
         kib: usize,
         mark: &mut Option<(u64, u64)>,
     ) -> Result<Answer, Status> {
-        let (sink, node) = (&self.context.sink, self.node.name.as_str());
-        let failed = |error: anyhow::Error| {
+        let (state, node) = (&self.context.state, self.node.name.as_str());
+        let failed = |error: crate::store::StoreError| {
             warn!("cannot store events from node {node}: {error:#}");
             Status::unavailable(format!("the aggregator cannot store events: {error:#}"))
         };
         let (run, last) = (report.run, report.last);
         let stored = match *mark {
             Some((marked, stored)) if marked == run => stored,
-            _ => sink.high_water(node, run).await.map_err(failed)?,
+            _ => state.store.high_water(node, run).await.map_err(failed)?,
         };
         if last > stored {
             let _room = self.context.decoded.acquire_many(kib as u32).await;
             let events = report.into_events(node, stored, Timestamp::now());
-            sink.append(node, run, last, events).await.map_err(failed)?;
+            state.append(node, run, last, events).await.map_err(failed)?;
         }
         *mark = Some((run, last.max(stored)));
         Ok(Answer::Acknowledgement(Acknowledgement { run, sequence: last }))

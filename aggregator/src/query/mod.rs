@@ -12,9 +12,8 @@ use probelight_facts::Matcher;
 use probelight_proto::{
     Timestamp,
     v1::{
-        Feed, Filter, GetStatusRequest, GetStatusResponse, ListWarningsRequest,
-        ListWarningsResponse, NodeCoverage, StoreStatus, SubscribeRequest, SubscribeResponse,
         query_server::{Query, QueryServer},
+        *,
     },
 };
 use tokio::{sync::mpsc, time::Instant};
@@ -23,9 +22,9 @@ use tonic::{Request, Response, Status, metadata::MetadataMap};
 
 use self::{cursor::Cursor, subscription::Subscription};
 use crate::{
-    Hub,
     access::{Access, Viewer},
     lock,
+    state::State,
     store::StoreError,
 };
 
@@ -37,13 +36,13 @@ const QUEUED_RESPONSES: usize = 64;
 pub(crate) type Server = QueryServer<Service>;
 
 /// With no `access`, every caller is an administrator.
-pub(crate) fn service(hub: Arc<Hub>, access: Option<Access>, ephemeral: bool) -> Server {
-    QueryServer::new(Service { hub, access, ephemeral })
+pub(crate) fn service(state: Arc<State>, access: Option<Access>, ephemeral: bool) -> Server {
+    QueryServer::new(Service { state, access, ephemeral })
         .max_decoding_message_size(MAX_REQUEST_BYTES)
 }
 
 pub(crate) struct Service {
-    hub: Arc<Hub>,
+    state: Arc<State>,
     access: Option<Access>,
     ephemeral: bool,
 }
@@ -68,8 +67,7 @@ impl Service {
         viewer.admit(&filter).await?;
         let matcher =
             Matcher::new(filter).map_err(|error| Status::invalid_argument(error.to_string()))?;
-        let sees_storms = viewer.may_list("").await.unwrap_or(false);
-        Ok((viewer, if sees_storms { matcher } else { matcher.without_storms() }))
+        Ok((viewer, matcher))
     }
 }
 
@@ -89,12 +87,14 @@ impl Query for Service {
             Ok(feed) => feed,
             Err(_) => return Err(Status::invalid_argument(format!("there is no feed {feed}"))),
         };
+        let hides_storms = feed == Feed::Incidents && !viewer.may_list("").await.unwrap_or(false);
+        let matcher = if hides_storms { matcher.without_storms() } else { matcher };
         if last > MAX_LAST {
             return Err(Status::invalid_argument(format!(
                 "`last` is {last}; the limit is {MAX_LAST}"
             )));
         }
-        let (store, resumed) = (self.hub.store.clone(), !cursor.is_empty());
+        let (store, resumed) = (self.state.store.clone(), !cursor.is_empty());
         let cursor = match resumed {
             true => Cursor::decode(&cursor, feed)?,
             false => Cursor::start(feed, &store.read_head().await?),
@@ -103,7 +103,7 @@ impl Query for Service {
         let (matcher, token_checked) = (Arc::new(matcher), Instant::now());
         let mut subscription =
             Subscription { store, viewer, matcher, cursor, out: out.clone(), token_checked };
-        let subscribers = self.hub.metrics.subscribers.clone();
+        let subscribers = self.state.metrics.subscribers.clone();
         tokio::spawn(async move {
             subscribers.inc();
             let result = tokio::select! {
@@ -123,12 +123,12 @@ impl Query for Service {
         request: Request<GetStatusRequest>,
     ) -> Result<Response<GetStatusResponse>, Status> {
         let (viewer, _) = self.admit(request.metadata(), None).await?;
-        let Hub { store, cluster, .. } = &*self.hub;
+        let State { store, cluster, .. } = &*self.state;
         let losses = store.losses().await?;
         let mut status = GetStatusResponse {
             version: env!("CARGO_PKG_VERSION").into(),
             time: Some(Timestamp::now()),
-            nodes: coverage(&self.hub),
+            nodes: coverage(&self.state),
             store: Some(StoreStatus {
                 ephemeral: self.ephemeral && !store.is_shared(),
                 ..store.status().await?
@@ -159,7 +159,7 @@ impl Query for Service {
         let (metadata, _, request) = request.into_parts();
         let (viewer, matcher) = self.admit(&metadata, request.filter).await?;
         let matching: Vec<_> =
-            lock(&self.hub.warnings).iter().filter(|w| matcher.warning(w)).cloned().collect();
+            lock(&self.state.warnings).iter().filter(|w| matcher.warning(w)).cloned().collect();
         let mut warnings = Vec::new();
         for warning in matching {
             let namespace = warning.subject.as_ref().map_or("", |subject| &subject.namespace);
@@ -172,9 +172,9 @@ impl Query for Service {
 }
 
 /// Every node with its agent, by name. An agent that is gone is left out once its node is.
-pub(crate) fn coverage(hub: &Hub) -> Vec<NodeCoverage> {
-    let mut agents = hub.agents.all();
-    if let Some(nodes) = hub.cluster.nodes() {
+pub(crate) fn coverage(state: &State) -> Vec<NodeCoverage> {
+    let mut agents = state.agents.all();
+    if let Some(nodes) = state.cluster.nodes() {
         agents.retain(|node, agent| agent.connected || nodes.contains(node));
         for node in nodes {
             agents.entry(node.clone()).or_insert(NodeCoverage { node, ..Default::default() });

@@ -3,9 +3,7 @@
 use std::collections::BTreeSet;
 
 use probelight_diagnosis::mentions;
-use probelight_proto::v1::{
-    CallTarget, Dial, Event, Incident, Listener, NodeEvidence, ObjectRef, event::Detail,
-};
+use probelight_proto::v1::{event::Detail, *};
 use tonic::Status;
 
 use crate::access::Viewer;

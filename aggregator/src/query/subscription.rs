@@ -7,10 +7,7 @@ use std::{collections::VecDeque, ops::RangeInclusive, sync::Arc, time::Duration}
 use probelight_facts::Matcher;
 use probelight_proto::{
     Timestamp,
-    v1::{
-        CaughtUp, Event, Feed, Filter, Gap, GapReason, SubscribeResponse, event::Detail,
-        subscribe_response::Item,
-    },
+    v1::{event::Detail, subscribe_response::Item, *},
 };
 use tokio::{
     sync::mpsc,

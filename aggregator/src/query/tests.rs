@@ -26,8 +26,8 @@ impl Rig {
     async fn new() -> Self {
         let dir = tempfile::tempdir().unwrap();
         let store = Store::open_sqlite(dir.path(), Retention::default()).await.unwrap();
-        let hub = Arc::new(Hub::new(store.clone()));
-        Self { service: Service { hub, access: None, ephemeral: false }, store, _dir: dir }
+        let state = Arc::new(State::new(store.clone()));
+        Self { service: Service { state, access: None, ephemeral: false }, store, _dir: dir }
     }
 
     /// Even numbers are in the namespace `even`.

@@ -23,6 +23,7 @@ use std::{
     time::Duration,
 };
 
+use backon::{ConstantBuilder, Retryable as _};
 use probelight_proto::{
     Timestamp,
     v1::{Event, Gap, GapReason, event::Detail},
@@ -246,12 +247,8 @@ pub(crate) async fn patiently<T, F>(attempt: impl Fn() -> F) -> Result<T>
 where
     F: Future<Output = Result<T>>,
 {
-    loop {
-        match attempt().await {
-            Err(StoreError::Failed(_)) => tokio::time::sleep(RETRY).await,
-            result => return result,
-        }
-    }
+    let pauses = ConstantBuilder::new().with_delay(RETRY).without_max_times();
+    attempt.retry(pauses).when(|error| matches!(error, StoreError::Failed(_))).await
 }
 
 async fn blocking<T: Send + 'static>(

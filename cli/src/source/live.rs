@@ -3,40 +3,31 @@
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
-use probelight_proto::v1::{
-    Filter, GetStatusRequest, GetStatusResponse, ListWarningsRequest, SubscribeRequest, Warning,
-    query_client::QueryClient, subscribe_response::Item,
-};
+use backon::{BackoffBuilder as _, ExponentialBuilder};
+use probelight_proto::v1::{query_client::QueryClient, subscribe_response::Item, *};
 use tokio::sync::Mutex;
-use tonic::{
-    Code, Request, Status,
-    metadata::AsciiMetadataValue,
-    transport::{Channel, Endpoint},
-};
+use tonic::{Code, Request, Status, transport::Channel};
 
-use super::{network::Network, port_forward::PortForward};
+use super::{link::Link, network::Network, port_forward::PortForward};
 use crate::{
     args::Connection,
-    output::{HINT, Output, root_cause},
+    output::{HINT, Output},
 };
 
 /// How often in a row a command that does not follow tries again.
-const RETRIES: u32 = 3;
-const FIRST_PAUSE: Duration = Duration::from_millis(200);
-const LONGEST_PAUSE: Duration = Duration::from_secs(3);
+const RETRIES: usize = 3;
+/// Jitter adds up to as much again.
+const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
+    .with_min_delay(Duration::from_millis(100))
+    .with_max_delay(Duration::from_millis(1_500))
+    .with_jitter()
+    .without_max_times();
 /// The status of 5,000 nodes is the largest message.
 const LARGEST_MESSAGE: usize = 64 << 20;
 
 enum Route {
     PortForward(PortForward),
     Network(Network),
-}
-
-/// One connection, and the token that goes with its calls.
-#[derive(Clone)]
-pub struct Link {
-    pub channel: Channel,
-    pub authorization: Option<AsciiMetadataValue>,
 }
 
 pub struct Live {
@@ -49,15 +40,6 @@ enum Failure {
     /// Another connection may do better.
     Passing(anyhow::Error),
     Final(anyhow::Error),
-}
-
-/// Pings, so that a connection that died silently is noticed.
-pub fn kept_alive(endpoint: Endpoint) -> Endpoint {
-    let interval = Duration::from_secs(10);
-    endpoint
-        .connect_timeout(interval)
-        .http2_keep_alive_interval(interval)
-        .keep_alive_timeout(interval)
 }
 
 impl Live {
@@ -101,7 +83,7 @@ impl Live {
     }
 
     /// Returns once it is time to try again, or with the error that ends the command.
-    async fn recover(&self, failure: Failure, tries: &mut u32, follow: bool) -> Result<()> {
+    async fn recover(&self, failure: Failure, tries: &mut usize, follow: bool) -> Result<()> {
         *self.link.lock().await = None;
         match failure {
             Failure::Passing(error) if follow && *tries == 0 => {
@@ -112,9 +94,8 @@ impl Live {
             Failure::Passing(_) if follow || *tries < RETRIES => {}
             Failure::Passing(error) | Failure::Final(error) => return Err(error),
         }
-        let pause = FIRST_PAUSE.saturating_mul(2u32.saturating_pow(*tries)).min(LONGEST_PAUSE);
-        tokio::time::sleep(pause.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
-        *tries = tries.saturating_add(1);
+        tokio::time::sleep(BACKOFF.build().nth(*tries).unwrap_or_default()).await;
+        *tries += 1;
         Ok(())
     }
 
@@ -134,7 +115,7 @@ impl Live {
     async fn subscribe(
         &self,
         request: &mut SubscribeRequest,
-        tries: &mut u32,
+        tries: &mut usize,
         take: &mut impl FnMut(Item) -> Result<()>,
     ) -> Result<(), Failure> {
         let (mut client, call) = self.prepare(request.clone()).await?;
@@ -201,7 +182,7 @@ impl From<Status> for Failure {
         match (std::error::Error::source(&status), status.code()) {
             (Some(transport), _) => Self::Passing(anyhow!(
                 "lost the connection to the aggregator: {}",
-                root_cause(transport)
+                probelight_facts::root_cause(transport)
             )),
             (_, Code::Unauthenticated) => Self::Final(anyhow!(
                 "the aggregator refused the token: {said}{HINT}make one with `kubectl create token \

@@ -1,5 +1,6 @@
 //! Where answers come from: an aggregator, or an export that stands in for one.
 
+mod link;
 mod live;
 mod network;
 mod port_forward;
@@ -9,10 +10,7 @@ use anyhow::Result;
 pub use live::Live;
 use probelight_proto::{
     Timestamp,
-    v1::{
-        Event, Feed, Filter, GetStatusResponse, Incident, SubscribeRequest, Warning,
-        subscribe_response::Item,
-    },
+    v1::{subscribe_response::Item, *},
 };
 pub use recording::Recording;
 

@@ -11,14 +11,10 @@ use tonic::{
 };
 
 use super::{
-    live::{Link, kept_alive},
+    link::{Link, kept_alive},
     port_forward::USUAL_NAMESPACE,
 };
-use crate::{
-    args::Connection,
-    cluster::Cluster,
-    output::{HINT, root_cause},
-};
+use crate::{args::Connection, cluster::Cluster, output::HINT};
 
 const USUAL_PORT: u16 = 7443;
 
@@ -66,7 +62,10 @@ impl Network {
         }
         let channel = endpoint.connect().await.map_err(|error| {
             let server = self.uri.authority().map_or("", |authority| authority.as_str());
-            anyhow!("cannot connect to the aggregator at {server}: {}", root_cause(&error))
+            anyhow!(
+                "cannot connect to the aggregator at {server}: {}",
+                probelight_facts::root_cause(&error)
+            )
         })?;
         Ok(Link { channel, authorization })
     }

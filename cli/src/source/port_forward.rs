@@ -10,11 +10,11 @@ use probelight_proto::v1::PodState;
 use probelight_report::words;
 use tonic::transport::Endpoint;
 
-use super::live::{Link, kept_alive};
+use super::link::{Link, kept_alive};
 use crate::{
     args::Connection,
     cluster::{ApiError, Cluster},
-    output::{HINT, root_cause},
+    output::HINT,
 };
 
 const LABELS: &str = "app.kubernetes.io/name=probelight,app.kubernetes.io/component=aggregator";
@@ -63,7 +63,10 @@ impl PortForward {
             .connect_with_connector(connector)
             .await
             .map_err(|error| {
-                anyhow!("pod {namespace}/{pod} does not answer: {}", root_cause(&error))
+                anyhow!(
+                    "pod {namespace}/{pod} does not answer: {}",
+                    probelight_facts::root_cause(&error)
+                )
             })?;
         Ok(Link { channel, authorization: None })
     }

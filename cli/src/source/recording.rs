@@ -12,10 +12,7 @@ use probelight_diagnosis::{Diagnoser, cause::Code};
 use probelight_facts::Matcher;
 use probelight_proto::{
     Timestamp,
-    v1::{
-        CaughtUp, Event, ExportHeader, Feed, Filter, Incident, SubscribeRequest, Warning,
-        subscribe_response::Item,
-    },
+    v1::{subscribe_response::Item, *},
 };
 use probelight_report::{
     export::{self, Reader},

@@ -1,9 +1,13 @@
 //! The three views: incidents, one incident, and the agents.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, sync::Arc};
 
 use anyhow::Result;
-use hyper::StatusCode;
+use axum::{
+    extract::{self, State},
+    http::{StatusCode, Uri},
+    response::Html,
+};
 use maud::{DOCTYPE, Markup, html};
 use probelight_proto::v1::{Filter, Incident};
 use probelight_report::{
@@ -29,9 +33,13 @@ struct Query {
     closed_too: bool,
 }
 
-pub async fn render(session: &Session, path: &str, query: &str) -> (StatusCode, String) {
-    let fields: HashMap<_, _> = form_urlencoded::parse(query.as_bytes()).collect();
-    let field = |name| fields.get(name).map(|value| value.trim().to_string());
+pub async fn render(
+    State(session): State<Arc<Session>>,
+    uri: Uri,
+    fields: extract::Query<HashMap<String, String>>,
+) -> (StatusCode, Html<String>) {
+    let (session, path) = (&*session, uri.path());
+    let field = |name: &str| fields.get(name).map(|value| value.trim().to_string());
     let query = Query {
         text: field("q").unwrap_or_default(),
         namespace: field("namespace")
@@ -53,7 +61,7 @@ pub async fn render(session: &Session, path: &str, query: &str) -> (StatusCode, 
             (StatusCode::BAD_GATEWAY, html! { p #failure { (plain(&error)) } })
         }
     };
-    (status, frame(path, &query, content).into_string())
+    (status, Html(frame(path, &query, content).into_string()))
 }
 
 fn frame(path: &str, query: &Query, content: Markup) -> Markup {
@@ -109,8 +117,9 @@ impl Query {
 
 async fn list(session: &Session, query: &Query) -> Result<Markup> {
     let mut pool = Pool::new(&session.source);
-    let ids = pool.fetch(Filter { open_only: !query.closed_too, ..session.window.clone() }).await?;
-    pool.fetch_causes(&ids).await?;
+    let ids = pool
+        .fetch_with_causes(Filter { open_only: !query.closed_too, ..session.window.clone() })
+        .await?;
     let index = pool.index();
     let stories =
         index.stories(ids.iter().filter_map(|id| index.get(id)).filter(|it| query.fits(it)));

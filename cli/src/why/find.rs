@@ -82,8 +82,7 @@ pub(super) async fn sightings(session: &Session, target: &Target) -> Result<Vec<
 }
 
 async fn directly(session: &Session, pool: &mut Pool<'_>, target: &Target) -> Result<Answer> {
-    let ids = pool.fetch(target.narrow(session.window.clone())).await?;
-    pool.fetch_causes(&ids).await?;
+    pool.fetch_with_causes(target.narrow(session.window.clone())).await?;
     select(session, pool, target, |incident| target.is_in(incident))
 }
 

@@ -9,6 +9,7 @@ use std::io::{self, IsTerminal};
 
 use anyhow::{Context, Result, anyhow, ensure};
 pub use find::incidents_of;
+use probelight_diagnosis::STORM_KINDS;
 use probelight_proto::v1::{Filter, Incident, Warning};
 use probelight_report::{
     safe,
@@ -221,9 +222,7 @@ async fn everything(session: &Session, pool: &mut Pool<'_>) -> Result<Outcome> {
 
 /// A storm of thousands is one link, and must not be listed behind single crashes.
 fn reach(story: &Story) -> (Option<usize>, usize) {
-    let scope = |link: &&Incident| {
-        ["Dependency", "Node", "Cluster"].iter().position(|kind| *kind == link.subject().kind)
-    };
+    let scope = |link: &&Incident| STORM_KINDS.iter().position(|kind| *kind == link.subject().kind);
     (story.links.iter().filter_map(scope).max(), story.links.len())
 }
 

@@ -33,8 +33,7 @@ pub(super) async fn find(session: &Session, pool: &mut Pool<'_>, clues: &Clues) 
     for clue in clues.named.iter().take(MOST_QUERIES) {
         if let Clue::Named(target) = clue {
             let anywhere = crate::target::Target::new(&target.kind, "", &target.name);
-            let ids = pool.fetch(anywhere.narrow(session.window.clone())).await?;
-            pool.fetch_causes(&ids).await?;
+            pool.fetch_with_causes(anywhere.narrow(session.window.clone())).await?;
         }
     }
     let window = Matcher::new(session.window.clone())?;

@@ -1,15 +1,9 @@
 //! A controller exits because an API that its log names is down.
 
-use probelight_proto::v1::{Hook, HookKind, Subject};
-
 use crate::{
-    cause::Code,
     facts::Facts,
-    finding::Finding,
-    fixes,
     incidents::{Draft, Incidents, Link},
-    mentions::Mentions,
-    patch, subject,
+    prelude::*,
 };
 
 /// How controllers say that an API is not there.
@@ -105,7 +99,7 @@ pub(super) fn unavailable(facts: &Facts, incidents: &Incidents, draft: &Draft) -
             &call.id,
         )
     };
-    let fix = fixes::advice(format!("restore that API: see incident {}", cause.id()));
+    let fix = advice(format!("restore that API: see incident {}", cause.id()));
     Some(Link {
         caused_by: cause.id().into(),
         finding: Some(finding.fix(fix).at(cause.draft().span().0, "that API began to fail").into()),

@@ -2,13 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use probelight_proto::{Duration, Timestamp};
-
 use super::apis;
 use crate::{
     facts::Facts,
     incidents::{Entry, Incidents, Link},
-    subject,
+    prelude::*,
 };
 
 const RELINK_EVERY: Duration = Duration::from_secs(1);

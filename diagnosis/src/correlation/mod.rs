@@ -4,10 +4,8 @@ mod apis;
 mod chains;
 mod storms;
 
-use probelight_proto::Timestamp;
-
 use self::{chains::Chains, storms::Storms};
-use crate::{facts::Facts, incidents::Incidents};
+use crate::{facts::Facts, incidents::Incidents, prelude::*};
 
 #[derive(Default)]
 pub(crate) struct Correlation {

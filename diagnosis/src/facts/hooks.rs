@@ -2,11 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use probelight_proto::v1::{Event, Hook, KubernetesEvent, ObjectRef, Subject};
-
 use crate::{
-    subject,
-    window::{Fact, MAX_KEYS, Window, add},
+    prelude::*,
+    window::{MAX_KEYS, add},
 };
 
 /// A hook's configuration over time.

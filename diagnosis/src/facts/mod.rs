@@ -10,13 +10,8 @@ pub(crate) mod targets;
 
 use std::collections::{HashMap, HashSet};
 
-use probelight_proto::{
-    Duration, Timestamp,
-    v1::{Event, Subject, event::Detail},
-};
-
 use self::{hooks::Hooks, nodes::Nodes, pods::Pods, policies::Policies, targets::Target};
-use crate::subject;
+use crate::prelude::*;
 
 /// Services and URL webhooks that are followed at once.
 const MAX_TARGETS: usize = 20_000;

@@ -2,15 +2,7 @@
 
 use std::collections::HashMap;
 
-use probelight_proto::{
-    Duration, Timestamp,
-    v1::{AgentState, Event, Gap, GapReason, NodeState, Pod, event::Detail},
-};
-
-use crate::{
-    window::{Fact, Note, Window},
-    words,
-};
+use crate::{prelude::*, window::Note};
 
 /// How long before its new boot ID is noticed a node may have gone down.
 const DOWNTIME: Duration = Duration::from_secs(15 * 60);
@@ -97,16 +89,17 @@ impl Nodes {
                 node.deleted.insert(Fact::new(event, state.deleted));
                 (&*state.boot_id, &*state.previous_boot_id)
             }
-            _ => ("", ""),
+            Detail::Gap(gap) => {
+                node.gaps.insert(Fact::new(event, gap.clone()));
+                return true;
+            }
+            _ => return false,
         };
-        if let Detail::Gap(gap) = detail {
-            node.gaps.insert(Fact::new(event, gap.clone()));
-        }
         let has_rebooted = !previous.is_empty() && previous != boot_id;
         if has_rebooted {
             node.boot_ids.insert(Fact::new(event, boot_id.into()));
         }
-        has_rebooted || !matches!(detail, Detail::NodeState(_))
+        has_rebooted || matches!(detail, Detail::AgentState(_))
     }
 
     pub(super) fn forget_deleted(&mut self, before: Timestamp) {
@@ -193,7 +186,7 @@ fn describe(node: &str, gap: &Fact<Gap>) -> String {
     let place = if node.is_empty() { String::new() } else { format!(" on node {node}") };
     let lost = |noun: &str| match gap.what.lost {
         0 => format!("Some {noun}s"),
-        lost => words::count(lost, noun),
+        lost => count(lost, noun),
     };
     let dropped =
         |noun: &str, why: &str| format!("{}{place} went missing up to {until}: {why}.", lost(noun));

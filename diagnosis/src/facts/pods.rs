@@ -2,14 +2,9 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use probelight_proto::{
-    Timestamp,
-    v1::{Event, KubernetesEvent, Listener, ObjectRef, Pod, PodState, event::Detail},
-};
-
 use crate::{
-    patch,
-    window::{Fact, Seen, Window, add, seen},
+    prelude::*,
+    window::{Seen, add, seen},
 };
 
 const MAX_NEW_PODS: usize = 2_000;

@@ -2,12 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use probelight_proto::{
-    Timestamp,
-    v1::{Event, NetworkPolicyState, ObjectRef, Pod},
-};
-
-use crate::window::{Fact, Note, Window};
+use crate::{prelude::*, window::Note};
 
 const POLICIES_PER_NAMESPACE: usize = 1_000;
 

@@ -2,15 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use probelight_proto::{
-    Duration, Timestamp,
-    v1::{
-        CallTarget, CertificateCheck, Dial, Dialer, Event, Expectation, HookCounters,
-        InboundFailure, ObjectRef, Outcome, Pod, ServiceState, Stage, event::Detail,
-    },
+use crate::{
+    prelude::*,
+    window::{Seen, seen},
 };
-
-use crate::window::{Fact, Seen, Window, seen};
 
 /// Failures of one cause that are closer together than this are one episode.
 pub(crate) const SAME_EPISODE: Duration = Duration::from_secs(5 * 60);

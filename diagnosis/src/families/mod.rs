@@ -5,14 +5,10 @@ mod hooks;
 #[cfg(test)]
 mod tests;
 
-use probelight_proto::{
-    Timestamp,
-    v1::{Event, Subject, Warning},
-};
-
 use crate::{
     facts::Facts,
     incidents::{Author, Drafts, Incidents},
+    prelude::*,
 };
 
 pub(crate) trait Family: Send + Sync {
@@ -46,20 +42,14 @@ impl Default for Families {
     }
 }
 
-/// Subjects are drafted from the bottom up, so that a cause is there when its effect looks for it.
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
-enum Layer {
-    Node,
-    Workload,
-    Service,
-}
+const SERVICES: u8 = 2;
 
-fn layer(subject: &Subject) -> Layer {
+/// Subjects are drafted from the bottom up, so that a cause is there when its effect looks for it.
+fn layer(subject: &Subject) -> u8 {
     match subject.kind.as_str() {
-        _ if !subject.container.is_empty() => Layer::Workload,
-        "Node" => Layer::Node,
-        "Service" | "Webhook" => Layer::Service,
-        _ => Layer::Workload,
+        "Node" => 0,
+        "Service" | "Webhook" if subject.container.is_empty() => SERVICES,
+        _ => 1,
     }
 }
 
@@ -80,7 +70,7 @@ impl Families {
             let new = self.0[*index].draft(subject, facts, incidents, now);
             let has_any = new.drafts.iter().any(|draft| !draft.is_final);
             incidents.publish(Author::Family(*index), subject, new);
-            has_any && layer(subject) == Layer::Service
+            has_any && layer(subject) == SERVICES
         };
         // One Service's outage may be caused by another's, which the first round has yet to draft.
         due.retain(&mut draft);

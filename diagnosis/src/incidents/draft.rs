@@ -2,13 +2,8 @@
 
 use std::{borrow::Cow, ops::Range};
 
-use probelight_proto::{
-    Duration, Timestamp,
-    v1::{self, Incident, OutboundFailure, Subject},
-};
-
 use super::symptom::Symptom;
-use crate::{cause::Code, finding::Finding};
+use crate::prelude::*;
 
 /// The cause and the time of a failure, or of an episode of them.
 #[derive(Clone, Copy, Debug)]
@@ -54,7 +49,7 @@ impl Closing {
 }
 
 /// An incident as its family sees it now, without an ID or a revision.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Draft {
     pub(crate) incident: Incident,
     pub(crate) code: Code,
@@ -87,7 +82,7 @@ impl Draft {
             fix: finding.fix,
             blind_spots: finding.blind_spots,
             event_ids: finding.event_ids,
-            mentions: Some(v1::Mentions { objects: finding.mentions.0 }),
+            mentions: Some(probelight_proto::v1::Mentions { objects: finding.mentions.0 }),
             ..Default::default()
         };
         Self { symptom: Some(symptom), depends_on: finding.peer, ..Self::of(incident) }
@@ -95,17 +90,8 @@ impl Draft {
 
     pub(crate) fn of(incident: Incident) -> Self {
         let code = incident.cause.as_ref().and_then(|cause| Code::parse(&cause.code));
-        Self {
-            incident,
-            code: code.unwrap_or(Code::Unknown),
-            symptom: None,
-            depends_on: None,
-            shares: None,
-            sources: Vec::new(),
-            is_harmless: code == Some(Code::ProbeAnsweredByOtherProcess),
-            repeats: 0..0,
-            is_final: false,
-        }
+        let is_harmless = code == Some(Code::ProbeAnsweredByOtherProcess);
+        Self { incident, code: code.unwrap_or_default(), is_harmless, ..Self::default() }
     }
 
     /// Closes it, if the recovery has held for long enough by now.

@@ -1,12 +1,7 @@
 //! One incident: a family's draft, what others add to it, and what was last published.
 
-use probelight_proto::{
-    Timestamp,
-    v1::{Incident, Subject},
-};
-
 use super::draft::Draft;
-use crate::{finding::Finding, mentions, subject};
+use crate::{mentions, prelude::*};
 
 const EVIDENCE_LINES: usize = 24;
 const EVENT_IDS: usize = 500;
@@ -39,10 +34,11 @@ pub(crate) enum Scope {
 }
 
 /// Whether a family stands behind an entry.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub(super) enum Standing {
     /// From before a restart, and not drafted since.
     Inherited,
+    #[default]
     Drafted,
     /// Its failures turned out to belong to this other incident.
     Merged(String),
@@ -62,6 +58,7 @@ pub(super) struct Inheritance {
     unreplayed_dials: u64,
 }
 
+#[derive(Default)]
 pub(crate) struct Entry {
     /// Absent for a stored incident, until a draft continues it.
     pub(super) author: Option<Author>,
@@ -78,16 +75,7 @@ pub(crate) struct Entry {
 
 impl Entry {
     pub(super) fn new(id: String, author: Option<Author>, draft: Draft) -> Self {
-        Self {
-            author,
-            draft,
-            link: Link::default(),
-            standing: Standing::Drafted,
-            storms: Default::default(),
-            groups: Vec::new(),
-            inheritance: None,
-            published: Incident { id, ..Default::default() },
-        }
+        Self { author, draft, published: Incident { id, ..Default::default() }, ..Self::default() }
     }
 
     pub(super) fn inherit(incident: Incident) -> Self {

@@ -2,12 +2,11 @@
 
 use std::cmp::Reverse;
 
-use probelight_proto::{Timestamp, v1::Incident};
-
 use super::{
     draft::Draft,
     entry::{Entry, Standing},
 };
+use crate::prelude::*;
 
 pub(super) fn overlap(a: &Incident, b: &Incident) -> bool {
     a.opened <= b.last_seen && b.opened <= a.last_seen

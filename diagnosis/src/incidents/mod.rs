@@ -11,18 +11,13 @@ mod symptom;
 
 use std::collections::{BTreeSet, HashMap};
 
-use probelight_proto::{
-    Duration, Timestamp,
-    v1::{Incident, ObjectRef, Subject},
-};
-
 use self::entry::Standing;
 pub(crate) use self::{
     draft::{Closing, Draft, Drafts, Span},
     entry::{Author, Entry, Link, Scope},
     symptom::Symptom,
 };
-use crate::{cause::Code, hash::fnv1a, subject, timers::Timers, window::REPLAY_WINDOW};
+use crate::{hash::fnv1a, prelude::*, timers::Timers, window::REPLAY_WINDOW};
 
 /// A pod fails a moment before or after its endpoint goes.
 const SLACK: Duration = Duration::from_secs(10);

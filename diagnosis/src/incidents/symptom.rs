@@ -1,11 +1,6 @@
 //! What people saw.
 
-use probelight_proto::{
-    Duration,
-    v1::{Incident, ProbeKind},
-};
-
-use crate::words::{count, times};
+use crate::{prelude::*, words::times};
 
 /// A container's symptoms come first, from the mildest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -1,15 +1,7 @@
 //! Faults in a webhook or an APIService, and in the Service behind it.
 
-use probelight_proto::{
-    Duration, Timestamp,
-    v1::{Hook, HookKind, ObjectRef, ServicePort, ServiceState},
-};
-
 use super::{HookField, HookSpec, Objects, Place, Problem, Severity, Workload};
-use crate::{
-    cause::{Code, WarningCode},
-    fixes, hook_scope, patch, words,
-};
+use crate::{hook_scope, prelude::*};
 
 const EXPIRY_NOTICE: Duration = Duration::from_secs(14 * 24 * 3600);
 
@@ -76,7 +68,7 @@ impl<'a> HookCheck<'a> {
     ) -> Problem {
         let object = self.hook.configuration.clone().unwrap_or_default();
         let (place, summary) = (Place::Hook(self.at, field), words::capitalized(&summary));
-        Problem { severity, code, object, place, summary, fix: fixes::advice(fix) }
+        Problem { severity, code, object, place, summary, fix: advice(fix) }
     }
 
     fn services(&self) -> impl Iterator<Item = (usize, &'a ServiceState, &'a ObjectRef)> {
@@ -108,10 +100,9 @@ impl<'a> HookCheck<'a> {
 
     fn service_missing(&self, wanted: &ObjectRef) -> Option<Problem> {
         let names = || self.services().map(|(.., name)| name);
-        let elsewhere =
-            words::list(names().filter(|it| it.name == wanted.name).map(|it| &it.namespace));
+        let elsewhere = list(names().filter(|it| it.name == wanted.name).map(|it| &it.namespace));
         let beside = names().filter(|it| may_be_same(&it.namespace, &wanted.namespace));
-        let beside = words::list(beside.map(|it| &it.name));
+        let beside = list(beside.map(|it| &it.name));
         let hint = match (&*elsewhere, &*beside) {
             ("", "") => String::new(),
             ("", _) => format!(" Its namespace has {beside}."),
@@ -140,7 +131,7 @@ impl<'a> HookCheck<'a> {
         if let Some(found) = backend.state.ports.iter().find(|it| it.port == port) {
             return self.target_port(backend, found);
         }
-        let offered = match words::list(backend.state.ports.iter().map(|it| it.port)) {
+        let offered = match list(backend.state.ports.iter().map(|it| it.port)) {
             ports if ports.is_empty() => "no TCP port".into(),
             ports => format!("only {ports}"),
         };
@@ -169,7 +160,7 @@ impl<'a> HookCheck<'a> {
             return None;
         }
         let ports = declared().map(|it| format!("{} {}", it.name, it.port).trim().to_string());
-        let ports = match words::list(ports.collect::<std::collections::BTreeSet<_>>()) {
+        let ports = match list(ports.collect::<std::collections::BTreeSet<_>>()) {
             ports if ports.is_empty() => "none".into(),
             ports => ports,
         };
@@ -184,7 +175,7 @@ impl<'a> HookCheck<'a> {
                 backend.name.name,
                 self.name()
             ),
-            fix: fixes::advice("set targetPort to the port that the server listens on"),
+            fix: advice("set targetPort to the port that the server listens on"),
         })
     }
 
@@ -194,8 +185,8 @@ impl<'a> HookCheck<'a> {
         if state.endpoints.iter().any(|it| it.ready) || !is_known && state.selector.is_empty() {
             return None;
         }
-        let owners = workloads.iter().map(|it| words::object(&patch::owner(&it.pod)));
-        let owners = words::list(owners.collect::<std::collections::BTreeSet<_>>());
+        let owners = workloads.iter().map(|it| object(&patch::owner(&it.pod)));
+        let owners = list(owners.collect::<std::collections::BTreeSet<_>>());
         let is_scaled_to_zero = workloads.iter().any(|it| it.replicas == Some(0))
             && workloads.iter().all(|it| it.replicas.map_or(it.is_copy, |asked| asked == 0));
         let (why, fix) = if state.selector.is_empty() {
@@ -225,7 +216,7 @@ impl<'a> HookCheck<'a> {
                 backend.name.name,
                 self.name()
             ),
-            fix: fixes::advice(fix),
+            fix: advice(fix),
         })
     }
 

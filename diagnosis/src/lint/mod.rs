@@ -109,10 +109,9 @@ pub fn check(objects: &Objects, now: Timestamp) -> Vec<Problem> {
     let mut findings: Vec<_> = workloads.flat_map(|(at, it)| probes::check(at, &it.pod)).collect();
     for finding in (0..objects.hooks.len()).flat_map(|at| hooks::check(at, objects, now)) {
         // Webhooks that share a Service share its faults.
-        if !findings
-            .iter()
-            .any(|known| (known.code, &known.place) == (finding.code, &finding.place))
-        {
+        let is_same =
+            |known: &Problem| (known.code, &known.place) == (finding.code, &finding.place);
+        if !findings.iter().any(is_same) {
             findings.push(finding);
         }
     }

@@ -1,9 +1,7 @@
 //! Faults in a container's probes.
 
-use probelight_proto::v1::{Container, Fix, Pod, Probe, Protocol};
-
 use super::{Place, Problem, Severity};
-use crate::{cause::Code, fixes, patch, spec, words};
+use crate::prelude::*;
 
 /// The probe at fault, its field, and the rest of a finding.
 type ProbeProblem<'a> = (&'a Probe, &'static str, Severity, &'static str, String, Fix);
@@ -18,14 +16,8 @@ pub(super) fn check(at: usize, pod: &Pod) -> Vec<Problem> {
         {
             let path = format!("{}/{}/{key}", spec::field(probe.kind()), spec::handler(probe));
             let place = Place::Container(at, container.name.clone(), path);
-            findings.push(Problem {
-                severity,
-                code,
-                object: patch::owner(pod),
-                place,
-                summary,
-                fix,
-            });
+            let object = patch::owner(pod);
+            findings.push(Problem { severity, code, object, place, summary, fix });
         }
     }
     findings
@@ -46,7 +38,7 @@ fn host<'a>(pod: &Pod, container: &Container, probe: &'a Probe) -> Option<ProbeP
 fn named_port<'a>(pod: &Pod, container: &Container, probe: &'a Probe) -> Option<ProbeProblem<'a>> {
     spec::names_missing_port(probe).then(|| {
         let names = container.ports.iter().filter(|port| !port.name.is_empty());
-        let declared = match words::list(names.map(|port| format!("\"{}\"", port.name))) {
+        let declared = match list(names.map(|port| format!("\"{}\"", port.name))) {
             names if names.is_empty() => String::new(),
             names => format!(" It declares {names}."),
         };
@@ -57,7 +49,7 @@ fn named_port<'a>(pod: &Pod, container: &Container, probe: &'a Probe) -> Option<
             probe.port_name,
             container.name
         );
-        let fix = fixes::name_declared_port(pod, container, probe, &[]);
+        let fix = fixes::name_declared_port(pod, container, probe);
         (probe, "port", Severity::Error, Code::NamedPortMissing.as_str(), summary, fix)
     })
 }
@@ -94,8 +86,7 @@ fn schemes<'a>(pod: &Pod, container: &'a Container) -> Option<ProbeProblem<'a>> 
         let tls = [probe, other].iter().any(|it| it.protocol() == Protocol::Https);
         let severity = if tls { Severity::Error } else { Severity::Warning };
         let place = patch::place(pod, &container.name);
-        let fix =
-            fixes::advice(format!("make both speak what port {} does, in {place}", probe.port));
+        let fix = advice(format!("make both speak what port {} does, in {place}", probe.port));
         Some((probe, "scheme", severity, Code::SchemeMismatch.as_str(), summary, fix))
     })
 }

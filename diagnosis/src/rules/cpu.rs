@@ -1,14 +1,9 @@
 //! The answer was late because the container could not run.
 
-use probelight_proto::v1::{CpuEvidence, Outcome, Stage};
 use serde_json::json;
 
 use super::failed_dial::FailedDial;
-use crate::{
-    cause::{Code, Exclusion},
-    finding::Finding,
-    fixes, patch, words,
-};
+use crate::prelude::*;
 
 /// The part of the time in which a container that is at work runs, or tries to.
 const BUSY_SHARE: f64 = 0.3;
@@ -69,7 +64,7 @@ pub(crate) fn throttled(failed: &FailedDial) -> Option<Finding> {
             });
             patch::fix(pod, &spec.name, summary, json!({"resources": resources}))
         }
-        None => fixes::advice(format!("raise or remove the CPU limit of {}", failed.place())),
+        None => advice(format!("raise or remove the CPU limit of {}", failed.place())),
     };
     let finding = Finding::observed(Code::CpuThrottled, summary).fact(describe_use(&cpu));
     Some(finding.rules_out([Exclusion::Network, Exclusion::WrongPort]).fix(fix))
@@ -93,7 +88,7 @@ pub(crate) fn node_starved(failed: &FailedDial) -> Option<Finding> {
         let fields = json!({"resources": {"requests": {"cpu": format!("{request}m")}}});
         (request > spec.cpu_request_millis).then(|| patch::fix(pod, &spec.name, summary, fields))
     });
-    let fix = raise.unwrap_or_else(|| fixes::advice(format!("move load off node {node}")));
+    let fix = raise.unwrap_or_else(|| advice(format!("move load off node {node}")));
     let finding = Finding::observed(Code::NodeCpuStarved, summary).fact(describe_use(&cpu));
     Some(finding.rules_out([Exclusion::OwnCpuLimit, Exclusion::Network]).fix(fix))
 }

@@ -3,14 +3,10 @@
 //! Many programs dial a collector that is not there, all their lives and to no effect. So a failed
 //! connection counts only if it goes with the failure.
 
-use probelight_proto::{
-    Duration, Timestamp,
-    evidence::connect_error,
-    v1::{Exit, OutboundFailure, Outcome, Stage},
-};
+use probelight_proto::evidence::connect_error;
 
 use super::{failing_probe::FailingProbe, listeners, log_line, not_listening, status};
-use crate::{cause::Code, finding::Finding, fixes, mentions::Mentions, spec, words};
+use crate::prelude::*;
 
 const SLACK: Duration = Duration::from_secs(5);
 /// A program that gives up on a connection exits within this.
@@ -135,7 +131,7 @@ fn blame(peer: &OutboundFailure, so: &str) -> Finding {
     let mut mentions = Mentions::default();
     let (name, fate) = (name(peer, &mut mentions), fate(peer));
     let summary = format!("The container's connections to {name} are {fate}, and {so}.");
-    let fix = fixes::advice(format!(
+    let fix = advice(format!(
         "restore {name}, or correct its address; a restart does not help, so keep it out of \
          liveness checks and retry at start"
     ));

@@ -1,9 +1,6 @@
 //! What a rule reads of a container's end.
 
-use probelight_proto::{
-    Duration, Timestamp,
-    v1::{Exit, Termination},
-};
+use crate::prelude::*;
 
 /// The end of an instance, as the kernel, the kubelet or both saw it.
 pub(crate) struct End {

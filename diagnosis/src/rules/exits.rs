@@ -1,36 +1,17 @@
 //! The container ended, and no probe was the reason.
 
-use probelight_proto::v1::Pod;
 use serde_json::json;
 
 use super::{dependency, end::End};
-use crate::{
-    cause::{Code, Confidence, Exclusion},
-    finding::Finding,
-    fixes,
-    mentions::Mentions,
-    patch, words,
-};
+use crate::prelude::*;
 
 const MIB: u64 = 1 << 20;
 
 pub(crate) fn signal_name(signal: u32) -> String {
-    let name = match signal {
-        1 => "SIGHUP",
-        2 => "SIGINT",
-        3 => "SIGQUIT",
-        4 => "SIGILL",
-        6 => "SIGABRT",
-        7 => "SIGBUS",
-        8 => "SIGFPE",
-        9 => "SIGKILL",
-        11 => "SIGSEGV",
-        13 => "SIGPIPE",
-        15 => "SIGTERM",
-        31 => "SIGSYS",
-        _ => return format!("signal {signal}"),
-    };
-    name.into()
+    /// By Linux's numbers, from 1.
+    const NAMES: &str = "HUP INT QUIT ILL TRAP ABRT BUS FPE KILL USR1 SEGV USR2 PIPE ALRM TERM";
+    let name = NAMES.split(' ').zip(1..).chain([("SYS", 31)]).find(|(_, number)| *number == signal);
+    name.map_or(format!("signal {signal}"), |(name, _)| format!("SIG{name}"))
 }
 
 pub(crate) fn oom_killed(pod: &Pod, container: &str, end: &End) -> Finding {
@@ -43,16 +24,15 @@ pub(crate) fn oom_killed(pod: &Pod, container: &str, end: &End) -> Finding {
     let limit = pod.container(container).map_or(0, |spec| spec.memory_limit_bytes).div_ceil(MIB);
     let place = patch::place(pod, container);
     let (about_limit, fix) = match (limit, pod.container(container)) {
-        (_, None) => (
-            String::new(),
-            fixes::advice(format!("give {place} more memory, or look for a memory leak")),
-        ),
+        (_, None) => {
+            (String::new(), advice(format!("give {place} more memory, or look for a memory leak")))
+        }
         (0, _) => (
             format!(
                 " It has no memory limit of its own, so its pod or node {} ran short.",
                 pod.node
             ),
-            fixes::advice(format!(
+            advice(format!(
                 "give {place} a memory request that covers what it uses, or look for a memory leak"
             )),
         ),
@@ -60,9 +40,10 @@ pub(crate) fn oom_killed(pod: &Pod, container: &str, end: &End) -> Finding {
             let raised = limit.saturating_mul(2);
             let summary = format!("raise the memory limit of {place} to {raised}Mi");
             let fields = json!({"resources": {"limits": {"memory": format!("{raised}Mi")}}});
-            let mut fix = patch::fix(pod, container, summary, fields);
-            fix.risk =
-                format!("If it leaks, this only delays the next kill. {}", fix.risk).trim().into();
+            let fix = fixes::risking(
+                "If it leaks, this only delays the next kill.",
+                patch::fix(pod, container, summary, fields),
+            );
             (format!(" Its memory limit is {limit}Mi."), fix)
         }
     };
@@ -91,7 +72,7 @@ fn app_exited(pod: &Pod, container: &str, end: &End, confidence: Confidence) -> 
         }
         _ => format!("check the logs of {place} (kubectl logs --previous)"),
     };
-    let (summary, advice) = match (exit.map_or(0, |exit| exit.signal), end.code) {
+    let (summary, todo) = match (exit.map_or(0, |exit| exit.signal), end.code) {
         (0, 0) => (
             format!(
                 "The program finished by itself after {lifetime}, with exit code 0, and the kubelet starts it again."
@@ -116,7 +97,7 @@ fn app_exited(pod: &Pod, container: &str, end: &End, confidence: Confidence) -> 
         )
     });
     let finding = Finding::new(Code::AppExited, confidence, summary).facts(failed_connections);
-    finding.fix(fixes::advice(advice)).mentioning(mentions)
+    finding.fix(advice(todo)).mentioning(mentions)
 }
 
 pub(crate) fn never_started(pod: &Pod, container: &str, error: &str) -> Finding {
@@ -126,7 +107,7 @@ pub(crate) fn never_started(pod: &Pod, container: &str, error: &str) -> Finding 
     finding
         .facts((!error.is_empty()).then(|| format!("the runtime said: {error}")))
         .rules_out([Exclusion::OutOfMemory, Exclusion::ProbeKill])
-        .fix(fixes::advice(format!("check the command, user and mounts of {place}")))
+        .fix(advice(format!("check the command, user and mounts of {place}")))
 }
 
 pub(crate) fn node_restarted(node: &str) -> Finding {
@@ -135,5 +116,5 @@ pub(crate) fn node_restarted(node: &str) -> Finding {
         format!("find why node {node} went down: journalctl -b -1 -e, or your provider's events");
     Finding::observed(Code::NodeRestarted, summary)
         .rules_out([Exclusion::ApplicationCrash, Exclusion::ProbeKill])
-        .fix(fixes::advice(fix))
+        .fix(advice(fix))
 }

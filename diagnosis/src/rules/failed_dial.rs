@@ -1,11 +1,6 @@
 //! What a rule reads of one failed dial: the dial, the node's evidence, and its target.
 
-use probelight_proto::{
-    Duration, Timestamp,
-    v1::{Container, Dial, Listener, NodeEvidence, Pod, Probe},
-};
-
-use crate::{patch, spec, words};
+use crate::prelude::*;
 
 /// A failed dial, and what it was aimed at.
 #[derive(Clone)]
@@ -56,7 +51,7 @@ impl<'a> FailedDial<'a> {
     pub(crate) fn place(&self) -> String {
         match (self.pod, self.spec()) {
             (Some(pod), Some(container)) => patch::place(pod, &container.name),
-            (Some(pod), None) => words::object(&patch::owner(pod)),
+            (Some(pod), None) => object(&patch::owner(pod)),
             (None, _) => self.answerer().into(),
         }
     }

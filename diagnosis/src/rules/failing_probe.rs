@@ -1,12 +1,7 @@
 //! What a rule reads of a probe that keeps failing.
 
-use probelight_proto::{
-    Duration, Timestamp,
-    v1::{Container, NodeEvidence, Pod, Probe},
-};
-
 use super::failed_dial::FailedDial;
-use crate::patch;
+use crate::prelude::*;
 
 /// One probe of one container instance that keeps failing.
 #[derive(Clone, Copy)]

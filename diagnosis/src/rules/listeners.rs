@@ -2,14 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use probelight_proto::v1::{Listener, Outcome, Protocol};
-
 use super::failed_dial::{self, FailedDial};
-use crate::{
-    cause::{Code, Confidence, Exclusion},
-    finding::Finding,
-    fixes, spec, words,
-};
+use crate::prelude::*;
 
 /// It was refused, and it is known that nothing listened where it went.
 pub(crate) fn found_port_shut(failed: &FailedDial) -> bool {
@@ -39,7 +33,7 @@ pub(crate) fn address_mismatch(failed: &FailedDial) -> Option<Finding> {
     let on_port: Vec<_> = failed.open_listeners().filter(|open| open.port == dial.port).collect();
     let first = on_port.first().filter(|_| found_port_shut(failed))?;
     let dials_v6 = dial.address.contains(':');
-    let bound = words::list(on_port.iter().map(|listener| failed_dial::endpoint(listener)));
+    let bound = list(on_port.iter().map(|listener| failed_dial::endpoint(listener)));
     let on_loopback = spec::address(&first.address).is_some_and(|address| address.is_loopback());
     let which = match (on_loopback, first.address.contains(':'), dials_v6) {
         (true, ..) if spec::is_loopback(&dial.address) => "",
@@ -63,7 +57,7 @@ pub(crate) fn address_mismatch(failed: &FailedDial) -> Option<Finding> {
         {
             fixes::set_probe_host(pod, container, probe, &first.address)
         }
-        _ => fixes::advice(format!("make {} listen on {wildcard}", failed.place())),
+        _ => advice(format!("make {} listen on {wildcard}", failed.place())),
     };
     let sure = failed.reached_listener().is_none();
     let confidence = if sure { Confidence::Observed } else { Confidence::Inferred };
@@ -104,7 +98,7 @@ pub(crate) fn port_mismatch(failed: &FailedDial) -> Option<Finding> {
         words::capitalized(&failed.asker()),
         dial.port,
         words::capitalized(failed.answerer()),
-        words::list(&ports),
+        list(&ports),
     );
     let mut fix = match (failed.patchable(), meant_port(failed)) {
         (Some((pod, container, probe)), Some(port))
@@ -112,10 +106,10 @@ pub(crate) fn port_mismatch(failed: &FailedDial) -> Option<Finding> {
         {
             fixes::set_probe_port(pod, container, probe, port)
         }
-        _ => fixes::advice(format!(
+        _ => advice(format!(
             "point {} at the right one of {}, or make {} listen on {}",
             failed.asker(),
-            words::list(&ports),
+            list(&ports),
             failed.place(),
             dial.port
         )),
@@ -125,7 +119,7 @@ pub(crate) fn port_mismatch(failed: &FailedDial) -> Option<Finding> {
             "It declares port {}: if it opens that later, it needs a startupProbe instead.",
             dial.port
         );
-        fix.risk = format!("{doubt} {}", fix.risk).trim().into();
+        fix = fixes::risking(&doubt, fix);
     }
     Some(Finding::observed(Code::PortMismatch, summary).rules_out([Exclusion::Network]).fix(fix))
 }

@@ -2,7 +2,7 @@
 
 use std::net::SocketAddrV4;
 
-use probelight_proto::v1::OutboundFailure;
+use crate::prelude::*;
 
 const FATAL: &[&str] = &[
     "panic:",

@@ -21,7 +21,7 @@ mod status;
 use Rule::{Dial, Probe};
 
 use self::{failed_dial::FailedDial, failing_probe::FailingProbe};
-use crate::{cause::Code, finding::Finding, fixes, words};
+use crate::prelude::*;
 
 enum Rule {
     /// For a probe or a webhook call alike.
@@ -108,11 +108,11 @@ fn unexplained(failing: &FailingProbe) -> Finding {
 /// Sets a timeout against how the probe answers on a good day.
 fn with_usual_latency(failing: &FailingProbe, finding: Finding) -> Finding {
     let usual = failing.usual_latency.filter(|_| finding.code.is_late_answer());
-    let Some((p99, count)) = usual else { return finding };
+    let Some((p99, passes)) = usual else { return finding };
     let timeout = failing.probe.timeout_seconds;
     let finding = finding.fact(format!(
         "when it passes, it answers in {p99} at p99 against a {timeout} s timeout ({})",
-        words::count(count, "probe")
+        count(passes, "probe")
     ));
     let always_slow = p99.as_secs_f64() >= f64::from(timeout) / 2.0;
     match failing.spec().filter(|_| always_slow && finding.code == Code::AppUnresponsive) {

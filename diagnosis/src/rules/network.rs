@@ -1,20 +1,13 @@
 //! The dial's packets did not get through.
 
-use probelight_proto::{
-    evidence::NO_SOCKET,
-    v1::{DropPlace, Outcome, PacketDrop, Refusal, Stage},
-};
+use probelight_proto::evidence::NO_SOCKET;
 
 use super::{
     cpu,
     failed_dial::{self, FailedDial},
     listeners,
 };
-use crate::{
-    cause::{Code, Confidence, Exclusion},
-    finding::Finding,
-    fixes, words,
-};
+use crate::prelude::*;
 
 pub(crate) fn ports_exhausted(failed: &FailedDial) -> Option<Finding> {
     if failed.dial.outcome() != Outcome::NoSourcePort {
@@ -27,10 +20,10 @@ pub(crate) fn ports_exhausted(failed: &FailedDial) -> Option<Finding> {
         failed.dialer()
     );
     let range = failed.evidence().and_then(|evidence| evidence.source_ports).map(|range| {
-        let size = words::count(range.high.saturating_sub(range.low).saturating_add(1), "port");
+        let size = count(range.high.saturating_sub(range.low).saturating_add(1), "port");
         format!("ip_local_port_range is {}-{}: {size}", range.low, range.high)
     });
-    let fix = fixes::advice(format!(
+    let fix = advice(format!(
         "on node {node}, find what holds the ports (ss -tan dst {destination}), or widen \
          net.ipv4.ip_local_port_range"
     ));
@@ -55,7 +48,7 @@ pub(crate) fn conntrack_full(failed: &FailedDial) -> Option<Finding> {
          drops new connections.",
         table.entries, table.limit
     );
-    let fix = fixes::advice(format!(
+    let fix = advice(format!(
         "raise net.netfilter.nf_conntrack_max on node {node} to {} (kube-proxy sets it from \
          conntrack.maxPerCore), and find what opens so many connections (conntrack -L)",
         table.limit.saturating_mul(2)
@@ -90,12 +83,12 @@ pub(crate) fn accept_queue_full(failed: &FailedDial) -> Option<Finding> {
         let backlog = queue.limit.map(|limit| format!(" against a backlog of {limit}"));
         format!(
             "{} waiting for accept(){}; ListenOverflows rose by {}",
-            words::count(queue.queued, "connection"),
+            count(queue.queued, "connection"),
             backlog.unwrap_or_default(),
             queue.overflows
         )
     });
-    let fix = fixes::advice(format!(
+    let fix = advice(format!(
         "find why {} stops calling accept() (all workers busy, or stuck); then add workers or \
          replicas, or raise its listen backlog",
         failed.place()
@@ -123,7 +116,7 @@ fn side(failed: &FailedDial, drop: &PacketDrop) -> String {
 }
 
 fn describe_drop(failed: &FailedDial, drop: &PacketDrop) -> String {
-    let packets = words::count(drop.count, if drop.reply { "SYN-ACK" } else { "SYN" });
+    let packets = count(drop.count, if drop.reply { "SYN-ACK" } else { "SYN" });
     let reason = if drop.reason.is_empty() { "no reason given" } else { &drop.reason };
     format!("the kernel dropped {packets} {}: {reason}", side(failed, drop))
 }
@@ -143,7 +136,7 @@ pub(crate) fn packets_dropped(failed: &FailedDial) -> Option<Finding> {
         }
         None => what,
     };
-    let policies = words::list(&failed.policies);
+    let policies = list(&failed.policies);
     let (node, port) = (failed.node, failed.dial.port);
     let source = match failed.dial.source_address.as_str() {
         "" => failed.dialer(),
@@ -158,9 +151,7 @@ pub(crate) fn packets_dropped(failed: &FailedDial) -> Option<Finding> {
     let mut finding = Finding::new(Code::PacketsDropped, confidence, summary)
         .facts(drops(failed).map(|drop| describe_drop(failed, drop)))
         .facts((!policies.is_empty()).then(|| format!("NetworkPolicy {policies} selects the pod")))
-        .fix(fixes::advice(format!(
-            "let {source} reach the pod on TCP port {port}: look at {look_at}"
-        )));
+        .fix(advice(format!("let {source} reach the pod on TCP port {port}: look at {look_at}")));
     if listener.is_some() {
         finding =
             finding.rules_out([Exclusion::WrongPort, Exclusion::SlowStart, Exclusion::SlowHandler]);

@@ -1,21 +1,12 @@
 //! Nothing listens on the probed port: not yet, no longer, or never.
 
-use probelight_proto::{
-    Duration,
-    v1::{Fix, Listener, Outcome},
-};
-
 use super::{
     cpu,
     failed_dial::{self, FailedDial},
     failing_probe::FailingProbe,
     listeners,
 };
-use crate::{
-    cause::{Code, Confidence, Exclusion},
-    finding::Finding,
-    fixes, spec,
-};
+use crate::prelude::*;
 
 /// With no better knowledge, a start that was cut short is taken to need at least this.
 const GUESSED_START: Duration = Duration::from_secs(60);
@@ -70,7 +61,7 @@ pub(crate) fn listener_closed(failing: &FailingProbe) -> Option<Finding> {
     if let Some((listener, when)) = closed.and_then(|listener| Some((listener, listener.closed?))) {
         finding = finding.at(when, format!("closed {}", failed_dial::endpoint(listener)));
     }
-    let fix = fixes::advice(format!(
+    let fix = advice(format!(
         "read the log of {} at the time the port closed; make the program exit when its server stops",
         failing.place()
     ));
@@ -98,7 +89,7 @@ pub(crate) fn sidecar_went_down(failing: &FailingProbe) -> Option<Finding> {
         "The {} goes to port {port}, which container \"{sidecar}\" served until it ended.",
         failing.name()
     );
-    let fix = fixes::advice(format!("fix container \"{sidecar}\" first: see its incident"));
+    let fix = advice(format!("fix container \"{sidecar}\" first: see its incident"));
     Some(Finding::inferred(Code::NotListening, summary).rules_out([Exclusion::Network]).fix(fix))
 }
 
@@ -120,14 +111,14 @@ pub(crate) fn sidecar_not_listening(failing: &FailingProbe) -> Option<Finding> {
         "The {} goes to port {port}, which belongs to {who}, and that does not listen.",
         failing.name()
     );
-    let fix = fixes::advice(format!("find why {who} is not up in these pods"));
+    let fix = advice(format!("find why {who} is not up in these pods"));
     Some(Finding::inferred(Code::NotListening, summary).rules_out([Exclusion::Network]).fix(fix))
 }
 
 fn allow_start(failing: &FailingProbe, needs: Duration) -> Fix {
     match failing.spec() {
         Some(spec) => fixes::allow_start(failing.pod, spec, failing.probe, needs),
-        None => fixes::advice(format!("give {} a startupProbe", failing.place())),
+        None => advice(format!("give {} a startupProbe", failing.place())),
     }
 }
 
@@ -202,7 +193,7 @@ pub(crate) fn not_listening(failing: &FailingProbe) -> Option<Finding> {
         if idle.is_some() { ", and it is idle rather than starting" } else { "" },
     );
     let usual = failing.usual_start.map(|usual| format!("other instances listened within {usual}"));
-    let fix = fixes::advice(format!(
+    let fix = advice(format!(
         "check the logs of {} to see what it is waiting for, and check its command; if it serves no port, \
          remove the probe",
         failing.place()

@@ -1,20 +1,12 @@
 //! The probe itself is wrong: it asks the wrong host, or names no port.
 
-use probelight_proto::v1::{ForeignAnswer, ObjectRef, Outcome, Pod, Probe};
-
 use super::{failed_dial, failing_probe::FailingProbe};
-use crate::{
-    cause::{Code, Exclusion},
-    finding::Finding,
-    fixes,
-    mentions::Mentions,
-    patch, spec, words,
-};
+use crate::prelude::*;
 
 pub(crate) fn named_port_missing(failing: &FailingProbe) -> Option<Finding> {
     let container = failing.spec().filter(|_| spec::names_missing_port(failing.probe))?;
     let named = container.ports.iter().filter(|port| !port.name.is_empty());
-    let declares = match words::list(named.map(|port| format!("\"{}\"", port.name))) {
+    let declares = match list(named.map(|port| format!("\"{}\"", port.name))) {
         names if names.is_empty() => "no named port".into(),
         names => format!("only {names}"),
     };
@@ -24,7 +16,7 @@ pub(crate) fn named_port_missing(failing: &FailingProbe) -> Option<Finding> {
         failing.name(),
         failing.probe.port_name,
     );
-    let fix = fixes::name_declared_port(failing.pod, container, failing.probe, &[]);
+    let fix = fixes::name_declared_port(failing.pod, container, failing.probe);
     Some(
         Finding::observed(Code::NamedPortMissing, summary)
             .rules_out([Exclusion::Application, Exclusion::Network])
@@ -70,7 +62,7 @@ pub(crate) fn host_mismatch(failing: &FailingProbe) -> Option<Finding> {
         Some(container) if !on_port.iter().all(|open| on_loopback(&open.address)) => {
             fixes::remove_probe_host(failing.pod, container)
         }
-        _ => fixes::advice(format!(
+        _ => advice(format!(
             "remove the host from the probes of {}, and make it listen on every address, not only \
              on its own loopback",
             failing.place()
@@ -91,7 +83,7 @@ pub(crate) fn note_stray_host(failing: &FailingProbe, mut finding: Finding) -> F
         finding.summary +=
             &format!(" The probe also sets host: {host}, which leads away from the pod.");
         let first = finding.fix.map(|fix| fix.summary + "; and ").unwrap_or_default();
-        finding.fix = Some(fixes::advice(format!("{first}remove the host from its probes")));
+        finding.fix = Some(advice(format!("{first}remove the host from its probes")));
     }
     finding
 }
@@ -126,14 +118,14 @@ pub(crate) fn answered_by_other_process(
     let listens = (!own.is_empty()).then(|| {
         format!(
             "the pod itself listens on {}",
-            words::list(own.iter().map(|open| failed_dial::endpoint(open)))
+            list(own.iter().map(|open| failed_dial::endpoint(open)))
         )
     });
     let fix = match pod.container(container) {
         Some(spec) if !probe.host.is_empty() && !pod.host_network => {
             fixes::remove_probe_host(pod, spec)
         }
-        _ => fixes::advice(format!(
+        _ => advice(format!(
             "give {} a port that is free on the node, and probe that",
             patch::place(pod, container)
         )),

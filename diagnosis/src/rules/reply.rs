@@ -1,13 +1,7 @@
 //! The dial connected, and what came back was wrong or nothing.
 
-use probelight_proto::v1::{Fix, Outcome, Protocol, ReplyShape, Stage};
-
 use super::{cpu, failed_dial::FailedDial};
-use crate::{
-    cause::{Code, Confidence, Exclusion},
-    finding::Finding,
-    fixes, words,
-};
+use crate::prelude::*;
 
 fn spoken(protocol: Protocol) -> &'static str {
     match protocol {
@@ -62,7 +56,7 @@ fn match_scheme(failed: &FailedDial, served: ReplyShape) -> Fix {
     let Some((pod, container, probe)) = failed.patchable() else {
         let (place, port) = (failed.place(), failed.dial.port);
         let speak = spoken(failed.dial.protocol());
-        return fixes::advice(format!(
+        return advice(format!(
             "make {place} serve {speak} on port {port}, or dial a port that does"
         ));
     };
@@ -109,11 +103,7 @@ pub(crate) fn connection_reset(failed: &FailedDial) -> Option<Finding> {
         dial.port
     );
     let finding = Finding::observed(Code::ConnectionReset, summary);
-    Some(
-        finding
-            .rules_out([Exclusion::ClosedPort, Exclusion::DroppedPackets])
-            .fix(fixes::advice(look_at)),
-    )
+    Some(finding.rules_out([Exclusion::ClosedPort, Exclusion::DroppedPackets]).fix(advice(look_at)))
 }
 
 pub(crate) fn unresponsive(failed: &FailedDial) -> Option<Finding> {
@@ -140,7 +130,7 @@ pub(crate) fn unresponsive(failed: &FailedDial) -> Option<Finding> {
     } else {
         format!("its handler for {}", dial.path)
     };
-    let fix = fixes::advice(match used {
+    let fix = advice(match used {
         Some(used) if cpu::is_busy(&used) => {
             format!("profile {}: it is busy with other work while {handler} waits", failed.place())
         }
@@ -150,8 +140,8 @@ pub(crate) fn unresponsive(failed: &FailedDial) -> Option<Finding> {
             failed.place()
         ),
     });
-    let unaccepted = (queued > 0)
-        .then(|| format!("{} still waiting for accept()", words::count(queued, "connection")));
+    let unaccepted =
+        (queued > 0).then(|| format!("{} still waiting for accept()", count(queued, "connection")));
     let finding = Finding::observed(Code::AppUnresponsive, summary)
         .facts(cpu::describe(failed))
         .facts(unaccepted)

@@ -1,13 +1,7 @@
 //! The probe got its answer, and the answer was no. Inside TLS, gRPC and exec, only the kubelet saw it.
 
-use probelight_proto::v1::{Outcome, Protocol};
-
 use super::failing_probe::FailingProbe;
-use crate::{
-    cause::{Code, Exclusion},
-    finding::Finding,
-    fixes,
-};
+use crate::prelude::*;
 
 pub(crate) fn http_status(failing: &FailingProbe) -> Option<u32> {
     match failing.dial {
@@ -32,7 +26,7 @@ pub(crate) fn http_error(failing: &FailingProbe) -> Option<Finding> {
         failing.name()
     );
     let place = failing.place();
-    let fix = fixes::advice(match status {
+    let fix = advice(match status {
         400 => format!("check whether {place} expects HTTPS or a Host header on this port"),
         401 | 403 | 407 => format!(
             "make {place} serve {path} without authentication, or probe a path that needs none"
@@ -56,20 +50,18 @@ pub(crate) fn grpc_not_serving(failing: &FailingProbe) -> Option<Finding> {
             known.into_iter().find(|status| rest.starts_with(status)).unwrap_or("a failure");
         (
             format!("answers {status}"),
-            fixes::advice(format!(
-                "check the logs of {place} to see why it does not report SERVING"
-            )),
+            advice(format!("check the logs of {place} to see why it does not report SERVING")),
         )
     } else if said.contains("does not implement the grpc health protocol") {
         let fix = failing.spec().map(|spec| fixes::probe_by_tcp(failing.pod, spec, failing.probe));
-        let register = || fixes::advice(format!("register grpc.health.v1.Health in {place}"));
+        let register = || advice(format!("register grpc.health.v1.Health in {place}"));
         (
             "is not there: the server lacks grpc.health.v1.Health".into(),
             fix.unwrap_or_else(register),
         )
     } else if said.contains("code = NotFound") {
         let answer = format!("does not know service \"{}\"", failing.probe.path);
-        (answer, fixes::advice(format!("name a service that {place} registers, or none")))
+        (answer, advice(format!("name a service that {place} registers, or none")))
     } else {
         return None;
     };
@@ -92,12 +84,12 @@ pub(crate) fn exec_failed(failing: &FailingProbe) -> Option<Finding> {
         format!("run the probe's command in {place} with kubectl exec, and see why it fails");
     let timed_out = (said.contains("command") && said.contains("timed out"))
         || said.contains("failed to exec in container: timeout");
-    let (what, advice) = if timed_out {
+    let (what, todo) = if timed_out {
         let seconds = failing.probe.timeout_seconds;
-        let advice = format!(
+        let todo = format!(
             "make the probe of {place} cheaper, or raise its timeoutSeconds above what the command needs"
         );
-        (format!("does not finish within {seconds} s"), advice)
+        (format!("does not finish within {seconds} s"), todo)
     } else if said.contains("OCI runtime exec failed") {
         let is_absent = said.contains("not found") || said.contains("no such file");
         let replace_it = format!("give the probe of {place} a program that its image has");
@@ -111,5 +103,5 @@ pub(crate) fn exec_failed(failing: &FailingProbe) -> Option<Finding> {
     let finding = Finding::observed(Code::ExecProbeFailed, summary).blind_spot(
         "Exec probes open no connection, so they are known only from the kubelet's Events.",
     );
-    Some(finding.fix(fixes::advice(advice)))
+    Some(finding.fix(advice(todo)))
 }

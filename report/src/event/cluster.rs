@@ -1,8 +1,6 @@
 //! Words for what the API server reports.
 
-use probelight_proto::v1::{
-    Hook, HookCounters, HookKind, NodeState, PodState, ServiceState, Termination,
-};
+use probelight_proto::v1::*;
 
 use crate::words;
 

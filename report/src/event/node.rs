@@ -1,13 +1,6 @@
 //! Words for what agents see.
 
-use probelight_proto::{
-    Histogram,
-    v1::{
-        AgentState, CertificateCheck, Dial, DialCounts, Exit, Expectation, ForeignAnswer,
-        HandshakeResult, InboundFailure, Listener, ListenerChange, NodeEvidence, Outcome,
-        ProbeKind, Recovery, Summary,
-    },
-};
+use probelight_proto::{Histogram, v1::*};
 
 use crate::words;
 

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 
 use probelight_proto::{
     Duration, Histogram, Timestamp,
-    v1::{Dial, Dialer, Event, Expectation, Incident, ObjectRef, Pod, Summary, event::Detail},
+    v1::{event::Detail, *},
 };
 
 use super::{Lane, Mark, Shape, Tone};

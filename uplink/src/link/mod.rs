@@ -11,6 +11,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use backon::{BackoffBuilder as _, ExponentialBuilder};
 use connect::Connector;
 use session::Session;
 use tokio::time::sleep;
@@ -18,8 +19,12 @@ use tracing::{info, warn};
 
 use crate::{Config, shared::Shared};
 
-const FIRST_RETRY: Duration = Duration::from_millis(100);
-const LONGEST_RETRY: Duration = Duration::from_secs(5);
+/// Jitter adds up to as much again.
+const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
+    .with_min_delay(Duration::from_millis(50))
+    .with_max_delay(Duration::from_millis(2_500))
+    .with_jitter()
+    .without_max_times();
 /// The same complaint is logged no more often than this.
 const REPEAT_COMPLAINT: Duration = Duration::from_secs(300);
 
@@ -48,7 +53,7 @@ enum LinkError {
 pub async fn run(config: Config, shared: Arc<Shared>) {
     let mut addresses = config.address.clone();
     let mut connector = Connector::new(config);
-    let mut retry = FIRST_RETRY;
+    let mut pauses = BACKOFF.build();
     let mut complaint: Option<(String, Instant)> = None;
     loop {
         let known = addresses.wait_for(Option::is_some).await.map(|address| address.clone());
@@ -66,7 +71,7 @@ pub async fn run(config: Config, shared: Arc<Shared>) {
             shared.connected.send_replace(true);
             let ended = session.run().await;
             if session.made_progress() {
-                retry = FIRST_RETRY;
+                pauses = BACKOFF.build();
             }
             ended
         };
@@ -80,7 +85,6 @@ pub async fn run(config: Config, shared: Arc<Shared>) {
             warn!("the aggregator at {address}: {error}; events wait in the spool");
             complaint = Some((error, Instant::now()));
         }
-        sleep(retry.mul_f64(0.25 + 0.75 * fastrand::f64())).await;
-        retry = LONGEST_RETRY.min(retry * 2);
+        sleep(pauses.next().unwrap_or_default()).await;
     }
 }

@@ -9,23 +9,17 @@
 //! Each is a series of checksummed frames. The folder in memory holds a copy of the ledger.
 
 mod export;
-mod frame;
-mod ledger;
-mod recover;
+pub(crate) mod frame;
+pub(crate) mod ledger;
 mod segment;
-mod watch_list;
-mod writer;
+pub(crate) mod watch_list;
 
 use std::path::{Path, PathBuf};
 
 pub use export::read_spool;
 pub(crate) use ledger::{Ledger, Run};
-pub(crate) use recover::recover;
 pub(crate) use segment::{Record, Segment};
 pub use watch_list::load as load_watch_list;
-#[cfg(test)]
-pub(crate) use writer::Writer;
-pub(crate) use writer::start as start_writer;
 
 /// The folder of the ledger and the segments.
 pub fn folder(state_dir: &Path) -> PathBuf {

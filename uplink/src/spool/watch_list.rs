@@ -10,7 +10,6 @@ use probelight_proto::ingest::v1::WatchList;
 use tokio::sync::watch;
 
 use super::frame;
-use crate::shared::Shared;
 
 const FILE_NAME: &str = "watch-list";
 
@@ -27,9 +26,8 @@ pub struct Saver {
 }
 
 impl Saver {
-    pub fn new(shared: &Shared) -> Self {
-        let saved = Arc::new(load(&shared.state_dir));
-        Self { path: shared.state_dir.join(FILE_NAME), list: shared.watch_list.subscribe(), saved }
+    pub fn new(state_dir: &Path, list: watch::Receiver<Arc<WatchList>>) -> Self {
+        Self { path: state_dir.join(FILE_NAME), list, saved: Arc::new(load(state_dir)) }
     }
 
     /// After a failure the next call tries again. The spool reports what is wrong with the disk.
@@ -54,6 +52,7 @@ mod tests {
     use probelight_proto::ingest::v1::WatchTarget;
 
     use super::*;
+    use crate::shared::Shared;
 
     #[test]
     fn the_next_run_starts_with_the_last_list() {
@@ -63,7 +62,7 @@ mod tests {
         let list = WatchList { targets: vec![WatchTarget { port: 443, ..Default::default() }] };
         for list in [list, WatchList::default()] {
             shared.watch_list.send_replace(Arc::new(list.clone()));
-            Saver::new(&shared).save_if_changed();
+            Saver::new(folder.path(), shared.watch_list.subscribe()).save_if_changed();
             assert_eq!(**recover().watch_list.borrow(), list);
         }
     }

@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use crate::process::{self, Run};
 use crate::vm::{self, Machine, modules};
-use crate::{cargo, paths, progress, setup, sudo};
+use crate::{paths, progress, setup, sudo};
 
 pub const HOST: &str = "host";
 
@@ -31,7 +31,7 @@ pub fn run(kernels: &[String], test_arguments: &[String]) -> Result<()> {
 
 fn build() -> Result<PathBuf> {
     setup::rust::ensure()?;
-    let mut build = cargo::command();
+    let mut build = process::cargo();
     build.args(["test", "--workspace", "--test", "kernel", "--no-run"]);
     build.arg("--message-format=json-render-diagnostics").stderr(Stdio::inherit());
     let output = build.output().context("starting cargo")?;

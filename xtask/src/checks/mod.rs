@@ -14,7 +14,7 @@ use clap::{Args, ValueEnum};
 
 use crate::process::{self, Run};
 use crate::setup::kernels;
-use crate::{cargo, paths, progress, setup};
+use crate::{paths, progress, setup};
 
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
 enum Stage {
@@ -28,7 +28,7 @@ enum Stage {
     Unit,
     /// The chart, the plain manifests, the alert rules and the dashboard
     Chart,
-    /// Lint and type checks of shell and Python
+    /// Lint and type checks of shell and Python, and import cycles
     Scripts,
     /// The page and the HTML export, in headless Chromium
     Browser,
@@ -116,7 +116,7 @@ impl Test {
 }
 
 fn cargo_with(arguments: &str) -> Command {
-    let mut command = cargo::command();
+    let mut command = process::cargo();
     command.args(arguments.split_whitespace());
     command
 }

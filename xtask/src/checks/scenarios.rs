@@ -5,13 +5,13 @@ use std::process::Command;
 use anyhow::{Result, ensure};
 
 use crate::process::Run;
-use crate::{cargo, lab, paths, setup};
+use crate::{lab, paths, setup};
 
 pub fn run() -> Result<()> {
     setup::for_scenarios()?;
     setup::rust::ensure()?;
     // With the tests, features resolve as in the unit stage, whose builds then serve.
-    cargo::command().args(["build", "--workspace", "--bins", "--tests"]).run()?;
+    crate::process::cargo().args(["build", "--workspace", "--bins", "--tests"]).run()?;
 
     let mut check = Command::new(paths::dev_programs().join("probelight"));
     check.args(["check", "deploy/probelight.yaml"]).current_dir(paths::root()).run()?;

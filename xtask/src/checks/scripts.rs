@@ -1,4 +1,4 @@
-//! Lint and type checks for the shell and Python that we ship.
+//! Lint and type checks for our shell and Python, and the check for import cycles.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -18,6 +18,8 @@ pub fn run() -> Result<()> {
         return Ok(());
     }
     setup::python::ensure()?;
+    let mut cycles = Command::new(setup::python::interpreter());
+    cycles.arg(paths::root().join("testing/import_cycles.py")).arg(paths::root()).run()?;
     let stubs = paths::target().join("python-stubs");
     files::empty_folder(&stubs)?;
     let proto = paths::root().join("proto");

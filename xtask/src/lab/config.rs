@@ -6,7 +6,7 @@ use anyhow::Result;
 use serde_json::{Value, json};
 
 use super::node::Node;
-use super::{init, network, state};
+use super::{network, node_paths, state};
 use crate::image::Image;
 use crate::process::Run;
 use crate::{files, paths, setup};
@@ -86,8 +86,8 @@ disabled_plugins = ["io.containerd.internal.v1.opt"]
   conf_dir = "{folder}/cni"
 "#,
         pause = Image::Pause.tag(),
-        systemd = init::uses_systemd(),
-        tools = init::TOOLS,
+        systemd = node_paths::uses_systemd(),
+        tools = node_paths::TOOLS,
         plugins = setup::CNI_PLUGINS,
         folder = node.folder().display(),
     )
@@ -98,7 +98,7 @@ fn kubelet(node: Node) -> Value {
         "apiVersion": "kubelet.config.k8s.io/v1beta1",
         "kind": "KubeletConfiguration",
         "containerRuntimeEndpoint": "unix:///run/containerd/containerd.sock",
-        "cgroupDriver": if init::uses_systemd() { "systemd" } else { "cgroupfs" },
+        "cgroupDriver": if node_paths::uses_systemd() { "systemd" } else { "cgroupfs" },
         "failSwapOn": false,
         "oomScoreAdj": 0,
         "resolvConf": "",

@@ -14,13 +14,8 @@ use rustix::process::{WaitOptions, wait};
 
 use super::cgroups::{self, Hierarchy};
 use super::node::Node;
+use super::node_paths::{MOUNTED, PROGRAMS, TOOLS, uses_systemd};
 use crate::{files, paths};
-
-/// Where a node sees `target/tools` and `target/debug`, wherever the checkout is.
-pub const TOOLS: &str = "/run/lab/tools";
-pub const PROGRAMS: &str = "/run/lab/programs";
-
-const MOUNTED: &str = "/run/lab/mounted";
 
 /// The kubelet rewrites these machine-wide settings when it starts, so it is given copies.
 pub const SHIELDED_SETTINGS: [&str; 6] = [
@@ -32,18 +27,7 @@ pub const SHIELDED_SETTINGS: [&str; 6] = [
     "kernel/keys/root_maxbytes",
 ];
 
-/// Set in our VM alone: on a host, a node's systemd would start the host's services.
-pub const SYSTEMD_VARIABLE: &str = "PROBELIGHT_VM_HAS_SYSTEMD";
 pub const SYSTEMD: &str = "/lib/systemd/systemd";
-
-pub fn uses_systemd() -> bool {
-    std::env::var_os(SYSTEMD_VARIABLE).is_some()
-}
-
-/// The file on a node that shows it is ready for its daemons.
-pub fn sign_of_readiness() -> &'static str {
-    if uses_systemd() { "/run/systemd/private" } else { MOUNTED }
-}
 
 pub fn run(node: Node) -> Result<()> {
     anyhow::ensure!(std::process::id() == 1, "only `lab up` can start a node");

@@ -8,6 +8,7 @@ mod deploy;
 pub mod init;
 mod network;
 pub mod node;
+pub mod node_paths;
 pub mod session;
 mod state;
 

@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 use clap::ValueEnum;
 
 use super::cgroups::{self, Cgroup};
-use super::{init, state};
+use super::{node_paths, state};
 use crate::process::{self, Run};
 use crate::{files, paths};
 
@@ -70,7 +70,7 @@ impl Node {
         let pid = cgroup.processes().into_iter().find(|pid| is_init(*pid));
         let pid = pid.with_context(|| files::last_lines(&log))?;
         cgroups::lay_out_node(&cgroup, pid)?;
-        let ready = PathBuf::from(format!("/proc/{pid}/root{}", init::sign_of_readiness()));
+        let ready = PathBuf::from(format!("/proc/{pid}/root{}", node_paths::sign_of_readiness()));
         process::wait_for(&format!("node {}", self.name()), 20, || {
             self.init_pid().with_context(|| files::last_lines(&log))?;
             Ok(ready.exists().then_some(()))
@@ -97,7 +97,15 @@ impl Node {
             .args(["nsenter", "--mount", "--uts", "--ipc", "--net", "--pid", "--cgroup"])
             .arg(format!("--target={}", self.running_pid()?))
             .env_clear()
-            .env("PATH", format!("{}:{}/bin:{}", init::PROGRAMS, init::TOOLS, paths::SYSTEM_PATH))
+            .env(
+                "PATH",
+                format!(
+                    "{}:{}/bin:{}",
+                    node_paths::PROGRAMS,
+                    node_paths::TOOLS,
+                    paths::SYSTEM_PATH
+                ),
+            )
             .env("KUBECONFIG", state::kubeconfig())
             .env("HOME", state::folder())
             .envs(std::env::var_os("TERM").map(|terminal| ("TERM", terminal)));

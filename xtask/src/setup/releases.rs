@@ -7,7 +7,7 @@ use anyhow::{Context, Result, bail, ensure};
 
 use super::{GRPCURL_VERSION, HELM_VERSION, KUBERNETES_VERSION, Source, Tool};
 use crate::process::Run;
-use crate::{files, image, paths, progress};
+use crate::{files, paths, progress};
 
 struct Release {
     url: String,
@@ -27,7 +27,7 @@ pub fn install(tools: &[Tool]) -> Result<()> {
 }
 
 fn release_of(tool: &Tool) -> Result<Release> {
-    let (name, arch) = (tool.name, image::architecture());
+    let (name, arch) = (tool.name, paths::architecture());
     Ok(match tool.source {
         Source::Kubernetes(_) => {
             let url =

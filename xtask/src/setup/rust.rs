@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 
 use super::conda;
 use crate::process::Run;
-use crate::{cargo, files, paths, progress};
+use crate::{files, paths, progress};
 
 /// It links with rustc's own LLVM, so its version follows the toolchain's.
 const BPF_LINKER_VERSION: &str = "0.10.4";
@@ -46,7 +46,7 @@ fn ensure_linker() -> Result<()> {
         return Ok(());
     }
     progress::step(&format!("building bpf-linker {BPF_LINKER_VERSION}"), || {
-        cargo::command()
+        crate::process::cargo()
             .args(["install", "bpf-linker", "--locked", "--no-track", "--version"])
             .args([BPF_LINKER_VERSION, "--root"])
             .arg(paths::tools())

@@ -28,7 +28,7 @@ pub fn run(kernel: &str, command: &[impl AsRef<OsStr>]) -> Result<()> {
          export PATH={CHECKOUT}/target/debug:{CHECKOUT}/target/tools/bin:$PATH",
         paths::ROOT_VARIABLE,
         sudo::PREPARED_VARIABLE,
-        lab::init::SYSTEMD_VARIABLE,
+        lab::node_paths::SYSTEMD_VARIABLE,
     );
     progress::step("making the VM's disk", || {
         machine.add_disk(|root| {

@@ -2,15 +2,12 @@
 
 use std::collections::BTreeSet;
 
-use probelight_proto::v1::{Impact, Incident, Subject};
-
 use super::Storm;
 use crate::{
-    cause::Code,
     facts::Facts,
     incidents::{Draft, Incidents, Symptom},
+    prelude::*,
     rules::exits,
-    words,
 };
 
 const MOST_NAMED: usize = 50;
@@ -28,7 +25,7 @@ pub(super) fn draft(place: &Subject, storm: &Storm, facts: &Facts, incidents: &I
     };
     let hit: BTreeSet<_> =
         workloads().map(|member| (&member.subject.namespace, &member.subject.name)).collect();
-    let named = words::list(hit.iter().map(|(namespace, name)| format!("{namespace}/{name}")));
+    let named = list(hit.iter().map(|(namespace, name)| format!("{namespace}/{name}")));
     let first = drafts.first().map(|draft| draft.incident.clone()).unwrap_or_default();
     let closed = all()
         .map(|member| member.closed)
@@ -84,12 +81,12 @@ pub(super) fn draft(place: &Subject, storm: &Storm, facts: &Facts, incidents: &I
 }
 
 fn together(place: &Subject, workloads: usize, members: usize) -> String {
-    let (many, name) = (words::count(workloads, "workload"), &place.name);
+    let (many, name) = (count(workloads, "workload"), &place.name);
     match place.kind.as_str() {
         "Node" => format!("{many} on node {name} fail in the same way."),
         "Dependency" => format!("{many} fail because they cannot reach {name}."),
         _ if workloads == 0 => {
-            format!("{} restarted within minutes of each other.", words::count(members, "node"))
+            format!("{} restarted within minutes of each other.", count(members, "node"))
         }
         _ => format!(
             "{many} began to fail in the same way within minutes of each other, so look for what they share."

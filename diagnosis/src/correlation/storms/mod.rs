@@ -4,13 +4,10 @@ mod draft;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-use probelight_proto::{Duration, Timestamp, v1::Subject};
-
 use crate::{
-    cause::Code,
     facts::{Facts, nodes::Reboot},
     incidents::{Author, Draft, Drafts, Incidents, Scope},
-    subject,
+    prelude::*,
     timers::{AT_ONCE, Timers},
     window::REPLAY_WINDOW,
 };

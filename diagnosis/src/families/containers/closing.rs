@@ -1,8 +1,6 @@
 //! When a failure is over. Each sign of recovery must hold for a while, so that a crash loop is
 //! not closed between two crashes.
 
-use probelight_proto::{Duration, Timestamp};
-
 use super::{
     container_run::ContainerRun,
     failure::{Failure, quiet_after},
@@ -10,6 +8,7 @@ use super::{
 };
 use crate::{
     incidents::{Closing, Symptom},
+    prelude::*,
     rules::end::End,
 };
 

@@ -1,14 +1,9 @@
 //! One container instance with all that surrounds it, ready to be judged.
 
-use probelight_proto::{
-    Duration, Timestamp,
-    v1::{Container, Pod, Probe, ProbeKind},
-};
-
 use super::history::{
     Baseline, ContainerHistory, Instance, KubeletEvent, PodRecord, ProbeKinds, Streak,
 };
-use crate::{facts::Facts, rules::end::End, window::Fact};
+use crate::{facts::Facts, prelude::*, rules::end::End};
 
 /// Kubernetes cuts the time of an Event to the second, and clocks differ a little.
 const EVENT_SLACK: Duration = Duration::from_millis(300);

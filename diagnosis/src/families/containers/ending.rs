@@ -1,15 +1,9 @@
 //! Who ended a container. Exit codes alone decide nothing.
 
-use probelight_proto::{
-    Duration, Timestamp,
-    v1::{ContainerRole, ProbeKind, Protocol},
-};
-
 use super::{container_run::ContainerRun, history::ProbeKinds};
 use crate::{
-    cause::Confidence,
+    prelude::*,
     rules::{end::End, exits::signal_name},
-    spec,
 };
 
 const SECOND: Duration = Duration::from_secs(1);

@@ -5,20 +5,14 @@ use std::{
     ops::Range,
 };
 
-use probelight_proto::{
-    Duration, Timestamp,
-    v1::{Container, Evidence, Impact, Incident, Pod, ProbeKind, Subject},
-};
-
 use super::{
     failure::{Details, Failure, MOST_NAMED, QUIET},
     history::Baseline,
 };
 use crate::{
-    cause::Code,
     facts::Facts,
     incidents::{Closing, Draft, Span, Symptom},
-    spec, words,
+    prelude::*,
 };
 
 /// The same cause within this long of a recovery is the same episode.
@@ -135,8 +129,8 @@ impl<'a> Episode<'a> {
                 .then(|| {
                     format!(
                         "It hit {} on {}.",
-                        words::count(pods.len(), "pod"),
-                        words::count(nodes.len(), "node")
+                        count(pods.len(), "pod"),
+                        count(nodes.len(), "node")
                     )
                 })
                 .into_iter()
@@ -230,7 +224,7 @@ impl<'a> Episode<'a> {
             .filter(|failure| failure.code == Code::Unknown && self.span.code != Code::Unknown);
         let unexplained: u64 = unexplained.map(|failure| u64::from(failure.restarts)).sum();
         if unexplained > 0 {
-            let restarts = words::count(unexplained, "restart");
+            let restarts = count(unexplained, "restart");
             incident.blind_spots.push(format!(
                 "For {restarts} there was too little evidence to confirm this cause."
             ));

@@ -1,14 +1,8 @@
 //! One thing that went wrong with one container instance. Incidents are folded from these.
 
-use probelight_proto::{
-    Duration, Timestamp,
-    v1::{Evidence, LogExcerpt, Pod, Subject},
-};
-
 use crate::{
-    cause::{Code, Confidence},
-    finding::Finding,
     incidents::{Closing, Span, Symptom},
+    prelude::*,
 };
 
 /// How many pods, nodes or addresses an incident names.

@@ -18,13 +18,6 @@ mod workload;
 
 use std::collections::HashMap;
 
-use probelight_proto::{
-    Duration, Timestamp,
-    v1::{
-        Dial, Dialer, Event, Expectation, Outcome, Pod, ProbeKind, Subject, Warning, event::Detail,
-    },
-};
-
 use self::{
     history::{Baseline, PodRecord, ProbeKinds},
     workload::WorkloadContainer,
@@ -34,9 +27,8 @@ use crate::{
     facts::{Facts, News},
     hash::fnv1a,
     incidents::{Drafts, Incidents},
-    subject,
+    prelude::*,
     timers::{AT_ONCE, Timers},
-    window::Fact,
 };
 
 /// More of the same revises an incident no more often than this.

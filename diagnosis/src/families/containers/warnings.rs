@@ -1,12 +1,7 @@
 //! Probes that pass, but only just.
 
-use probelight_proto::{
-    Duration, Timestamp,
-    v1::{Container, Fix, Pod, ProbeKind, Subject, Warning},
-};
-
 use super::{failure::QUIET, history::Baseline};
-use crate::{cause::WarningCode, fixes, patch, spec, words};
+use crate::prelude::*;
 
 /// The part of a timeout or of a start's budget from which it is too close.
 const CLOSE: f64 = 0.75;
@@ -72,9 +67,9 @@ fn body_stalls(
     let summary = format!(
         "The reply to the {} probe sends its status, then stalls. The kubelet counts that neither \
          way, so the probe can never pass or fail.",
-        words::list(stalled.what.iter().map(ProbeKind::word))
+        list(stalled.what.iter().map(ProbeKind::word))
     );
     let fix =
         format!("make {} finish its reply within the timeout", patch::place(pod, &container.name));
-    Some((summary, fixes::advice(fix)))
+    Some((summary, advice(fix)))
 }

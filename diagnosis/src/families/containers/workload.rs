@@ -5,15 +5,13 @@ use std::{
     ptr,
 };
 
-use probelight_proto::{Duration, Timestamp, v1::Subject};
-
 use super::{
     episode::{self, Episode, FOLD_GAP},
     failure::{Failure, exact},
     history::{Baseline, ContainerHistory, PodRecord},
     judge::{Judgement, judge},
 };
-use crate::{facts::Facts, incidents::Draft};
+use crate::{facts::Facts, incidents::Draft, prelude::*};
 
 /// The instances of a container whose facts are kept. Older ones are settled: only their counts stay.
 const KEPT_INSTANCES: usize = 8;

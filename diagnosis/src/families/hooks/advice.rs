@@ -1,20 +1,12 @@
 //! Commands that change hooks, and what made an outage worse than it had to be.
 
-use probelight_proto::v1::{Fix, Hook, HookKind, ObjectRef};
 use serde_json::{Value, json};
 
 use super::{episode::HookEpisode, view::View};
 use crate::{
-    cause::Code,
-    fixes::advice,
     hook_scope::{self, is_admission},
-    window::Fact,
-    words::{list, object},
+    prelude::*,
 };
-
-pub(super) fn kubectl(arguments: &[&str]) -> Vec<String> {
-    ["kubectl"].iter().chain(arguments).map(|&argument| argument.into()).collect()
-}
 
 /// Merges a webhook's fields into these hooks. One command changes one object, so it takes the first.
 pub(super) fn patch_hooks(hooks: &[&Fact<Hook>], what: &str, fields: &Value) -> Fix {
@@ -50,11 +42,8 @@ pub(super) fn patch_hooks(hooks: &[&Fact<Hook>], what: &str, fields: &Value) -> 
         rest if rest.is_empty() => rest,
         rest => format!(". The command changes only that one: repeat it for {rest}"),
     };
-    Fix {
-        summary: format!("{what} in {}{rest}", object(first)),
-        command: kubectl(&["patch", &object(first), "--type", kind, "-p", &patch.to_string()]),
-        ..Default::default()
-    }
+    let command = ["patch", &object(first), "--type", kind, "-p", &patch.to_string()];
+    fixes::kubectl(format!("{what} in {}{rest}", object(first)), &command)
 }
 
 /// A match condition is merged by its name, so unlike a selector it leaves those that are there alone.

@@ -1,11 +1,9 @@
 //! When and how an episode ended.
 
-use probelight_proto::{Duration, Timestamp};
-
 use super::{
     episode::HookEpisode, failure_signals::FailureSignal, outages::OutageKind, view::View,
 };
-use crate::{facts::targets::failures, incidents::Closing, subject, timers::AT_ONCE};
+use crate::{facts::targets::*, incidents::Closing, prelude::*, timers::AT_ONCE};
 
 /// A backend that flaps is up for moments, which are no recovery.
 const HOLD: Duration = Duration::from_secs(15);
@@ -62,7 +60,7 @@ fn outage_end<'a>(
 ) -> Option<Shown<'a>> {
     let outage = episode.outages.last()?;
     let after = outage.after?;
-    let how = match outage.fault {
+    let how = match outage.kind {
         OutageKind::NoReadyEndpoints if !after.what.exists => "The Service was deleted.",
         OutageKind::NoReadyEndpoints
             if view.hooks_at(outage.to?).is_empty() && !view.hooks.is_empty() =>

@@ -2,22 +2,16 @@
 
 use std::collections::BTreeSet;
 
-use probelight_proto::v1::{Evidence, Hook, HookKind, Incident};
-
 use super::{
     advice, closing, episode::HookEpisode, failure_signals::FailureSignal, impact,
     outages::OutageKind, view::View,
 };
 use crate::{
-    cause::Code,
-    facts::targets::{Call, SAME_EPISODE, backend_address, backend_port, is_received},
-    finding::Finding,
+    facts::targets::*,
     hook_scope::is_admission,
     incidents::{Draft, Symptom},
-    mentions::Mentions,
-    patch,
-    window::Fact,
-    words::{self, count, endpoint},
+    prelude::*,
+    words::endpoint,
 };
 
 const MAX_LISTED: usize = 50;
@@ -159,7 +153,7 @@ fn timeline(view: &View, episode: &HookEpisode) -> Vec<Evidence> {
     let empty: Vec<_> = episode
         .outages
         .iter()
-        .filter(|outage| outage.fault == OutageKind::NoReadyEndpoints)
+        .filter(|outage| outage.kind == OutageKind::NoReadyEndpoints)
         .collect();
     for (index, outage) in empty.iter().enumerate() {
         let text = match outage.to {

@@ -1,12 +1,7 @@
 //! Failed calls and outages with one cause, close together in time.
 
-use probelight_proto::{
-    Timestamp,
-    v1::{HookCounters, KubernetesEvent},
-};
-
 use super::{failure_signals::FailureSignal, outages::Outage};
-use crate::{facts::targets::Call, finding::Finding, incidents::Span, window::Fact};
+use crate::{facts::targets::*, incidents::Span, prelude::*};
 
 pub(super) struct HookEpisode<'a> {
     pub(super) finding: Finding,

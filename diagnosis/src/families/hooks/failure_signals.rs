@@ -1,15 +1,7 @@
 //! The four ways in which a failed call shows.
 
-use probelight_proto::{
-    Timestamp,
-    v1::{HookCounters, KubernetesEvent},
-};
-
 use super::view::View;
-use crate::{
-    facts::targets::{Call, began, failures, is_received},
-    window::Fact,
-};
+use crate::{facts::targets::*, prelude::*};
 
 #[derive(Clone, Copy)]
 pub(super) enum FailureSignal<'a> {

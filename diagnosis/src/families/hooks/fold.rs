@@ -1,10 +1,6 @@
 //! Folds a target's failure signals and outages into episodes: one cause, close together in time.
 
-use probelight_proto::{
-    Duration,
-    evidence::{DIALLED_FAILURES, RECEIVED_FAILURES},
-    v1::{Outcome, Refusal, Stage},
-};
+use probelight_proto::evidence::{DIALLED_FAILURES, RECEIVED_FAILURES};
 
 use super::{
     episode::HookEpisode,
@@ -13,12 +9,7 @@ use super::{
     rules,
     view::View,
 };
-use crate::{
-    cause::Code,
-    facts::targets::{Call, SAME_EPISODE, is_received},
-    finding::Finding,
-    incidents::Span,
-};
+use crate::{facts::targets::*, incidents::Span, prelude::*};
 
 /// The Service's state and the other end's report come a moment after a failure.
 const SETTLING: Duration = Duration::from_secs(2);
@@ -184,7 +175,7 @@ fn is_due_to_outage(episode: &HookEpisode, signal: &FailureSignal) -> bool {
             let no_rule = episode
                 .outages
                 .iter()
-                .any(|outage| matches!(outage.fault, OutageKind::PortMissing(_)));
+                .any(|outage| matches!(outage.kind, OutageKind::PortMissing(_)));
             let fits =
                 no_rule || signal.message().is_some_and(rules::api_server_errors::fits_an_outage);
             fits && episode.outage_during(signal, LAG, LAG)

@@ -2,18 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use probelight_proto::{
-    Timestamp,
-    v1::{Hook, HookKind, Impact, ObjectRef, Period},
-};
-
 use super::{episode::HookEpisode, outages::OutageKind, view::View};
 use crate::{
-    facts::targets::{Carried, is_received},
+    facts::targets::*,
     hook_scope::{self, is_admission},
-    mentions::Mentions,
-    window::Fact,
-    words::{count, list},
+    prelude::*,
 };
 
 const MAX_LISTED: usize = 50;
@@ -41,8 +34,7 @@ pub(super) fn of(
         blocked_workloads: blocked_workloads(episode),
         ..Default::default()
     };
-    let empty =
-        episode.outages.iter().filter(|outage| outage.fault == OutageKind::NoReadyEndpoints);
+    let empty = episode.outages.iter().filter(|outage| outage.kind == OutageKind::NoReadyEndpoints);
     impact.outages =
         empty.map(|outage| Period { start: Some(outage.from), end: outage.to }).collect();
     impact.outages.drain(..impact.outages.len().saturating_sub(MAX_LISTED));

@@ -17,16 +17,12 @@ mod rules;
 pub(super) mod tests;
 mod view;
 
-use probelight_proto::{
-    Duration, Timestamp,
-    v1::{Subject, Warning},
-};
-
 use self::view::View;
 use super::Family;
 use crate::{
     facts::Facts,
     incidents::{Draft, Drafts, Incidents},
+    prelude::*,
     timers::{AT_ONCE, Timers},
     window::REPLAY_WINDOW,
 };

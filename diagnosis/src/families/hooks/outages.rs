@@ -2,10 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use probelight_proto::{Duration, Timestamp, v1::ServiceState};
-
 use super::view::View;
-use crate::window::Fact;
+use crate::prelude::*;
 
 /// How long an outage in which no call fails counts as part of an install or a removal.
 pub(super) const GRACE: Duration = Duration::from_secs(30);
@@ -21,7 +19,7 @@ pub(super) enum OutageKind {
 
 #[derive(Clone)]
 pub(super) struct Outage<'a> {
-    pub(super) fault: OutageKind,
+    pub(super) kind: OutageKind,
     pub(super) from: Timestamp,
     /// Absent while it lasts.
     pub(super) to: Option<Timestamp>,
@@ -44,16 +42,17 @@ pub(super) fn find<'a>(view: &View<'a>) -> Vec<Outage<'a>> {
     let mut outages: Vec<Outage> = Vec::new();
     for at in changes {
         let Some(state) = view.target.state_at(at).filter(|state| state.at <= at) else { continue };
-        let fault = called_ports(view, at).into_iter().find_map(|port| fault(&state.what, port));
+        let kind =
+            called_ports(view, at).into_iter().find_map(|port| kind_of_outage(&state.what, port));
         if let Some(open) = outages.last_mut().filter(|last| last.to.is_none()) {
-            if Some(open.fault) == fault {
+            if Some(open.kind) == kind {
                 open.last = state;
                 continue;
             }
             (open.to, open.after) = (Some(at), Some(state));
         }
-        outages.extend(fault.map(|fault| Outage {
-            fault,
+        outages.extend(kind.map(|kind| Outage {
+            kind,
             from: at,
             to: None,
             first: state,
@@ -75,7 +74,7 @@ fn called_ports(view: &View, at: Timestamp) -> BTreeSet<u32> {
     }
 }
 
-fn fault(state: &ServiceState, called: u32) -> Option<OutageKind> {
+fn kind_of_outage(state: &ServiceState, called: u32) -> Option<OutageKind> {
     if !state.exists {
         return Some(OutageKind::ServiceMissing);
     }

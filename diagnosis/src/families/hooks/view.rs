@@ -2,20 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use probelight_proto::{
-    Duration, Timestamp,
-    v1::{Endpoint, Hook, KubernetesEvent, Outcome, Stage, Subject},
-};
-
 use crate::{
-    facts::{
-        Facts,
-        hooks::Versions,
-        targets::{Call, Check, Success, Target, backend_address, is_received},
-    },
+    facts::{Facts, hooks::Versions, targets::*},
     incidents::Incidents,
-    subject,
-    window::Fact,
+    prelude::*,
 };
 
 /// Repeats are folded on each node by itself, so the two ends of a call may report this far apart.
@@ -136,11 +126,7 @@ impl<'a> View<'a> {
     }
 
     /// The latest call, by this time, that got through to a backend that is still ready.
-    pub(super) fn last_success(&self, at: Timestamp) -> Option<&'a Fact<Success>> {
-        self.last_success_that(at, |_| true)
-    }
-
-    pub(super) fn last_success_that(
+    pub(super) fn last_success(
         &self,
         at: Timestamp,
         fits: fn(&Success) -> bool,

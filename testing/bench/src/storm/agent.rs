@@ -18,7 +18,7 @@ use tokio::{
 };
 use tonic::{Status, Streaming};
 
-use super::{cluster, fleet::Shared};
+use super::{cluster, plan::Shared};
 
 const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(10);
 

@@ -2,7 +2,7 @@
 
 use std::{
     collections::HashSet,
-    sync::{Arc, Mutex, MutexGuard},
+    sync::{Arc, Mutex},
     time::Duration,
 };
 
@@ -15,38 +15,14 @@ use tokio::{
     task::JoinSet,
     time::{Instant, sleep},
 };
-use tonic::transport::Endpoint;
 
-use super::{Size, agent::Agent, cluster};
-use crate::figures::{Samples, row};
-
-/// Which of each agent's events are due: from number `first`, at `start`, up to `end`.
-#[derive(Clone, Copy)]
-pub struct Plan {
-    pub start: Instant,
-    pub first: u64,
-    pub end: u64,
-}
-
-#[derive(Default)]
-pub struct Tally {
-    pub connected: usize,
-    pub acknowledged: u64,
-    /// For each batch, from when its first event was due to its acknowledgement.
-    pub delays: Samples,
-}
-
-pub struct Shared {
-    pub replicas: Vec<Endpoint>,
-    pub plan: watch::Sender<Plan>,
-    tally: Mutex<Tally>,
-}
-
-impl Shared {
-    pub fn tally(&self) -> MutexGuard<'_, Tally> {
-        self.tally.lock().unwrap()
-    }
-}
+use super::{
+    Size,
+    agent::Agent,
+    cluster,
+    plan::{Plan, Shared, Tally},
+};
+use crate::figures::row;
 
 pub struct Fleet {
     pub shared: Arc<Shared>,

@@ -5,6 +5,7 @@ mod agent;
 mod cluster;
 mod fleet;
 mod onlookers;
+mod plan;
 pub mod replicas;
 pub mod single;
 

@@ -6,36 +6,7 @@ use probelight_proto::{
     v1::{Event, GetStatusResponse, Incident, event::Detail},
 };
 
-use super::{Stage, programs, world::Namespaces};
-
-/// Shorthands for reading an incident.
-pub trait Answer {
-    fn code(&self) -> &str;
-    fn confidence(&self) -> &str;
-    /// The subject's name.
-    fn about(&self) -> &str;
-    /// Whether any of its text holds these words.
-    fn mentions(&self, words: &str) -> bool;
-}
-
-impl Answer for Incident {
-    fn code(&self) -> &str {
-        self.cause.as_ref().map_or("", |cause| &cause.code)
-    }
-
-    fn confidence(&self) -> &str {
-        self.cause.as_ref().map_or("", |cause| &cause.confidence)
-    }
-
-    fn about(&self) -> &str {
-        self.subject.as_ref().map_or("", |subject| &subject.name)
-    }
-
-    fn mentions(&self, words: &str) -> bool {
-        let quoted = serde_json::Value::from(words).to_string();
-        serde_json::to_string(self).is_ok_and(|text| text.contains(&quoted[1..quoted.len() - 1]))
-    }
-}
+use super::{Stage, incident::Answer, programs, world::Namespaces};
 
 /// Whether this status, in JSON, shows every node's agent as connected and lately heard.
 pub fn all_are_heard(status: &str) -> Result<bool> {

@@ -5,6 +5,7 @@ mod app;
 mod authority;
 mod cluster;
 pub mod demo;
+mod incident;
 mod programs;
 pub mod recording;
 mod rig;
@@ -25,10 +26,11 @@ pub mod prelude {
 
     pub use super::{
         Scenario, Stage,
-        answers::{Answer, all_are_heard},
+        answers::all_are_heard,
         app::*,
         authority::Authority,
         cluster::Object,
+        incident::Answer,
         programs::{in_probelight, in_repository, lab, on_node, probelight, run},
         rig::{Rig, SERVE},
         world::{Pod, Seen},

@@ -12,7 +12,7 @@ use probelight_proto::{
     v1::{Cause, Event, ExportFooter, ExportHeader, ExportRecord, Incident, export_record::Record},
 };
 
-use super::answers::Answer;
+use super::incident::Answer;
 
 #[derive(Default)]
 pub struct Recording {

@@ -13,7 +13,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::{
     Scenario, Stage,
-    answers::Answer,
+    incident::Answer,
     programs::{self, lab, probelight},
     recording::{self, Recording},
     scenario::Phase,

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::{Result, bail};
 use probelight_proto::v1::Incident;
 
-use super::answers::Answer;
+use super::incident::Answer;
 
 #[derive(Default)]
 pub struct Notes {

@@ -4,22 +4,15 @@ mod timeline;
 
 use std::{cmp::max_by_key, collections::BTreeSet};
 
-use probelight_proto::{
-    Duration, Timestamp,
-    v1::{Dial, Evidence, LogExcerpt, Probe, ProbeKind, Subject},
-};
-
 use super::{
     container_run::ContainerRun,
     failure::{Details, Failure, exact},
     history::{ProbeKinds, Streak},
 };
 use crate::{
-    cause::Code,
-    finding::Finding,
     incidents::{Closing, Symptom},
+    prelude::*,
     rules::{self, cpu, failed_dial::FailedDial, failing_probe::FailingProbe},
-    spec, subject, words,
 };
 
 /// A probe that first fails this late has been passing, though that may be forgotten by now.
@@ -30,6 +23,7 @@ const LONG_HEALTHY: Duration =
 pub(super) const BUSY_START: Duration = Duration::from_secs(300);
 
 /// A finding, with what it rests on.
+#[derive(Default)]
 pub(super) struct Explanation {
     pub(super) finding: Finding,
     pub(super) since: Timestamp,
@@ -50,20 +44,7 @@ pub(super) struct Explanation {
 
 impl Explanation {
     pub(super) fn of(finding: Finding, at: Timestamp) -> Self {
-        Self {
-            finding,
-            since: at,
-            last_seen: at,
-            passed_before: false,
-            is_busy: false,
-            event_ids: Vec::new(),
-            failed_dials: 0,
-            timeline: Vec::new(),
-            kubernetes_said: Vec::new(),
-            addresses: Vec::new(),
-            log: None,
-            listening: String::new(),
-        }
+        Self { finding, since: at, last_seen: at, ..Self::default() }
     }
 
     /// Some servers open their port first, and load their code or their data afterwards.
@@ -230,7 +211,7 @@ impl ContainerRun<'_> {
         let note = |port: u32| {
             let on_port = refused.iter().filter(|failure| failure.what.port == port);
             let sources: BTreeSet<_> = on_port.flat_map(|failure| &failure.what.sources).collect();
-            format!("Connections to its port {port} were refused, from {}.", words::list(sources))
+            format!("Connections to its port {port} were refused, from {}.", list(sources))
         };
         ports.into_iter().map(note).collect()
     }

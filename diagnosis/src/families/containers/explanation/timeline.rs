@@ -2,17 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use probelight_proto::{
-    Timestamp,
-    v1::{Dial, LogExcerpt, NodeEvidence, Outcome, ProbeKind},
-};
-
 use super::Explanation;
 use crate::{
-    cause::Code,
     families::containers::{container_run::ContainerRun, ending::EndedBy, history::ProbeKinds},
+    prelude::*,
     rules::{end::End, failed_dial, log_line},
-    words,
 };
 
 impl ContainerRun<'_> {
@@ -28,7 +22,7 @@ impl ContainerRun<'_> {
             remarks.push(format!("{} in a row", dial.consecutive));
         }
         if kinds.len() > 1 {
-            remarks.push(format!("{} probes are alike on the wire", words::list(&kinds)));
+            remarks.push(format!("{} probes are alike on the wire", list(&kinds)));
         }
         let remarks =
             if remarks.is_empty() { String::new() } else { format!(" ({})", remarks.join("; ")) };
@@ -40,7 +34,7 @@ impl ContainerRun<'_> {
         explanation.listening =
             dial.evidence.as_ref().map(|evidence| self.listening(evidence)).unwrap_or_default();
         if dial.shared_with > 0 {
-            let others = words::count(dial.shared_with, "other container");
+            let others = count(dial.shared_with, "other container");
             let blind_spot = format!(
                 "The probes of {others} on the node dial the same address, so some of these dials may be theirs."
             );
@@ -61,7 +55,7 @@ impl ContainerRun<'_> {
             .min()
             .filter(|opened| *opened >= started);
         let after = after.map(|opened| format!(" after {}", opened - started)).unwrap_or_default();
-        match words::list(own.into_iter().map(failed_dial::endpoint).collect::<BTreeSet<_>>()) {
+        match list(own.into_iter().map(failed_dial::endpoint).collect::<BTreeSet<_>>()) {
             none if none.is_empty() => none,
             endpoints => format!("; listening on {endpoints}{after}"),
         }

@@ -2,17 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use probelight_proto::{
-    Duration, Histogram, Timestamp,
-    evidence::LONGEST_START,
-    v1::{Container, Dialer, Event, Pod, ProbeKind, Summary},
-};
+use probelight_proto::{Histogram, evidence::LONGEST_START};
 
 use super::{Packed, ProbeKinds};
-use crate::{
-    hash::fnv1a,
-    window::{Fact, Window},
-};
+use crate::{hash::fnv1a, prelude::*};
 
 /// Latencies are those of the latest two such spans in which a probe passed.
 const GENERATION_SECONDS: i64 = 3_600;

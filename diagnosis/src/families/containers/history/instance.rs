@@ -1,16 +1,7 @@
 //! One instance of a container, from its start to its end.
 
-use probelight_proto::{
-    Duration, Timestamp,
-    v1::{ContainerState, Event, Exit, ForeignAnswer, Termination, event::Detail},
-};
-
 use super::{Packed, ProbeKinds, streaks::Streaks};
-use crate::{
-    hash::fnv1a,
-    rules::end::End,
-    window::{Fact, Window},
-};
+use crate::{hash::fnv1a, prelude::*, rules::end::End};
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Status {
@@ -25,6 +16,7 @@ pub(crate) struct Opening {
     pub(crate) waited_for_peer: bool,
 }
 
+#[derive(Default)]
 pub(crate) struct Instance {
     /// A hash of the container's ID.
     pub(crate) key: u64,
@@ -44,18 +36,7 @@ pub(crate) struct Instance {
 
 impl Instance {
     pub(super) fn new(key: u64, seen: Timestamp) -> Self {
-        Self {
-            key,
-            started: seen,
-            streaks: Streaks::default(),
-            passes: Window::default(),
-            statuses: Window::default(),
-            openings: Window::default(),
-            foreign_answers: Window::default(),
-            exit: Window::default(),
-            termination: Window::default(),
-            image: None,
-        }
+        Self { key, started: seen, ..Self::default() }
     }
 
     pub(super) fn observe(&mut self, event: &Event) {

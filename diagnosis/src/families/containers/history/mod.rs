@@ -7,7 +7,6 @@ mod streaks;
 
 use std::marker::PhantomData;
 
-use probelight_proto::v1::ProbeKind;
 use prost::Message;
 
 pub(super) use self::{
@@ -16,6 +15,7 @@ pub(super) use self::{
     pod::{ContainerHistory, KubeletEvent, PodRecord},
     streaks::Streak,
 };
+use crate::prelude::*;
 
 /// A message kept in its wire form, which takes a fraction of the memory.
 #[derive(Clone, Debug)]

@@ -1,18 +1,7 @@
 //! One pod, and the instances of each of its containers.
 
-use probelight_proto::{
-    Timestamp,
-    v1::{
-        Event, InboundFailure, KubernetesEvent, Pod, PodState, ProbeKind, Subject, event::Detail,
-    },
-};
-
 use super::{Packed, instance::Instance};
-use crate::{
-    hash::fnv1a,
-    subject,
-    window::{Fact, Window},
-};
+use crate::{hash::fnv1a, prelude::*};
 
 /// How many settled instances are still recognised, so that a late event does not count them again.
 const SETTLED_KEYS: usize = 256;

@@ -1,12 +1,7 @@
 //! The failed probes of one container instance, as unbroken streaks.
 
-use probelight_proto::{
-    Timestamp,
-    v1::{Dial, Event, Outcome, Stage},
-};
-
 use super::{Packed, ProbeKinds};
-use crate::window::Fact;
+use crate::prelude::*;
 
 /// The dials at the end of a streak whose evidence is kept. So is that of the first, and of those on
 /// either side of a change in how it fails. The others are counts.

@@ -2,11 +2,6 @@
 
 mod readiness;
 
-use probelight_proto::{
-    Duration, Timestamp,
-    v1::{Pod, ProbeKind},
-};
-
 use super::{
     closing,
     container_run::ContainerRun,
@@ -16,12 +11,10 @@ use super::{
     history::{Baseline, ContainerHistory, PodRecord, ProbeKinds, Streak},
 };
 use crate::{
-    cause::{Code, Exclusion},
     facts::Facts,
-    finding::Finding,
     incidents::Symptom,
+    prelude::*,
     rules::{end::End, exits, probe_spec},
-    spec,
 };
 
 /// A program that is on its way out stops serving first.

@@ -1,21 +1,16 @@
 //! When a container that is not ready is failing, and when it is only starting.
 
-use probelight_proto::{
-    Duration, Timestamp,
-    evidence::ORDINARY_START,
-    v1::{ProbeKind, Protocol},
-};
+use probelight_proto::evidence::ORDINARY_START;
 
 use super::Judgement;
 use crate::{
-    cause::{Code, Confidence},
     families::containers::{
         container_run::ContainerRun,
         explanation::{BUSY_START, Explanation},
         history::Streak,
     },
     incidents::Symptom,
-    spec,
+    prelude::*,
 };
 
 /// A network plugin takes a moment to let a new pod's traffic through.

@@ -1,27 +1,16 @@
 //! What the API server's own error says, where no agent saw the dial.
 
-use probelight_proto::{Duration, v1::Fix};
-
 use crate::{
-    cause::{Code, Exclusion},
-    facts::targets::failures,
+    facts::targets::*,
     families::hooks::{failure_signals::FailureSignal, view::View},
-    finding::Finding,
-    fixes::advice,
+    prelude::*,
 };
 
 /// The errors that a Service without endpoints, or without existence, gives.
 pub(crate) fn fits_an_outage(message: &str) -> bool {
-    [
-        "no endpoints available",
-        "not found",
-        "no service port",
-        "connection refused",
-        "operation not permitted",
-        "no route to host",
-    ]
-    .iter()
-    .any(|words| message.contains(words))
+    let in_the_api = ["no endpoints available", "not found", "no service port"];
+    let on_the_wire = ["connection refused", "operation not permitted", "no route to host"];
+    in_the_api.iter().chain(&on_the_wire).any(|words| message.contains(words))
 }
 
 /// The API server had no connection when it gave up.
@@ -71,83 +60,54 @@ pub(super) fn dns_failure(view: &View, message: &str) -> Option<Finding> {
     let finding =
         Finding::observed(Code::DnsFailure, summary).rules_out([Exclusion::UndialledBackend]);
     Some(
-        finding
-            .fix(fix)
-            .blind_spot("DNS is not traced: this rests on the API server's own words.")
-            .into(),
+        finding.fix(fix).blind_spot("DNS is not traced: this rests on the API server's own words."),
     )
 }
 
 pub(super) fn explain(view: &View, signal: &FailureSignal) -> Option<Finding> {
     let (message, place) = (signal.message()?, view.place());
-    let has = |words| message.contains(words);
-    let (code, says, fix) = if has("proxyconnect") {
-        (
-            Code::ProxyInPath,
-            format!("it dials its HTTPS proxy in place of {place}"),
-            bypass_proxy(view),
-        )
-    } else if has("Address is not allowed") {
-        let fix = advice(
-            "run the backend with hostNetwork: this control plane cannot reach the pod network",
-        );
-        (
-            Code::ControlPlaneBlocked,
-            format!("it may not dial the pod addresses behind {place}"),
-            fix,
-        )
-    } else if has("No agent available") {
-        let fix =
-            advice("get the konnectivity agents running, and let them reach the control plane");
-        (
-            Code::ControlPlaneBlocked,
-            "no konnectivity agent is connected to carry its calls".into(),
-            fix,
-        )
-    } else if has("certificate has expired or is not yet valid") {
-        (
-            Code::CertExpired,
-            format!("the certificate served for {place} is expired or not yet valid"),
-            advice("renew the certificate"),
-        )
-    } else if has("certificate is valid for")
-        || has("certificate is not valid for")
-        || has("doesn't contain any IP SANs")
-        || has("legacy Common Name")
-    {
-        (
-            Code::CertNameMismatch,
-            format!("the certificate served for {place} is for another name"),
-            advice("issue the certificate for the name in the error"),
-        )
-    } else if has("signed by unknown authority") || has("unable to load root certificates") {
-        let fix = advice("put the issuer's certificate, in PEM, in the caBundle");
-        (
-            Code::CertUntrusted,
-            format!("the caBundle does not trust the certificate served for {place}"),
-            fix,
-        )
-    } else if has("server gave HTTP response to HTTPS client") {
-        (
-            Code::SchemeMismatch,
-            format!("{place} answers in plain HTTP"),
-            advice("make the backend serve TLS on that port"),
-        )
-    } else if has("no endpoints available") {
-        (
-            Code::NoReadyEndpoints,
-            format!("{place} had no ready endpoint"),
-            advice("look at the backend's pods"),
-        )
-    } else {
-        return None;
+    let served = format!("the certificate served for {place}");
+    let has = |any: &[&str]| any.iter().any(|words| message.contains(words));
+    let says = |code, says: &str, fix: &str| {
+        let finding = Finding::inferred(code, format!("The API server says that {says}."));
+        let spot = "No agent saw the dial: this rests on the API server's own words.";
+        Some(finding.fix(advice(fix)).blind_spot(spot))
     };
-    let finding = Finding::inferred(code, format!("The API server says that {says}.")).fix(fix);
-    Some(
-        finding
-            .blind_spot("No agent saw the dial: this rests on the API server's own words.")
-            .into(),
-    )
+    if has(&["proxyconnect"]) {
+        let fix = bypass_proxy(view).summary;
+        says(Code::ProxyInPath, &format!("it dials its HTTPS proxy in place of {place}"), &fix)
+    } else if has(&["Address is not allowed"]) {
+        let fix =
+            "run the backend with hostNetwork: this control plane cannot reach the pod network";
+        let may_not = format!("it may not dial the pod addresses behind {place}");
+        says(Code::ControlPlaneBlocked, &may_not, fix)
+    } else if has(&["No agent available"]) {
+        let fix = "get the konnectivity agents running, and let them reach the control plane";
+        says(
+            Code::ControlPlaneBlocked,
+            "no konnectivity agent is connected to carry its calls",
+            fix,
+        )
+    } else if has(&["certificate has expired or is not yet valid"]) {
+        let fix = "renew the certificate";
+        says(Code::CertExpired, &format!("{served} is expired or not yet valid"), fix)
+    } else if has(&["certificate is valid for", "certificate is not valid for"])
+        || has(&["doesn't contain any IP SANs", "legacy Common Name"])
+    {
+        let fix = "issue the certificate for the name in the error";
+        says(Code::CertNameMismatch, &format!("{served} is for another name"), fix)
+    } else if has(&["signed by unknown authority", "unable to load root certificates"]) {
+        let fix = "put the issuer's certificate, in PEM, in the caBundle";
+        says(Code::CertUntrusted, &format!("the caBundle does not trust {served}"), fix)
+    } else if has(&["server gave HTTP response to HTTPS client"]) {
+        let fix = "make the backend serve TLS on that port";
+        says(Code::SchemeMismatch, &format!("{place} answers in plain HTTP"), fix)
+    } else if has(&["no endpoints available"]) {
+        let fix = "look at the backend's pods";
+        says(Code::NoReadyEndpoints, &format!("{place} had no ready endpoint"), fix)
+    } else {
+        None
+    }
 }
 
 pub(super) fn bypass_proxy(view: &View) -> Fix {

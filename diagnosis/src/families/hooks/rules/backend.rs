@@ -2,13 +2,6 @@
 
 use std::collections::BTreeSet;
 
-use probelight_proto::{
-    Duration, Timestamp,
-    v1::{
-        Dial, Dialer, Endpoint, Fix, HandshakeResult, Listener, ObjectRef, Outcome, Protocol,
-        Refusal, Stage,
-    },
-};
 use serde_json::json;
 
 use super::{
@@ -16,14 +9,10 @@ use super::{
     certificate, node, service,
 };
 use crate::{
-    cause::{Code, Exclusion},
-    facts::targets::{Call, backend_address, backend_port, began, is_received},
-    families::hooks::{advice::kubectl, failure_signals::FailureSignal, view::View},
-    finding::Finding,
-    fixes::advice,
+    facts::targets::*,
+    families::hooks::{failure_signals::FailureSignal, view::View},
+    prelude::*,
     rules::{failed_dial::FailedDial, listeners},
-    spec,
-    words::{self, list, object},
 };
 
 /// How long the backend's node has to add its evidence before the dialer's is judged alone.
@@ -97,7 +86,7 @@ pub(super) fn selector_too_wide(view: &View, call: &Call) -> Option<Finding> {
         view.endpoints_at(view.now).iter().any(|e| e.ready && e.owner.as_ref() == Some(stranger));
     let finding = Finding {
         persists: still_selected,
-        ..finding.fix(narrow_selector(view, call, server, &server_name)).into()
+        ..finding.fix(narrow_selector(view, call, server, &server_name))
     };
     let success = view.target.successes().find(|success| success.what.backend == server.address);
     Some(finding.resting_on(
@@ -134,8 +123,10 @@ fn narrow_selector(view: &View, call: &Call, server: &Endpoint, server_name: &st
     ));
     let (service, patch) =
         (format!("service/{}", view.subject.name), json!({"spec": {"selector": {key: value}}}));
-    fix.command =
-        kubectl(&["-n", &view.subject.namespace, "patch", &service, "-p", &patch.to_string()]);
+    fix = fixes::kubectl(
+        fix.summary,
+        &["-n", &view.subject.namespace, "patch", &service, "-p", &patch.to_string()],
+    );
     fix.risk = "The other pods lose every port of this Service.".into();
     fix
 }
@@ -302,10 +293,8 @@ pub(super) fn shared_rules(view: &View, call: &Call) -> Option<Finding> {
         .and_then(|endpoint| endpoint.owner.as_ref());
     let cause = view.incidents.cause_among(owner.as_slice(), began(call), call.at);
     let same = cause.filter(|cause| cause.draft().code == finding.code);
-    let finding = Finding {
-        caused_by: same.map(|cause| cause.id().into()).unwrap_or_default(),
-        ..finding.into()
-    };
+    let finding =
+        Finding { caused_by: same.map(|cause| cause.id().into()).unwrap_or_default(), ..finding };
     Some(finding.resting_on(policies.iter().map(|policy| &policy.event_id).chain([&witness.id])))
 }
 
@@ -329,7 +318,7 @@ pub(super) fn api_hangs(view: &View, signal: &FailureSignal) -> Option<Finding> 
         return None;
     }
     // The API server's agent reports a request that is not acknowledged, and has reported none.
-    let success = view.last_success_that(at, |success| success.is_dialled)?;
+    let success = view.last_success(at, |success| success.is_dialled)?;
     let check = view.check(&success.what.backend, at)?;
     let containers = &check.what.pod.as_ref()?.containers;
     let may_be_throttled = containers.iter().any(|container| container.cpu_limit_millis > 0);

@@ -1,22 +1,11 @@
 //! The API server does not accept the certificate that a backend serves.
 
-use probelight_proto::{
-    Duration, Timestamp,
-    evidence::CERTIFICATE_INTERVAL,
-    v1::{Certificate, CertificateCheck, Fix, HandshakeResult, Outcome, Subject, Warning},
-};
+use probelight_proto::evidence::CERTIFICATE_INTERVAL;
 
 use crate::{
-    cause::{Code, Confidence, Exclusion, WarningCode},
-    facts::{
-        Facts,
-        targets::{Call, Check, Target, backend_address},
-    },
-    families::hooks::{advice::kubectl, failure_signals::FailureSignal, view::View},
-    finding::Finding,
-    fixes::advice,
-    subject,
-    words::list,
+    facts::{Facts, targets::*},
+    families::hooks::{failure_signals::FailureSignal, view::View},
+    prelude::*,
 };
 
 const WARN_BEFORE: Duration = Duration::from_secs(14 * 24 * 3600);
@@ -195,11 +184,9 @@ fn untrusted(view: &View, check: &Check, at: Timestamp) -> String {
 }
 
 fn replace_pod(namespace: &str, pod: &str) -> Fix {
-    Fix {
-        summary: format!("replace pod {pod}, which has not loaded the new certificate"),
-        command: kubectl(&["-n", namespace, "delete", &format!("pod/{pod}")]),
-        risk: "The other replicas take its calls meanwhile.".into(),
-    }
+    let summary = format!("replace pod {pod}, which has not loaded the new certificate");
+    let fix = fixes::kubectl(summary, &["-n", namespace, "delete", &format!("pod/{pod}")]);
+    fixes::risking("The other replicas take its calls meanwhile.", fix)
 }
 
 pub(super) fn unchecked(view: &View) -> Finding {

@@ -1,25 +1,15 @@
 //! The Service has no ready endpoint, and why.
 
-use probelight_proto::{
-    Duration, Timestamp,
-    v1::{ObjectRef, ServiceState, Subject},
-};
-
 use super::node;
 use crate::{
-    cause::{Code, Exclusion},
     facts::{nodes::Absence, pods::StartFailure},
     families::hooks::{
-        advice::{exempt_own_pods, kubectl},
+        advice::exempt_own_pods,
         outages::{GRACE, Outage},
         view::{self, View},
     },
-    finding::Finding,
-    fixes::advice,
-    mentions::Mentions,
-    subject,
-    window::{Fact, Seen},
-    words::{list, object},
+    prelude::*,
+    window::Seen,
 };
 
 /// Kubernetes Events carry whole seconds.
@@ -159,7 +149,10 @@ fn scaled_to_zero(view: &View, state: &Fact<ServiceState>) -> Option<Finding> {
         "scale {names} up or, if it was stopped on purpose, delete the configuration that calls it"
     ));
     if let [only] = workloads[..] {
-        fix.command = kubectl(&["-n", &only.namespace, "scale", &object(only), "--replicas=1"]);
+        fix = fixes::kubectl(
+            fix.summary,
+            &["-n", &only.namespace, "scale", &object(only), "--replicas=1"],
+        );
     }
     let verb = if workloads.len() == 1 { "was" } else { "were" };
     Some(
@@ -182,7 +175,7 @@ fn backend_fails(view: &View, workloads: &[&ObjectRef], outage: &Outage) -> Opti
     let finding = finding
         .rules_out([Exclusion::Network, Exclusion::Certificate])
         .fix(advice(format!("fix {workload} first: see incident {}", cause.id())));
-    Some(Finding { caused_by: cause.id().into(), ..finding.into() })
+    Some(Finding { caused_by: cause.id().into(), ..finding })
 }
 
 fn latest_start_failure<'a>(
@@ -275,7 +268,10 @@ fn stuck(view: &View, (workload, failure): Stuck) -> Finding {
     };
     let mut fix = advice(todo);
     if let Some(pod) = pod {
-        fix.command = kubectl(&["-n", namespace, "describe", &format!("pod/{}", pod.name)]);
+        fix = fixes::kubectl(
+            fix.summary,
+            &["-n", namespace, "describe", &format!("pod/{}", pod.name)],
+        );
     }
     let mut finding = no_endpoints(view, &why).rules_out([Exclusion::Crash]).fix(fix);
     finding = finding.at(failure.at, said);
@@ -314,7 +310,7 @@ fn selects_nothing(view: &View, outage: &Outage) -> Option<Finding> {
             "restore the backend or the selector or, if it was removed on purpose, delete the configuration that calls it",
         ),
     };
-    Some(no_endpoints(view, &why).fix(advice(todo)).into())
+    Some(no_endpoints(view, &why).fix(advice(todo)))
 }
 
 fn not_ready_yet(view: &View, outage: &Outage) -> Finding {
@@ -329,10 +325,12 @@ fn not_ready_yet(view: &View, outage: &Outage) -> Finding {
     );
     let selector: Vec<_> =
         state.selector.iter().map(|(key, value)| format!("{key}={value}")).collect();
-    fix.command =
-        kubectl(&["-n", &view.subject.namespace, "describe", "pods", "-l", &selector.join(",")]);
+    fix = fixes::kubectl(
+        fix.summary,
+        &["-n", &view.subject.namespace, "describe", "pods", "-l", &selector.join(",")],
+    );
     // An outage that was an incident before its backend was installed stays one.
     let installed = states(view, outage).find(|state| !state.what.workloads.is_empty());
     let may_pass = installed.is_none_or(|state| state.at - outage.from < GRACE);
-    Finding { may_pass, ..no_endpoints(view, &why).fix(fix).into() }
+    Finding { may_pass, ..no_endpoints(view, &why).fix(fix) }
 }

@@ -8,19 +8,8 @@ pub(super) mod node;
 mod path;
 pub(super) mod service;
 
-use probelight_proto::{
-    Timestamp,
-    v1::{Dialer, Outcome, Refusal},
-};
-
 use super::{failure_signals::FailureSignal, view::View};
-use crate::{
-    cause::Exclusion,
-    facts::targets::{Call, backend_address, backend_port, is_received},
-    finding::Finding,
-    fixes,
-    words::endpoint,
-};
+use crate::{facts::targets::*, prelude::*, words::endpoint};
 
 type Rule = fn(&View, &Call) -> Option<Finding>;
 
@@ -76,7 +65,7 @@ pub(super) fn explain_shared(view: &View, signal: &FailureSignal) -> Option<Find
 
 pub(super) fn unknown(view: &View, signal: &FailureSignal) -> Finding {
     let place = view.place();
-    let finding = match signal.call() {
+    match signal.call() {
         Some(call) if call.what.outcome() == Outcome::TlsRejected => certificate::unchecked(view),
         Some(call) => unexplained_dial(view, call),
         None if api_server_errors::timed_out(view, signal) => {
@@ -87,12 +76,10 @@ pub(super) fn unknown(view: &View, signal: &FailureSignal) -> Finding {
                 "The API server says that calls to {place} fail, and no dial was seen to fail. The \
                  backend may answer with an error, which TLS hides."
             );
-            Finding::unknown(summary).fix(fixes::advice(
-                "read the backend's log, and the error that the API server returns",
-            ))
+            Finding::unknown(summary)
+                .fix(advice("read the backend's log, and the error that the API server returns"))
         }
-    };
-    finding.into()
+    }
 }
 
 fn unexplained_dial(view: &View, call: &Call) -> Finding {

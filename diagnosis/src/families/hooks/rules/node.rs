@@ -1,19 +1,10 @@
 //! The backend's node is away, which from outside looks like a firewall.
 
-use probelight_proto::{
-    Duration, Timestamp,
-    v1::{Endpoint, Outcome, Stage, Transmission},
-};
-
 use super::api_server_errors::timed_out;
 use crate::{
-    facts::{
-        nodes::Absence,
-        targets::{Call, backend_address, is_received},
-    },
-    families::hooks::{advice::kubectl, failure_signals::FailureSignal, view::View},
-    finding::Finding,
-    fixes::advice,
+    facts::{nodes::Absence, targets::*},
+    families::hooks::{failure_signals::FailureSignal, view::View},
+    prelude::*,
 };
 
 /// By this long after a failure, the aggregator has missed the heartbeat of a node that was dead.
@@ -76,21 +67,15 @@ pub(super) fn stopped_answering(view: &View, signal: &FailureSignal) -> Option<F
 }
 
 /// Completes a finding with the sign that this node was away at the time, if it was.
-pub(super) fn blame(
-    view: &View,
-    mut finding: Finding,
-    node: &str,
-    at: Timestamp,
-) -> Option<Finding> {
+pub(super) fn blame(view: &View, finding: Finding, node: &str, at: Timestamp) -> Option<Finding> {
     let signal = view.facts.nodes.absence(node, at)?;
     let line = match signal.what? {
         Absence::AgentSilent => format!("the agent on node {node} missed its heartbeat"),
         Absence::NotReady => format!("node {node} was no longer ready"),
     };
-    finding = finding.at(signal.at, line);
-    let mut fix = advice(format!(
-        "bring node {node} back or remove it, and run the backend on more than one node"
-    ));
-    fix.command = kubectl(&["describe", &format!("node/{node}")]);
-    Some(finding.fix(fix).resting_on([&signal.id]))
+    let fix = fixes::kubectl(
+        format!("bring node {node} back or remove it, and run the backend on more than one node"),
+        &["describe", &format!("node/{node}")],
+    );
+    Some(finding.at(signal.at, line).fix(fix).resting_on([&signal.id]))
 }

@@ -2,23 +2,16 @@
 
 use std::collections::BTreeSet;
 
-use probelight_proto::{
-    Duration,
-    evidence::CERTIFICATE_INTERVAL,
-    v1::{Dialer, HandshakeResult, Outcome, Stage},
-};
+use probelight_proto::evidence::CERTIFICATE_INTERVAL;
 
 use super::{
     api_server_errors::{bypass_proxy, is_about_dialling, timed_out},
     node::awaits_heartbeat,
 };
 use crate::{
-    cause::{Code, Exclusion},
-    facts::targets::{Call, Check, backend_address, began, failures, is_received},
+    facts::targets::*,
     families::hooks::{failure_signals::FailureSignal, view::View},
-    finding::Finding,
-    fixes::advice,
-    words::{self, list},
+    prelude::*,
 };
 
 /// No path has an MTU so small that a shorter segment would not fit.
@@ -45,7 +38,7 @@ pub(super) fn proxy_in_path(view: &View, call: &Call) -> Option<Finding> {
             dial.destination(),
             view.place()
         );
-        Finding::observed(Code::ProxyInPath, summary).rules_out([Exclusion::Backend]).fix(bypass_proxy(view)).into()
+        Finding::observed(Code::ProxyInPath, summary).rules_out([Exclusion::Backend]).fix(bypass_proxy(view))
     })
 }
 
@@ -173,7 +166,7 @@ pub(super) fn blocked_unseen(view: &View, signal: &FailureSignal) -> Option<Find
     });
     // An aggregated API keeps its connection, on which a timeout says nothing about the way there.
     let is_connected =
-        matches!(signal, FailureSignal::Check { .. }) && view.last_success(to).is_some();
+        matches!(signal, FailureSignal::Check { .. }) && view.last_success(to, |_| true).is_some();
     let may_be_blocked = timed_out(view, signal) && !lost_an_endpoint && !is_connected;
     if arrived || !(never_connected || may_be_blocked) {
         return None;

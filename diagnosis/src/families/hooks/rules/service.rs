@@ -1,30 +1,23 @@
 //! The Service named is not there, or has not the port.
 
-use probelight_proto::v1::{Fix, Refusal, ServiceState};
 use serde_json::json;
 
 use super::endpoints;
 use crate::{
-    cause::{Code, Exclusion},
-    facts::targets::Call,
+    facts::targets::*,
     families::hooks::{
-        advice::{kubectl, patch_hooks},
+        advice::patch_hooks,
         outages::{Outage, OutageKind},
         view::View,
     },
-    finding::Finding,
-    fixes::advice,
-    mentions::Mentions,
-    words::list,
+    prelude::*,
 };
 
 pub(crate) fn explain(view: &View, outage: &Outage) -> Finding {
-    match outage.fault {
-        OutageKind::ServiceMissing => missing(view, outage).into(),
-        OutageKind::PortMissing(port) => port_missing(view, outage, port).into(),
-        OutageKind::TargetPortUnknown(port) => {
-            target_port_unknown(view, &outage.last.what, port).into()
-        }
+    match outage.kind {
+        OutageKind::ServiceMissing => missing(view, outage),
+        OutageKind::PortMissing(port) => port_missing(view, outage, port),
+        OutageKind::TargetPortUnknown(port) => target_port_unknown(view, &outage.last.what, port),
         OutageKind::NoReadyEndpoints => endpoints::explain(view, outage),
     }
 }
@@ -51,13 +44,9 @@ fn missing(view: &View, outage: &Outage) -> Finding {
         ),
         [meant] => {
             let service = json!({"namespace": meant.namespace, "name": meant.name});
-            let mut fix = patch_hooks(
-                &hooks,
-                &format!("if you meant {named}, name it"),
-                &json!({"clientConfig": {"service": service}}),
-            );
-            fix.risk = "Its certificate must be for that name.".into();
-            fix
+            let fields = json!({"clientConfig": {"service": service}});
+            let fix = patch_hooks(&hooks, &format!("if you meant {named}, name it"), &fields);
+            fixes::risking("Its certificate must be for that name.", fix)
         }
         _ => advice(format!("point the hook at the right one of {named}")),
     };
@@ -116,10 +105,10 @@ pub(super) fn set_target_port(view: &View, call: &Call, wrong: u32, right: u32) 
     let port = state.ports.iter().find(|port| leads_there(&port.name))?.port;
     let patch = json!({"spec": {"ports": [{"port": port, "targetPort": right}]}}).to_string();
     let (namespace, name) = (&view.subject.namespace, &view.subject.name);
-    let mut fix =
-        advice(format!("set the targetPort of port {port} of {} to {right}", view.place()));
-    fix.command = kubectl(&["-n", namespace, "patch", &format!("service/{name}"), "-p", &patch]);
-    Some(fix)
+    Some(fixes::kubectl(
+        format!("set the targetPort of port {port} of {} to {right}", view.place()),
+        &["-n", namespace, "patch", &format!("service/{name}"), "-p", &patch],
+    ))
 }
 
 /// On a node by itself the Service's state is not known, but kube-proxy's reject gives it away.
@@ -130,6 +119,6 @@ pub(super) fn rejected_by_kube_proxy(view: &View, call: &Call) -> Option<Finding
             "The API server's own node rejects connections to {}, as kube-proxy does when it has no ready endpoint.",
             view.place()
         );
-        Finding::inferred(Code::NoReadyEndpoints, summary).blind_spot("The Service's endpoints were not seen.").into()
+        Finding::inferred(Code::NoReadyEndpoints, summary).blind_spot("The Service's endpoints were not seen.")
     })
 }

@@ -12,8 +12,10 @@ use std::{
 use tokio::sync::watch;
 use tracing::{info, warn};
 
-use super::{Record, Run, Segment, folder, frame, ledger::Ledger, watch_list};
-use crate::shared::Shared;
+use crate::{
+    shared::Shared,
+    spool::{Ledger, Record, Run, Segment, folder, frame, watch_list},
+};
 
 const MAX_SEGMENT_BYTES: u64 = 256 << 10;
 /// How often an idle agent notes that it is alive, which bounds the start of an `AGENT_DOWN` gap.
@@ -53,7 +55,8 @@ impl Writer {
     }
 
     fn run(mut self) {
-        let mut saver = watch_list::Saver::new(&self.shared);
+        let mut saver =
+            watch_list::Saver::new(&self.shared.state_dir, self.shared.watch_list.subscribe());
         loop {
             let stopping = self.shared.is_stopping();
             self.step(stopping);

@@ -5,8 +5,11 @@ use std::{fs, path::Path};
 use probelight_proto::v1::{Gap, GapReason};
 use ring::rand::{SecureRandom as _, SystemRandom};
 
-use super::{Run, Segment, ledger};
-use crate::{backlog::Backlog, clock::Moment};
+use crate::{
+    backlog::Backlog,
+    clock::Moment,
+    spool::{Run, Segment, ledger},
+};
 
 /// The backlog with a new run, and the gaps that this run must report first.
 pub fn recover(state_dir: &Path, memory_dir: &Path) -> (Backlog, Vec<Gap>) {

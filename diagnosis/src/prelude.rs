@@ -1,0 +1,16 @@
+//! What nearly every rule and family names: the data model, and the makings of a finding.
+
+pub(crate) use probelight_proto::{
+    Duration, Timestamp,
+    v1::{event::Detail, *},
+};
+
+pub(crate) use crate::{
+    cause::{Code, Confidence, Exclusion, WarningCode},
+    finding::Finding,
+    fixes::{self, advice},
+    mentions::Mentions,
+    patch, spec, subject,
+    window::{Fact, Window},
+    words::{self, count, list, object},
+};
