@@ -145,7 +145,9 @@ pub struct Signal {
     pub process: u32,
     pub signal: u16,
     /// The process is PID 1 of its namespace.
-    pub is_init: u16,
+    pub is_init: u8,
+    /// The sender is in the same cgroup.
+    pub from_within: u8,
 }
 
 /// A process in a pod ended that was started from outside its cgroup, or was the OOM killer's victim.

@@ -1,6 +1,6 @@
 //! Which agents are connected, and what they last said of themselves.
 
-use std::{collections::HashMap, sync::Mutex};
+use std::{collections::{BTreeMap, HashMap}, sync::Mutex};
 
 use probelight_proto::{
     Duration, Timestamp,
@@ -55,16 +55,21 @@ impl Agents {
         among(&self.own).or_else(|| among(&self.elsewhere)).unwrap_or_default()
     }
 
-    /// Whether this node's agent has been heard, and is overdue.
-    pub(crate) fn is_silent(&self, node: &str, now: Timestamp) -> bool {
-        let due = |agents: &Mutex<HashMap<String, NodeCoverage>>, within: Duration| {
-            Some(lock(agents).get(node)?.last_heard? + within)
-        };
-        let due = due(&self.own, OVERDUE).max(due(&self.elsewhere, OVERDUE_ELSEWHERE));
-        due.is_some_and(|due| due < now)
+        /// The agents that have been heard and are overdue, by node, each with when it was last heard.
+    pub(crate) fn silent(&self, now: Timestamp) -> BTreeMap<String, Timestamp> {
+        let mut all = BTreeMap::<_, (Timestamp, Timestamp)>::new();
+        for (agents, within) in [(&self.own, OVERDUE), (&self.elsewhere, OVERDUE_ELSEWHERE)] {
+            for (node, agent) in lock(agents).iter() {
+                let Some(heard) = agent.last_heard else { continue };
+                let latest = all.entry(node.clone()).or_default();
+                *latest = (heard + within, heard).max(*latest);
+            }
+        }
+        let overdue = all.into_iter().filter(|(_, (due, _))| *due < now);
+        overdue.map(|(node, (_, heard))| (node, heard)).collect()
     }
 
-    /// Those that report to this aggregator, or did.
+/// Those that report to this aggregator, or did.
     pub(crate) fn own(&self) -> Vec<NodeCoverage> {
         lock(&self.own).values().cloned().collect()
     }

@@ -231,13 +231,14 @@ pub enum ExportFormat {
 }
 
 /// The values of `--kind`. The first two are routine.
-pub const KINDS: [&str; 18] = [
+pub const KINDS: [&str; 19] = [
     "summary",
     "pod_state",
     "dial",
     "recovery",
     "foreign_answer",
     "exit",
+    "oom_kill",
     "listener_change",
     "inbound_failure",
     "certificate_check",

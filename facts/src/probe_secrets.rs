@@ -46,9 +46,20 @@ impl ProbeSecrets {
         Self { words }
     }
 
-    /// Masks every one of them in this text.
+    /// Masks every one of them in this text. A plain word is left inside a longer one, so that
+    /// `-U postgres` does not spoil "postgresql".
     pub fn scrub(&self, text: &str) -> String {
-        self.words.iter().fold(text.into(), |text: String, word| text.replace(word, MASK))
+        self.words.iter().fold(text.into(), |text: String, word| {
+            let (mut masked, mut done) = (String::new(), 0);
+            for (at, _) in text.match_indices(word) {
+                let goes_on = text[at + word.len()..].starts_with(|it: char| it.is_ascii_lowercase());
+                if !(is_plain(word) && goes_on) {
+                    masked = masked + &text[done..at] + MASK;
+                    done = at + word.len();
+                }
+            }
+            masked + &text[done..]
+        })
     }
 }
 

@@ -13,6 +13,7 @@ use crate::checks::Test;
 use crate::image::Image;
 use crate::lab::{self, Lab, node::Node};
 use crate::process::{self, Run, in_parallel};
+use crate::programs::Bundle;
 use crate::{dist, files, manifests, paths, progress, setup, vm};
 
 const VM_KERNEL: &str = setup::kernels::SERIES[1];
@@ -46,6 +47,20 @@ pub enum Task {
         #[arg(required_unless_present = "list", trailing_var_arg = true)]
         #[arg(allow_hyphen_values = true)]
         scenarios: Vec<String>,
+    },
+    /// Play seeded faults in a shop of real programs, and score what probelight said
+    Gameday {
+        #[command(flatten)]
+        venue: Venue,
+        /// Decides the faults and their order
+        #[arg(long, default_value_t = 1)]
+        seed: u64,
+        /// How many faults to play
+        #[arg(long, default_value_t = 20)]
+        faults: usize,
+        /// Save the day in testing/e2e/gameday, for the replay test
+        #[arg(long)]
+        record: bool,
     },
     /// Work with the lab, a real two-node cluster on this machine
     #[command(subcommand)]
@@ -123,6 +138,13 @@ impl Task {
                 Command::new(paths::dev_programs().join(cargo::RUNNER)).arg("list").run()
             }
             Self::Scenario { scenarios, venue, .. } => venue.play("scenario", "run", &scenarios),
+            Self::Gameday { venue, seed, faults, record } => {
+                anyhow::ensure!(!venue.vm, "a game day does not run in a VM");
+                [Bundle::Debian, Bundle::CondaForge].into_iter().try_for_each(Bundle::pack)?;
+                let mut flags = vec![format!("--seed={seed}"), format!("--faults={faults}")];
+                flags.extend(record.then(|| "--record".into()));
+                venue.play("gameday", "gameday", &flags)
+            }
             Self::Lab(command) => command.run(),
             Self::Vm { kernel, command } => {
                 process::catch_interrupts()?;

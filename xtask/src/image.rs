@@ -102,7 +102,7 @@ impl Image {
             let scratch = self.folder().join("scratch");
             let rootfs = Rootfs::new(scratch.join("rootfs"))?;
             let programs = self.fill(&rootfs)?;
-            let image = write_archive(&rootfs, self.tag(), &self.settings(), &scratch)?;
+            let image = write_archive(&rootfs, &[(self.tag().into(), self.settings())], &scratch)?;
             std::fs::rename(scratch.join("image.tar"), self.archive())?;
             let record = json!({"inputs": inputs, "image": image, "programs": programs});
             files::write(self.folder().join("record.json"), record.to_string())?;
@@ -126,22 +126,27 @@ impl Image {
     }
 }
 
-/// Writes `image.tar` in `scratch`, and returns the image's ID.
-fn write_archive(rootfs: &Rootfs, tag: &str, settings: &Value, scratch: &Path) -> Result<String> {
+/// Writes `image.tar` in `scratch`, with an image for each tag and its settings. They share their one
+/// layer. Returns the ID of the last.
+pub fn write_archive(rootfs: &Rootfs, images: &[(String, Value)], scratch: &Path) -> Result<String> {
     let layer = scratch.join("layer.tar");
     tar(&rootfs.folder, &layer).arg(".").read()?;
-    let config = json!({
-        "architecture": paths::architecture(),
-        "os": "linux",
-        "config": settings,
-        "rootfs": {"type": "layers", "diff_ids": [format!("sha256:{}", files::sha256(&layer)?)]},
-    });
-    files::write(scratch.join("config.json"), config.to_string())?;
-    let manifest = json!([{"Config": "config.json", "RepoTags": [tag], "Layers": ["layer.tar"]}]);
-    files::write(scratch.join("manifest.json"), manifest.to_string())?;
-    let members = ["manifest.json", "config.json", "layer.tar"];
-    tar(scratch, &scratch.join("image.tar")).args(members).read()?;
-    Ok(format!("sha256:{}", files::sha256(&scratch.join("config.json"))?))
+    let layers = json!({"type": "layers", "diff_ids": [format!("sha256:{}", files::sha256(&layer)?)]});
+    let (mut manifest, mut configs, mut id) = (Vec::new(), Vec::new(), String::new());
+    for (index, (tag, settings)) in images.iter().enumerate() {
+        let name = format!("config-{index}.json");
+        let config = json!({
+            "architecture": paths::architecture(), "os": "linux", "config": settings, "rootfs": layers,
+        });
+        files::write(scratch.join(&name), config.to_string())?;
+        id = format!("sha256:{}", files::sha256(&scratch.join(&name))?);
+        manifest.push(json!({"Config": name, "RepoTags": [tag], "Layers": ["layer.tar"]}));
+        configs.push(name);
+    }
+    files::write(scratch.join("manifest.json"), json!(manifest).to_string())?;
+    let mut pack = tar(scratch, &scratch.join("image.tar"));
+    pack.arg("manifest.json").args(configs).arg("layer.tar").read()?;
+    Ok(id)
 }
 
 /// A tar command whose output depends on the files' contents, not on who packs them or when.
@@ -160,7 +165,7 @@ mod tests {
         let scratch = tempfile::tempdir().unwrap();
         let rootfs = Rootfs::new(scratch.path().join("rootfs")).unwrap();
         files::write(rootfs.path("/etc/greeting"), content).unwrap();
-        write_archive(&rootfs, "test:1", &json!({}), scratch.path()).unwrap()
+        write_archive(&rootfs, &[("test:1".into(), json!({}))], scratch.path()).unwrap()
     }
 
     #[test]

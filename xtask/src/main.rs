@@ -11,6 +11,7 @@ mod lab;
 mod manifests;
 mod paths;
 mod process;
+mod programs;
 mod progress;
 mod rootfs;
 mod setup;

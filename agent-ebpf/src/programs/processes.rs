@@ -1,7 +1,7 @@
 //! Sees who ends a container, and how it ends.
 
 use aya_ebpf::{
-    helpers::bpf_get_current_comm, macros::btf_tracepoint, programs::BtfTracePointContext,
+    helpers::{bpf_get_current_comm, bpf_get_current_pid_tgid}, macros::btf_tracepoint, programs::BtfTracePointContext,
 };
 use probelight_agent_ebpf::{
     records::{Exit, Signal, kind},
@@ -14,6 +14,8 @@ use crate::{
     maps::{header, roles, send},
 };
 
+/// INT, QUIT and TERM. Inside a container the others are everyday talk, such as PostgreSQL's USR1.
+const ENDING_SIGNALS: u64 = 1 << 2 | 1 << 3 | 1 << 15;
 /// What images use as their stop signal: HUP, INT, QUIT, KILL, USR1, USR2, TERM, WINCH, PWR, RTMIN+3.
 const STOP_SIGNALS: u64 =
     1 << 1 | 1 << 2 | 1 << 3 | 1 << 9 | 1 << 10 | 1 << 12 | 1 << 15 | 1 << 28 | 1 << 30 | 1 << 37;
@@ -28,14 +30,20 @@ fn signal_sent(context: BtfTracePointContext) -> u32 {
     }
     let task = Typed::new(context.arg(2));
     let cgroup = task.task_cgroup();
-    if cgroup != current_cgroup() && roles(cgroup) & role::POD != 0 {
+    let (from_within, process) = (cgroup == current_cgroup(), task.read(Setting::TaskGroupId));
+    let is_init = is_init(task).is_some();
+    let asks_init_to_end = is_init
+        && ENDING_SIGNALS >> signal & 1 != 0
+        && process != (bpf_get_current_pid_tgid() >> 32) as u32;
+    if (!from_within || asks_init_to_end) && roles(cgroup) & role::POD != 0 {
         send(&Signal {
             header: header(kind::SIGNAL),
             cgroup,
             sender: bpf_get_current_comm().unwrap_or_default(),
-            process: task.read(Setting::TaskGroupId),
+            process,
             signal: signal as u16,
-            is_init: is_init(task).is_some().into(),
+            is_init: is_init.into(),
+            from_within: from_within.into(),
         });
     }
     0

@@ -1,6 +1,6 @@
 //! Follows a probe across its connections (redirects, gRPC's redials) to one verdict.
 
-use std::{net::SocketAddr, sync::Arc};
+use std::{net::{IpAddr, SocketAddr}, sync::Arc};
 
 use probelight_proto::v1::{Dial, Dialer, Outcome, Pod, Probe, Protocol};
 
@@ -74,9 +74,17 @@ impl ProbeResult {
             && self.verdict.at + SECOND + DEADLINE_SLACK < self.deadline()
     }
 
+    /// Given a name such as "localhost", the kubelet tries its IPv6 address and then its IPv4 one.
+    fn may_try_ipv4(&self) -> bool {
+        let is_name = |host: &str| !host.is_empty() && host.parse::<IpAddr>().is_err();
+        self.verdict.outcome == Outcome::Refused
+            && self.wire.server.is_ipv6()
+            && self.candidates.iter().any(|candidate| is_name(&candidate.probe.host))
+    }
+
     /// Until when another connection could carry this probe on.
     fn open_until(&self) -> Option<Nanos> {
-        if self.is_redirect() {
+        if self.is_redirect() || self.may_try_ipv4() {
             Some(self.verdict.at + REDIRECT_WAIT)
         } else {
             self.may_redial().then(|| self.deadline() - DEADLINE_SLACK)
@@ -87,6 +95,8 @@ impl ProbeResult {
         let is_next = if self.is_redirect() {
             self.wire.server.ip() == wire.server.ip()
                 && wire.began >= self.wire.reply.map_or(0, |r| r.at)
+        } else if self.may_try_ipv4() {
+            wire.server.is_ipv4() && wire.server.port() == self.wire.server.port() && wire.began >= self.wire.began
         } else {
             self.wire.server == wire.server && wire.began >= self.verdict.at + REDIAL_AFTER
         };
@@ -170,7 +180,7 @@ impl Probing {
         results.extend(self.held.extract_if(.., |held| {
             let until = held.open_until().unwrap_or(0);
             let may_follow = |(server, began): (SocketAddr, Nanos)| {
-                server.ip() == held.wire.server.ip() && (held.verdict.at..until).contains(&began)
+                (server.ip() == held.wire.server.ip() || held.may_try_ipv4()) && (held.verdict.at..until).contains(&began)
             };
             now >= held.deadline() || (now >= until && !undecided.clone().any(may_follow))
         }));

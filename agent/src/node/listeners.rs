@@ -56,7 +56,12 @@ impl Listeners {
     /// Takes in an open listener, and gives it back if it is new.
     pub fn open(&mut self, owner: &str, record: &Listen, opened: Option<Nanos>) -> Option<Socket> {
         let address = socket_address(record.local);
-        if address.port() == 0 || (opened.is_none() && self.owners.contains_key(&record.socket)) {
+        // The kernel reuses a socket's name, and the records that said so may have been lost.
+        let is_it = |known: &Socket| {
+            (known.name, known.address, known.closed) == (record.socket, address, None)
+        };
+        let is_known = || self.owners.get(&record.socket).is_some_and(|it| self.of(it).iter().any(is_it));
+        if address.port() == 0 || (opened.is_none() && is_known()) {
             return None;
         }
         self.close(record.socket, record.header.time_ns);

@@ -7,6 +7,7 @@ use std::{
 };
 
 use probelight_facts::{clip, mask};
+use probelight_proto::Timestamp;
 
 const MAX_LINES: usize = 30;
 const MAX_LINE_BYTES: usize = 512;
@@ -48,17 +49,28 @@ pub fn parse_target(target: &Path) -> Option<LogLink> {
     })
 }
 
-/// The last lines of a log file, masked. None if it cannot be read.
-pub fn last_lines(file: &Path) -> Vec<String> {
+/// The last lines of a log file, masked, and how many were written since a time. None if it cannot be read.
+pub fn last_lines(file: &Path, since: Timestamp) -> (Vec<String>, usize) {
     let tail = || {
         let mut file = File::open(file)?;
         let start =
             file.seek(SeekFrom::Start(file.metadata()?.len().saturating_sub(TAIL_BYTES)))?;
         let mut bytes = Vec::new();
         file.take(TAIL_BYTES).read_to_end(&mut bytes)?;
-        std::io::Result::Ok(parse_tail(&bytes, start > 0))
+        std::io::Result::Ok((parse_tail(&bytes, start > 0), written_since(&bytes, since)))
     };
     tail().unwrap_or_default()
+}
+
+fn written_since(bytes: &[u8], since: Timestamp) -> usize {
+    let text = String::from_utf8_lossy(bytes);
+    let is_older = |entry: &&str| {
+        let time = entry.split(' ').next().and_then(|time| time.parse::<Timestamp>().ok());
+        time.is_some_and(|time| time < since)
+    };
+    let mut recent: Vec<_> = text.lines().rev().take_while(|entry| !is_older(entry)).collect();
+    recent.reverse();
+    parse_tail(recent.join("\n").as_bytes(), false).len()
 }
 
 /// Reads CRI's format, `<time> <stream> <F or P> <text>`, where P is part of a longer line.
@@ -100,6 +112,13 @@ mod tests {
     fn split_lines_are_joined_before_they_are_masked() {
         let log = "t stdout P pass\nt stdout F word=hunter22\nt stderr F no such file\n";
         assert_eq!(parse_tail(log.as_bytes(), false), ["password=***", "no such file"]);
+    }
+
+    #[test]
+    fn lines_are_counted_from_a_time_in_any_zone() {
+        let log = "2026-01-01T10:00:00Z stderr F FATAL\n2026-01-01T12:01:00.5+02:00 stderr P by\n\
+                   2026-01-01T10:01:01Z stderr F e\n";
+        assert_eq!(written_since(log.as_bytes(), "2026-01-01T10:00:30Z".parse().unwrap()), 1);
     }
 
     #[test]

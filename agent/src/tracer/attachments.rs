@@ -39,6 +39,11 @@ impl Attachments {
         self.dialers.iter().map(|(id, (_, duties))| (*id, *duties))
     }
 
+    /// Whether a kubelet has ended since the dialers were found.
+    pub fn misses_a_kubelet(&self, mounts: &Mounts) -> bool {
+        self.dialers.values().any(|(path, duties)| duties.probes && !mounts.is_populated(path))
+    }
+
     pub fn set_dialers(
         &mut self,
         dialers: HashMap<u64, (PathBuf, Duties)>,

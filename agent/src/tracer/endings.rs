@@ -3,7 +3,7 @@
 use std::{collections::HashMap, path::PathBuf};
 
 use probelight_agent_ebpf::records;
-use probelight_proto::v1::{Exit, FailureStreak, StopSignal, event::Detail};
+use probelight_proto::v1::{Exit, FailureStreak, OomKill, StopSignal, event::Detail};
 
 use super::{
     coalesce::{Coalescer, Key},
@@ -28,6 +28,10 @@ const STRAY_SIGNAL: Nanos = 30 * SECOND;
 /// A container's main process starts within this of its cgroup.
 const START_TAKES: Nanos = 5 * SECOND;
 const OOM_WINDOW: Nanos = 10 * SECOND;
+/// A container that outlives an OOM kill by this has survived it.
+const OOM_SURVIVAL: Nanos = 2 * SECOND;
+/// A log line from longer before a stop is not taken to bear on it.
+const RECENT_LOG: Nanos = 15 * SECOND;
 /// Of each kind, for one container.
 const MAX_NOTES: usize = 16;
 
@@ -39,7 +43,16 @@ struct Signal {
 
 impl Signal {
     fn is_from_runtime(&self) -> bool {
-        is_runtime(&text(&self.record.sender))
+        self.record.from_within == 0 && is_runtime(&text(&self.record.sender))
+    }
+
+    fn describe(&self, exit_at: Nanos) -> StopSignal {
+        StopSignal {
+            signal: self.record.signal.into(),
+            sender: text(&self.record.sender),
+            from_runtime: self.is_from_runtime(),
+            before_exit: Some(span(self.record.header.time_ns, exit_at)),
+        }
     }
 }
 
@@ -54,6 +67,8 @@ fn is_runtime(process: &str) -> bool {
 struct Ending {
     signals: Vec<Signal>,
     oom_kills: Vec<(u32, Nanos)>,
+    /// The kills not yet reported, and the times of the first and the last.
+    unreported_kills: Option<(OomKill, Nanos, Nanos)>,
     /// The exit that may be the main process's.
     exit: Option<records::Exit>,
     is_reported: bool,
@@ -119,6 +134,8 @@ impl Endings {
             && ending.oom_kills.iter().all(|(process, _)| *process != record.process)
         {
             note(&mut ending.oom_kills, (record.process, at));
+            let (kill, _, last) = ending.unreported_kills.get_or_insert((OomKill::default(), at, at));
+            (kill.process, kill.count, *last) = (text(&record.name), kill.count + 1, at);
         }
         // In a shared PID namespace the main process is the oldest of those that end together.
         let is_better = |known: records::Exit| {
@@ -139,6 +156,13 @@ impl Endings {
         let now = node.clock.now;
         let mut ended = Vec::new();
         for (id, ending) in &mut self.by_container {
+            let lives = ending.exit.is_none();
+            if let Some((kill, _, at)) =
+                ending.unreported_kills.take_if(|(_, first, _)| lives && now >= *first + OOM_SURVIVAL)
+                && let Some(instance) = node.inventory.containers.get(id)
+            {
+                node.report(node.inventory.about(instance), at, Detail::OomKill(kill));
+            }
             let Some(exit) = ending
                 .exit
                 .filter(|exit| !ending.is_reported && now >= exit.header.time_ns + LOG_WAIT)
@@ -188,18 +212,22 @@ impl Endings {
         evidence.outbound = node.outbound(instance, at, at);
 
         let Some(ending) = self.by_container.get(&instance.id) else { return };
-        let stop = ending.signals.iter().find(|signal| {
+        let signals = ending.signals.iter().filter(|signal| {
             let sent = signal.record.header.time_ns;
             signal.record.process == record.process
                 && sent <= at
                 && (signal.is_from_runtime() || at < sent + STRAY_SIGNAL)
         });
+        let stop = signals.clone().find(|signal| signal.record.from_within == 0);
+        let within = signals.clone().find(|signal| signal.record.from_within != 0);
+        let stopped = signals.map(|signal| signal.record.header.time_ns).min().unwrap_or(at);
+        let recently = node.clock.time(stopped.saturating_sub(RECENT_LOG));
         let facts = node.inventory.pods.get(&instance.pod_uid);
         let pod_terminating = facts.is_some_and(|facts| facts.pod.terminating_since.is_some());
         let log_file = self.pod_logs.as_ref().zip(instance.log_file.as_ref());
-        let mut log_lines = log_file
+        let (mut log_lines, recent) = log_file
             .filter(|_| !pod_terminating)
-            .map(|(folder, file)| logs::last_lines(&folder.join(file)))
+            .map(|(folder, file)| logs::last_lines(&folder.join(file), recently))
             .unwrap_or_default();
         if let Some(facts) = facts {
             log_lines.iter_mut().for_each(|line| *line = facts.secrets.scrub(line));
@@ -216,12 +244,9 @@ impl Endings {
             lifetime: Some(span(record.started_ns, at)),
             oom_killed: record.oom_killed != 0,
             oom_killed_others: others.count() as u32,
-            stop: stop.map(|stop| StopSignal {
-                signal: stop.record.signal.into(),
-                sender: text(&stop.record.sender),
-                from_runtime: stop.is_from_runtime(),
-                before_exit: Some(span(stop.record.header.time_ns, at)),
-            }),
+            stop: stop.map(|signal| signal.describe(at)),
+            signalled_within: within.map(|signal| signal.describe(at)),
+            recent_log_lines: Some(recent.min(log_lines.len()) as u32),
             // A stop may have begun before the agent did.
             signals_traced: node.kernel.has(Feature::Signals)
                 && (stop.is_some()

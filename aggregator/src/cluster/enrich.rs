@@ -25,7 +25,16 @@ impl Inventory {
         {
             *pod = known;
         }
+        event.pod.iter_mut().for_each(|pod| self.add_workload_facts(pod));
         event.namespace = event.home_namespace().into();
+    }
+
+    pub(super) fn add_workload_facts(&self, pod: &mut Pod) {
+        let Some(workload) = pod.owner.as_ref().and_then(|it| self.workload(it)) else { return };
+        pod.replicas = workload.wanted;
+        for container in pod.containers.iter_mut().filter(|it| !it.image.is_empty()) {
+            container.injected = !workload.containers.contains(&container.name);
+        }
     }
 
     fn name_dial(&self, dial: &mut Dial, time: Timestamp) {

@@ -142,6 +142,10 @@ pub(super) struct Workload {
     pub(super) replicas: Option<u32>,
     pub(super) labels: BTreeMap<String, String>,
     pub(super) has_readiness_probe: bool,
+    /// How many pods it should have: a DaemonSet has no `replicas`.
+    pub(super) wanted: u32,
+    /// The names of its template's containers.
+    pub(super) containers: Vec<String>,
 }
 
 /// A CustomResourceDefinition without its schemas, which are large and may nest too deep to parse.
@@ -216,12 +220,19 @@ pub(super) fn definition(definition: Definition) -> Seen {
 
 pub(super) fn node(node: core::Node) -> Seen {
     let status = node.status.unwrap_or_default();
-    let ready = status.conditions.into_iter().flatten().find(|c| c.type_ == "Ready");
+    let conditions = status.conditions.unwrap_or_default();
+    let ready = conditions.iter().find(|c| c.type_ == "Ready").cloned();
+    let unready = ready.clone().filter(|ready| ready.status != "True").unwrap_or_default();
+    let pressures = conditions.iter().filter(|c| c.type_.ends_with("Pressure") && c.status == "True");
     let addresses = status.addresses.into_iter().flatten().filter(|a| a.type_.ends_with("IP"));
     let state = NodeState {
         boot_id: status.node_info.map(|info| info.boot_id).unwrap_or_default(),
         ready: ready.as_ref().is_some_and(|ready| ready.status == "True"),
         addresses: addresses.map(|address| address.address).collect(),
+        reason: unready.reason.unwrap_or_default(),
+        message: facts::clip(&facts::mask(&unready.message.unwrap_or_default()), 1024),
+        pressures: pressures.map(|condition| condition.type_.clone()).collect(),
+        unschedulable: node.spec.is_some_and(|spec| spec.unschedulable == Some(true)),
         ..Default::default()
     };
     // Heartbeats edit a node all the time.
@@ -257,14 +268,21 @@ pub(super) fn stateful_set(workload: StatefulSet) -> Seen {
 }
 
 pub(super) fn daemon_set(workload: DaemonSet) -> Seen {
-    template(&workload.metadata, None, workload.spec.unwrap_or_default().template)
+    let mut seen = template(&workload.metadata, None, workload.spec.unwrap_or_default().template);
+    if let (Object::Workload(own), Some(status)) = (&mut seen.object, workload.status) {
+        own.wanted = status.desired_number_scheduled.try_into().unwrap_or_default();
+    }
+    seen
 }
 
 fn template(meta: &ObjectMeta, replicas: Option<i32>, template: PodTemplateSpec) -> Seen {
     let spec = template.spec.unwrap_or_default();
     let mut containers = spec.init_containers.iter().flatten().chain(&spec.containers);
+    let replicas = replicas.and_then(|replicas| replicas.try_into().ok());
     let workload = Workload {
-        replicas: replicas.and_then(|replicas| replicas.try_into().ok()),
+        replicas,
+        wanted: replicas.unwrap_or_default(),
+        containers: containers.clone().map(|container| container.name.clone()).collect(),
         labels: template.metadata.and_then(|meta| meta.labels).unwrap_or_default(),
         has_readiness_probe: containers.any(|container| container.readiness_probe.is_some()),
     };

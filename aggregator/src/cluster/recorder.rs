@@ -24,7 +24,7 @@ use super::{
     watch::Change,
 };
 
-/// Services that are recorded only because a connection to them failed.
+/// Services that are recorded only because a connection to them, or a pod of theirs, failed.
 const MAX_DIALLED_SERVICES: usize = 5_000;
 /// Beyond these, the oldest is recorded without its pod.
 const MAX_WAITING_EVENTS: usize = 4_096;
@@ -58,8 +58,8 @@ pub(super) struct Recorder {
     /// The Services that are recorded, with the ports on which an API server failed to reach them.
     pub(super) services: BTreeMap<Key, BTreeSet<u32>>,
     named_services: BTreeSet<Key>,
-    /// By node.
-    pub(super) silent_agents: BTreeSet<String>,
+    /// By node: when it was last heard.
+    pub(super) silent_agents: BTreeMap<String, Timestamp>,
     /// How many listings of each resource have begun, and which are under way.
     listings: BTreeMap<Resource, u64>,
     listing: BTreeSet<Resource>,

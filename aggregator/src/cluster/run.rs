@@ -122,8 +122,7 @@ impl Run<'_> {
     /// Kubernetes takes most of a minute to notice a dead node, which meanwhile looks like a firewall.
     fn record_silent_agents(&mut self) {
         let (cluster, agents, now) = (self.cluster, self.agents, Timestamp::now());
-        let nodes = self.recorder.backend_nodes();
-        let silent = nodes.filter(|node| agents.is_silent(node, now)).cloned().collect();
+        let silent = agents.silent(now);
         if silent == self.recorder.silent_agents {
             return;
         }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use probelight_proto::{
     Timestamp,
-    v1::{Endpoint, ObjectRef, ServiceState, WorkloadState},
+    v1::{Endpoint, ObjectRef, Pod, ServiceState, WorkloadState},
 };
 
 use super::{
@@ -15,6 +15,10 @@ use super::{
 const MAX_ENDPOINTS: usize = 100;
 const MAX_WORKLOADS: usize = 16;
 const MAX_SIMILAR: usize = 5;
+
+fn selects(selector: &BTreeMap<String, String>, labels: &BTreeMap<String, String>) -> bool {
+    !selector.is_empty() && selector.iter().all(|(key, value)| labels.get(key) == Some(value))
+}
 
 impl Inventory {
     /// A Service's state, whether or not it exists, and when it or its endpoints last changed.
@@ -45,6 +49,14 @@ impl Inventory {
         (state, changed)
     }
 
+    pub(super) fn services_selecting(&self, pod: &Pod) -> Vec<Key> {
+        let all = self.under(Resource::Services, Key::new(&pod.namespace, ""));
+        let own = all.filter(|(_, entry)| {
+            matches!(&entry.object, Object::Service(it) if selects(&it.selector, &pod.labels))
+        });
+        own.map(|(key, _)| key.clone()).collect()
+    }
+
     fn with_its_pod(&self, namespace: &str, mut endpoint: Endpoint) -> Endpoint {
         // A slice knows a static pod by its mirror's UID.
         let mirrored =
@@ -60,12 +72,8 @@ impl Inventory {
         namespace: &str,
         selector: &BTreeMap<String, String>,
     ) -> Vec<WorkloadState> {
-        let selects = |labels: &BTreeMap<String, String>| {
-            !selector.is_empty()
-                && selector.iter().all(|(key, value)| labels.get(key) == Some(value))
-        };
         let mut selected = BTreeMap::<_, WorkloadState>::new();
-        for group in self.pods.groups_in(namespace).filter(|group| selects(&group.labels)) {
+        for group in self.pods.groups_in(namespace).filter(|group| selects(selector, &group.labels)) {
             let state = selected.entry((&group.owner, group.owner_kind.as_str())).or_default();
             state.has_readiness_probe = group.has_readiness_probe;
             state.has_pods |= !group.is_terminating;
@@ -73,7 +81,7 @@ impl Inventory {
         for resource in Resource::WORKLOADS {
             for (key, entry) in self.under(resource, Key::new(namespace, "")) {
                 if let Object::Workload(workload) = &entry.object
-                    && selects(&workload.labels)
+                    && selects(selector, &workload.labels)
                 {
                     let state = selected.entry((key, resource.kind())).or_default();
                     state.has_readiness_probe = workload.has_readiness_probe;

@@ -89,5 +89,7 @@ pub fn node_state(state: &NodeState) -> String {
         NodeState { ready: true, .. } => "ready",
         _ => "not ready",
     };
-    if state.previous_boot_id.is_empty() { now.into() } else { format!("restarted; {now}") }
+    let more = std::iter::once(&state.reason).chain(&state.pressures).filter(|it| !it.is_empty());
+    let now = more.fold(now.to_owned(), |text, word| format!("{text}; {word}"));
+    if state.previous_boot_id.is_empty() { now } else { format!("restarted; {now}") }
 }

@@ -106,11 +106,18 @@ pub fn summary(summary: &Summary) -> String {
     format!("in {}: {parts}", summary.interval.unwrap_or_default())
 }
 
+pub fn oom_kill(kill: &OomKill) -> String {
+    format!("the OOM killer took {} of its processes ({}), and it lives on", kill.count, kill.process)
+}
+
 pub fn exit(exit: &Exit) -> String {
     let mut text = match &exit.stop {
         _ if exit.oom_killed => "killed for lack of memory".into(),
         Some(stop) if stop.from_runtime => "stopped by the container runtime".into(),
         Some(stop) => format!("got signal {} from {}", stop.signal, stop.sender),
+        None if let Some(sent) = &exit.signalled_within => {
+            format!("got signal {} from {}, inside it,", sent.signal, sent.sender)
+        }
         None if exit.signals_traced => "ended by itself".into(),
         None => String::from("ended"),
     };

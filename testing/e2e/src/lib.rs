@@ -1,4 +1,6 @@
 //! Scenarios that stage real faults on the lab and judge what probelight says of them.
 
+pub mod gameday;
 pub mod harness;
+pub mod shop;
 pub mod scenarios;

@@ -103,6 +103,7 @@ fn kubelet(node: Node) -> Value {
         "oomScoreAdj": 0,
         "resolvConf": "",
         "clusterDNS": ["10.96.0.10"],
+        "clusterDomain": "cluster.local",
         "makeIPTablesUtilChains": false,
         "staticPodPath": node.folder().join("manifests"),
         "volumePluginDir": "/run/volume-plugins",

@@ -1,6 +1,7 @@
 //! Loading images into the nodes, and installing the chart.
 
 use std::fs::File;
+use std::path::Path;
 
 use anyhow::Result;
 use serde_json::Value;
@@ -10,6 +11,7 @@ use super::state::{self, Flag};
 use crate::cargo::Profile;
 use crate::image::Image;
 use crate::process::{self, Run, in_parallel};
+use crate::programs::Bundle;
 use crate::{files, paths, progress};
 
 pub const NAMESPACE: &str = "probelight";
@@ -17,20 +19,35 @@ const AGENTS: &str = "--selector=app.kubernetes.io/component=agent";
 
 /// Gives every node the image, unless they have this very one.
 pub fn load(image: Image) -> Result<()> {
-    let id = image.digests()?.image;
-    let record = state::folder().join("images").join(image.tag().replace('/', "_"));
+    load_archive(image.tag(), image.digests()?.image, &image.archive())
+}
+
+pub fn load_programs(bundle: Bundle) -> Result<()> {
+    // Scenarios that run side by side each ask for them.
+    let _lock = state::lock()?;
+    load_archive(bundle.name(), bundle.id()?, &bundle.archive())
+}
+
+/// Runs CoreDNS at the address that the kubelets give to pods.
+pub fn install_dns() -> Result<()> {
+    kubectl(["apply", "-f", "-"])?.feed(include_str!("coredns.yaml"))?;
+    kubectl(["rollout", "status", "-n", "kube-system", "deployment/coredns", "--timeout=90s"])?.read().map(drop)
+}
+
+fn load_archive(name: &str, id: String, archive: &Path) -> Result<()> {
+    let record = state::folder().join("images").join(name.replace('/', "_"));
     let previous = files::read(&record).ok();
     if previous.as_ref() == Some(&id) {
         return Ok(());
     }
-    progress::step(&format!("loading {}", image.tag()), || {
+    progress::step(&format!("loading {name}"), || {
         in_parallel(&NODES, |node| {
             let ctr = |arguments: [&str; 2]| -> Result<_> {
                 let mut command = node.command("ctr")?;
                 command.args(["--namespace=k8s.io", "images"]).args(arguments);
                 Ok(command)
             };
-            ctr(["import", "-"])?.stdin(File::open(image.archive())?).read()?;
+            ctr(["import", "-"])?.stdin(File::open(archive)?).read()?;
             // Nothing else collects old builds. Containers that run one keep their files.
             previous.iter().try_for_each(|old| ctr(["remove", old])?.read().map(drop))
         })

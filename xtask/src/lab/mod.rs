@@ -22,6 +22,7 @@ use clap::{Args, Subcommand, ValueEnum};
 use crate::cargo::{self, Profile};
 use crate::image::Image;
 use crate::process::Run;
+use crate::programs::Bundle;
 use crate::{files, paths, process, progress, setup, sudo};
 use daemons::{Daemon, Extras, Service};
 use node::Node;
@@ -96,6 +97,10 @@ pub struct Deploy {
 enum Part {
     Product,
     Workload,
+    /// Images of nginx, Redis, gunicorn, PostgreSQL, HAProxy and Node
+    Programs,
+    /// Those, an image of OPA, and CoreDNS as the cluster's DNS
+    Shop,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -148,11 +153,19 @@ impl Lab {
 impl Deploy {
     fn product(&self) -> Option<Image> {
         let profile = if self.release { Profile::Release } else { Profile::Dev };
-        (self.part != Some(Part::Workload)).then_some(Image::Product(profile))
+        matches!(self.part, None | Some(Part::Product)).then_some(Image::Product(profile))
     }
 
     fn workload(&self) -> Option<Image> {
-        (self.part != Some(Part::Product)).then_some(Image::Workload)
+        matches!(self.part, None | Some(Part::Workload)).then_some(Image::Workload)
+    }
+
+    fn bundles(&self) -> &'static [Bundle] {
+        match self.part {
+            Some(Part::Programs) => &[Bundle::Debian],
+            Some(Part::Shop) => &[Bundle::Debian, Bundle::CondaForge],
+            _ => &[],
+        }
     }
 
     fn pack(&self) -> Result<()> {
@@ -165,11 +178,15 @@ impl Deploy {
             }
             image.pack()?;
         }
-        Ok(())
+        self.bundles().iter().try_for_each(|bundle| bundle.pack())
     }
 
     fn install(&self) -> Result<()> {
         self.workload().map_or(Ok(()), deploy::load)?;
+        self.bundles().iter().copied().try_for_each(deploy::load_programs)?;
+        if self.part == Some(Part::Shop) {
+            deploy::install_dns()?;
+        }
         let _lock = self.product().map(|_| state::lock()).transpose()?;
         self.product().map_or(Ok(()), |image| deploy::install(image, &self.values))
     }

@@ -137,6 +137,15 @@ impl Apt {
         Ok(libraries_in_plan(&plan.read()?))
     }
 
+    /// These packages and all that they need, as on a machine with nothing installed.
+    pub fn with_dependencies(&self, packages: &[&str]) -> Result<Vec<String>> {
+        let mut plan = self.command("apt-get");
+        plan.args(["-o", "Dir::State::status=/dev/null", "install", "--simulate"]);
+        let plan = plan.arg("--no-install-recommends").args(packages).read()?;
+        let names = plan.lines().filter_map(|line| line.strip_prefix("Inst ")?.split(' ').next());
+        Ok(names.map(String::from).collect())
+    }
+
     pub fn unpack(&self, packages: &[String], destination: &Path) -> Result<()> {
         let downloads = self.folder.join("downloads");
         files::empty_folder(&downloads)?;

@@ -1,6 +1,6 @@
 //! Gathers the tools in `target/tools/bin`: links to what the machine has, and the rest fetched.
 
-mod conda;
+pub mod conda;
 pub mod debian;
 pub mod kernels;
 pub mod postgres;
@@ -104,6 +104,9 @@ pub fn for_scenarios() -> Result<()> {
     ensure(LAB)?;
     if let Err(error) = python::ensure() {
         progress::say(format!("scenarios that need Python will fail: {error:#}"));
+    }
+    if let Err(error) = crate::programs::Bundle::Debian.pack() {
+        progress::say(format!("scenarios that need real programs will fail: {error:#}"));
     }
     Ok(())
 }

@@ -47,7 +47,7 @@ impl Recorder {
     pub(super) fn take_pod(
         &mut self,
         step: &mut Step,
-        PodFacts { pod, mut state, ended, secrets }: PodFacts,
+        PodFacts { mut pod, mut state, ended, secrets }: PodFacts,
         changed: Option<Timestamp>,
         listing: u64,
         deleted: bool,
@@ -60,8 +60,18 @@ impl Recorder {
             event
         });
         let earlier_state = earlier.as_ref().and_then(state_of);
-        let is_news = earlier_state != Some(&state)
-            || earlier.as_ref().and_then(|e| e.pod.as_ref()) != Some(&pod);
+        step.inventory.add_workload_facts(&mut pod);
+        // A change of its workload is no news of the pod.
+        let mut earlier_pod = earlier.as_ref().and_then(|event| event.pod.clone());
+        earlier_pod.iter_mut().for_each(|pod| step.inventory.add_workload_facts(pod));
+        let is_news = earlier_state != Some(&state) || earlier_pod.as_ref() != Some(&pod);
+        let has_failed = earlier_state.is_some_and(|before| before.ready)
+            || state.containers.iter().any(|container| container.restart_count > 0);
+        if is_news && has_failed && !state.ready && pod.terminating_since.is_none() {
+            for service in step.inventory.services_selecting(&pod) {
+                self.follow(step, service, None);
+            }
+        }
         if is_news {
             let known = match earlier_state {
                 Some(state) => Earlier::Status(state),

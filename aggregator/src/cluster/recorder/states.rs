@@ -1,9 +1,9 @@
 //! Records hooks, Services, nodes and NetworkPolicies.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use probelight_proto::{
-    Duration,
+    Duration, Timestamp,
     v1::{Event, NetworkPolicyState, NodeState, ServiceState, event::Detail},
 };
 
@@ -78,26 +78,14 @@ impl Recorder {
         }
     }
 
-    /// The nodes that hold a hook's backend, some more than once.
-    pub(in crate::cluster) fn backend_nodes(&self) -> impl Iterator<Item = &String> {
-        let states = self.journal.states("service/").filter_map(|(_, event)| match &event.detail {
-            Some(Detail::ServiceState(state)) => Some(state),
-            _ => None,
-        });
-        let is_named = |state: &&ServiceState| {
-            state.service.as_ref().is_some_and(|it| self.named_services.contains(&it.into()))
-        };
-        states.filter(is_named).flat_map(|state| &state.endpoints).map(|endpoint| &endpoint.node)
-    }
-
     pub(in crate::cluster) fn set_silent_agents(
         &mut self,
         step: &mut Step,
-        nodes: BTreeSet<String>,
+        nodes: BTreeMap<String, Timestamp>,
     ) {
-        let changed = &nodes ^ &self.silent_agents;
-        self.silent_agents = nodes;
-        for node in changed.iter().map(|node| Key::new("", node)) {
+        let before = std::mem::replace(&mut self.silent_agents, nodes.clone());
+        let changed = before.keys().chain(nodes.keys()).filter(|it| before.get(*it) != nodes.get(*it));
+        for node in changed.map(|node| Key::new("", node)) {
             // While the API server is away, a node that is not in the inventory may still exist.
             if step.inventory.get(Resource::Nodes, &node).is_some() {
                 self.record_object(step, Resource::Nodes, &node, true);
@@ -190,11 +178,12 @@ impl Recorder {
         };
         let earlier = self.journal.earlier(&latest);
         let entry = step.inventory.get(resource, key);
-        let agent_silent = self.silent_agents.contains(&key.name);
+        let agent_last_heard = self.silent_agents.get(&key.name).copied();
+let agent_silent = agent_last_heard.is_some();
         latest.detail = Some(
             match (entry.map(|entry| &entry.object), earlier.and_then(|e| e.detail.as_ref())) {
                 (Some(Object::Node(state)), Some(Detail::NodeState(before))) => {
-                    let state = NodeState { agent_silent, ..state.clone() };
+                    let state = NodeState { agent_silent, agent_last_heard, ..state.clone() };
                     if state == (NodeState { previous_boot_id: String::new(), ..before.clone() }) {
                         return;
                     }
@@ -204,7 +193,7 @@ impl Recorder {
                     Detail::NodeState(NodeState { previous_boot_id, ..state })
                 }
                 (Some(Object::Node(state)), _) => {
-                    Detail::NodeState(NodeState { agent_silent, ..state.clone() })
+                    Detail::NodeState(NodeState { agent_silent, agent_last_heard, ..state.clone() })
                 }
                 (Some(Object::Policy(selector)), _) => Detail::NetworkPolicy(NetworkPolicyState {
                     pod_selector: selector.0.clone(),

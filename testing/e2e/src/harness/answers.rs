@@ -71,6 +71,17 @@ impl Stage {
         self.notes.borrow_mut().allowed.insert((subject.into(), code.into()));
     }
 
+    /// For a scenario that judges the causes itself.
+    pub fn allow_any_cause(&self) {
+        self.notes.borrow_mut().allows_any = true;
+    }
+
+    /// The incidents that a command of probelight's prints.
+    pub async fn incidents_from(&self, command: &[&str]) -> Result<Vec<Incident>> {
+        let printed = programs::probelight(&[command, &["-o", "json"]].concat()).await?;
+        printed.lines().map(|line| Ok(serde_json::from_str(line)?)).collect()
+    }
+
     pub async fn closed(&self, incident: &Incident) -> Result<Incident> {
         let closed = |latest: &Incident| latest.id == incident.id && latest.closed.is_some();
         self.expect_that(incident.about(), incident.code(), "to close", closed).await

@@ -145,6 +145,27 @@ impl Stage {
         on_node(node, &["nft", &format!("add {table}; delete {table}")]).await.map(drop)
     }
 
+    /// Drops all that a node sends to the other one or gets from it, or stops doing so.
+    pub async fn cut_link(&self, node: &'static str, is_cut: bool) -> Result<()> {
+        if !is_cut {
+            return self.lift_firewall(node).await;
+        }
+        self.firewall(node, "prerouting", "iifname eth0 drop").await?;
+        self.firewall(node, "postrouting", "oifname eth0 drop").await
+    }
+
+    /// Waits until Kubernetes says so.
+    pub async fn node_is_ready(&self, node: &str, is_ready: bool) -> Result<()> {
+        let node = self.object(&json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": node}}))?;
+        let is_so = async || {
+            let state = node.get().await?;
+            let mut conditions = state["status"]["conditions"].as_array().into_iter().flatten();
+            let ready = conditions.any(|it| it["type"] == "Ready" && it["status"] == "True");
+            Ok((ready == is_ready).then_some(()))
+        };
+        self.retry("the node's Ready condition to change", is_so).await
+    }
+
     /// Waits until `find` finds something in this namespace.
     pub async fn until<T>(
         &self,

@@ -11,6 +11,7 @@ use super::incident::Answer;
 pub struct Notes {
     /// Subjects' names with their true causes.
     pub allowed: BTreeSet<(String, String)>,
+    pub allows_any: bool,
     /// The expected incidents, in the order in which they were found.
     pub incidents: Vec<Incident>,
     pub kubernetes_said: Option<String>,
@@ -37,7 +38,7 @@ impl Notes {
                 && (incident.revision < latest[&incident.id] || !incident.merged_into.is_empty());
             let is_true =
                 |(name, cause): &(String, String)| name == subject && (cause == code || in_passing);
-            if !self.allowed.iter().any(is_true) {
+            if !self.allows_any && !self.allowed.iter().any(is_true) {
                 let summary = incident.cause.as_ref().map_or("", |cause| &cause.summary);
                 bail!(
                     "wrong cause {code} on {subject} in revision {}: {summary}",

@@ -162,7 +162,7 @@ fn an_agents_silence_is_recorded_when_it_begins_and_when_it_ends() {
     let node = json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": "worker"}});
     let (mut rig, _) = Rig::new(&[node]);
     let mut roll_call = |silent: &[&str]| {
-        let silent = silent.iter().map(|node| node.to_string()).collect();
+        let silent = silent.iter().map(|node| (node.to_string(), Default::default())).collect();
         let events = rig.step(|recorder, step| recorder.set_silent_agents(step, silent));
         events.iter().map(|event| field(event, "/nodeState/agentSilent")).collect::<Vec<_>>()
     };

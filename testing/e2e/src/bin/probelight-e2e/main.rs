@@ -3,6 +3,7 @@
 use anyhow::Result;
 use clap::Parser;
 use probelight_e2e::{
+    gameday,
     harness::{
         demo,
         runner::{self, Options, Selection},
@@ -42,6 +43,15 @@ enum Command {
         #[arg(long)]
         keep: bool,
     },
+    /// Plays a game day and prints its score
+    Gameday {
+        #[arg(long)]
+        seed: u64,
+        #[arg(long)]
+        faults: usize,
+        #[arg(long)]
+        record: bool,
+    },
     /// Lists the scenarios
     List,
 }
@@ -61,6 +71,10 @@ async fn main() -> Result<()> {
         Command::Demo { name, keep } => {
             let selection = Selection::Named(vec![name]);
             demo::run(&runner::select(scenarios::all(), &selection)?, keep).await
+        }
+        Command::Gameday { seed, faults, record } => {
+            let options = Options { jobs: 1, record: false, explain: false, keep: false };
+            runner::run(&[gameday::scenario(seed, faults, record)], options).await
         }
         Command::List => {
             scenarios::all().iter().for_each(|s| println!("{:37} {}", s.name, s.fault));

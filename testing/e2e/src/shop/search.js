@@ -1,0 +1,33 @@
+// The shop's search. It looks at its knobs five times a second.
+const { existsSync } = require("fs");
+const http = require("http");
+
+const isOn = (knob) => existsSync(`/knobs/${knob}-search`);
+const hoard = [];
+let requests = 0;
+
+function compute(milliseconds) {
+  const start = process.cpuUsage();
+  while (process.cpuUsage(start).user < milliseconds * 1000);
+}
+
+const server = http.createServer((request, response) => {
+  if (isOn("spin")) compute(500);
+  if (isOn("work")) compute(100);
+  if (isOn("cut")) {
+    response.writeHead(500, { "Content-Length": 100 });
+    return response.write("cut", () => response.socket.end());
+  }
+  if (isOn("stumble") && ++requests % 5 == 0) return setTimeout(() => response.end(), 1500);
+  response.statusCode = isOn("error") ? 503 : 200;
+  response.end();
+});
+
+process.on("SIGTERM", () => process.exit(0));
+server.listen(8080, process.env.HOST);
+setInterval(() => {
+  if (isOn("crash")) throw new Error("the index is damaged");
+  if (isOn("leak")) hoard.push(Buffer.alloc(64 << 20, 1));
+  if (isOn("close") && server.listening) server.close();
+  if (!isOn("close") && !server.listening) server.listen(8080, process.env.HOST);
+}, 200);
