@@ -42,7 +42,7 @@ def paths(text: str) -> Iterator[Module]:
 
 
 def read(source: Path) -> dict[Module, str]:
-    modules = {}
+    modules: dict[Module, str] = {}
     for file in source.rglob("*.rs"):
         name = file.relative_to(source).with_suffix("").parts
         if not {"tests", "bin"} & set(name):

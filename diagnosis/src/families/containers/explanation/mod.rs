@@ -169,12 +169,19 @@ impl ContainerRun<'_> {
             rules::explain_probe(&FailingProbe { dial: Some(&failed), at, age, ..failing })
         };
         let mut latest = streak.latest().map(|mark| (mark.at, mark.what.dial()));
-        let (at, dial) = latest.next()?;
+        let (at, mut dial) = latest.next()?;
+        let alike = |(_, it): &(_, Dial)| (it.outcome, it.stage) == (dial.outcome, dial.stage);
+        let earlier: Vec<_> = latest.filter(alike).collect();
+        // On a busy node the kubelet kills the container before the agent has read it for the last time.
+        for read in earlier.iter().filter_map(|(_, dial)| dial.evidence.as_ref()) {
+            let last = dial.evidence.get_or_insert_default();
+            (last.cpu, last.accept_queue) =
+                (last.cpu.or(read.cpu), last.accept_queue.or(read.accept_queue));
+        }
         let mut finding = explain(at, &dial);
-        for (at, earlier) in latest {
-            let is_alike = (earlier.outcome, earlier.stage) == (dial.outcome, dial.stage);
-            if is_alike && finding.code.weight() < u8::MAX {
-                finding = max_by_key(explain(at, &earlier), finding, |it| it.code.weight());
+        for (at, earlier) in &earlier {
+            if finding.code.weight() < u8::MAX {
+                finding = max_by_key(explain(*at, earlier), finding, |it| it.code.weight());
             }
         }
         let mut explanation = Explanation::of(finding, at);

@@ -200,3 +200,17 @@ fn a_start_is_not_lengthened_through_a_probe_that_passes_anyway() {
     assert!(behind_startup.contains(r#""livenessProbe":{"initialDelaySeconds":120}"#));
     assert_eq!(fix(|app| app.probes[0].path = "/app-health/app/livez".into()), None);
 }
+
+#[test]
+fn a_reading_that_came_too_late_for_the_last_failure_is_taken_from_the_one_before() {
+    let full = AcceptQueue { queued: 2, limit: Some(1), overflows: 1 };
+    for (read, code) in [
+        (with(refused(&[]), |node| node.cpu = cpu(0.9, 0.0, 0.0)), "slow-start"),
+        (with(no_syn_ack(), |node| node.accept_queue = Some(full)), "accept-queue-full"),
+    ] {
+        let unread = with(read.clone(), |node| (node.cpu, node.accept_queue) = (None, None));
+        let mut story = Story::new();
+        story.fails(LIVENESS, 2, &read).fails(LIVENESS, 1, &unread).ends(stopped_by("runc", 0));
+        assert_eq!(story.codes(), [code]);
+    }
+}
