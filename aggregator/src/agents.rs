@@ -1,6 +1,9 @@
 //! Which agents are connected, and what they last said of themselves.
 
-use std::{collections::{BTreeMap, HashMap}, sync::Mutex};
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Mutex,
+};
 
 use probelight_proto::{
     Duration, Timestamp,
@@ -55,7 +58,7 @@ impl Agents {
         among(&self.own).or_else(|| among(&self.elsewhere)).unwrap_or_default()
     }
 
-        /// The agents that have been heard and are overdue, by node, each with when it was last heard.
+    /// The agents that have been heard and are overdue, by node, each with when it was last heard.
     pub(crate) fn silent(&self, now: Timestamp) -> BTreeMap<String, Timestamp> {
         let mut all = BTreeMap::<_, (Timestamp, Timestamp)>::new();
         for (agents, within) in [(&self.own, OVERDUE), (&self.elsewhere, OVERDUE_ELSEWHERE)] {
@@ -69,7 +72,7 @@ impl Agents {
         overdue.map(|(node, (_, heard))| (node, heard)).collect()
     }
 
-/// Those that report to this aggregator, or did.
+    /// Those that report to this aggregator, or did.
     pub(crate) fn own(&self) -> Vec<NodeCoverage> {
         lock(&self.own).values().cloned().collect()
     }

@@ -7,7 +7,7 @@ use probelight_facts::Matcher;
 use probelight_proto::v1::{event::Detail, subscribe_response::Item, *};
 use probelight_report::{
     event,
-    story::Parts,
+    story::{Parts, Urgency},
     terminal::{self, BAD, CAUTION, FAINT, PLAIN, Table},
     words,
 };
@@ -96,8 +96,15 @@ pub async fn incidents(session: &Session, args: args::Incidents) -> Result<Outco
     let filter = Filter { causes: args.cause, open_only: args.open, unmerged_only: true, ..filter };
     let matcher = Matcher::new(filter.clone())?;
     let request = request(session, Feed::Incidents, &args.feed, filter);
-    let mut rows =
-        Rows { session, matcher, table: None, waiting: Vec::new(), shown: HashMap::new() };
+    let mut rows = Rows {
+        session,
+        matcher,
+        follows: args.feed.follow,
+        is_live: false,
+        table: None,
+        waiting: Vec::new(),
+        shown: HashMap::new(),
+    };
     let (mut items, mut caught_up) = (0u32, false);
     let print = |item| {
         match item {
@@ -109,6 +116,7 @@ pub async fn incidents(session: &Session, args: args::Incidents) -> Result<Outco
             Item::CaughtUp(_) if !caught_up => {
                 caught_up = true;
                 rows.flush()?;
+                rows.is_live = true;
                 after_history(session, &args.feed, &request, items);
             }
             _ => {}
@@ -134,16 +142,20 @@ pub async fn incidents(session: &Session, args: args::Incidents) -> Result<Outco
 struct Rows<'a> {
     session: &'a Session,
     matcher: Matcher,
+    /// Each row then begins with its time. Otherwise the most urgent come first.
+    follows: bool,
+    is_live: bool,
     table: Option<Table>,
-    waiting: Vec<Vec<String>>,
+    waiting: Vec<(Urgency, Vec<String>)>,
     shown: HashMap<String, String>,
 }
 
 impl Rows<'_> {
     fn add(&mut self, incident: &Incident) {
-        let Incident { caused_by, merged_into, closed, impact, .. } = incident;
-        let restarts = impact.as_ref().map(|impact| impact.restarts);
-        let news = format!("{:?}", (incident.verdict(), caused_by, merged_into, closed, restarts));
+        let Incident { caused_by, merged_into, closed, impact, severity, .. } = incident;
+        let flaps = impact.as_ref().is_some_and(|impact| impact.flapping);
+        let news =
+            format!("{:?}", (incident.verdict(), caused_by, merged_into, closed, severity, flaps));
         if !self.matcher.stands(incident) && !self.shown.contains_key(&incident.id) {
             return;
         }
@@ -152,7 +164,12 @@ impl Rows<'_> {
         }
         if self.shown.insert(incident.id.clone(), news.clone()) != Some(news) {
             let (now, look) = (self.session.source.now(), self.session.output.look);
-            self.waiting.push(terminal::incident_row(incident, now, look));
+            let mut row = terminal::incident_row(incident, now, look);
+            if self.follows {
+                let time = incident.closed.or(incident.last_seen).filter(|_| !self.is_live);
+                row.insert(0, words::clock(time.unwrap_or(now)));
+            }
+            self.waiting.push((incident.urgency(), row));
         }
     }
 
@@ -161,13 +178,19 @@ impl Rows<'_> {
             return Ok(());
         }
         let (output, mut text) = (self.session.output, String::new());
+        if !self.follows {
+            self.waiting.sort_by_key(|(urgency, _)| std::cmp::Reverse(*urgency));
+        }
+        let rows: Vec<_> = self.waiting.drain(..).map(|(_, row)| row).collect();
         let table = self.table.get_or_insert_with(|| {
-            let table =
-                Table::new(output.look, &terminal::incident_columns(output.look), &self.waiting);
+            let time = self.follows.then_some("TIME");
+            let columns: Vec<_> =
+                time.into_iter().chain(terminal::incident_columns(output.look)).collect();
+            let table = Table::new(output.look, &columns, &rows);
             text = table.heading();
             table
         });
-        text.extend(self.waiting.drain(..).map(|row| table.row(&row)));
+        text.extend(rows.iter().map(|row| table.row(row)));
         output.print(&text)
     }
 }

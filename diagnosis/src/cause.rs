@@ -60,6 +60,7 @@ worded! {
         NamedPortMissing = "named-port-missing",
         NoReadyEndpoints = "no-ready-endpoints",
         NodeCpuStarved = "node-cpu-starved",
+        NodeNotReady = "node-not-ready",
         NodeRestarted = "node-restarted",
         NotListening = "not-listening",
         OomKilled = "oom-killed",
@@ -84,7 +85,26 @@ worded! {
 
 worded! {
     /// Why it failed in that way, where that is known.
-    Reason {}
+    Reason {
+        Child = "child",
+        CutShort = "cut-short",
+        KubeletStopped = "kubelet-stopped",
+        Pressure = "pressure",
+        RuntimeDown = "runtime-down",
+        Signalled = "signalled",
+        Unreachable = "unreachable",
+    }
+}
+
+worded! {
+    /// How much an incident takes down, from the least.
+    #[derive(Default)]
+    Severity {
+        Info = "info",
+        #[default]
+        Warning = "warning",
+        Critical = "critical",
+    }
 }
 
 worded! {
@@ -103,6 +123,7 @@ worded! {
     WarningCode {
         CertExpiresSoon = "cert-expires-soon",
         ProbeBodyStalls = "probe-body-stalls",
+        ProbeFailsOften = "probe-fails-often",
         ProbeNearTimeout = "probe-near-timeout",
         StartNearBudget = "start-near-budget",
     }
@@ -111,48 +132,56 @@ worded! {
 worded! {
     /// What the evidence rules out.
     Exclusion {
+                OutOfMemory = "out of memory",
+        ProbeKill = "a failed liveness or startup probe",
         Network = "the network",
         WrongPort = "a wrong port",
-        WrongTargetPort = "a wrong targetPort",
-        ClosedPort = "a closed port",
-        DroppedPackets = "dropped packets",
-        Firewall = "a firewall",
-        FirewallOnPort = "a firewall on the port",
-        FirewallOnNode = "a firewall on the node",
-        FullAcceptQueue = "a full accept queue",
-        Timeout = "a timeout",
         SlowStart = "slow start",
-        SlowHandler = "a slow handler",
-        SlowBackend = "a slow backend",
-        OwnCpuLimit = "its own CPU limit",
+        Timeout = "a timeout",
+        FullAcceptQueue = "a full accept queue",
         CpuThrottling = "CPU throttling",
         NodeCpu = "a node short of CPU",
-        OutOfMemory = "out of memory",
-        ProbeKill = "a failed liveness or startup probe",
-        Application = "the application",
-        ApplicationCrash = "an application crash",
-        Crash = "a crash",
-        CrashWithNoPod = "a crash (no pod exists)",
         Certificate = "the certificate",
-        MisspeltName = "a misspelt name",
         UnreadyPods = "pods that are not ready",
-        Backend = "a fault in the backend",
-        UndialledBackend = "a fault in the backend (nothing was dialled)",
-        CurrentPods = "a fault in the current pods",
-    }
+}
 }
 
 /// Each of these is false for a code that it does not list, which suits most new ones.
 impl Code {
     /// It is a node's fault, however few workloads it hits.
     pub(crate) fn is_node_scoped(self) -> bool {
-        matches!(self, Self::NodeRestarted | Self::ConntrackFull)
+        matches!(self, Self::NodeRestarted | Self::ConntrackFull | Self::NodeCpuStarved)
     }
 
     /// Workloads on one node may have it in common.
     pub(crate) fn may_be_node_scoped(self) -> bool {
-        self.is_node_scoped()
-            || matches!(self, Self::PortsExhausted | Self::NodeCpuStarved | Self::PacketsDropped)
+        self.is_node_scoped() || matches!(self, Self::PortsExhausted | Self::PacketsDropped)
+    }
+
+    /// A container shows it when its node is short of CPU.
+    pub(crate) fn may_be_starvation(self) -> bool {
+        use Code::*;
+        matches!(self, Unknown | AppUnresponsive | ExecProbeFailed | AcceptQueueFull | SlowStart)
+    }
+
+    /// A container shows it when its node is cut off.
+    pub(crate) fn may_be_isolation(self) -> bool {
+        use Code::*;
+        matches!(
+            self,
+            Unknown
+                | DependencyUnreachable
+                | AppUnresponsive
+                | AppExited
+                | HttpErrorStatus
+                | GrpcNotServing
+                | ExecProbeFailed
+        )
+    }
+
+    /// It rests on what was not seen, so it is not sure across a gap.
+    pub(crate) fn claims_absence(self) -> bool {
+        matches!(self, Self::NotListening | Self::PortMismatch | Self::ListenerAddressMismatch)
     }
 
     /// No start, however slow, grows out of it. A loopback listener is not such a fault: databases

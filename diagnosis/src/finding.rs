@@ -18,6 +18,7 @@ pub(crate) struct Finding {
     pub(crate) confidence: Confidence,
     pub(crate) summary: String,
     pub(crate) evidence: Vec<Evidence>,
+    /// Only [`crate::rules::exclusions`] fills it.
     pub(crate) ruled_out: Vec<Exclusion>,
     pub(crate) fix: Option<Fix>,
     pub(crate) blind_spots: Vec<String>,
@@ -68,9 +69,8 @@ impl Finding {
         self
     }
 
-    pub(crate) fn rules_out(mut self, causes: impl IntoIterator<Item = Exclusion>) -> Self {
-        self.ruled_out.extend(causes);
-        self
+    pub(crate) fn because(self, reason: Reason) -> Self {
+        Self { reason: Some(reason), ..self }
     }
 
     pub(crate) fn resting_on<'a>(mut self, ids: impl IntoIterator<Item = &'a String>) -> Self {

@@ -15,6 +15,10 @@ pub(crate) fn place(pod: &Pod, container: &str) -> String {
     format!("container \"{container}\" of {}", words::object(&owner(pod)))
 }
 
+pub(crate) fn is_injected(pod: &Pod, container: &str) -> bool {
+    pod.container(container).is_some_and(|container| container.injected)
+}
+
 /// The command that merges these fields into a container; empty where no patch would take effect.
 pub(crate) fn container(pod: &Pod, name: &str, mut fields: Value) -> Vec<String> {
     let owner = owner(pod);
@@ -22,6 +26,9 @@ pub(crate) fn container(pod: &Pod, name: &str, mut fields: Value) -> Vec<String>
         Some(ContainerRole::Init | ContainerRole::Sidecar) => "initContainers",
         _ => "containers",
     };
+    if is_injected(pod, name) {
+        return Vec::new();
+    }
     fields["name"] = name.into();
     let spec = json!({"spec": {"template": {"spec": {list: [fields]}}}});
     let patch = match owner.kind.as_str() {

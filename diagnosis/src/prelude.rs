@@ -6,7 +6,7 @@ pub(crate) use probelight_proto::{
 };
 
 pub(crate) use crate::{
-    cause::{Code, Confidence, Exclusion, WarningCode},
+    cause::{Code, Confidence, Reason, Severity, WarningCode},
     finding::Finding,
     fixes::{self, advice},
     mentions::Mentions,

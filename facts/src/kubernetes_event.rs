@@ -154,6 +154,7 @@ mod tests {
                 r#"command timed out: "sh" timed out after 1s"#,
                 "command timed out",
             ),
+            ("/usr/lib/sesameql: sesame", "/usr/lib/sesameql: ***", "(output not kept)"),
             (
                 "sesame and tk-93f1 refused for /tmp/healthy",
                 "*** and *** refused for /tmp/healthy",

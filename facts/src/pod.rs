@@ -25,6 +25,7 @@ pub fn pod(pod: &core::Pod) -> Pod {
     // The deletion timestamp is the end of the grace period, not its start.
     let grace = Duration::from_secs(meta.deletion_grace_period_seconds.unwrap_or(0));
     Pod {
+        replicas: 0,
         uid: static_uid.or(meta.uid.as_ref()).cloned().unwrap_or_default(),
         namespace: meta.namespace.clone().unwrap_or_default(),
         name: meta.name.clone().unwrap_or_default(),
@@ -103,6 +104,7 @@ fn container(spec: &core::Container, role: ContainerRole) -> Container {
     let request = |name| amount(resources?.requests.as_ref()?.get(name)?);
     let millis = |cores: Option<f64>| (cores.unwrap_or(0.0) * 1e3).round() as u32;
     Container {
+        injected: false,
         name: spec.name.clone(),
         role: role.into(),
         image: spec.image.clone().unwrap_or_default(),

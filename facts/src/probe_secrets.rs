@@ -52,7 +52,8 @@ impl ProbeSecrets {
         self.words.iter().fold(text.into(), |text: String, word| {
             let (mut masked, mut done) = (String::new(), 0);
             for (at, _) in text.match_indices(word) {
-                let goes_on = text[at + word.len()..].starts_with(|it: char| it.is_ascii_lowercase());
+                let goes_on =
+                    text[at + word.len()..].starts_with(|it: char| it.is_ascii_lowercase());
                 if !(is_plain(word) && goes_on) {
                     masked = masked + &text[done..at] + MASK;
                     done = at + word.len();

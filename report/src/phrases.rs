@@ -19,14 +19,28 @@ pub fn headline(incident: &Incident) -> String {
     }
 }
 
+/// For how long a closed incident was failing: "45 s", or "45 s in 2 outages".
+fn length(incident: &Incident) -> String {
+    let periods = incident.periods();
+    let lengths = periods.iter().filter_map(|period| Some(period.end? - period.start?));
+    let total = lengths.fold(Duration::ZERO, |sum, length| sum + length.max(Duration::ZERO));
+    match periods.len() {
+        1 => total.to_string(),
+        several => format!("{total} in {several} outages"),
+    }
+}
+
 /// When it began and ended or last failed, in absolute times, for a document that is read later.
 pub fn period(incident: &Incident) -> String {
     let opened = incident.opened.unwrap_or_default();
     let began = words::date_time(opened);
     match incident.closed {
         Some(closed) => {
-            let length = (closed - opened).max(Duration::ZERO);
-            format!("from {began} to {} ({length})", words::date_time(closed))
+            let periods = incident.periods();
+            let (start, end) = (periods[0].start, periods[periods.len() - 1].end);
+            let [start, end] =
+                [start.unwrap_or(opened), end.unwrap_or(closed)].map(words::date_time);
+            format!("from {start} to {end} ({})", length(incident))
         }
         None => {
             let last_failure = words::date_time(incident.last_seen.unwrap_or(opened));
@@ -42,7 +56,7 @@ pub fn state(incident: &Incident, now: Timestamp) -> String {
         Some(closed) => format!(
             "began {}, lasted {}, ended {} ago",
             words::date_time(opened),
-            (closed - opened).max(Duration::ZERO),
+            length(incident),
             words::span(now - closed),
         ),
         None => format!(

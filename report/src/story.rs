@@ -2,9 +2,12 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-use probelight_proto::v1::{Cause, Incident, Subject};
+use probelight_proto::v1::{Cause, Incident, Period, Subject};
 
 use crate::words;
+
+/// Higher is more urgent: what fails right now, then what is open, each by its severity.
+pub type Urgency = (bool, bool, u8);
 
 /// A first cause and what followed from it.
 #[derive(Clone, Debug)]
@@ -24,6 +27,11 @@ impl<'a> Story<'a> {
     /// Whether any link is still open.
     pub fn is_open(&self) -> bool {
         self.links.iter().any(|link| link.closed.is_none())
+    }
+
+    /// That of its most urgent link.
+    pub fn urgency(&self) -> Urgency {
+        self.links.iter().map(|link| link.urgency()).max().unwrap_or_default()
     }
 
     /// Whether its links keep each other going.
@@ -63,7 +71,7 @@ impl<'a> Index<'a> {
             .collect()
     }
 
-    /// These incidents and their causes, as one story for each first cause: open stories first,
+    /// These incidents and their causes, as one story for each first cause: the most urgent first,
     /// then the latest.
     pub fn stories(&self, incidents: impl IntoIterator<Item = &'a Incident>) -> Vec<Story<'a>> {
         let mut by_first = BTreeMap::<&str, Vec<(usize, &Incident)>>::new();
@@ -72,7 +80,7 @@ impl<'a> Index<'a> {
             by_first.entry(&chain[0].id).or_default().extend(chain.iter().copied().enumerate());
         }
         let mut stories: Vec<_> = by_first.into_values().map(|links| self.story(links)).collect();
-        stories.sort_by_key(|story| std::cmp::Reverse((story.is_open(), story.first().opened)));
+        stories.sort_by_key(|story| std::cmp::Reverse((story.urgency(), story.first().opened)));
         stories
     }
 
@@ -127,6 +135,12 @@ pub trait Parts {
     /// Why.
     fn cause(&self) -> &Cause;
 
+    /// Its separate outages. One that release 0.1.0 stored has a single one.
+    fn periods(&self) -> Vec<Period>;
+
+    /// Its rank in a list.
+    fn urgency(&self) -> Urgency;
+
     /// "deployment shop/cart, container app".
     fn place(&self) -> String {
         words::subject(self.subject())
@@ -134,12 +148,33 @@ pub trait Parts {
 
     /// "probe-host-mismatch (observed)".
     fn verdict(&self) -> String {
-        let Cause { code, confidence, .. } = self.cause();
-        if code == confidence { code.clone() } else { format!("{code} ({confidence})") }
+        match self.cause() {
+            Cause { code, confidence, .. } if code == confidence => code.clone(),
+            Cause { code, confidence, reason, .. } if reason.is_empty() => {
+                format!("{code} ({confidence})")
+            }
+            Cause { code, confidence, reason, .. } => format!("{code}: {reason} ({confidence})"),
+        }
     }
 }
 
 impl Parts for Incident {
+    fn urgency(&self) -> Urgency {
+        let severity = match &*self.severity {
+            "critical" => 2,
+            "info" => 0,
+            _ => 1,
+        };
+        let is_open = self.closed.is_none();
+        let goes_on = self.periods().last().is_some_and(|period| period.end.is_none());
+        (is_open && goes_on && severity > 0, is_open, severity)
+    }
+
+    fn periods(&self) -> Vec<Period> {
+        let own = self.impact.as_ref().map(|it| it.periods.clone()).filter(|it| !it.is_empty());
+        own.unwrap_or_else(|| vec![Period { start: self.opened, end: self.closed }])
+    }
+
     fn subject(&self) -> &Subject {
         static NONE: std::sync::LazyLock<Subject> = std::sync::LazyLock::new(Subject::default);
         self.subject.as_ref().unwrap_or(&NONE)

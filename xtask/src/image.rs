@@ -128,10 +128,15 @@ impl Image {
 
 /// Writes `image.tar` in `scratch`, with an image for each tag and its settings. They share their one
 /// layer. Returns the ID of the last.
-pub fn write_archive(rootfs: &Rootfs, images: &[(String, Value)], scratch: &Path) -> Result<String> {
+pub fn write_archive(
+    rootfs: &Rootfs,
+    images: &[(String, Value)],
+    scratch: &Path,
+) -> Result<String> {
     let layer = scratch.join("layer.tar");
     tar(&rootfs.folder, &layer).arg(".").read()?;
-    let layers = json!({"type": "layers", "diff_ids": [format!("sha256:{}", files::sha256(&layer)?)]});
+    let layers =
+        json!({"type": "layers", "diff_ids": [format!("sha256:{}", files::sha256(&layer)?)]});
     let (mut manifest, mut configs, mut id) = (Vec::new(), Vec::new(), String::new());
     for (index, (tag, settings)) in images.iter().enumerate() {
         let name = format!("config-{index}.json");

@@ -17,7 +17,8 @@ pub enum Bundle {
     CondaForge,
 }
 
-const USERS: &str = "root:x:0:0::/:/bin/sh\npostgres:x:999:999::/tmp:/bin/sh\nnobody:x:65534:65534::/:/bin/sh\n";
+const USERS: &str =
+    "root:x:0:0::/:/bin/sh\npostgres:x:999:999::/tmp:/bin/sh\nnobody:x:65534:65534::/:/bin/sh\n";
 const GROUPS: &str = "root:x:0:\npostgres:x:999:\nnogroup:x:65534:\n";
 
 impl Bundle {
@@ -53,7 +54,9 @@ impl Bundle {
 
     pub fn id(self) -> Result<String> {
         let id = files::read(self.folder().join("id"));
-        id.with_context(|| format!("{} is not packed: run `cargo xtask lab deploy shop`", self.name()))
+        id.with_context(|| {
+            format!("{} is not packed: run `cargo xtask lab deploy shop`", self.name())
+        })
     }
 
     /// Fetches and packs them, unless that has been done.
@@ -75,7 +78,10 @@ impl Bundle {
                 (format!("lab.local/{name}:1"), json!({"Env": [path], "Entrypoint": [name]}))
             };
             let images: Vec<_> = self.contents().iter().map(image).collect();
-            files::write(self.folder().join("id"), image::write_archive(&rootfs, &images, &scratch)?)?;
+            files::write(
+                self.folder().join("id"),
+                image::write_archive(&rootfs, &images, &scratch)?,
+            )?;
             std::fs::rename(scratch.join("image.tar"), self.archive())?;
             files::write(stamp, inputs)?;
             files::remove(&scratch)
@@ -87,7 +93,9 @@ impl Bundle {
         let wanted: Vec<_> = self.contents().iter().map(|(_, package)| *package).collect();
         let mut packages = apt.with_dependencies(&[&wanted[..], &["dash", "busybox"]].concat())?;
         // They serve PostgreSQL's query compiler and Debian's own scripts, and would double the size.
-        let is_spare = |name: &str| ["libllvm", "libz3", "perl", "libperl", "locales"].iter().any(|it| name.starts_with(it));
+        let is_spare = |name: &str| {
+            ["libllvm", "libz3", "perl", "libperl", "locales"].iter().any(|it| name.starts_with(it))
+        };
         packages.retain(|name| !is_spare(name));
         apt.unpack(&packages, &rootfs.folder)?;
         // Since Debian 13 these are links, and no package has files there.
@@ -115,8 +123,12 @@ impl Bundle {
     }
 
     fn fill_from_conda(self, rootfs: &Rootfs) -> Result<()> {
-        ensure!(conda::is_available(), "CoreDNS and OPA come from conda-forge: put micromamba on PATH");
-        let packages: Vec<_> = self.contents().iter().map(|(_, package)| package.to_string()).collect();
+        ensure!(
+            conda::is_available(),
+            "CoreDNS and OPA come from conda-forge: put micromamba on PATH"
+        );
+        let packages: Vec<_> =
+            self.contents().iter().map(|(_, package)| package.to_string()).collect();
         conda::with_packages("images", &packages, |prefix| {
             self.contents().iter().try_for_each(|(name, _)| {
                 rootfs.add_program(&prefix.join("bin").join(name), format!("/usr/local/bin/{name}"))

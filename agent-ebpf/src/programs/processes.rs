@@ -1,7 +1,9 @@
 //! Sees who ends a container, and how it ends.
 
 use aya_ebpf::{
-    helpers::{bpf_get_current_comm, bpf_get_current_pid_tgid}, macros::btf_tracepoint, programs::BtfTracePointContext,
+    helpers::{bpf_get_current_comm, bpf_get_current_pid_tgid},
+    macros::btf_tracepoint,
+    programs::BtfTracePointContext,
 };
 use probelight_agent_ebpf::{
     records::{Exit, Signal, kind},

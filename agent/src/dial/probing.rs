@@ -1,6 +1,9 @@
 //! Follows a probe across its connections (redirects, gRPC's redials) to one verdict.
 
-use std::{net::{IpAddr, SocketAddr}, sync::Arc};
+use std::{
+    net::{IpAddr, SocketAddr},
+    sync::Arc,
+};
 
 use probelight_proto::v1::{Dial, Dialer, Outcome, Pod, Probe, Protocol};
 
@@ -96,7 +99,9 @@ impl ProbeResult {
             self.wire.server.ip() == wire.server.ip()
                 && wire.began >= self.wire.reply.map_or(0, |r| r.at)
         } else if self.may_try_ipv4() {
-            wire.server.is_ipv4() && wire.server.port() == self.wire.server.port() && wire.began >= self.wire.began
+            wire.server.is_ipv4()
+                && wire.server.port() == self.wire.server.port()
+                && wire.began >= self.wire.began
         } else {
             self.wire.server == wire.server && wire.began >= self.verdict.at + REDIAL_AFTER
         };
@@ -180,7 +185,8 @@ impl Probing {
         results.extend(self.held.extract_if(.., |held| {
             let until = held.open_until().unwrap_or(0);
             let may_follow = |(server, began): (SocketAddr, Nanos)| {
-                (server.ip() == held.wire.server.ip() || held.may_try_ipv4()) && (held.verdict.at..until).contains(&began)
+                (server.ip() == held.wire.server.ip() || held.may_try_ipv4())
+                    && (held.verdict.at..until).contains(&began)
             };
             now >= held.deadline() || (now >= until && !undecided.clone().any(may_follow))
         }));

@@ -60,7 +60,8 @@ impl Listeners {
         let is_it = |known: &Socket| {
             (known.name, known.address, known.closed) == (record.socket, address, None)
         };
-        let is_known = || self.owners.get(&record.socket).is_some_and(|it| self.of(it).iter().any(is_it));
+        let is_known =
+            || self.owners.get(&record.socket).is_some_and(|it| self.of(it).iter().any(is_it));
         if address.port() == 0 || (opened.is_none() && is_known()) {
             return None;
         }

@@ -134,7 +134,8 @@ impl Endings {
             && ending.oom_kills.iter().all(|(process, _)| *process != record.process)
         {
             note(&mut ending.oom_kills, (record.process, at));
-            let (kill, _, last) = ending.unreported_kills.get_or_insert((OomKill::default(), at, at));
+            let (kill, _, last) =
+                ending.unreported_kills.get_or_insert((OomKill::default(), at, at));
             (kill.process, kill.count, *last) = (text(&record.name), kill.count + 1, at);
         }
         // In a shared PID namespace the main process is the oldest of those that end together.
@@ -157,8 +158,9 @@ impl Endings {
         let mut ended = Vec::new();
         for (id, ending) in &mut self.by_container {
             let lives = ending.exit.is_none();
-            if let Some((kill, _, at)) =
-                ending.unreported_kills.take_if(|(_, first, _)| lives && now >= *first + OOM_SURVIVAL)
+            if let Some((kill, _, at)) = ending
+                .unreported_kills
+                .take_if(|(_, first, _)| lives && now >= *first + OOM_SURVIVAL)
                 && let Some(instance) = node.inventory.containers.get(id)
             {
                 node.report(node.inventory.about(instance), at, Detail::OomKill(kill));

@@ -232,7 +232,7 @@ impl Tracer {
             let is_known = |id: &str| node.inventory.containers.get(id).is_some();
             self.dials.coalescer.send_due(&node.clock, is_known, &mut node.events);
             self.inbound.report(node);
-self.sync.needs_survey |= self.sync.attachments.misses_a_kubelet(&node.mounts);
+            self.sync.needs_survey |= self.sync.attachments.misses_a_kubelet(&node.mounts);
             self.coverage.report_state(node, &self.sync.attachments);
             if self.options.checks_certificates {
                 self.certificates.check(node);

@@ -86,7 +86,8 @@ fn an_end_is_reported_once_with_who_stopped_it_and_its_last_words() {
     let (mut node, mut coalescer) = (node(folder.path()), Coalescer::new(SECOND));
     let mut endings = Endings::new(Some(folder.path().into()), 0, 0);
     let (cgroup, process, sender) = (CGROUP, PROCESS, *b"runc\0\0\0\0\0\0\0\0\0\0\0\0");
-    let signal = Signal { header: at(9), cgroup, sender, process, signal: 15, is_init: 1, from_within: 0 };
+    let signal =
+        Signal { header: at(9), cgroup, sender, process, signal: 15, is_init: 1, from_within: 0 };
     endings.signal_sent(&mut node, &mut coalescer, signal);
     let exit = Exit { header: at(10), cgroup, process, status: 3 << 8, ..Exit::zeroed() };
     endings.process_exited(

@@ -223,7 +223,8 @@ pub(super) fn node(node: core::Node) -> Seen {
     let conditions = status.conditions.unwrap_or_default();
     let ready = conditions.iter().find(|c| c.type_ == "Ready").cloned();
     let unready = ready.clone().filter(|ready| ready.status != "True").unwrap_or_default();
-    let pressures = conditions.iter().filter(|c| c.type_.ends_with("Pressure") && c.status == "True");
+    let pressures =
+        conditions.iter().filter(|c| c.type_.ends_with("Pressure") && c.status == "True");
     let addresses = status.addresses.into_iter().flatten().filter(|a| a.type_.ends_with("IP"));
     let state = NodeState {
         boot_id: status.node_info.map(|info| info.boot_id).unwrap_or_default(),

@@ -73,7 +73,8 @@ impl Inventory {
         selector: &BTreeMap<String, String>,
     ) -> Vec<WorkloadState> {
         let mut selected = BTreeMap::<_, WorkloadState>::new();
-        for group in self.pods.groups_in(namespace).filter(|group| selects(selector, &group.labels)) {
+        for group in self.pods.groups_in(namespace).filter(|group| selects(selector, &group.labels))
+        {
             let state = selected.entry((&group.owner, group.owner_kind.as_str())).or_default();
             state.has_readiness_probe = group.has_readiness_probe;
             state.has_pods |= !group.is_terminating;

@@ -136,7 +136,7 @@ fn accept(
             Detail::Dial(_)
             | Detail::Recovery(_)
             | Detail::ForeignAnswer(_)
-| Detail::OomKill(_)
+            | Detail::OomKill(_)
             | Detail::Summary(_)
             | Detail::Exit(_)
             | Detail::ListenerChange(_)

@@ -68,6 +68,7 @@ pub(super) async fn event(sight: &impl Sight, mut event: Event) -> Result<Option
             Detail::CertificateCheck(_)
             | Detail::AgentState(_)
             | Detail::Gap(_)
+            | Detail::OomKill(_)
             | Detail::Termination(_)
             | Detail::PodState(_)
             | Detail::KubernetesEvent(_)
@@ -101,6 +102,7 @@ pub(super) async fn incident(
     }
     if let Some(impact) = &mut incident.impact {
         keep_visible(sight, &mut impact.blocked_workloads).await?;
+        keep_visible(sight, &mut impact.empty_services).await?;
     }
     let mut hidden = BTreeSet::new();
     for namespace in mentions::namespaces(&incident) {

@@ -1,7 +1,7 @@
 //! Which incidents and events belong in an export.
 
 use anyhow::Result;
-use probelight_proto::v1::{Filter, Subject};
+use probelight_proto::v1::{Filter, ObjectRef, Subject};
 use probelight_report::{
     picture::surroundings,
     story::{Parts, Story},
@@ -40,8 +40,14 @@ pub fn context(story: &Story) -> Filter {
     let periods: Vec<_> = story.links.iter().map(|link| surroundings(link)).collect();
     let ends: Option<Vec<_>> = periods.iter().map(|period| period.end).collect();
     let subjects = story.links.iter().take(MOST_SUBJECTS).map(|link| link.subject());
+    let impacts = story.links.iter().filter_map(|link| link.impact.as_ref());
+    let services =
+        impacts.flat_map(|impact| &impact.empty_services).take(MOST_SUBJECTS).map(|service| {
+            let ObjectRef { kind, namespace, name, .. } = service.clone();
+            Subject { kind, namespace, name, container: String::new() }
+        });
     Filter {
-        subjects: subjects.map(Subject::clone).collect(),
+        subjects: subjects.cloned().chain(services).collect(),
         since: periods.iter().filter_map(|period| period.start).min(),
         until: ends.and_then(|ends| ends.into_iter().max()),
         ..Default::default()

@@ -199,7 +199,7 @@ async fn everything(session: &Session, pool: &mut Pool<'_>) -> Result<Outcome> {
     pool.fetch_causes(&ids).await?;
     let index = pool.index();
     let mut stories = index.stories(ids.iter().filter_map(|id| index.get(id)));
-    stories.sort_by_key(|story| std::cmp::Reverse((story.is_open(), reach(story))));
+    stories.sort_by_key(|story| std::cmp::Reverse((story.urgency(), reach(story))));
     let links = || stories.iter().flat_map(|story| story.links.iter().copied());
 
     match &stories[..] {

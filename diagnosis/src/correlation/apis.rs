@@ -104,6 +104,6 @@ pub(super) fn unavailable(facts: &Facts, incidents: &Incidents, draft: &Draft) -
         caused_by: cause.id().into(),
         finding: Some(finding.fix(fix).at(cause.draft().span().0, "that API began to fail").into()),
         event_ids: vec![event_id.clone()],
-        is_cycle: false,
+        ..Default::default()
     })
 }

@@ -1,8 +1,8 @@
 //! Links each incident to the one that caused it.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 
-use super::apis;
+use super::{apis, nodes};
 use crate::{
     facts::Facts,
     incidents::{Entry, Incidents, Link},
@@ -17,38 +17,49 @@ const LONGEST_CHAIN: usize = 16;
 pub(super) struct Chains {
     /// The incidents of containers that may have failed for want of something else.
     dependents: BTreeSet<String>,
+    /// The nodes whose incidents changed since the last round.
+    stirred: HashSet<String>,
     next_round: Timestamp,
 }
 
 impl Chains {
     pub(super) fn link(&mut self, facts: &Facts, incidents: &mut Incidents, now: Timestamp) {
-        let (mut named, mut due) = (Vec::new(), Vec::new());
-        for entry in incidents.redrafted().filter(|entry| entry.stands()) {
+        let mut due = BTreeSet::new();
+        for entry in incidents.redrafted() {
             let (id, draft) = (entry.id().to_owned(), entry.draft());
+            if entry.subject().kind == "Node" {
+                self.stirred.insert(entry.subject().name);
+            }
             let waits = draft.depends_on.is_some() || !apis::errors(draft).is_empty();
             if waits && self.dependents.len() < MAX_DEPENDENTS {
                 self.dependents.insert(id.clone());
             }
-            if waits || self.dependents.contains(&id) {
-                due.push(id);
-            } else if draft.incident.caused_by != entry.caused_by() {
-                named.push((id, draft.incident.caused_by.clone()));
-            }
-        }
-        // The rule that found the cause has named the incident behind it.
-        for (id, caused_by) in named {
-            link(incidents, &id, Link { caused_by, ..Default::default() });
+            due.extend(entry.stands().then_some(id));
         }
         // The cause may be diagnosed after its effect.
         if now >= self.next_round {
             self.next_round = now + RELINK_EVERY;
             self.dependents.retain(|id| incidents.get(id).is_some());
             due.extend(self.dependents.iter().cloned());
+            let stirred = std::mem::take(&mut self.stirred);
+            let all = (!stirred.is_empty()).then(|| incidents.all()).into_iter().flatten();
+            let on_them = all.filter(|it| {
+                it.stands() && it.draft().incident.nodes.iter().any(|node| stirred.contains(node))
+            });
+            due.extend(on_them.map(|entry| entry.id().to_owned()));
         }
         for id in due {
-            let Some(entry) = incidents.get(&id) else { continue };
-            let found = apis::unavailable(facts, incidents, entry.draft())
-                .or_else(|| dependency(facts, incidents, entry));
+            // A stored incident keeps its link until its family has drafted it again.
+            let Some(entry) = incidents.get(&id).filter(|it| it.draft().symptom.is_some()) else {
+                continue;
+            };
+            let named = Some(&entry.draft().incident.caused_by).filter(|cause| !cause.is_empty());
+            let found = named
+                .map(|cause| Link { caused_by: cause.clone(), ..Default::default() })
+                .or_else(|| nodes::own_node(facts, incidents, entry))
+                .or_else(|| apis::unavailable(facts, incidents, entry.draft()))
+                .or_else(|| dependency(facts, incidents, entry))
+                .or_else(|| nodes::reboot(incidents, entry));
             // A cause that is no longer held stays the cause.
             let cause = entry.caused_by();
             if found.is_some() || cause.is_empty() || incidents.get(cause).is_some() {
@@ -68,16 +79,23 @@ fn link(incidents: &mut Incidents, id: &str, link: Link) {
 }
 
 fn dependency(facts: &Facts, incidents: &Incidents, entry: &Entry) -> Option<Link> {
-    let (peer, (from, to)) = (entry.draft().depends_on.as_ref()?, entry.draft().span());
+    let (peer, onset) = (entry.draft().depends_on.as_ref()?, entry.draft().onset());
     let target = peer.service.as_ref().and_then(|it| facts.targets.get(&subject::of_service(it)));
-    let mut objects = target.map(|target| target.workloads(from, to)).unwrap_or_default();
+    let mut objects = target
+        .map(|target| target.workloads(onset, entry.draft().span().1.max(onset)))
+        .unwrap_or_default();
     objects.extend(&peer.workload);
     objects.retain(|object| **object != subject::object(&entry.subject()));
-    let cause = incidents.cause_among(&objects, from, to)?;
-    let state = target.and_then(|target| target.state_at(to));
+    let state = target.and_then(|target| target.state_at(onset));
+    let endpoints = state.into_iter().flat_map(|state| &state.what.endpoints).map(|it| &it.node);
+    let pods = peer.workload.iter().flat_map(|it| facts.pods.unready_on(it)).map(|node| &node.what);
+    let cause = incidents
+        .cause_among(&objects, onset, onset)
+        .or_else(|| nodes::away(incidents, endpoints.chain(pods), onset))?;
     Some(Link {
         caused_by: cause.id().into(),
         event_ids: state.map(|state| state.id.clone()).into_iter().collect(),
+        defers_fix: true,
         ..Default::default()
     })
 }

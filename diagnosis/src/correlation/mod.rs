@@ -2,6 +2,7 @@
 
 mod apis;
 mod chains;
+mod nodes;
 mod storms;
 
 use self::{chains::Chains, storms::Storms};

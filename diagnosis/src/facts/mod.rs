@@ -8,7 +8,7 @@ pub(crate) mod pods;
 mod policies;
 pub(crate) mod targets;
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use self::{hooks::Hooks, nodes::Nodes, pods::Pods, policies::Policies, targets::Target};
 use crate::prelude::*;
@@ -24,6 +24,8 @@ const EXPIRY_INTERVAL: Duration = Duration::from_secs(60);
 pub(crate) struct News {
     /// Nodes with a gap, a new agent or a reboot; the empty name for a cluster-wide gap.
     pub(crate) nodes: HashSet<String>,
+    /// Nodes whose conditions changed.
+    pub(crate) conditions: HashSet<String>,
     /// Namespaces whose NetworkPolicies changed.
     pub(crate) namespaces: HashSet<String>,
     pub(crate) targets: HashSet<Subject>,
@@ -36,6 +38,8 @@ pub(crate) struct Facts {
     pub(crate) policies: Policies,
     pub(crate) hooks: Hooks,
     pub(crate) targets: HashMap<Subject, Target>,
+    /// The names of the Services that select each workload.
+    services: HashMap<ObjectRef, BTreeSet<String>>,
     pub(crate) news: News,
     /// Events that found no room.
     pub(crate) dropped: u64,
@@ -54,6 +58,8 @@ impl Facts {
             Detail::KubernetesEvent(said) if !said.webhook.is_empty() => {
                 self.hooks.add_refusal(event, said);
             }
+            Detail::NodeState(_) => drop(self.news.conditions.insert(event.node.clone())),
+            Detail::ServiceState(state) => note_service(&mut self.services, state),
             Detail::NetworkPolicy(state) if let Some(policy) = &state.policy => {
                 self.dropped += u64::from(!self.policies.observe(event, policy, state));
                 self.news.namespaces.insert(policy.namespace.clone());
@@ -92,7 +98,32 @@ impl Facts {
             self.next_expiry = now + EXPIRY_INTERVAL;
             self.nodes.forget_deleted(now - KEEP_DELETED);
             self.policies.forget_deleted(now - KEEP_DELETED);
+            if self.services.len() > MAX_TARGETS {
+                self.services.clear();
+                let latest = self.targets.values().filter_map(|target| target.states.last());
+                latest.for_each(|state| note_service(&mut self.services, &state.what));
+            }
         }
+    }
+
+    pub(crate) fn services_of(
+        &self,
+        workload: &ObjectRef,
+    ) -> impl Iterator<Item = (ObjectRef, &Target)> {
+        self.services.get(workload).into_iter().flatten().filter_map(|name| {
+            let service = ObjectRef::new("Service", &workload.namespace, name);
+            let target = self.targets.get(&subject::of_service(&service))?;
+            Some((service, target))
+        })
+    }
+}
+
+fn note_service(services: &mut HashMap<ObjectRef, BTreeSet<String>>, state: &ServiceState) {
+    for workload in state.workloads.iter().filter_map(|it| it.workload.clone()) {
+        services
+            .entry(workload)
+            .or_default()
+            .extend(state.service.iter().map(|it| it.name.clone()));
     }
 }
 

@@ -11,7 +11,8 @@ const NOTICE_DELAY: Duration = Duration::from_secs(120);
 /// A container may start, and fail, this long before its node's reboot is noticed.
 const NOTICE_LAG: Duration = Duration::from_secs(5);
 /// What begins to fail this soon after a reboot has failed ever since.
-const AFTER_BOOT: Duration = Duration::from_secs(10 * 60);
+pub(crate) const AFTER_BOOT: Duration = Duration::from_secs(10 * 60);
+pub(crate) const KEPT_STATES: usize = 32;
 
 /// How long after a node's death its agent is missed, and Kubernetes marks it as not ready.
 const AGENT_MISSED: Duration = Duration::from_secs(25);
@@ -62,10 +63,8 @@ struct Node {
     /// Notices of new boot IDs. The agent and the API server each give one.
     boot_ids: Window<String, 0, 16>,
     gaps: Window<Gap, 0, 16>,
-    agent: Window<AgentState, 0, 1>,
-    absences: Window<Option<Absence>, 0, 8>,
-    /// Whether its Node object is gone.
-    deleted: Window<bool, 0, 1>,
+    agent: Window<AgentState, 0, 32>,
+    states: Window<NodeState, 0, KEPT_STATES>,
 }
 
 /// By name. Cluster-wide gaps are under the empty name.
@@ -85,8 +84,7 @@ impl Nodes {
                 (&*state.boot_id, &*state.previous_boot_id)
             }
             Detail::NodeState(state) => {
-                node.absences.insert(Fact::new(event, Absence::of(state)));
-                node.deleted.insert(Fact::new(event, state.deleted));
+                node.states.insert(Fact::new(event, state.clone()));
                 (&*state.boot_id, &*state.previous_boot_id)
             }
             Detail::Gap(gap) => {
@@ -103,7 +101,9 @@ impl Nodes {
     }
 
     pub(super) fn forget_deleted(&mut self, before: Timestamp) {
-        self.0.retain(|_, node| !node.deleted.iter().any(|gone| gone.what && gone.at < before));
+        self.0.retain(|_, node| {
+            !node.states.last().is_some_and(|last| last.what.deleted && last.at < before)
+        });
     }
 
     /// Whether any agent traces the side that dials webhooks.
@@ -132,19 +132,35 @@ impl Nodes {
         notes
     }
 
+    /// The latest gap in this span in which the kernel's records of this node were lost.
+    pub(crate) fn loss(&self, node: &str, from: Timestamp, to: Timestamp) -> Option<Note> {
+        let gap = self.0.get(node)?.gaps.iter().rfind(|gap| {
+            gap.what.reason() == GapReason::KernelFull
+                && gap.what.since.unwrap_or(gap.at) <= to
+                && gap.at >= from
+        })?;
+        Some(Note { text: describe(node, gap), event_id: gap.id.clone() })
+    }
+
     /// What this node's agent last said of itself; `None` if it was never heard.
     pub(crate) fn agent(&self, node: &str) -> Option<&Fact<AgentState>> {
         self.0.get(node)?.agent.last()
     }
 
+    pub(crate) fn agent_at(&self, node: &str, at: Timestamp) -> Option<&Fact<AgentState>> {
+        self.0.get(node)?.agent.iter().rfind(|state| state.at <= at)
+    }
+
+    pub(crate) fn states(&self, node: &str) -> &[Fact<NodeState>] {
+        self.0.get(node).map_or(&[], |node| &node.states)
+    }
+
     /// The latest sign that a node was away at this time.
-    pub(crate) fn absence(&self, node: &str, at: Timestamp) -> Option<&Fact<Option<Absence>>> {
-        let states = &self.0.get(node)?.absences;
+    pub(crate) fn absence(&self, node: &str, at: Timestamp) -> Option<(&Fact<NodeState>, Absence)> {
+        let states = self.states(node);
         let since = states.iter().rposition(|state| state.at <= at).unwrap_or(0);
-        let shows_it = |state: &&Fact<Option<Absence>>| {
-            state.what.is_some_and(|it| state.at <= at + it.notice())
-        };
-        states[since..].iter().rfind(shows_it)
+        let mut signs = states[since..].iter().filter_map(|it| Some((it, Absence::of(&it.what)?)));
+        signs.rfind(|(state, absence)| state.at <= at + absence.notice())
     }
 
     /// Oldest first.

@@ -36,6 +36,10 @@ pub(crate) struct Pods {
     /// By pod UID.
     listeners: HashMap<String, Window<Listener, 0, 8>>,
     new_pods: BTreeMap<(Timestamp, String), NewPod>,
+    /// By pod UID: what is ending it, "evicted" or "deleted".
+    departures: HashMap<String, Window<&'static str, 0, 1>>,
+    /// By workload: the nodes of its pods that lately ran and were not ready.
+    unready_on: HashMap<ObjectRef, Window<String, 0, 8>>,
 }
 
 impl Pods {
@@ -80,6 +84,12 @@ impl Pods {
                 self.new_pods.pop_first();
             }
         }
+        if let Some(at) = pod.terminating_since {
+            let what = if state.reason.starts_with("Evict") { "evicted" } else { "deleted" };
+            add(&mut self.departures, pod.uid.clone(), Fact { at, id: event.id.clone(), what });
+        } else if !state.ready && state.containers.iter().any(|container| container.ready) {
+            add(&mut self.unready_on, patch::owner(pod), Fact::new(event, pod.node.clone()));
+        }
         let stuck = state.containers.iter().find(|container| {
             container.waiting_reason.contains("Image")
                 || container.waiting_reason.starts_with("CreateContainer")
@@ -102,6 +112,14 @@ impl Pods {
 
     pub(crate) fn start_failures(&self, workload: &ObjectRef) -> &[Fact<Seen<StartFailure>>] {
         self.start_failures.get(workload).map_or(&[], |window| window)
+    }
+
+    pub(crate) fn departure(&self, pod_uid: &str) -> Option<&Fact<&'static str>> {
+        self.departures.get(pod_uid)?.last()
+    }
+
+    pub(crate) fn unready_on(&self, workload: &ObjectRef) -> &[Fact<String>] {
+        self.unready_on.get(workload).map_or(&[], |window| window)
     }
 
     pub(crate) fn listeners(&self, pod_uid: &str) -> &[Fact<Listener>] {

@@ -135,6 +135,16 @@ impl Target {
         self.states.iter().rfind(|state| state.at <= at).or(self.states.first())
     }
 
+    /// Its state when a period began, and those that followed within it.
+    pub(crate) fn states_in(
+        &self,
+        period: &Period,
+    ) -> impl Iterator<Item = &Fact<ServiceState>> + Clone {
+        let first = self.states.iter().rposition(|it| Some(it.at) <= period.start).unwrap_or(0);
+        let end = period.end;
+        self.states[first..].iter().take_while(move |state| end.is_none_or(|end| state.at <= end))
+    }
+
     /// The workloads behind the Service in this span.
     pub(crate) fn workloads(&self, from: Timestamp, to: Timestamp) -> Vec<&ObjectRef> {
         let start = self.states.iter().rposition(|state| state.at < from).unwrap_or(0);
@@ -167,6 +177,10 @@ impl Target {
     pub(crate) fn successes(&self) -> impl Iterator<Item = &Fact<Success>> {
         self.recoveries.iter().chain(self.summaries.iter())
     }
+}
+
+pub(crate) fn ready_endpoints(state: &ServiceState) -> usize {
+    state.endpoints.iter().filter(|endpoint| endpoint.ready).count()
 }
 
 fn is_failed_call(dial: &Dial) -> bool {

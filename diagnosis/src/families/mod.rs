@@ -2,6 +2,7 @@
 
 mod containers;
 mod hooks;
+mod nodes;
 #[cfg(test)]
 mod tests;
 
@@ -38,7 +39,11 @@ pub(crate) struct Families(Vec<Box<dyn Family>>);
 impl Default for Families {
     /// Their order makes no difference.
     fn default() -> Self {
-        Self(vec![Box::<containers::Containers>::default(), Box::<hooks::Hooks>::default()])
+        Self(vec![
+            Box::<containers::Containers>::default(),
+            Box::<hooks::Hooks>::default(),
+            Box::<nodes::Nodes>::default(),
+        ])
     }
 }
 

@@ -53,6 +53,12 @@ impl Closing {
 pub(crate) struct Draft {
     pub(crate) incident: Incident,
     pub(crate) code: Code,
+    pub(crate) reason: Option<Reason>,
+    pub(crate) severity: Severity,
+    /// The nodes on which it failed in its latest period.
+    pub(crate) failed_on: Vec<String>,
+    /// It has failed ever since its node restarted.
+    pub(crate) follows_reboot: bool,
     /// Absent for a stored incident, which keeps its words.
     pub(crate) symptom: Option<Symptom>,
     /// The peer whose failure caused it, for correlation to follow.
@@ -91,7 +97,16 @@ impl Draft {
     pub(crate) fn of(incident: Incident) -> Self {
         let code = incident.cause.as_ref().and_then(|cause| Code::parse(&cause.code));
         let is_harmless = code == Some(Code::ProbeAnsweredByOtherProcess);
-        Self { incident, code: code.unwrap_or_default(), is_harmless, ..Self::default() }
+        let reason = incident.cause.as_ref().and_then(|cause| Reason::parse(&cause.reason));
+        let severity = Severity::parse(&incident.severity).unwrap_or_default();
+        Self {
+            incident,
+            code: code.unwrap_or_default(),
+            reason,
+            severity,
+            is_harmless,
+            ..Self::default()
+        }
     }
 
     /// Closes it, if the recovery has held for long enough by now.
@@ -106,6 +121,20 @@ impl Draft {
     /// Its first failure and its latest.
     pub(crate) fn span(&self) -> (Timestamp, Timestamp) {
         (self.incident.opened.unwrap_or_default(), self.incident.last_seen.unwrap_or_default())
+    }
+
+    /// A family that does not tell outages apart has one, from its first failure until it closes.
+    pub(crate) fn periods(&self) -> Vec<Period> {
+        let Incident { impact, opened, closed, .. } = &self.incident;
+        let own = impact.as_ref().map(|it| it.periods.clone()).filter(|it| !it.is_empty());
+        let mut periods = own.unwrap_or_else(|| vec![Period { start: *opened, end: None }]);
+        periods.iter_mut().for_each(|period| period.end = period.end.or(*closed));
+        periods
+    }
+
+    /// When its latest period began.
+    pub(crate) fn onset(&self) -> Timestamp {
+        self.periods().last().and_then(|period| period.start).unwrap_or_default()
     }
 
     pub(crate) fn restarts(&self) -> u32 {

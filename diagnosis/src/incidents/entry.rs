@@ -1,6 +1,6 @@
 //! One incident: a family's draft, what others add to it, and what was last published.
 
-use super::draft::Draft;
+use super::{draft::Draft, periods};
 use crate::{mentions, prelude::*};
 
 const EVIDENCE_LINES: usize = 24;
@@ -23,6 +23,10 @@ pub(crate) struct Link {
     /// Its cause and fix take the place of the draft's.
     pub(crate) finding: Option<Box<Finding>>,
     pub(crate) event_ids: Vec<String>,
+    /// Mending the cause mends this too, so the draft's own fix would mislead.
+    pub(crate) defers_fix: bool,
+    /// The cause lies outside all that the draft's exclusions were tested on.
+    pub(crate) voids_exclusions: bool,
 }
 
 /// How far a storm reaches.
@@ -54,6 +58,7 @@ pub(super) struct Inheritance {
     pub(super) opened: Timestamp,
     pub(super) last_seen: Timestamp,
     closed: Option<(Timestamp, String)>,
+    periods: Vec<Period>,
     unreplayed_restarts: u32,
     unreplayed_dials: u64,
 }
@@ -83,6 +88,7 @@ impl Entry {
             opened: incident.opened.unwrap_or_default(),
             last_seen: incident.last_seen.unwrap_or_default(),
             closed: incident.closed.map(|closed| (closed, incident.recovery.clone())),
+            periods: Draft::of(incident.clone()).periods(),
             unreplayed_restarts: 0,
             unreplayed_dials: 0,
         };
@@ -127,9 +133,14 @@ impl Entry {
     }
 
     pub(super) fn redraft(&mut self, author: Author, mut draft: Draft) {
+        let replayed = draft.periods();
         let incident = &mut draft.incident;
         if let Some(before) = &mut self.inheritance {
             let impact = incident.impact.get_or_insert_default();
+            // One that was open then is taken to have lasted until the replay shows it.
+            let earlier = before.periods.iter().filter(|it| it.start < replayed[0].start);
+            let earlier = earlier.map(|it| Period { end: it.end.or(replayed[0].start), ..*it });
+            impact.periods = periods::join(earlier.chain(replayed.iter().copied()));
             if self.standing == Standing::Inherited {
                 let reached = self.published.impact.clone().unwrap_or_default();
                 before.unreplayed_restarts = reached.restarts.saturating_sub(impact.restarts);
@@ -180,6 +191,13 @@ impl Entry {
                 link.caused_by
             ));
         }
+        if link.defers_fix && !link.is_cycle {
+            incident.fix =
+                Some(advice(format!("mend its cause first: see incident {}", link.caused_by)));
+        }
+        if link.voids_exclusions {
+            incident.ruled_out.clear();
+        }
         if let Some(finding) = link.finding {
             (incident.cause, incident.fix) = (Some(finding.cause()), finding.fix);
             add_new(&mut incident.evidence, finding.evidence);
@@ -188,6 +206,10 @@ impl Entry {
         }
         add_new(&mut incident.event_ids, link.event_ids);
         if let Some(symptom) = self.draft.symptom {
+            let impact = incident.impact.get_or_insert_default();
+            impact.periods = self.draft.periods();
+            impact.notes.extend(periods::tell(&impact.periods));
+            incident.severity = self.draft.severity.to_string();
             incident.symptom = symptom.describe(&incident);
         }
         incident.evidence.sort_by_key(|line| (line.time.is_none(), line.time));
@@ -211,6 +233,8 @@ impl Entry {
             Standing::Abandoned => "Nothing more was seen of it.",
         };
         incident.closed = incident.closed.or(incident.last_seen);
+        let periods = incident.impact.iter_mut().flat_map(|impact| &mut impact.periods);
+        periods.for_each(|period| period.end = period.end.or(incident.closed));
         incident.recovery = ending.into();
         incident
     }

@@ -7,6 +7,7 @@
 mod draft;
 mod entry;
 mod matching;
+pub(crate) mod periods;
 mod symptom;
 
 use std::collections::{BTreeSet, HashMap};
@@ -19,8 +20,10 @@ pub(crate) use self::{
 };
 use crate::{hash::fnv1a, prelude::*, timers::Timers, window::REPLAY_WINDOW};
 
-/// A pod fails a moment before or after its endpoint goes.
-const SLACK: Duration = Duration::from_secs(10);
+/// A cause may show this much later than its effect, since probes come every ten seconds or so.
+const SLACK: Duration = Duration::from_secs(15);
+/// And an effect may first show this long after its cause has ended.
+const AFTERMATH: Duration = Duration::from_secs(5);
 
 #[derive(Default)]
 pub(crate) struct Incidents {
@@ -125,6 +128,10 @@ impl Incidents {
         self.redrafted.iter().filter_map(|id| self.get(id))
     }
 
+    pub(crate) fn all(&self) -> impl Iterator<Item = &Entry> {
+        self.entries.values()
+    }
+
     /// The incident on any of these objects, by any family, that best accounts for this span of time.
     pub(crate) fn cause_among(
         &self,
@@ -132,18 +139,36 @@ impl Incidents {
         from: Timestamp,
         to: Timestamp,
     ) -> Option<&Entry> {
+        self.cause_that(objects, (from, to), |_| true)
+    }
+
+    /// The same, among those that pass a test. One of its periods must touch the span.
+    pub(crate) fn cause_that(
+        &self,
+        objects: &[&ObjectRef],
+        (from, to): (Timestamp, Timestamp),
+        fits: impl Fn(&Draft) -> bool,
+    ) -> Option<&Entry> {
         let all = objects.iter().flat_map(|object| self.all_on_object(object));
-        let overlapping = all.filter(|entry| {
-            let Draft { incident, is_harmless, .. } = &entry.draft;
-            entry.stands()
-                && !is_harmless
-                && incident.opened <= Some(to + SLACK)
-                && incident.closed.is_none_or(|closed| closed >= from)
+        let able = all.filter(|it| it.stands() && !it.draft.is_harmless && fits(&it.draft));
+        let touches = |period: &Period| {
+            period.start <= Some(to + SLACK) && period.end.is_none_or(|end| end + AFTERMATH >= from)
+        };
+        let touching =
+            able.filter_map(|it| Some((it, it.draft.periods().into_iter().rfind(touches)?)));
+        let best = touching.max_by_key(|(entry, period)| {
+            let (draft, goes_on) =
+                (&entry.draft, period.end.is_none_or(|end| end > from + AFTERMATH));
+            (
+                goes_on,
+                draft.code != Code::Unknown,
+                draft.severity,
+                draft.restarts() > 0,
+                period.start,
+                entry.id(),
+            )
         });
-        overlapping.max_by_key(|entry| {
-            let draft = &entry.draft;
-            (draft.code != Code::Unknown, draft.restarts() > 0, draft.span().1, entry.id())
-        })
+        Some(best?.0)
     }
 
     /// Ends an evaluation, and returns the incidents that differ from their last revision.

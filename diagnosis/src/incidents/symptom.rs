@@ -1,5 +1,6 @@
 //! What people saw.
 
+use super::periods;
 use crate::{prelude::*, words::times};
 
 /// A container's symptoms come first, from the mildest.
@@ -7,6 +8,8 @@ use crate::{prelude::*, words::times};
 pub(crate) enum Symptom {
     PassesWrongly(ProbeKind),
     NeverRuns(ProbeKind),
+    Discarded(ProbeKind),
+    ProcessesKilled(u32),
     NotReady,
     Failing(ProbeKind),
     Ended,
@@ -19,6 +22,7 @@ pub(crate) enum Symptom {
     },
     WorkloadsFail(usize),
     NodeRestarted,
+    NodeUnderPressure,
 }
 
 impl Symptom {
@@ -31,13 +35,43 @@ impl Symptom {
         };
         let impact = incident.impact.clone().unwrap_or_default();
         let restarts = u64::from(impact.restarts);
+        let latest = impact
+            .periods
+            .last()
+            .map(|it| periods::length(it, incident.last_seen.unwrap_or_default()));
+        let lasted = latest
+            .filter(|it| *it >= Duration::from_secs(1))
+            .map(|it| format!(" for {it}"))
+            .unwrap_or_default();
+        let replicas = match (impact.replicas_down, impact.replicas) {
+            (down @ 1.., all @ 2..) => format!(" on {down} of {all} replicas"),
+            _ => String::new(),
+        };
         match self {
             Self::PassesWrongly(kind) => {
                 format!("{} probe passes for the wrong reason", kind.word())
             }
             Self::NeverRuns(kind) => format!("{} probe never runs", kind.word()),
-            Self::NotReady => format!("not ready{}", during("for", 0)),
-            Self::Failing(kind) => format!("{} probe failing{}", kind.word(), during("for", 0)),
+            Self::Discarded(kind) => format!("{} probe's results are discarded", kind.word()),
+            Self::ProcessesKilled(kills) => {
+                format!(
+                    "lost a process to the OOM killer {}{}",
+                    times(kills.into()),
+                    during("in", kills.into())
+                )
+            }
+            Self::NotReady if impact.flapping => {
+                format!(
+                    "flapping: not ready {}{}",
+                    times(impact.periods.len() as u64),
+                    during("in", 0)
+                )
+            }
+            Self::NotReady => format!("not ready{lasted}{replicas}"),
+            Self::NodeUnderPressure => format!("under pressure{lasted}"),
+            Self::Failing(kind) => format!("{} probe failing{lasted}{replicas}", kind.word()),
+            Self::Restarted if restarts == 0 && incident.closed.is_some() => "ended once".into(),
+            Self::Restarted if restarts == 0 => "ended, and waits to be restarted".into(),
             Self::Ended => "failed, and is not restarted".into(),
             Self::Restarted => format!("restarted {}{}", times(restarts), during("in", restarts)),
             Self::CallsFail { to_api, open, seen } => {

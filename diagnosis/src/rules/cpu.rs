@@ -67,7 +67,7 @@ pub(crate) fn throttled(failed: &FailedDial) -> Option<Finding> {
         None => advice(format!("raise or remove the CPU limit of {}", failed.place())),
     };
     let finding = Finding::observed(Code::CpuThrottled, summary).fact(describe_use(&cpu));
-    Some(finding.rules_out([Exclusion::Network, Exclusion::WrongPort]).fix(fix))
+    Some(finding.fix(fix))
 }
 
 pub(crate) fn node_starved(failed: &FailedDial) -> Option<Finding> {
@@ -90,5 +90,5 @@ pub(crate) fn node_starved(failed: &FailedDial) -> Option<Finding> {
     });
     let fix = raise.unwrap_or_else(|| advice(format!("move load off node {node}")));
     let finding = Finding::observed(Code::NodeCpuStarved, summary).fact(describe_use(&cpu));
-    Some(finding.rules_out([Exclusion::OwnCpuLimit, Exclusion::Network]).fix(fix))
+    Some(finding.fix(fix))
 }

@@ -93,7 +93,7 @@ pub(crate) fn keeps_declared_port_closed(failing: &FailingProbe) -> Option<Findi
 
 pub(crate) fn ends_container(exit: &Exit, at: Timestamp) -> Option<Finding> {
     let peers = exit.evidence.iter().flat_map(|evidence| &evidence.outbound);
-    let key_line = log_line::most_telling(&exit.log_lines);
+    let key_line = log_line::key_line(exit);
     let mut peers = peers.filter(|peer| !peer.recovered && exit.exit_code != 0);
     let peer = peers.find(|peer| {
         let delay = at - peer.last_time.unwrap_or_default();

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::{dependency, end::End};
+use super::{dependency, end::End, log_line};
 use crate::prelude::*;
 
 const MIB: u64 = 1 << 20;
@@ -21,6 +21,18 @@ pub(crate) fn oom_killed(pod: &Pod, container: &str, end: &End) -> Finding {
         }
         _ => "the container",
     };
+    out_of_memory(pod, container, &format!("{victim} after {}", end.lifetime))
+}
+
+pub(crate) fn child_oom_killed(pod: &Pod, container: &str, kill: &OomKill) -> Finding {
+    let victim = format!(
+        "a process of the container ({}), which lives on, so Kubernetes shows no restart",
+        kill.process
+    );
+    out_of_memory(pod, container, &victim).because(Reason::Child)
+}
+
+fn out_of_memory(pod: &Pod, container: &str, victim: &str) -> Finding {
     let limit = pod.container(container).map_or(0, |spec| spec.memory_limit_bytes).div_ceil(MIB);
     let place = patch::place(pod, container);
     let (about_limit, fix) = match (limit, pod.container(container)) {
@@ -47,9 +59,8 @@ pub(crate) fn oom_killed(pod: &Pod, container: &str, end: &End) -> Finding {
             (format!(" Its memory limit is {limit}Mi."), fix)
         }
     };
-    let summary =
-        format!("The kernel's OOM killer ended {victim} after {}.{about_limit}", end.lifetime);
-    Finding::observed(Code::OomKilled, summary).rules_out([Exclusion::ProbeKill]).fix(fix)
+    let summary = format!("The kernel's OOM killer ended {victim}.{about_limit}");
+    Finding::observed(Code::OomKilled, summary).fix(fix)
 }
 
 pub(crate) fn ended_itself(
@@ -60,14 +71,31 @@ pub(crate) fn ended_itself(
 ) -> Finding {
     let exit = end.exit.as_ref();
     let by_peer = exit.and_then(|exit| dependency::ends_container(exit, end.at));
-    let finding = by_peer.unwrap_or_else(|| app_exited(pod, container, end, confidence));
-    finding.rules_out([Exclusion::OutOfMemory, Exclusion::ProbeKill])
+    let signalled = exit.and_then(|exit| signalled(pod, container, exit));
+    signalled.or(by_peer).unwrap_or_else(|| app_exited(pod, container, end, confidence))
+}
+
+fn signalled(pod: &Pod, container: &str, exit: &Exit) -> Option<Finding> {
+    let sent = exit.signalled_within.as_ref()?;
+    let summary = format!(
+        "Another process in the container ({}) sent the program {}, and it ended {} later with code {}.",
+        sent.sender,
+        signal_name(sent.signal),
+        sent.before_exit.unwrap_or_default(),
+        exit.exit_code,
+    );
+    let fix = advice(format!(
+        "find what ran \"{}\" in {}: a kubectl exec, which the API server's audit log shows, a hook, or a script of its own",
+        sent.sender,
+        patch::place(pod, container)
+    ));
+    Some(Finding::observed(Code::AppExited, summary).because(Reason::Signalled).fix(fix))
 }
 
 fn app_exited(pod: &Pod, container: &str, end: &End, confidence: Confidence) -> Finding {
     let (exit, place, lifetime) = (end.exit.as_ref(), patch::place(pod, container), end.lifetime);
     let read_log = match exit {
-        Some(exit) if !exit.log_lines.is_empty() => {
+        Some(exit) if log_line::key_line(exit).is_some() => {
             format!("fix the error shown in the last log lines of {place}")
         }
         _ => format!("check the logs of {place} (kubectl logs --previous)"),
@@ -106,7 +134,6 @@ pub(crate) fn never_started(pod: &Pod, container: &str, error: &str) -> Finding 
         Finding::observed(Code::AppExited, "The container runtime could not start the program.");
     finding
         .facts((!error.is_empty()).then(|| format!("the runtime said: {error}")))
-        .rules_out([Exclusion::OutOfMemory, Exclusion::ProbeKill])
         .fix(advice(format!("check the command, user and mounts of {place}")))
 }
 
@@ -114,7 +141,5 @@ pub(crate) fn node_restarted(node: &str) -> Finding {
     let summary = format!("Node {node} restarted, which ended every container on it.");
     let fix =
         format!("find why node {node} went down: journalctl -b -1 -e, or your provider's events");
-    Finding::observed(Code::NodeRestarted, summary)
-        .rules_out([Exclusion::ApplicationCrash, Exclusion::ProbeKill])
-        .fix(advice(fix))
+    Finding::observed(Code::NodeRestarted, summary).fix(advice(fix))
 }

@@ -62,11 +62,7 @@ pub(crate) fn address_mismatch(failed: &FailedDial) -> Option<Finding> {
     let sure = failed.reached_listener().is_none();
     let confidence = if sure { Confidence::Observed } else { Confidence::Inferred };
     let finding = Finding::new(Code::ListenerAddressMismatch, confidence, summary);
-    Some(
-        finding
-            .rules_out([Exclusion::WrongPort, Exclusion::SlowStart, Exclusion::Network])
-            .fix(fix),
-    )
+    Some(finding.fix(fix))
 }
 
 /// The ports on which the container itself listens.
@@ -121,7 +117,7 @@ pub(crate) fn port_mismatch(failed: &FailedDial) -> Option<Finding> {
         );
         fix = fixes::risking(&doubt, fix);
     }
-    Some(Finding::observed(Code::PortMismatch, summary).rules_out([Exclusion::Network]).fix(fix))
+    Some(Finding::observed(Code::PortMismatch, summary).fix(fix))
 }
 
 /// The one open port that the dial could have reached, or else the one of those that is declared.

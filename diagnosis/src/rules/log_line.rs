@@ -114,8 +114,14 @@ fn weight(line: &str) -> u8 {
     }
 }
 
+/// The line that bears on an end. One from long before it, however grave, was survived.
+pub(crate) fn key_line(exit: &Exit) -> Option<&str> {
+    let recent = exit.recent_log_lines.map_or(usize::MAX, |recent| recent as usize);
+    most_telling(&exit.log_lines[exit.log_lines.len().saturating_sub(recent)..])
+}
+
 /// The last of the gravest lines.
-pub(crate) fn most_telling(lines: &[String]) -> Option<&str> {
+fn most_telling(lines: &[String]) -> Option<&str> {
     let (index, line) = lines.iter().enumerate().max_by_key(|(_, line)| weight(line))?;
     // Rust says where it panicked, and then why on a line of its own.
     let why = lines.get(index + 1).filter(|_| line.contains("panicked at") && line.ends_with(':'));

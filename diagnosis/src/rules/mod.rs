@@ -7,6 +7,7 @@
 pub(crate) mod cpu;
 mod dependency;
 pub(crate) mod end;
+pub(crate) mod exclusions;
 pub(crate) mod exits;
 pub(crate) mod failed_dial;
 pub(crate) mod failing_probe;
@@ -15,7 +16,7 @@ pub(crate) mod log_line;
 mod network;
 mod not_listening;
 pub(crate) mod probe_spec;
-mod reply;
+pub(crate) mod reply;
 mod status;
 
 use Rule::{Dial, Probe};

@@ -28,7 +28,7 @@ pub(crate) fn ports_exhausted(failed: &FailedDial) -> Option<Finding> {
          net.ipv4.ip_local_port_range"
     ));
     let finding = Finding::observed(Code::PortsExhausted, summary).facts(range);
-    Some(finding.rules_out([Exclusion::Application, Exclusion::Network]).fix(fix))
+    Some(finding.fix(fix))
 }
 
 fn syn_unanswered(failed: &FailedDial) -> bool {
@@ -55,7 +55,7 @@ pub(crate) fn conntrack_full(failed: &FailedDial) -> Option<Finding> {
     ));
     let drops = drops(failed).map(|drop| describe_drop(failed, drop));
     let finding = Finding::observed(Code::ConntrackFull, summary).facts(drops);
-    Some(finding.rules_out([Exclusion::Application]).fix(fix))
+    Some(finding.fix(fix))
 }
 
 fn queue_overflows(failed: &FailedDial) -> bool {
@@ -95,7 +95,7 @@ pub(crate) fn accept_queue_full(failed: &FailedDial) -> Option<Finding> {
     ));
     let finding = Finding::observed(Code::AcceptQueueFull, summary);
     let finding = finding.facts(queue).facts(cpu::describe(failed));
-    Some(finding.rules_out([Exclusion::Firewall, Exclusion::WrongPort]).fix(fix))
+    Some(finding.fix(fix))
 }
 
 /// Drops other than the one that every SYN to a closed port gets.
@@ -148,17 +148,10 @@ pub(crate) fn packets_dropped(failed: &FailedDial) -> Option<Finding> {
         (true, true) => "the firewall rules inside the pod, such as a mesh sets".into(),
         (true, false) => format!("the firewall and routes of node {node}, and the network plugin"),
     };
-    let mut finding = Finding::new(Code::PacketsDropped, confidence, summary)
+    let finding = Finding::new(Code::PacketsDropped, confidence, summary)
         .facts(drops(failed).map(|drop| describe_drop(failed, drop)))
         .facts((!policies.is_empty()).then(|| format!("NetworkPolicy {policies} selects the pod")))
         .fix(advice(format!("let {source} reach the pod on TCP port {port}: look at {look_at}")));
-    if listener.is_some() {
-        finding =
-            finding.rules_out([Exclusion::WrongPort, Exclusion::SlowStart, Exclusion::SlowHandler]);
-    }
-    if failed.evidence().is_some_and(|evidence| evidence.accept_queue.is_some()) {
-        finding = finding.rules_out([Exclusion::FullAcceptQueue]);
-    }
     Some(finding)
 }
 

@@ -65,11 +65,7 @@ pub(crate) fn listener_closed(failing: &FailingProbe) -> Option<Finding> {
         "read the log of {} at the time the port closed; make the program exit when its server stops",
         failing.place()
     ));
-    Some(
-        finding
-            .rules_out([Exclusion::WrongPort, Exclusion::SlowStart, Exclusion::Network])
-            .fix(fix),
-    )
+    Some(finding.fix(fix))
 }
 
 /// The port closed because the container that served it ended.
@@ -90,7 +86,7 @@ pub(crate) fn sidecar_went_down(failing: &FailingProbe) -> Option<Finding> {
         failing.name()
     );
     let fix = advice(format!("fix container \"{sidecar}\" first: see its incident"));
-    Some(Finding::inferred(Code::NotListening, summary).rules_out([Exclusion::Network]).fix(fix))
+    Some(Finding::inferred(Code::NotListening, summary).fix(fix))
 }
 
 fn declares(failing: &FailingProbe, container: &str, port: u32) -> bool {
@@ -112,7 +108,7 @@ pub(crate) fn sidecar_not_listening(failing: &FailingProbe) -> Option<Finding> {
         failing.name()
     );
     let fix = advice(format!("find why {who} is not up in these pods"));
-    Some(Finding::inferred(Code::NotListening, summary).rules_out([Exclusion::Network]).fix(fix))
+    Some(Finding::inferred(Code::NotListening, summary).fix(fix))
 }
 
 fn allow_start(failing: &FailingProbe, needs: Duration) -> Fix {
@@ -137,11 +133,7 @@ pub(crate) fn known_slow_start(failing: &FailingProbe) -> Option<Finding> {
         allowed(failing)
     );
     let finding = Finding::new(Code::SlowStart, confidence, summary);
-    Some(
-        finding
-            .rules_out([Exclusion::WrongPort, Exclusion::Network])
-            .fix(allow_start(failing, needs)),
-    )
+    Some(finding.fix(allow_start(failing, needs)))
 }
 
 fn allowed(failing: &FailingProbe) -> Duration {
@@ -176,7 +168,7 @@ pub(crate) fn busy_starting(failing: &FailingProbe) -> Option<Finding> {
         Finding::inferred(Code::SlowStart, summary).fact(cpu::describe_use(&used)).blind_spot(
             "No instance was seen to finish starting, so the time that it needs is a guess.",
         );
-    Some(finding.rules_out([Exclusion::Network]).fix(allow_start(failing, needs)))
+    Some(finding.fix(allow_start(failing, needs)))
 }
 
 pub(crate) fn not_listening(failing: &FailingProbe) -> Option<Finding> {
@@ -198,7 +190,10 @@ pub(crate) fn not_listening(failing: &FailingProbe) -> Option<Finding> {
          remove the probe",
         failing.place()
     ));
-    let finding =
-        Finding::observed(Code::NotListening, summary).facts(cpu::describe(failed)).facts(usual);
-    Some(finding.rules_out([Exclusion::Network]).fix(fix))
+    // Without its use of the CPU, it may as well be starting.
+    let confidence = if idle.is_some() { Confidence::Observed } else { Confidence::Inferred };
+    let finding = Finding::new(Code::NotListening, confidence, summary)
+        .facts(cpu::describe(failed))
+        .facts(usual);
+    Some(finding.fix(fix))
 }

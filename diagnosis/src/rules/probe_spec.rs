@@ -17,11 +17,7 @@ pub(crate) fn named_port_missing(failing: &FailingProbe) -> Option<Finding> {
         failing.probe.port_name,
     );
     let fix = fixes::name_declared_port(failing.pod, container, failing.probe);
-    Some(
-        Finding::observed(Code::NamedPortMissing, summary)
-            .rules_out([Exclusion::Application, Exclusion::Network])
-            .fix(fix),
-    )
+    Some(Finding::observed(Code::NamedPortMissing, summary).fix(fix))
 }
 
 /// The probe's `host` sent this dial somewhere other than the pod.
@@ -69,11 +65,7 @@ pub(crate) fn host_mismatch(failing: &FailingProbe) -> Option<Finding> {
         )),
     };
     let finding = Finding::observed(Code::ProbeHostMismatch, summary);
-    Some(
-        finding
-            .rules_out([Exclusion::WrongPort, Exclusion::SlowStart, Exclusion::Network])
-            .fix(fix),
-    )
+    Some(finding.fix(fix))
 }
 
 /// A second fault: mending only the listener would not help.

@@ -35,11 +35,7 @@ pub(crate) fn scheme_mismatch(failed: &FailedDial) -> Option<Finding> {
         dial.port
     );
     let finding = Finding::new(Code::SchemeMismatch, confidence, summary);
-    Some(
-        finding
-            .rules_out([Exclusion::Network, Exclusion::SlowStart])
-            .fix(match_scheme(failed, served)),
-    )
+    Some(finding.fix(match_scheme(failed, served)))
 }
 
 /// Many TLS servers hang up on plain text or answer 400. Another probe may show that this is one.
@@ -103,7 +99,27 @@ pub(crate) fn connection_reset(failed: &FailedDial) -> Option<Finding> {
         dial.port
     );
     let finding = Finding::observed(Code::ConnectionReset, summary);
-    Some(finding.rules_out([Exclusion::ClosedPort, Exclusion::DroppedPackets]).fix(advice(look_at)))
+    Some(finding.fix(advice(look_at)))
+}
+
+/// The kubelet reads a reply's body before it looks at the status, and takes a short body for its own error.
+pub(crate) fn cut_short(pod: &Pod, container: &str, kind: ProbeKind, status: u32) -> Finding {
+    let status = if status > 0 { format!(" with status {status}") } else { String::new() };
+    let never = if kind == ProbeKind::Readiness {
+        "changes the container's readiness"
+    } else {
+        "restarts the container"
+    };
+    let summary = format!(
+        "The container answers the {} probe{status}, and closes the connection before the end of the \
+         body that it announced. The kubelet discards such a result, so this probe never {never}.",
+        kind.word()
+    );
+    let fix = format!(
+        "make {} send its whole reply, or a right Content-Length",
+        patch::place(pod, container)
+    );
+    Finding::observed(Code::ConnectionReset, summary).because(Reason::CutShort).fix(advice(fix))
 }
 
 pub(crate) fn unresponsive(failed: &FailedDial) -> Option<Finding> {
@@ -145,14 +161,12 @@ pub(crate) fn unresponsive(failed: &FailedDial) -> Option<Finding> {
     let finding = Finding::observed(Code::AppUnresponsive, summary)
         .facts(cpu::describe(failed))
         .facts(unaccepted)
-        .rules_out([Exclusion::Network, Exclusion::WrongPort])
         .fix(fix);
     Some(match used {
         _ if failed.sidecar().is_some() => Finding { confidence: Confidence::Inferred, ..finding }
             .blind_spot("The sidecar's use of the CPU was not read, so its throttling cannot be excluded."),
-        Some(used) if used.stalled.is_some() => finding.rules_out([Exclusion::CpuThrottling, Exclusion::NodeCpu]),
+        Some(used) if used.stalled.is_some() => finding,
         Some(_) => finding
-            .rules_out([Exclusion::CpuThrottling])
             .blind_spot("The node reports no CPU pressure (PSI), so a shortage of CPU there cannot be excluded."),
         None => Finding { confidence: Confidence::Inferred, ..finding }
             .blind_spot("Its use of the CPU was not seen, so throttling cannot be excluded."),

@@ -36,7 +36,7 @@ pub(crate) fn http_error(failing: &FailingProbe) -> Option<Finding> {
         _ => format!("check the logs of {place} to see why it reports itself unhealthy"),
     });
     let finding = Finding::observed(Code::HttpErrorStatus, summary);
-    Some(finding.rules_out([Exclusion::Network, Exclusion::WrongPort, Exclusion::Timeout]).fix(fix))
+    Some(finding.fix(fix))
 }
 
 pub(crate) fn grpc_not_serving(failing: &FailingProbe) -> Option<Finding> {
@@ -67,11 +67,7 @@ pub(crate) fn grpc_not_serving(failing: &FailingProbe) -> Option<Finding> {
     };
     let summary =
         format!("The {} reaches the gRPC server, but its health service {answer}.", failing.name());
-    Some(
-        Finding::observed(Code::GrpcNotServing, summary)
-            .rules_out([Exclusion::Network, Exclusion::WrongPort])
-            .fix(fix),
-    )
+    Some(Finding::observed(Code::GrpcNotServing, summary).fix(fix))
 }
 
 pub(crate) fn exec_failed(failing: &FailingProbe) -> Option<Finding> {

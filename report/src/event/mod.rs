@@ -19,7 +19,7 @@ fn label(event: &Event) -> &'static str {
     match event.kind() {
         "dial" => "failure",
         "foreign_answer" => "foreign",
-"oom_kill" => "oom",
+        "oom_kill" => "oom",
         "listener_change" => "listener",
         "inbound_failure" => "inbound",
         "certificate_check" => "certificate",
@@ -67,7 +67,7 @@ pub fn describe(event: &Event) -> String {
         Some(Detail::ForeignAnswer(answer)) => node::foreign_answer(answer),
         Some(Detail::Summary(summary)) => node::summary(summary),
         Some(Detail::Exit(exit)) => node::exit(exit),
-Some(Detail::OomKill(kill)) => node::oom_kill(kill),
+        Some(Detail::OomKill(kill)) => node::oom_kill(kill),
         Some(Detail::ListenerChange(change)) => node::listener_change(change),
         Some(Detail::InboundFailure(failure)) => node::inbound_failure(failure),
         Some(Detail::CertificateCheck(check)) => node::certificate_check(check),

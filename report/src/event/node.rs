@@ -107,7 +107,10 @@ pub fn summary(summary: &Summary) -> String {
 }
 
 pub fn oom_kill(kill: &OomKill) -> String {
-    format!("the OOM killer took {} of its processes ({}), and it lives on", kill.count, kill.process)
+    format!(
+        "the OOM killer took {} of its processes ({}), and it lives on",
+        kill.count, kill.process
+    )
 }
 
 pub fn exit(exit: &Exit) -> String {

@@ -16,6 +16,7 @@ use crate::{
 
 const MOST_CONTAINERS: usize = 4;
 const MOST_LANES: usize = 20;
+const MOST_LINKS: usize = 8;
 
 /// A lane's place: causes above their effects.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -69,10 +70,43 @@ pub fn collect(
     }
     lanes.marks.retain(|_, marks| !marks.is_empty());
     let all = lanes.marks.len();
-    lanes.keep_worst_containers();
-    let shown: Vec<_> = lanes.marks.into_iter().take(MOST_LANES).map(lane).collect();
-    let left_out = all - shown.len();
-    (shown, left_out)
+    // Each lane goes under the first link that it tells of, so that causes are above their effects.
+    let mut places = BTreeMap::new();
+    for event in &events {
+        let place = story.links.iter().position(|link| is_about(event, link));
+        let name = event.pod.as_ref().map_or_else(|| event::about(event), |pod| pod.name.clone());
+        places.extend(place.map(|place| (name, place)));
+    }
+    let place = |key: &Key| match key {
+        Key::Container { pod: name, .. } | Key::Endpoints(name) | Key::Calls(name) => {
+            places.get(name).copied()
+        }
+        Key::Blocked(_) | Key::Gaps => None,
+    };
+    lanes.keep_worst_containers(&place, (MOST_CONTAINERS / story.links.len()).max(1));
+    let mut own: Vec<_> = lanes.marks.into_iter().map(|it| (place(&it.0), lane(it))).collect();
+    own.truncate(MOST_LANES);
+    let left_out = all - own.len();
+    let links = story.links.iter().enumerate().take(MOST_LINKS);
+    let mut shown: Vec<_> =
+        links.map(|(place, link)| (Some(place), outages(link, end))).chain(own).collect();
+    shown.sort_by_key(|(place, _)| place.unwrap_or(usize::MAX));
+    (shown.into_iter().map(|(_, lane)| lane).collect(), left_out)
+}
+
+/// When one link was failing.
+fn outages(link: &Incident, end: Timestamp) -> Lane {
+    let mark = |period: Period| {
+        let (from, to) = (period.start?, period.end.unwrap_or(end));
+        let note = format!("{} for {}", link.cause().code, words::span(to - from));
+        Some(Mark { from, to, shape: Shape::Band, tone: Tone::Bad, note })
+    };
+    let subject = link.subject();
+    Lane {
+        title: format!("{} {}", subject.kind.to_lowercase(), subject.name),
+        subtitle: link.cause().code.clone(),
+        marks: link.periods().into_iter().filter_map(mark).collect(),
+    }
 }
 
 fn is_about(event: &Event, link: &Incident) -> bool {
@@ -86,7 +120,14 @@ fn is_about(event: &Event, link: &Incident) -> bool {
         return event.node.is_empty() || link.nodes.contains(&event.node);
     }
     let same_container = event.container.is_empty() || event.container == subject.container;
-    event.service().is_some_and(is_subject)
+    let is_behind = match &event.detail {
+        Some(Detail::ServiceState(state)) => {
+            state.workloads.iter().flat_map(|it| &it.workload).any(is_subject)
+        }
+        _ => false,
+    };
+    is_behind
+        || event.service().is_some_and(is_subject)
         || same_container && event.pod.iter().flat_map(|pod| &pod.owner).any(is_subject)
         || event.call_target().is_some_and(|target| {
             target.webhooks.iter().any(|webhook| link.webhooks.contains(webhook))
@@ -253,7 +294,11 @@ impl Lanes {
     }
 
     /// Of many replicas, those with the most failures stand for the rest.
-    fn keep_worst_containers(&mut self) {
+    fn keep_worst_containers(
+        &mut self,
+        link_of: &dyn Fn(&Key) -> Option<usize>,
+        most_per_link: usize,
+    ) {
         let mut failures = BTreeMap::<(String, String), usize>::new();
         for (key, marks) in &self.marks {
             if let Key::Container { pod, container, .. } = key {
@@ -263,7 +308,13 @@ impl Lanes {
         }
         let mut worst: Vec<_> = failures.into_iter().collect();
         worst.sort_by_key(|(_, failures)| std::cmp::Reverse(*failures));
-        worst.truncate(MOST_CONTAINERS);
+        let mut kept = BTreeMap::<_, usize>::new();
+        worst.retain(|((pod, container), _)| {
+            let key = Key::Container { pod: pod.clone(), container: container.clone(), row: "" };
+            let kept = kept.entry(link_of(&key)).or_default();
+            *kept += 1;
+            *kept <= most_per_link
+        });
         self.marks.retain(|key, _| match key {
             Key::Container { pod, container, .. } => {
                 worst.iter().any(|(kept, _)| (&kept.0, &kept.1) == (pod, container))

@@ -83,6 +83,11 @@ fn summary(story: &Story, asked_effect: Option<&Incident>) -> Vec<Block> {
         ("When", phrases::period(first)),
         ("Incident", ids),
     ];
+    let severities = story.links.iter().map(|link| &link.severity);
+    let worst = ["critical", "warning", "info"]
+        .into_iter()
+        .find(|it| severities.clone().any(|own| own == it));
+    facts.extend(worst.map(|worst| ("Severity", worst.into())));
     facts.extend(story.unseen_cause.map(|id| ("Caused by", format!("incident {id}, not shown"))));
     for link in &story.links[1..] {
         let (headline, code) = (phrases::headline(link), &link.cause().code);

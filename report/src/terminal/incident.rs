@@ -71,6 +71,7 @@ fn chain(page: &mut Page, story: &Story) {
         let over = if link.closed.is_some() { " (over)" } else { "" };
         let code = match &*link.cause().confidence {
             "inferred" => link.verdict(),
+            _ if !link.cause().reason.is_empty() => link.verdict(),
             _ => link.cause().code.clone(),
         };
         let what = safe::plain(&format!("{}: {}{over}", link.place(), link.symptom));
@@ -111,6 +112,7 @@ fn incident(page: &mut Page, incident: &Incident, with_amplifiers: bool, now: Ti
     log(page, incident, most);
     let said = incident.kubernetes_said.iter().take(if page.look.wide { most } else { 1 });
     page.field("Kubernetes", said);
+    page.field("Severity", [&incident.severity]);
     page.field("Impact", phrases::impact(incident, most));
     if with_amplifiers {
         page.field("Amplifiers", &incident.amplifiers);

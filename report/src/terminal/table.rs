@@ -58,7 +58,8 @@ impl Table {
 
 /// The headings for [`incident_row`].
 pub fn incident_columns(look: Look) -> Vec<&'static str> {
-    let mut columns = vec!["ID", "STATE", "AGE", "NAMESPACE", "SUBJECT", "CAUSE", "CAUSED-BY"];
+    let mut columns =
+        vec!["ID", "STATE", "SEVERITY", "AGE", "NAMESPACE", "SUBJECT", "CAUSE", "CAUSED-BY"];
     if look.wide {
         columns.extend(["CONFIDENCE", "CONTAINER", "LAST-SEEN", "NODES"]);
     }
@@ -82,6 +83,7 @@ pub fn incident_row(incident: &Incident, now: Timestamp, look: Look) -> Vec<Stri
     let mut cells = vec![
         incident.id.clone(),
         state.into(),
+        incident.severity.clone(),
         age(incident.opened),
         subject.namespace.clone(),
         format!("{}/{}", subject.kind.to_lowercase(), subject.name),

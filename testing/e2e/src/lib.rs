@@ -2,5 +2,5 @@
 
 pub mod gameday;
 pub mod harness;
-pub mod shop;
 pub mod scenarios;
+pub mod shop;

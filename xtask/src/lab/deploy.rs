@@ -31,7 +31,9 @@ pub fn load_programs(bundle: Bundle) -> Result<()> {
 /// Runs CoreDNS at the address that the kubelets give to pods.
 pub fn install_dns() -> Result<()> {
     kubectl(["apply", "-f", "-"])?.feed(include_str!("coredns.yaml"))?;
-    kubectl(["rollout", "status", "-n", "kube-system", "deployment/coredns", "--timeout=90s"])?.read().map(drop)
+    kubectl(["rollout", "status", "-n", "kube-system", "deployment/coredns", "--timeout=90s"])?
+        .read()
+        .map(drop)
 }
 
 fn load_archive(name: &str, id: String, archive: &Path) -> Result<()> {

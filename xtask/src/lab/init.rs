@@ -84,7 +84,8 @@ fn mount_own_folders(node: Node) -> Result<()> {
         files::make_folder(node.folder().join(own))?;
         bind(node.folder().join(own), inside)?;
     }
-    // The lab has no DNS, and must not try the host's.
+    cover("/etc/hosts", "127.0.0.1 localhost\n::1 localhost\n")?;
+    // A node has no DNS, and must not try the host's.
     cover("/etc/resolv.conf", "nameserver 127.0.0.1\n")
 }
 

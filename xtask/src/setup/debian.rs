@@ -23,6 +23,9 @@ const PROGRAM_FOLDERS: [&str; 8] = [
     "usr/lib",
 ];
 
+/// Makes apt disregard what is installed, which may be a version that no source has.
+const AS_IF_BARE: [&str; 2] = ["-o", "Dir::State::status=/dev/null"];
+
 pub fn root() -> PathBuf {
     paths::tools().join("debian")
 }
@@ -140,7 +143,7 @@ impl Apt {
     /// These packages and all that they need, as on a machine with nothing installed.
     pub fn with_dependencies(&self, packages: &[&str]) -> Result<Vec<String>> {
         let mut plan = self.command("apt-get");
-        plan.args(["-o", "Dir::State::status=/dev/null", "install", "--simulate"]);
+        plan.args(AS_IF_BARE).args(["install", "--simulate"]);
         let plan = plan.arg("--no-install-recommends").args(packages).read()?;
         let names = plan.lines().filter_map(|line| line.strip_prefix("Inst ")?.split(' ').next());
         Ok(names.map(String::from).collect())
@@ -150,8 +153,9 @@ impl Apt {
         let downloads = self.folder.join("downloads");
         files::empty_folder(&downloads)?;
         files::make_folder(destination)?;
-        progress::step(&format!("fetching from Debian: {}", packages.join(" ")), || {
+        progress::step(&format!("fetching from Debian: {:.300}", packages.join(" ")), || {
             self.command("apt-get")
+                .args(AS_IF_BARE)
                 .arg("download")
                 .args(packages)
                 .current_dir(&downloads)

@@ -84,7 +84,8 @@ impl Recorder {
         nodes: BTreeMap<String, Timestamp>,
     ) {
         let before = std::mem::replace(&mut self.silent_agents, nodes.clone());
-        let changed = before.keys().chain(nodes.keys()).filter(|it| before.get(*it) != nodes.get(*it));
+        let changed =
+            before.keys().chain(nodes.keys()).filter(|it| before.get(*it) != nodes.get(*it));
         for node in changed.map(|node| Key::new("", node)) {
             // While the API server is away, a node that is not in the inventory may still exist.
             if step.inventory.get(Resource::Nodes, &node).is_some() {
@@ -179,7 +180,7 @@ impl Recorder {
         let earlier = self.journal.earlier(&latest);
         let entry = step.inventory.get(resource, key);
         let agent_last_heard = self.silent_agents.get(&key.name).copied();
-let agent_silent = agent_last_heard.is_some();
+        let agent_silent = agent_last_heard.is_some();
         latest.detail = Some(
             match (entry.map(|entry| &entry.object), earlier.and_then(|e| e.detail.as_ref())) {
                 (Some(Object::Node(state)), Some(Detail::NodeState(before))) => {

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::Storm;
 use crate::{
     facts::Facts,
-    incidents::{Draft, Incidents, Symptom},
+    incidents::{Draft, Incidents, Symptom, periods},
     prelude::*,
     rules::exits,
 };
@@ -41,6 +41,7 @@ pub(super) fn draft(place: &Subject, storm: &Storm, facts: &Facts, incidents: &I
         impact: Some(Impact {
             restarts: workloads().fold(0, |sum, member| member.restarts.saturating_add(sum)),
             failed_dials: workloads().map(|member| member.failed_dials).sum(),
+            periods: periods::join(all().flat_map(|member| member.periods.iter().copied())),
             notes: (!hit.is_empty()).then(|| format!("It hit {named}.")).into_iter().collect(),
             ..Default::default()
         }),
@@ -77,7 +78,9 @@ pub(super) fn draft(place: &Subject, storm: &Storm, facts: &Facts, incidents: &I
     incident.event_ids.dedup();
     let dependent = drafts.first().filter(|_| place.kind == "Dependency");
     let depends_on = dependent.and_then(|draft| draft.depends_on.clone());
-    Draft { code, symptom: Some(symptom), depends_on, sources, ..Draft::of(incident) }
+    let worst = all().map(|member| member.severity).max().unwrap_or_default();
+    let severity = if hit.len() >= super::LOCAL_STORM { Severity::Critical } else { worst };
+    Draft { code, severity, symptom: Some(symptom), depends_on, sources, ..Draft::of(incident) }
 }
 
 fn together(place: &Subject, workloads: usize, members: usize) -> String {
@@ -97,7 +100,7 @@ fn together(place: &Subject, workloads: usize, members: usize) -> String {
 fn tell_of_reboot(incident: &mut Incident, node: &str, facts: &Facts) {
     let finding = exits::node_restarted(node);
     incident.cause = Some(finding.cause());
-    incident.ruled_out = finding.ruled_out.iter().map(ToString::to_string).collect();
+    incident.ruled_out.clear();
     incident.fix = finding.fix;
     incident.nodes = vec![node.into()];
     incident.evidence.clear();

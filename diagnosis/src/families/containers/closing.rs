@@ -3,10 +3,12 @@
 
 use super::{
     container_run::ContainerRun,
-    failure::{Failure, quiet_after},
+    explanation::BUSY_START,
+    failure::{Failure, Spell, quiet_after},
     history::{Instance, Streak},
 };
 use crate::{
+    hash::fnv1a,
     incidents::{Closing, Symptom},
     prelude::*,
     rules::end::End,
@@ -48,6 +50,34 @@ impl ContainerRun<'_> {
 
     pub(super) fn closing_after_end(&self, end: &End, event_ids: &mut Vec<String>) -> Closing {
         self.first_of(end.at, self.replaced(end), event_ids)
+    }
+
+    /// For how long the pod was failing. After a restart that is until it serves again, however soon
+    /// it fails once more.
+    pub(super) fn spell(&self, since: Timestamp, last_seen: Timestamp, closing: &Closing) -> Spell {
+        let instance = self.instance;
+        let was_well =
+            !instance.passes.is_empty() || instance.statuses.iter().any(|it| it.what.ready);
+        let is_first_start = self.earlier.is_empty()
+            && !instance.statuses.is_empty()
+            && since < instance.started + BUSY_START;
+        let from = if is_first_start && !was_well { instance.started.min(since) } else { since };
+        let mut spell = Spell {
+            pod: fnv1a(&self.pod.name),
+            from,
+            to: last_seen,
+            doubted_until: Some(closing.sure_at),
+        };
+        let shown = (*closing != quiet_after(last_seen)).then_some(closing.at);
+        let has_ended = self.end.as_ref().is_some_and(|end| shown.is_none_or(|at| at > end.at));
+        let next_serves = self.next.filter(|_| has_ended).and_then(|next| {
+            let ready =
+                next.statuses.iter().find(|it| it.what.running && it.what.ready).map(|it| it.at);
+            let passed = next.passes.iter().find(|pass| pass.what.has(ProbeKind::Readiness));
+            ready.into_iter().chain(passed.map(|pass| pass.at)).min()
+        });
+        next_serves.or(shown).into_iter().for_each(|at| spell.end(at.max(last_seen)));
+        spell
     }
 
     fn first_of<'a>(
@@ -130,7 +160,12 @@ pub(super) fn let_later_failures_take_over(failures: &mut [Failure]) {
             let hold = if next.code == failure.code { Duration::ZERO } else { OTHER_CAUSE_HOLD };
             let how = "The container went on to fail for another reason.";
             let handed_over = Closing::new(next.since.max(failure.last_seen), hold, how);
+            let at = handed_over.at;
             failures[index].closing = handed_over.min(failure.closing.clone());
+            let spells = failures[index].spells.iter_mut();
+            spells
+                .filter(|it| it.doubted_until.is_some() || it.to > at)
+                .for_each(|spell| spell.end(at));
         }
     }
 }

@@ -91,10 +91,11 @@ impl ContainerRun<'_> {
             || self.record.deleting.first().is_some_and(|since| since.at + margin <= end.at)
     }
 
-    /// `kubectl debug` adds containers that the pod's spec does not list.
+    /// `kubectl debug` adds containers that the pod's spec does not list. An agent may list one by
+    /// its name alone.
     fn is_ephemeral(&self) -> bool {
         let is_known = self.pod.containers.iter().any(|container| !container.image.is_empty());
-        is_known && self.spec().is_none()
+        is_known && self.spec().is_none_or(|spec| spec.image.is_empty())
     }
 
     fn was_redefined(&self) -> bool {

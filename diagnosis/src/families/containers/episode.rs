@@ -6,30 +6,38 @@ use std::{
 };
 
 use super::{
-    failure::{Details, Failure, MOST_NAMED, QUIET},
+    failure::{Details, FLAP_GAP, Failure, MOST_NAMED},
     history::Baseline,
+    provenance::{differences, name_injectors},
+    reach,
 };
 use crate::{
     facts::Facts,
-    incidents::{Closing, Draft, Span, Symptom},
+    incidents::{Closing, Draft, Span, Symptom, periods},
     prelude::*,
 };
 
-/// The same cause within this long of a recovery is the same episode.
-pub(super) const FOLD_GAP: Duration = QUIET;
 /// A change of spec this long before the first failure is still worth a line.
 const RECENT_CHANGE: Duration = Duration::from_secs(3_600);
 /// The rest of an incident's 500 are left for its context and the chaining.
 const MOST_EVENT_IDS: usize = 300;
+/// So many periods are flapping.
+const FLAPS: usize = 3;
 
 pub(super) struct Episode<'a> {
     span: Span,
     /// In the order in which they began.
     pub(super) failures: Vec<&'a Failure>,
     last_seen: Timestamp,
+    /// The longest of its failures' fold gaps.
+    gap: Duration,
+    periods: Vec<Period>,
 }
 
-pub(super) fn fold<'a>(failures: impl Iterator<Item = &'a Failure>) -> Vec<Episode<'a>> {
+pub(super) fn fold<'a>(
+    failures: impl Iterator<Item = &'a Failure>,
+    now: Timestamp,
+) -> Vec<Episode<'a>> {
     let mut failures: Vec<_> = failures.collect();
     failures.sort_by_key(|failure| (failure.since, failure.instance, failure.symptom));
     let mut episodes: Vec<Episode> = Vec::new();
@@ -40,6 +48,8 @@ pub(super) fn fold<'a>(failures: impl Iterator<Item = &'a Failure>) -> Vec<Episo
                 span: failure.span(),
                 failures: vec![failure],
                 last_seen: failure.last_seen,
+                gap: failure.fold_gap(),
+                periods: Vec::new(),
             }),
         }
     }
@@ -51,6 +61,10 @@ pub(super) fn fold<'a>(failures: impl Iterator<Item = &'a Failure>) -> Vec<Episo
             .failures
             .sort_by_key(|failure| (failure.since, failure.instance, failure.symptom));
         episodes.remove(vague);
+    }
+    for episode in &mut episodes {
+        let spells = episode.failures.iter().flat_map(|failure| &failure.spells);
+        episode.periods = periods::join(spells.map(|spell| spell.period(now)));
     }
     episodes
 }
@@ -69,7 +83,7 @@ fn find_vague_twin(episodes: &[Episode]) -> Option<(usize, usize)> {
                 && !(same_pod(clear) && clear.failures.len() >= vague.failures.len());
             clear.span.code.refines(vague.span.code)
                 && !may_be_its_own
-                && clear.span.is_near(&vague.span, FOLD_GAP)
+                && clear.span.is_near(&vague.span, if vague.gap > FLAP_GAP { clear.gap } else { periods::BLIP })
                 // A fault that began after the clear one was mended is a new fault.
                 && vague.span.from <= clear.closing().sure_at
         };
@@ -79,25 +93,52 @@ fn find_vague_twin(episodes: &[Episode]) -> Option<(usize, usize)> {
 
 impl<'a> Episode<'a> {
     fn is_continued_by(&self, failure: &Failure) -> bool {
-        self.span.folds_with(&failure.span(), FOLD_GAP)
-            && (!failure.code.is_node_scoped() || self.failures[0].nodes == failure.nodes)
+        self.failures[0].is_like(failure)
+            && self.span.is_near(&failure.span(), self.gap.min(failure.fold_gap()))
     }
 
     fn add(&mut self, failure: &'a Failure) {
         self.failures.push(failure);
         self.span.extend(&failure.span());
+        self.gap = self.gap.max(failure.fold_gap());
         self.last_seen = self.last_seen.max(failure.last_seen);
     }
 
-    pub(super) fn closing(&self) -> &'a Closing {
+    /// Once it has come back, it must stay well for twice as long as it did then.
+    pub(super) fn closing(&self) -> Closing {
         let closings = self.failures.iter().map(|failure| &failure.closing);
-        closings.max().unwrap_or(&self.failures[0].closing)
+        let mut closing = closings.max().unwrap_or(&self.failures[0].closing).clone();
+        if let [.., Period { end: Some(well), .. }, Period { start: Some(again), .. }] =
+            self.periods[..]
+        {
+            let hold = ((again - well) + (again - well)).min(self.gap.min(FLAP_GAP));
+            closing.sure_at = closing.sure_at.max(closing.at + hold);
+        }
+        closing
+    }
+
+    fn is_in_latest_period(&self, failure: &Failure) -> bool {
+        let start = self.periods.last().and_then(|period| period.start);
+        failure.spells.iter().any(|spell| Some(spell.to) >= start)
     }
 
     /// The failure that stands for the rest.
     pub(super) fn exemplar(&self) -> &'a Failure {
         let own = self.failures.iter().filter(|failure| failure.code == self.span.code);
-        own.max_by_key(|failure| failure.merit()).unwrap_or(&self.failures[0])
+        own.max_by_key(|it| (self.is_in_latest_period(it), it.merit())).unwrap_or(&self.failures[0])
+    }
+
+    fn symptom(&self) -> Symptom {
+        let kills = self.failures.iter().map(|failure| match failure.symptom {
+            Symptom::ProcessesKilled(kills) => kills,
+            _ => 0,
+        });
+        match self.failures.iter().map(|failure| failure.symptom).max() {
+            Some(Symptom::ProcessesKilled(_)) => {
+                Symptom::ProcessesKilled(kills.fold(0, u32::saturating_add))
+            }
+            worst => worst.unwrap_or(Symptom::Restarted),
+        }
     }
 
     pub(super) fn draft(
@@ -119,30 +160,19 @@ impl<'a> Episode<'a> {
         let first_few = |names: &BTreeSet<&String>| {
             names.iter().take(MOST_NAMED).map(|name| (*name).clone()).collect()
         };
+        let symptom = self.symptom();
         let impact = Impact {
             restarts: self
                 .failures
                 .iter()
                 .fold(0, |sum, failure| failure.restarts.saturating_add(sum)),
             failed_dials: self.failures.iter().map(|failure| failure.failed_dials).sum(),
-            notes: (pods.len() > 1)
-                .then(|| {
-                    format!(
-                        "It hit {} on {}.",
-                        count(pods.len(), "pod"),
-                        count(nodes.len(), "node")
-                    )
-                })
-                .into_iter()
-                .chain(details.impact.iter().cloned())
-                .collect(),
+            flapping: self.periods.len() >= FLAPS && symptom == Symptom::NotReady,
+            periods: self.periods.clone(),
             ..Default::default()
         };
-        let symptom = self.failures.iter().map(|failure| failure.symptom).max();
-        let (symptom, span) =
-            (symptom.unwrap_or(Symptom::Restarted), (self.span.from, self.last_seen));
-        let draft = Draft::new(details.finding.clone(), symptom, span);
-        let draft = draft.closing(Some(self.closing()), now);
+        let draft = Draft::new(details.finding.clone(), symptom, (self.span.from, self.last_seen));
+        let draft = draft.closing(Some(&self.closing()), now);
         let (event_ids, repeats) = self.event_ids();
         let mut incident = Incident {
             evidence: [details.timeline.clone(), draft.incident.evidence].concat(),
@@ -159,25 +189,26 @@ impl<'a> Episode<'a> {
         if let Some(spec) = details.pod.container(&subject.container) {
             self.add_last_change(&mut incident, spec, baseline);
         }
-        self.add_reboot(&mut incident, &details.pod, facts);
+        let follows_reboot = self.add_reboot(&mut incident, &details.pod, facts);
         self.add_blind_spots(&mut incident, &details.pod, facts);
+        name_injectors(&mut incident, &details.pod, &subject.container, facts);
         let shares = self.exemplar().shares.as_deref().filter(|shared| {
             self.failures.iter().all(|other| {
                 other.code != self.span.code || other.shares.as_deref() == Some(shared)
             })
         });
-        Draft {
+        let mut draft = Draft {
             incident,
             shares: shares.cloned(),
-            is_harmless: self.failures.iter().all(|failure| {
-                matches!(
-                    failure.symptom,
-                    Symptom::PassesWrongly(_) | Symptom::NeverRuns(ProbeKind::Liveness)
-                )
-            }),
+            is_harmless: self.failures.iter().all(|failure| !reach::takes_pod_down(failure)),
+            follows_reboot,
             repeats,
             ..draft
-        }
+        };
+        let latest = self.failures.iter().copied().filter(|it| self.is_in_latest_period(it));
+        reach::add(&mut draft, subject, &latest.collect::<Vec<_>>(), facts, now);
+        draft.incident.impact.get_or_insert_default().notes.extend(details.impact.iter().cloned());
+        draft
     }
 
     /// The exemplar's events, then the others', and where those are. Each failure's go in whole or
@@ -204,10 +235,12 @@ impl<'a> Episode<'a> {
         }
     }
 
-    fn add_reboot(&self, incident: &mut Incident, pod: &Pod, facts: &Facts) {
+    fn add_reboot(&self, incident: &mut Incident, pod: &Pod, facts: &Facts) -> bool {
         let reboot = facts.nodes.reboot_just_before(pod, self.span.from);
         let all_on_it = incident.nodes.len() == 1 && self.span.code != Code::NodeRestarted;
-        if let Some((reboot, cause)) = reboot.filter(|_| all_on_it).zip(incident.cause.as_mut()) {
+        let reboot = reboot.filter(|_| all_on_it && !self.failures[0].passed_before);
+        let follows = reboot.is_some();
+        if let Some((reboot, cause)) = reboot.zip(incident.cause.as_mut()) {
             cause.summary += " It has been failing since the node restarted.";
             incident.evidence.push(words::at(
                 reboot.at.min(self.span.from),
@@ -215,6 +248,7 @@ impl<'a> Episode<'a> {
             ));
             incident.event_ids.push(reboot.event_id);
         }
+        follows
     }
 
     fn add_blind_spots(&self, incident: &mut Incident, pod: &Pod, facts: &Facts) {
@@ -231,7 +265,9 @@ impl<'a> Episode<'a> {
         }
         let nodes = incident.nodes.iter().map(String::as_str);
         for gap in facts.nodes.gaps(nodes, self.span.from, self.last_seen).into_iter().take(8) {
-            incident.blind_spots.push(gap.text);
+            if !incident.blind_spots.contains(&gap.text) {
+                incident.blind_spots.push(gap.text);
+            }
             incident.event_ids.push(gap.event_id);
         }
         if self.span.code == Code::Unknown
@@ -240,32 +276,4 @@ impl<'a> Episode<'a> {
             incident.blind_spots.extend(agent.what.blind_spots.iter().cloned());
         }
     }
-}
-
-fn differences(before: &Container, after: &Container) -> String {
-    let mut changes = Vec::new();
-    if before.image != after.image {
-        changes.push(format!("image {} became {}", before.image, after.image));
-    }
-    let kinds: BTreeSet<_> =
-        before.probes.iter().chain(&after.probes).map(|probe| probe.kind()).collect();
-    changes.extend(kinds.into_iter().filter_map(|kind| {
-        let what = match (before.probe(kind), after.probe(kind)) {
-            (old, new) if old == new => return None,
-            (None, _) => "added",
-            (_, None) => "removed",
-            _ => "changed",
-        };
-        Some(format!("{} was {what}", spec::field(kind)))
-    }));
-    let resources = |spec: &Container| {
-        (spec.cpu_limit_millis, spec.cpu_request_millis, spec.memory_limit_bytes)
-    };
-    if resources(before) != resources(after) {
-        changes.push("its resources were changed".into());
-    }
-    if before.ports != after.ports {
-        changes.push("its ports were changed".into());
-    }
-    changes.join("; ")
 }

@@ -1,7 +1,7 @@
 //! One thing that went wrong with one container instance. Incidents are folded from these.
 
 use crate::{
-    incidents::{Closing, Span, Symptom},
+    incidents::{Closing, Span, Symptom, periods},
     prelude::*,
 };
 
@@ -15,6 +15,32 @@ pub(super) fn quiet_after(last_seen: Timestamp) -> Closing {
     Closing::new(last_seen, QUIET, "No failure was seen for 15 minutes.")
 }
 
+/// Spells of unreadiness this close together are one container's flapping.
+pub(super) const FLAP_GAP: Duration = Duration::from_secs(120);
+/// Those that a peer brings on lead to its incidents, and each has only one cause.
+const DEPENDENT_GAP: Duration = Duration::from_secs(25);
+const MOST_SPELLS: usize = 256;
+
+/// A time in which one pod was failing.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Spell {
+    pub(super) pod: u64,
+    pub(super) from: Timestamp,
+    pub(super) to: Timestamp,
+    /// With no sign of its end, it is taken to last until this time has come.
+    pub(super) doubted_until: Option<Timestamp>,
+}
+
+impl Spell {
+    pub(super) fn period(&self, now: Timestamp) -> Period {
+        Period { start: Some(self.from), end: (self.doubted_until <= Some(now)).then_some(self.to) }
+    }
+
+    pub(super) fn end(&mut self, at: Timestamp) {
+        (self.to, self.doubted_until) = (at.max(self.from), None);
+    }
+}
+
 #[derive(Clone, Debug)]
 pub(super) struct Failure {
     pub(super) code: Code,
@@ -23,6 +49,11 @@ pub(super) struct Failure {
     pub(super) since: Timestamp,
     pub(super) last_seen: Timestamp,
     pub(super) closing: Closing,
+    /// One, until others are absorbed.
+    pub(super) spells: Vec<Spell>,
+    /// How many pods its workload asked for; 0 if not known.
+    pub(super) replicas: u32,
+    pub(super) passed_before: bool,
     pub(super) restarts: u32,
     pub(super) failed_dials: u64,
     pub(super) instance: u64,
@@ -62,6 +93,21 @@ impl Failure {
         Span { code: self.code, from: self.since, to: self.closing.at }
     }
 
+    /// The same cause within this long of its recovery is the same episode.
+    pub(super) fn fold_gap(&self) -> Duration {
+        match self.symptom {
+            Symptom::NotReady if self.code == Code::DependencyUnreachable => DEPENDENT_GAP,
+            Symptom::NotReady => FLAP_GAP,
+            _ => QUIET,
+        }
+    }
+
+    /// Whether it has the other's cause, and on the same node or peer where that is part of the cause.
+    pub(super) fn is_like(&self, other: &Self) -> bool {
+        let is_placed = self.code.is_node_scoped() || self.code == Code::DependencyUnreachable;
+        self.code == other.code && (!is_placed || self.shares == other.shares)
+    }
+
     /// The failure with the highest stands for its incident.
     pub(super) fn merit(&self) -> (Confidence, Symptom, Timestamp, u64) {
         (self.confidence, self.symptom, self.last_seen, self.instance)
@@ -75,6 +121,17 @@ impl Failure {
         self.since = self.since.min(other.since);
         self.last_seen = self.last_seen.max(other.last_seen);
         self.closing = other.closing.max(self.closing.clone());
+        self.spells.extend(other.spells);
+        self.spells.sort_by_key(|spell| (spell.pod, spell.from));
+        self.spells.dedup_by(|next, earlier| {
+            let runs_on = next.pod == earlier.pod && next.from <= earlier.to + periods::BLIP;
+            if runs_on && next.to > earlier.to {
+                *earlier = Spell { from: earlier.from, ..*next };
+            }
+            runs_on
+        });
+        self.spells.sort_by_key(|spell| spell.to);
+        self.spells.drain(..self.spells.len().saturating_sub(MOST_SPELLS));
         self.restarts = self.restarts.saturating_add(other.restarts);
         self.failed_dials += other.failed_dials;
         if self.shares != other.shares {

@@ -11,12 +11,14 @@ mod explanation;
 mod failure;
 mod history;
 mod judge;
+mod provenance;
+mod reach;
 #[cfg(test)]
-mod tests;
+pub(super) mod tests;
 mod warnings;
 mod workload;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use self::{
     history::{Baseline, PodRecord, ProbeKinds},
@@ -66,10 +68,13 @@ impl Family for Containers {
             Detail::Recovery(_) => is_probe,
             Detail::KubernetesEvent(said) => {
                 said.reason == "Killing"
-                    || said.reason == "Unhealthy" && said.probe() != ProbeKind::Unspecified
+                    || said.reason == "Unhealthy"
+                        && said.probe() != ProbeKind::Unspecified
+                        && !blames_runtime(said)
             }
             Detail::ForeignAnswer(_)
             | Detail::Exit(_)
+            | Detail::OomKill(_)
             | Detail::Termination(_)
             | Detail::ListenerChange(_) => true,
             _ => false,
@@ -82,6 +87,7 @@ impl Family for Containers {
 
     fn due(&mut self, facts: &Facts, now: Timestamp) -> Vec<Subject> {
         self.spread(&facts.news);
+        self.follow_services(facts);
         if *self.next_sweep.get_or_insert(now + SWEEP_INTERVAL) <= now {
             self.next_sweep = Some(now + SWEEP_INTERVAL);
             self.sweep(facts, now);
@@ -100,8 +106,15 @@ impl Family for Containers {
 
     fn warnings(&self, _: &Facts, now: Timestamp) -> Vec<Warning> {
         let all = self.workloads.iter();
-        all.flat_map(|(subject, workload)| warnings::warnings(subject, &workload.baseline, now))
-            .collect()
+        let warn = |(subject, workload): (_, &WorkloadContainer)| {
+            let mut warnings = warnings::warnings(subject, &workload.baseline, now);
+            // An incident tells of those failures already.
+            warnings.retain(|it| {
+                it.code != WarningCode::ProbeFailsOften.as_str() || !workload.has_failures()
+            });
+            warnings
+        };
+        all.flat_map(warn).collect()
     }
 }
 
@@ -177,6 +190,24 @@ impl Containers {
         }
     }
 
+    /// A Service's endpoints are part of what a failure of its pods costs.
+    fn follow_services(&mut self, facts: &Facts) {
+        let changed =
+            facts.news.targets.iter().filter_map(|it| facts.targets.get(it)?.states.last());
+        let behind: HashSet<_> = changed
+            .flat_map(|state| &state.what.workloads)
+            .filter_map(|it| it.workload.as_ref().map(|it| (&it.namespace, &it.name)))
+            .collect();
+        if behind.is_empty() {
+            return;
+        }
+        for (subject, _) in self.workloads.iter().filter(|(_, workload)| workload.has_failures()) {
+            if behind.contains(&(&subject.namespace, &subject.name)) {
+                self.due.set(subject, AT_ONCE);
+            }
+        }
+    }
+
     /// A gap, a reboot or a policy may bear on any failure near it.
     fn spread(&mut self, news: &News) {
         if news.nodes.is_empty() && news.namespaces.is_empty() {
@@ -232,6 +263,18 @@ fn workload<'a>(
     subject: &Subject,
 ) -> &'a mut WorkloadContainer {
     workloads.entry(subject.clone()).or_default().woken()
+}
+
+/// The kubelet could not run an exec probe, because the runtime or the container was gone.
+fn blames_runtime(said: &KubernetesEvent) -> bool {
+    let signs = [
+        "code = Unavailable",
+        "CONTAINER_EXITED",
+        "code = NotFound",
+        "code = Canceled",
+        "stopped container",
+    ];
+    said.message.contains(" probe errored") && signs.iter().any(|sign| said.message.contains(sign))
 }
 
 /// The failures before this event had already reached every threshold that they could.

@@ -1,18 +1,25 @@
 //! Probes that pass, but only just.
 
-use super::{failure::QUIET, history::Baseline};
+use super::{
+    failure::QUIET,
+    history::{Baseline, ProbeKinds},
+};
 use crate::prelude::*;
 
 /// The part of a timeout or of a start's budget from which it is too close.
 const CLOSE: f64 = 0.75;
 /// Fewer successes than this say little.
 const FEWEST_PROBES: u64 = 10;
+/// One outage shows in two summaries at most: where it begins, and where it ends.
+const FEWEST_STUMBLES: usize = 3;
+const LATELY: Duration = Duration::from_secs(3_600);
 
 pub(super) fn warnings(subject: &Subject, baseline: &Baseline, now: Timestamp) -> Vec<Warning> {
     let Some(pod) = baseline.pod.as_ref().map(|(_, pod)| pod.unpack()) else { return Vec::new() };
     let Some(container) = pod.container(&subject.container) else { return Vec::new() };
     let found = [
         (WarningCode::ProbeNearTimeout, near_timeout(&pod, container, baseline)),
+        (WarningCode::ProbeFailsOften, fails_often(&pod, container, baseline, now)),
         (WarningCode::StartNearBudget, near_budget(&pod, container, baseline, now)),
         (WarningCode::ProbeBodyStalls, body_stalls(&pod, container, baseline, now)),
     ];
@@ -38,6 +45,28 @@ fn near_timeout(pod: &Pod, container: &Container, baseline: &Baseline) -> Option
                 format!("The {kind} probe answers in {p99} at p99 against a {timeout} s timeout.");
             (summary, fixes::allow_latency(pod, container, probe, p99))
         })
+    })
+}
+
+fn fails_often(
+    pod: &Pod,
+    container: &Container,
+    baseline: &Baseline,
+    now: Timestamp,
+) -> Option<(String, Fix)> {
+    let kinds = baseline.stumbles.last()?.what.0;
+    let lately = baseline.stumbles.iter().filter(|it| it.what.0 == kinds && now < it.at + LATELY);
+    let sum = |of: fn(&(ProbeKinds, u32, u32)) -> u32| {
+        lately.clone().map(|it| u64::from(of(&it.what))).sum::<u64>()
+    };
+    let (failed, all) = (sum(|it| it.2), sum(|it| it.1) + sum(|it| it.2));
+    (lately.count() >= FEWEST_STUMBLES && failed * 20 >= all).then(|| {
+        let summary = format!(
+            "The {} probe fails now and then: {failed} of {all} times, in the spells of the last hour in which it did.",
+            list(kinds.iter().map(ProbeKind::word))
+        );
+        let fix = format!("see how {} fails it: probelight events -n {} --kind dial", patch::place(pod, &container.name), pod.namespace);
+        (summary, advice(fix))
     })
 }
 

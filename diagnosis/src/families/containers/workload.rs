@@ -6,8 +6,8 @@ use std::{
 };
 
 use super::{
-    episode::{self, Episode, FOLD_GAP},
-    failure::{Failure, exact},
+    episode::{self, Episode},
+    failure::{Failure, QUIET, exact},
     history::{Baseline, ContainerHistory, PodRecord},
     judge::{Judgement, judge},
 };
@@ -82,11 +82,11 @@ impl WorkloadContainer {
             }
         }
 
-        let episodes = episode::fold(self.failures());
+        let episodes = episode::fold(self.failures(), now);
         let is_settled = |failure: &&Failure| self.settled.iter().any(|it| ptr::eq(it, *failure));
         // Closed, with no facts left, and too old to be continued.
         let is_final = |episode: &Episode| {
-            now >= episode.closing().sure_at + FOLD_GAP && episode.failures.iter().all(is_settled)
+            now >= episode.closing().sure_at + QUIET && episode.failures.iter().all(is_settled)
         };
         let drafts = episodes.iter().filter_map(|episode| {
             let exemplar = episode.exemplar();
@@ -191,8 +191,8 @@ impl WorkloadContainer {
 
     fn settle(&mut self, failure: Failure) {
         let same_episode = |settled: &&mut Failure| {
-            settled.span().folds_with(&failure.span(), FOLD_GAP)
-                && (settled.shares == failure.shares || !failure.code.is_node_scoped())
+            let gap = settled.fold_gap().min(failure.fold_gap());
+            settled.is_like(&failure) && settled.span().is_near(&failure.span(), gap)
         };
         match self.settled.iter_mut().find(same_episode) {
             Some(settled) => settled.absorb(failure),

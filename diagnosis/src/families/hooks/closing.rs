@@ -22,7 +22,9 @@ pub(super) fn of<'a>(view: &View<'a>, episode: &HookEpisode<'a>) -> Option<Shown
         return None;
     }
     let quiet = "No call has failed since, but none was seen to succeed.";
-    let mended = outage_end(view, episode, last).or_else(|| success_after(view, last));
+    let mended = outage_end(view, episode, last)
+        .or_else(|| pod_left(view, episode, last))
+        .or_else(|| success_after(view, last));
     Some(mended.unwrap_or((Closing::new(last, QUIET, quiet), None)))
 }
 
@@ -45,6 +47,27 @@ fn removal<'a>(view: &View<'a>, since: Timestamp) -> Option<Shown<'a>> {
     };
     let how = format!("\"{}\" was {verb}.", last.what.name).into();
     Some((Closing { sure_at: AT_ONCE, at: last.at, how }, Some(&last.id)))
+}
+
+/// Every call that failed went to a pod that was on its way out, and others serve.
+fn pod_left<'a>(view: &View<'a>, episode: &HookEpisode<'a>, last: Timestamp) -> Option<Shown<'a>> {
+    let leaving = |call: &Call| {
+        let endpoint = view.endpoint(backend_address(&call.what), call.at)?;
+        let departure = view.facts.pods.departure(&endpoint.pod_uid)?;
+        (departure.at <= call.at).then_some((&endpoint.pod, departure))
+    };
+    let (pod, departure) = episode.calls().map(leaving).collect::<Option<Vec<_>>>()?.pop()?;
+    let how = format!(
+        "Pod {pod}, which the calls went to, was being {}, and has left the Service.",
+        departure.what
+    );
+    let others_serve = view.endpoints_at(view.now).iter().any(|it| it.ready && it.pod != *pod);
+    others_serve.then(|| (Closing::new(last, HOLD, how), Some(departure.id.as_str())))
+}
+
+/// Whether nothing shows yet that calls work again.
+pub(super) fn is_in_doubt(closing: Option<&Closing>, last: Timestamp) -> bool {
+    closing.is_none_or(|closing| closing.sure_at == last + QUIET)
 }
 
 fn still_unavailable(view: &View, episode: &HookEpisode) -> bool {

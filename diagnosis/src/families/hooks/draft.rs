@@ -7,16 +7,21 @@ use super::{
     outages::OutageKind, view::View,
 };
 use crate::{
+    cause::Exclusion,
     facts::targets::*,
     hook_scope::is_admission,
     incidents::{Draft, Symptom},
     prelude::*,
+    rules::{exclusions::Known, failed_dial::FailedDial},
     words::endpoint,
 };
 
 const MAX_LISTED: usize = 50;
 const MAX_SIGNALS_CITED: usize = 200;
 const OUTAGES_SHOWN: usize = 4;
+/// Calls that fail for no longer than this are a mishap, and no outage.
+const MISHAP: Duration = Duration::from_secs(5);
+const LATELY: Duration = Duration::from_secs(60);
 
 pub(super) fn write(view: &View, episode: &HookEpisode) -> Draft {
     let (mut opened, last_seen) = episode.span();
@@ -30,6 +35,16 @@ pub(super) fn write(view: &View, episode: &HookEpisode) -> Draft {
     let until = closed.unwrap_or(view.now);
     let hooks = view.hooks_during(opened, if episode.outage_lasts() { until } else { last_seen });
     let mut impact = impact::of(&hooks, episode, carried.unwrap_or_default(), closed.is_some());
+    let is_failing = closed.is_none() && closing::is_in_doubt(closing.as_ref(), last_seen);
+    impact.periods = episode.periods(view.target, !is_failing);
+    if let Some(first) = impact.periods.first_mut().filter(|_| carried.is_some()) {
+        first.start = Some(opened);
+    }
+    if episode.outages.last().is_some_and(|outage| outage.kind == OutageKind::NoReadyEndpoints) {
+        impact.empty_services.push(subject::object(view.subject));
+    }
+    // A policy is weakened only for calls that fail now.
+    let is_urgent = is_failing && (closing.is_none() || view.now < last_seen + LATELY);
     impact.notes.extend(impact::admitted(view, &hooks, (opened, until), &mut mentions));
 
     let backends = backends(view, episode);
@@ -54,12 +69,13 @@ pub(super) fn write(view: &View, episode: &HookEpisode) -> Draft {
             .filter(move |hook| (hook.what.kind() == HookKind::ApiService) == is_api)
             .map(|hook| &hook.what.name)
     };
-    let finding = Finding { blind_spots, mentions, ..finding.clone() };
+    let ruled_out = exclusions(view, episode);
+    let finding = Finding { blind_spots, mentions, ruled_out, ..finding.clone() };
     let draft = Draft::new(finding, symptom(&hooks, episode), (opened, last_seen));
     let draft = draft.closing(closing.as_ref(), view.now);
     let incident = Incident {
         evidence: [timeline(view, episode), draft.incident.evidence].concat(),
-        mitigation: advice::mitigation(&hooks, episode).filter(|_| closed.is_none()),
+        mitigation: advice::mitigation(&hooks, episode).filter(|_| is_urgent),
         impact: Some(impact),
         amplifiers: advice::amplifiers(view, &hooks, episode),
         kubernetes_said: kubernetes_said(view, &hooks, episode),
@@ -77,7 +93,27 @@ pub(super) fn write(view: &View, episode: &HookEpisode) -> Draft {
         deadlock: draft.code == Code::WebhookDeadlock,
         ..draft.incident
     };
-    Draft { incident, ..draft }
+    let fails_open = !hooks.is_empty() && hooks.iter().all(|hook| hook.what.fails_open);
+    let is_mishap = episode.outages.is_empty() && closing.is_some() && last_seen - opened < MISHAP;
+    let severity = if fails_open || is_mishap { Severity::Warning } else { Severity::Critical };
+    Draft { incident, severity, ..draft }
+}
+
+fn exclusions(view: &View, episode: &HookEpisode) -> Vec<Exclusion> {
+    let said: Vec<_> = episode.signals.iter().filter_map(FailureSignal::message).collect();
+    let call = episode.calls().next_back().filter(|_| episode.outages.is_empty());
+    let failed = call.map(|Fact { what, at, .. }| FailedDial {
+        dial: what,
+        at: *at,
+        node: &what.node,
+        pod: None,
+        container: "",
+        probe: None,
+        policies: Vec::new(),
+    });
+    let endpoints = call.map_or(&[][..], |call| view.endpoints_at(call.at));
+    Known { dial: failed.as_ref(), said: &said, endpoints, ..Known::default() }
+        .exclusions(episode.finding.code)
 }
 
 fn listed(items: impl Iterator<Item = impl AsRef<str>>) -> Vec<String> {

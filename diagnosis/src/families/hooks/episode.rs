@@ -1,7 +1,14 @@
 //! Failed calls and outages with one cause, close together in time.
 
 use super::{failure_signals::FailureSignal, outages::Outage};
-use crate::{facts::targets::*, incidents::Span, prelude::*};
+use crate::{
+    facts::targets::*,
+    incidents::{
+        Span,
+        periods::{self, BLIP},
+    },
+    prelude::*,
+};
 
 pub(super) struct HookEpisode<'a> {
     pub(super) finding: Finding,
@@ -33,6 +40,39 @@ impl<'a> HookEpisode<'a> {
 
     pub(super) fn outage_lasts(&self) -> bool {
         self.outages.last().is_some_and(|outage| outage.to.is_none())
+    }
+
+    /// Failures are of one period unless the Service recovered, or a call succeeded, between them.
+    pub(super) fn periods(&self, target: &Target, is_over: bool) -> Vec<Period> {
+        let period = |from, to| Period { start: Some(from), end: to };
+        let mut spans: Vec<_> = self.outages.iter().map(|it| period(it.from, it.to)).collect();
+        let exact = self.signals.iter().filter(|it| !matches!(it, FailureSignal::Counted(_)));
+        let mut before: Option<Timestamp> = None;
+        for signal in exact {
+            let recovered = |from: &Timestamp| {
+                let between = *from..signal.since();
+                target.recoveries.iter().any(|success| between.contains(&success.at))
+                    || target
+                        .summaries
+                        .iter()
+                        .any(|it| between.contains(&it.what.since) && between.contains(&it.at))
+                    || self
+                        .outages
+                        .iter()
+                        .any(|it| it.to.is_some_and(|to| to + BLIP > *from && to < signal.since()))
+            };
+            spans.push(period(
+                before.filter(|at| !recovered(at)).unwrap_or(signal.since()),
+                Some(signal.at()),
+            ));
+            before = Some(signal.at());
+        }
+        if spans.is_empty() {
+            spans.push(period(self.span().0, Some(self.span().1)));
+        }
+        let mut periods = periods::join(spans);
+        periods.last_mut().into_iter().for_each(|last| last.end = last.end.filter(|_| is_over));
+        periods
     }
 
     /// The first and last failure. A counter's span is wide, so it counts only where nothing else does.

@@ -1,6 +1,10 @@
 //! A day on disk: its truth, and probelight's export of it.
 
-use std::{fs, io::{self, Write}, path::{Path, PathBuf}};
+use std::{
+    fs,
+    io::{self, Write},
+    path::{Path, PathBuf},
+};
 
 use anyhow::Result;
 use flate2::{Compression, read::GzDecoder, write::GzEncoder};
@@ -41,7 +45,14 @@ fn answers(incidents: &[Incident]) -> Vec<String> {
     let answer = |it: &Incident| {
         let counts = it.impact.as_ref().map(|it| (it.restarts, it.replicas_down, it.replicas));
         let links = (name(&it.id), name(&it.caused_by), name(&it.merged_into));
-        format!("{links:?} {} {} {counts:?} {:?} {:?} {:?}", it.symptom, it.severity, it.closed, periods(it), it.cause)
+        format!(
+            "{links:?} {} {} {counts:?} {:?} {:?} {:?}",
+            it.symptom,
+            it.severity,
+            it.closed,
+            periods(it),
+            it.cause
+        )
     };
     incidents.iter().filter(stands).map(answer).collect()
 }

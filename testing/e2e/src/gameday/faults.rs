@@ -47,7 +47,13 @@ pub struct Fault {
     means: Means,
 }
 
-const fn fault(kind: &'static str, part: Part, subject: &'static str, cause: &'static str, means: Means) -> Fault {
+const fn fault(
+    kind: &'static str,
+    part: Part,
+    subject: &'static str,
+    cause: &'static str,
+    means: Means,
+) -> Fault {
     Fault { kind, part, subject, cause, means }
 }
 
@@ -70,7 +76,8 @@ pub const FAULTS: [Fault; 15] = [
     fault("node-cpu-taken", Part::Node, "worker", "node-cpu-starved", Means::Neighbour),
 ];
 
-pub const OPERATIONS: [&str; 7] = ["rollout", "scale", "drain", "exec", "debug", "kubelet", "containerd"];
+pub const OPERATIONS: [&str; 7] =
+    ["rollout", "scale", "drain", "exec", "debug", "kubelet", "containerd"];
 
 /// The shop, with its webhook.
 pub struct Venue {
@@ -127,7 +134,9 @@ impl Venue {
                 s.retry("the webhook to answer", passes).await?;
             }
             Means::Interrupt => {
-                drop(s.pod("db", "ready again", |it| it.ready && it.restarts > pod.restarts).await?);
+                drop(
+                    s.pod("db", "ready again", |it| it.ready && it.restarts > pod.restarts).await?,
+                );
             }
             _ => self.shop.all_ready(&pod.app, replicas(&pod.app)).await?,
         }
@@ -144,7 +153,11 @@ impl Venue {
             Means::WorkerLeaks => shop.turn("leak-api", is_on),
             Means::KnobThatKills(knob) => {
                 shop.turn(&format!("{knob}-{}", pod.app), is_on)?;
-                if is_on { Ok(()) } else { s.kubectl(&["delete", "pod", &pod.name]).await.map(drop) }
+                if is_on {
+                    Ok(())
+                } else {
+                    s.kubectl(&["delete", "pod", &pod.name]).await.map(drop)
+                }
             }
             Means::Interrupt if is_on => {
                 // The exec may end with its container.
@@ -152,11 +165,14 @@ impl Venue {
                 Ok(())
             }
             Means::Interrupt => Ok(()),
-            Means::Firewall if is_on => s.firewall("cp", "output", &format!("ip daddr {} drop", pod.address)).await,
+            Means::Firewall if is_on => {
+                s.firewall("cp", "output", &format!("ip daddr {} drop", pod.address)).await
+            }
             Means::Firewall => s.lift_firewall("cp").await,
             Means::ScaleToZero => self.scale("policy", usize::from(!is_on)).await,
             Means::OtherAuthority => {
-                let bundle = if is_on { Authority::new("other")?.bundle() } else { self.bundle.clone() };
+                let bundle =
+                    if is_on { Authority::new("other")?.bundle() } else { self.bundle.clone() };
                 self.webhook.patch(webhooks(&s.namespace, &bundle)).await
             }
             Means::CutLink => s.cut_link("worker", is_on).await,
@@ -167,8 +183,11 @@ impl Venue {
             Means::Neighbour => {
                 shop.turn("work-search", is_on)?;
                 let burn = format!("burn {} 90", std::thread::available_parallelism()?.get() * 2);
-                let hog = App::new("hog", &[&burn]).kind("Pod").pod(json!({"terminationGracePeriodSeconds": 0}));
-                let hog = Value::from(hog.container(json!({"resources": {"requests": {"cpu": "1"}}})));
+                let hog = App::new("hog", &[&burn])
+                    .kind("Pod")
+                    .pod(json!({"terminationGracePeriodSeconds": 0}));
+                let hog =
+                    Value::from(hog.container(json!({"resources": {"requests": {"cpu": "1"}}})));
                 if is_on { s.apply(hog).await.map(drop) } else { s.object(&hog)?.delete().await }
             }
         }
@@ -208,10 +227,14 @@ impl Venue {
                 s.kubectl(&["uncordon", "worker"]).await?;
             }
             // These two end with an error, as people's commands do.
-            "exec" => drop(s.kubectl(&["exec", &pod, "--", "sh", "-c", "ls /missing; kill -9 $$"]).await),
+            "exec" => {
+                drop(s.kubectl(&["exec", &pod, "--", "sh", "-c", "ls /missing; kill -9 $$"]).await)
+            }
             "debug" => {
-                let image = ["--image=lab.local/node:1", "--image-pull-policy=Never", "--profile=general"];
-                s.kubectl(&[&["debug", &pod], &image[..], &["--", "sh", "-c", "exit 1"]].concat()).await?;
+                let image =
+                    ["--image=lab.local/node:1", "--image-pull-policy=Never", "--profile=general"];
+                s.kubectl(&[&["debug", &pod], &image[..], &["--", "sh", "-c", "exit 1"]].concat())
+                    .await?;
             }
             daemon => drop(lab(&["restart", node, daemon]).await?),
         }

@@ -14,7 +14,10 @@ use self::{
     faults::{APPS, FAULTS, Fault, OPERATIONS, Part, Venue, order, webhooks},
     score::{Score, Truth, periods},
 };
-use crate::{harness::{prelude::*, recording::Recording}, shop::Shop};
+use crate::{
+    harness::{prelude::*, recording::Recording},
+    shop::Shop,
+};
 
 /// Between a fault and the next operation, and between that and the next fault.
 const PAUSE: Duration = Duration::from_secs(3);
@@ -28,7 +31,10 @@ fn plan(dice: &mut fastrand::Rng, faults: usize) -> Vec<Vec<Fault>> {
             deck.extend(FAULTS);
             dice.shuffle(&mut deck);
         }
-        let again = rounds.last().map(|round| round[0]).filter(|it| it.part != Part::Node && dice.u8(..4) == 0);
+        let again = rounds
+            .last()
+            .map(|round| round[0])
+            .filter(|it| it.part != Part::Node && dice.u8(..4) == 0);
         let mut round = Vec::from_iter(again.or_else(|| deck.pop()));
         let goes_with = |other: &Fault| other.part != round[0].part && other.part != Part::Node;
         if left > 1 && round[0].part != Part::Node && dice.u8(..3) > 0 {
@@ -41,7 +47,8 @@ fn plan(dice: &mut fastrand::Rng, faults: usize) -> Vec<Vec<Fault>> {
 }
 
 pub fn scenario(seed: u64, faults: usize, record: bool) -> Scenario {
-    let day = Scenario::new("gameday", "seeded faults in a shop", move |s| play(s, seed, faults, record));
+    let day =
+        Scenario::new("gameday", "seeded faults in a shop", move |s| play(s, seed, faults, record));
     day.alone().long(5 + 3 * faults as u64)
 }
 
@@ -49,7 +56,15 @@ async fn open(s: &Stage) -> Result<Venue> {
     let shop = Shop::open(s, true).await?;
     let authority = Authority::new("shop")?;
     s.apply(authority.secret("tls", &format!("policy.{}.svc", s.namespace), 90)?).await?;
-    let apps = [shop.db(), shop.cache(), shop.search(), shop.policy(), shop.api("db cache"), shop.front(), shop.edge()];
+    let apps = [
+        shop.db(),
+        shop.cache(),
+        shop.search(),
+        shop.policy(),
+        shop.api("db cache"),
+        shop.front(),
+        shop.edge(),
+    ];
     for ((name, replicas), app) in APPS.into_iter().zip(apps) {
         shop.serve(name, app, replicas).await?;
     }
@@ -100,15 +115,28 @@ async fn play(s: Stage, seed: u64, faults: usize, record: bool) -> Result<()> {
     Ok(())
 }
 
-async fn play_rounds(venue: &Venue, seed: u64, faults: usize) -> Result<(Vec<Truth>, Vec<Vec<Incident>>)> {
+async fn play_rounds(
+    venue: &Venue,
+    seed: u64,
+    faults: usize,
+) -> Result<(Vec<Truth>, Vec<Vec<Incident>>)> {
     let mut dice = fastrand::Rng::with_seed(seed);
     let mut operations = OPERATIONS;
     dice.shuffle(&mut operations);
     let mut played = Vec::new();
-    for (round, operation) in plan(&mut dice, faults).into_iter().zip(operations.into_iter().cycle()) {
+    for (round, operation) in
+        plan(&mut dice, faults).into_iter().zip(operations.into_iter().cycle())
+    {
         let kinds: Vec<_> = round.iter().map(|fault| fault.kind).collect();
-        eprintln!("     {:.19} {operation}, then {}", Timestamp::now().to_string(), kinds.join(" and "));
-        venue.operate(operation, &mut dice).await.with_context(|| format!("in operation {operation}"))?;
+        eprintln!(
+            "     {:.19} {operation}, then {}",
+            Timestamp::now().to_string(),
+            kinds.join(" and ")
+        );
+        venue
+            .operate(operation, &mut dice)
+            .await
+            .with_context(|| format!("in operation {operation}"))?;
         sleep(PAUSE).await;
         venue.all_are_well().await?;
         let plays = round.into_iter().zip(0..).map(|(fault, index)| {

@@ -2,7 +2,10 @@
 
 use std::fmt;
 
-use probelight_proto::{Duration, Timestamp, v1::{Incident, Period}};
+use probelight_proto::{
+    Duration, Timestamp,
+    v1::{Incident, Period},
+};
 use serde::{Deserialize, Serialize};
 
 use crate::harness::prelude::Answer;
@@ -85,7 +88,9 @@ impl Mark {
 
 fn first_cause<'a>(incident: &'a Incident, all: &'a [Incident]) -> &'a Incident {
     let above = |it: &&'a Incident| {
-        [&it.merged_into, &it.caused_by].into_iter().find_map(|id| all.iter().find(|it| it.id == *id))
+        [&it.merged_into, &it.caused_by]
+            .into_iter()
+            .find_map(|id| all.iter().find(|it| it.id == *id))
     };
     std::iter::successors(Some(incident), above).take(all.len()).last().unwrap_or(incident)
 }
@@ -94,11 +99,14 @@ fn mark(truth: &Truth, answer: &[Incident], truths: &[Truth], at_dusk: &[Inciden
     let is_current = |incident: &&Incident| {
         periods(incident).last().is_none_or(|last| last.end.is_none_or(|end| end > truth.began))
     };
-    let mut firsts: Vec<_> = answer.iter().filter(is_current).map(|it| first_cause(it, answer)).collect();
+    let mut firsts: Vec<_> =
+        answer.iter().filter(is_current).map(|it| first_cause(it, answer)).collect();
     firsts.sort_by_key(|first| &first.id);
     firsts.dedup_by_key(|first| &first.id);
-    let beside: Vec<_> = truths.iter().filter(|it| it.began <= truth.asked && it.settled >= truth.began).collect();
-    let stray: Vec<_> = firsts.iter().filter(|first| !beside.iter().any(|it| it.is_told_by(first))).collect();
+    let beside: Vec<_> =
+        truths.iter().filter(|it| it.began <= truth.asked && it.settled >= truth.began).collect();
+    let stray: Vec<_> =
+        firsts.iter().filter(|first| !beside.iter().any(|it| it.is_told_by(first))).collect();
     let verdict = match firsts.iter().any(|first| truth.is_told_by(first)) {
         _ if stray.iter().any(|first| first.code() != "unknown") => Verdict::Wrong,
         true if stray.is_empty() => Verdict::Right,
@@ -120,7 +128,8 @@ impl Score {
     /// `answers` are what `why -A` listed when each fault was asked about, and `at_dusk` all of the
     /// day's incidents.
     pub fn of(truths: &[Truth], answers: &[Vec<Incident>], at_dusk: &[Incident]) -> Self {
-        let marks = truths.iter().zip(answers).map(|(it, answer)| mark(it, answer, truths, at_dusk));
+        let marks =
+            truths.iter().zip(answers).map(|(it, answer)| mark(it, answer, truths, at_dusk));
         let mut false_incidents = Vec::new();
         for incident in at_dusk {
             let starts = periods(incident).iter().filter_map(|it| it.start).chain(incident.opened);
@@ -147,9 +156,16 @@ impl fmt::Display for Score {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(f, "BEGAN     FAULT             LASTED  ERROR    VERDICT  FIRST CAUSES")?;
         for Mark { truth, verdict, said, error } in &self.marks {
-            let (began, verdict) = (truth.began.to_jiff().strftime("%H:%M:%S"), format!("{verdict:?}"));
+            let (began, verdict) =
+                (truth.began.to_jiff().strftime("%H:%M:%S"), format!("{verdict:?}"));
             let error = error.map_or("none".into(), |error| format!("{error:+.1} s"));
-            writeln!(f, "{began}  {:17} {:4.0} s  {error:8} {verdict:8} {}", truth.kind, truth.seconds(), said.join(", "))?;
+            writeln!(
+                f,
+                "{began}  {:17} {:4.0} s  {error:8} {verdict:8} {}",
+                truth.kind,
+                truth.seconds(),
+                said.join(", ")
+            )?;
         }
         self.false_incidents.iter().try_for_each(|it| writeln!(f, "false incident: {it}"))?;
         write!(
@@ -193,8 +209,14 @@ mod tests {
     fn an_effect_that_is_given_as_a_first_cause_makes_the_answer_wrong() {
         let db = incident("db", "oom-killed", "", 101, 131);
         let verdict = |api| score(&[db.clone(), api]).marks[0].verdict;
-        assert_eq!(verdict(incident("api", "dependency-unreachable", "db", 102, 133)), Verdict::Right);
-        assert_eq!(verdict(incident("api", "dependency-unreachable", "", 102, 133)), Verdict::Wrong);
+        assert_eq!(
+            verdict(incident("api", "dependency-unreachable", "db", 102, 133)),
+            Verdict::Right
+        );
+        assert_eq!(
+            verdict(incident("api", "dependency-unreachable", "", 102, 133)),
+            Verdict::Wrong
+        );
         assert_eq!(verdict(incident("api", "unknown", "", 102, 133)), Verdict::Unknown);
         assert_eq!(score(&[]).marks[0].verdict, Verdict::Unknown);
     }

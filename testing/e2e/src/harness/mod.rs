@@ -13,6 +13,7 @@ pub mod runner;
 mod scenario;
 mod stage;
 mod table;
+pub mod true_answer;
 mod verdict;
 mod world;
 

@@ -19,6 +19,7 @@ use super::{
     scenario::Phase,
     stage::{LeftBroken, stretched},
     table::{self, Row},
+    true_answer,
     world::World,
 };
 
@@ -155,7 +156,8 @@ impl Runner {
             () = self.interrupted.cancelled() => Err(anyhow!("interrupted")),
         };
         let revisions = revisions(&stage);
-        let judged = stage.notes.borrow().judge(&revisions);
+        let judged = stage.notes.borrow().judge(&revisions).and(true_answer::check(&revisions));
+        let judged = judged.and(true_answer::dry_run_patches(&revisions).await);
         let outcome = match (played, judged) {
             (Ok(()), Ok(())) => self.explain_and_record(scenario, &stage).await,
             (Err(error), Err(wrong)) => Err(anyhow!("{error:#}; {wrong}")),

@@ -156,7 +156,8 @@ impl Stage {
 
     /// Waits until Kubernetes says so.
     pub async fn node_is_ready(&self, node: &str, is_ready: bool) -> Result<()> {
-        let node = self.object(&json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": node}}))?;
+        let node =
+            self.object(&json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": node}}))?;
         let is_so = async || {
             let state = node.get().await?;
             let mut conditions = state["status"]["conditions"].as_array().into_iter().flatten();

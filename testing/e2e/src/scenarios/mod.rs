@@ -4,15 +4,23 @@ mod aggregator;
 mod delivery;
 mod founding;
 mod probes;
+mod stories;
 mod webhooks;
 
 use crate::harness::Scenario;
 
 pub fn all() -> Vec<Scenario> {
-    [founding::all(), probes::all(), webhooks::all(), delivery::all(), aggregator::all()]
-        .into_iter()
-        .flatten()
-        .collect()
+    [
+        founding::all(),
+        probes::all(),
+        stories::all(),
+        webhooks::all(),
+        delivery::all(),
+        aggregator::all(),
+    ]
+    .into_iter()
+    .flatten()
+    .collect()
 }
 
 #[cfg(test)]

@@ -17,7 +17,8 @@ pub struct Shop {
 
 fn real(name: &str, program: &str, arguments: &[&str]) -> App {
     let requests = json!({"requests": {"cpu": "20m"}});
-    App::new(name, arguments).container(json!({"image": format!("lab.local/{program}:1"), "resources": requests}))
+    App::new(name, arguments)
+        .container(json!({"image": format!("lab.local/{program}:1"), "resources": requests}))
 }
 
 fn readiness() -> Value {
@@ -51,7 +52,8 @@ impl Shop {
     }
 
     fn with_files(&self, app: App) -> App {
-        app.mount("/shop", json!({"configMap": {"name": "files"}})).mount("/knobs", json!({"hostPath": {"path": self.knobs}}))
+        app.mount("/shop", json!({"configMap": {"name": "files"}}))
+            .mount("/knobs", json!({"hostPath": {"path": self.knobs}}))
     }
 
     /// It takes a few seconds to start, as after a crash.
@@ -73,7 +75,14 @@ impl Shop {
 
     /// `needs` are the hosts that its readiness check connects to.
     pub fn api(&self, needs: &str) -> App {
-        let flags = ["--chdir=/shop", "--bind=0.0.0.0:8080", "--workers=2", "--threads=4", "--graceful-timeout=1", "api:app"];
+        let flags = [
+            "--chdir=/shop",
+            "--bind=0.0.0.0:8080",
+            "--workers=2",
+            "--threads=4",
+            "--graceful-timeout=1",
+            "api:app",
+        ];
         let spread = json!([{
             "maxSkew": 1, "topologyKey": "kubernetes.io/hostname", "whenUnsatisfiable": "ScheduleAnyway",
             "labelSelector": {"matchLabels": {"app": "api"}},
@@ -96,7 +105,9 @@ impl Shop {
     }
 
     pub fn edge(&self) -> App {
-        self.with_files(real("edge", "haproxy", &["-f", "/shop/haproxy.cfg"])).on("cp").readiness(readiness())
+        self.with_files(real("edge", "haproxy", &["-f", "/shop/haproxy.cfg"]))
+            .on("cp")
+            .readiness(readiness())
     }
 
     /// Its certificate is in Secret `tls`.
@@ -118,7 +129,8 @@ impl Shop {
 
     pub async fn all_ready(&self, app: &str, replicas: usize) -> Result<()> {
         let is_so = |seen: &Seen| {
-            (seen.pods_of(app).count() == replicas && seen.pods_of(app).all(|pod| pod.ready)).then_some(())
+            (seen.pods_of(app).count() == replicas && seen.pods_of(app).all(|pod| pod.ready))
+                .then_some(())
         };
         self.stage.until(&format!("{replicas} ready pods of {app}"), is_so).await
     }

@@ -4,7 +4,6 @@ const http = require("http");
 
 const isOn = (knob) => existsSync(`/knobs/${knob}-search`);
 const hoard = [];
-let requests = 0;
 
 function compute(milliseconds) {
   const start = process.cpuUsage();
@@ -18,7 +17,6 @@ const server = http.createServer((request, response) => {
     response.writeHead(500, { "Content-Length": 100 });
     return response.write("cut", () => response.socket.end());
   }
-  if (isOn("stumble") && ++requests % 5 == 0) return setTimeout(() => response.end(), 1500);
   response.statusCode = isOn("error") ? 503 : 200;
   response.end();
 });

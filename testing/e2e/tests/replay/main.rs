@@ -4,6 +4,7 @@
 //! rewrites the snapshots.
 
 mod catalogue;
+mod gameday;
 mod snapshot;
 mod timeline;
 
@@ -12,7 +13,10 @@ use std::{fs, sync::LazyLock};
 use anyhow::Result;
 use expect_test::expect_file;
 use probelight_diagnosis::mentions;
-use probelight_e2e::harness::recording::{self, Recording, story};
+use probelight_e2e::harness::{
+    recording::{self, Recording, story},
+    true_answer,
+};
 use probelight_proto::v1::{Event, Incident, event::Detail};
 use probelight_report::{anonymize::Anonymizer, export::Item};
 
@@ -66,6 +70,15 @@ fn every_recording_gives_the_causes_and_links_that_it_got_live() {
         }
     }
     assert!(differences.is_empty(), "{}", differences.join("\n"));
+}
+
+#[test]
+fn every_revision_keeps_the_rules_of_a_true_answer() {
+    let check = |Replay { name, timeline, .. }: &Replay| {
+        let broken = true_answer::check(timeline.revisions.iter().map(|(_, it)| it)).err()?;
+        Some(format!("{name}: {broken:#}"))
+    };
+    assert_eq!(REPLAYS.iter().filter_map(check).collect::<Vec<_>>(), [""; 0]);
 }
 
 #[test]

@@ -12,7 +12,7 @@ use super::{
 use crate::{
     incidents::{Closing, Symptom},
     prelude::*,
-    rules::{self, cpu, failed_dial::FailedDial, failing_probe::FailingProbe},
+    rules::{self, cpu, exclusions::Known, failed_dial::FailedDial, failing_probe::FailingProbe},
 };
 
 /// A probe that first fails this late has been passing, though that may be forgotten by now.
@@ -34,8 +34,10 @@ pub(super) struct Explanation {
     is_busy: bool,
     pub(super) event_ids: Vec<String>,
     failed_dials: u64,
+    /// The last of them.
+    dial: Option<(Timestamp, Dial)>,
     timeline: Vec<Evidence>,
-    kubernetes_said: Vec<String>,
+    pub(super) kubernetes_said: Vec<String>,
     addresses: Vec<String>,
     log: Option<LogExcerpt>,
     /// "; listening on 0.0.0.0:80 after 0.4 s".
@@ -56,8 +58,26 @@ impl Explanation {
 impl ContainerRun<'_> {
     /// Why this probe fails: from its streak of dials, or else from the kubelet's words.
     pub(super) fn explain(&self, kind: ProbeKind, streak: Option<Streak>) -> Explanation {
+        let (from, to) = match streak {
+            Some(streak) => (
+                streak.began() - Duration::from_secs(2),
+                self.recovery_of(&streak).map(|pass| pass.at),
+            ),
+            None => (Timestamp::default(), None),
+        };
+        self.explain_within(kind, streak, (from, to))
+    }
+
+    /// The same, with only those of the kubelet's words that fall in a span.
+    pub(super) fn explain_within(
+        &self,
+        kind: ProbeKind,
+        streak: Option<Streak>,
+        (from, to): (Timestamp, Option<Timestamp>),
+    ) -> Explanation {
         let probe = self.probe(kind);
-        let complaints: Vec<_> = self.complaints(kind).collect();
+        let is_within = |said: &&Fact<_>| from <= said.at && to.is_none_or(|to| said.at <= to);
+        let complaints: Vec<_> = self.complaints(kind).filter(is_within).collect();
         let fallback = self.end.as_ref().map_or(self.instance.started, |end| end.stopped);
         let (began, at) = match (streak, complaints.first().zip(complaints.last())) {
             (Some(streak), _) => (streak.began(), streak.at()),
@@ -153,15 +173,8 @@ impl ContainerRun<'_> {
     fn explain_streak(&self, failing: FailingProbe, streak: Streak) -> Option<Explanation> {
         let policies = self.facts.policies.selecting(self.pod, streak.at());
         let explain = |at: Timestamp, dial: &Dial| {
-            let failed = FailedDial {
-                dial,
-                at,
-                node: &self.pod.node,
-                pod: Some(self.pod),
-                container: failing.container,
-                probe: Some(failing.probe),
-                policies: policies.iter().map(|policy| policy.text.clone()).collect(),
-            };
+            let policies = policies.iter().map(|policy| policy.text.clone()).collect();
+            let failed = FailedDial { policies, ..self.failed_dial(at, dial, failing.probe) };
             let age = failed
                 .evidence()
                 .and_then(|evidence| evidence.container_age)
@@ -195,7 +208,44 @@ impl ContainerRun<'_> {
             explanation.event_ids.extend(policies.iter().map(|policy| policy.event_id.clone()));
         }
         self.describe_dial(at, &dial, &mut explanation);
+        explanation.dial = Some((at, dial));
         Some(explanation)
+    }
+
+    fn failed_dial<'a>(
+        &'a self,
+        at: Timestamp,
+        dial: &'a Dial,
+        probe: &'a Probe,
+    ) -> FailedDial<'a> {
+        let (node, pod, container) = (&self.pod.node, Some(self.pod), &self.history.name);
+        FailedDial { dial, at, node, pod, container, probe: Some(probe), policies: Vec::new() }
+    }
+
+    /// Says what the evidence rules out, and takes back what it is too patchy to show.
+    fn weigh(&self, explanation: &mut Explanation, symptom: Symptom) {
+        let kind = explanation.dial.iter().flat_map(|(_, dial)| dial.probes()).next();
+        let probe = self.probe(kind.unwrap_or_default());
+        let failed =
+            explanation.dial.as_ref().map(|(at, dial)| self.failed_dial(*at, dial, &probe));
+        let said: Vec<_> = explanation.kubernetes_said.iter().map(String::as_str).collect();
+        let known = Known {
+            dial: failed.as_ref(),
+            said: &said,
+            passed_before: explanation.passed_before,
+            end: self.end.as_ref().filter(|_| symptom >= Symptom::Ended),
+            killed_for_probe: failed.is_some() || self.kills().next().is_some(),
+            ..Known::default()
+        };
+        let finding = &mut explanation.finding;
+        finding.ruled_out = known.exclusions(finding.code);
+        let lost =
+            self.facts.nodes.loss(&self.pod.node, self.instance.started, explanation.last_seen);
+        if let Some(gap) = lost.filter(|_| finding.code.claims_absence()) {
+            finding.confidence = finding.confidence.min(Confidence::Inferred);
+            explanation.event_ids.push(gap.event_id);
+            finding.blind_spots.push(gap.text);
+        }
     }
 
     /// Who else was turned away while it was down.
@@ -230,6 +280,9 @@ impl ContainerRun<'_> {
         closing: Closing,
     ) -> Failure {
         let impact = self.refused_callers(&mut explanation);
+        self.weigh(&mut explanation, symptom);
+        let statuses = self.instance.statuses.iter().filter(|it| it.at <= explanation.last_seen);
+        let replicas = statuses.map(|status| status.what.replicas).next_back().filter(|it| *it > 0);
         let Explanation { finding, mut timeline, mut event_ids, .. } = explanation;
         if self.started() < explanation.last_seen {
             timeline.insert(
@@ -245,7 +298,10 @@ impl ContainerRun<'_> {
             symptom,
             since: explanation.since,
             last_seen: explanation.last_seen,
+            spells: vec![self.spell(explanation.since, explanation.last_seen, &closing)],
             closing,
+            replicas: replicas.unwrap_or(self.pod.replicas),
+            passed_before: explanation.passed_before,
             restarts: 0,
             failed_dials: explanation.failed_dials,
             instance: self.instance.key,

@@ -81,6 +81,9 @@ impl ContainerRun<'_> {
         let what = match ended_by {
             EndedBy::Probe(kind, _) => format!("kubelet killed the container for {}", kind.word()),
             EndedBy::OutOfMemory => "the container was OOM-killed".into(),
+            _ if explanation.finding.reason == Some(Reason::Signalled) => {
+                "the program was signalled, and ended".into()
+            }
             EndedBy::Itself(_) => "the program ended by itself".into(),
             EndedBy::NeverStarted => "the container did not start".into(),
             _ => "the container ended".into(),
@@ -118,8 +121,8 @@ impl ContainerRun<'_> {
         if exit.log_withheld {
             blind_spots.push("Log lines are turned off.".into());
         }
-        explanation.log = log_line::most_telling(&exit.log_lines).map(|key_line| LogExcerpt {
-            key_line: key_line.into(),
+        explanation.log = (!exit.log_lines.is_empty()).then(|| LogExcerpt {
+            key_line: log_line::key_line(exit).unwrap_or_default().into(),
             lines: exit.log_lines.clone(),
             pod: self.pod.name.clone(),
         });

@@ -7,6 +7,7 @@ use crate::{hash::fnv1a, prelude::*, rules::end::End};
 pub(crate) struct Status {
     pub(crate) running: bool,
     pub(crate) ready: bool,
+    pub(crate) replicas: u32,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -25,9 +26,10 @@ pub(crate) struct Instance {
     pub(crate) streaks: Streaks,
     /// First successes, and successes after failures.
     pub(crate) passes: Window<ProbeKinds, 3, 32>,
-    pub(crate) statuses: Window<Status, 3, 8>,
+    pub(crate) statuses: Window<Status, 3, 32>,
     pub(crate) openings: Window<Opening, 4, 0>,
     pub(crate) foreign_answers: Window<Packed<ForeignAnswer>, 1, 1>,
+    pub(crate) oom_kills: Window<OomKill, 1, 63>,
     pub(crate) exit: Window<Packed<Exit>, 1, 0>,
     pub(crate) termination: Window<Packed<Termination>, 1, 0>,
     /// A hash of its image, once it has ended.
@@ -62,6 +64,9 @@ impl Instance {
                     self.openings.insert(Fact::new(event, Opening { port, age, waited_for_peer }));
                 }
             }
+            Some(Detail::OomKill(kill)) => {
+                drop(self.oom_kills.insert(Fact::new(event, kill.clone())))
+            }
             Some(Detail::Exit(exit)) => {
                 age = exit.lifetime;
                 let packed = match exit.pod_terminating {
@@ -87,8 +92,9 @@ impl Instance {
 
     pub(super) fn observe_status(&mut self, event: &Event, state: &ContainerState) {
         self.started = self.started.min(state.start_time.unwrap_or(event.at()));
-        self.statuses
-            .insert(Fact::new(event, Status { running: state.running, ready: state.ready }));
+        let replicas = event.pod.as_ref().map_or(0, |pod| pod.replicas);
+        let status = Status { running: state.running, ready: state.ready, replicas };
+        self.statuses.insert(Fact::new(event, status));
     }
 
     /// The kernel's time is exact, and the kubelet's is cut to the second.

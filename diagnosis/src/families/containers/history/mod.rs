@@ -11,7 +11,7 @@ use prost::Message;
 
 pub(super) use self::{
     baseline::Baseline,
-    instance::Instance,
+    instance::{Instance, Status},
     pod::{ContainerHistory, KubeletEvent, PodRecord},
     streaks::Streak,
 };

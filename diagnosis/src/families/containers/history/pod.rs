@@ -124,7 +124,11 @@ impl ContainerHistory {
     fn identify(&mut self, event: &Event, pod: &Pod) -> Option<Subject> {
         let has_workload = pod.owner.as_ref().is_some_and(|owner| owner.kind != "Pod");
         let specified = pod.containers.iter().filter(|container| !container.image.is_empty());
-        let fullness = (has_workload, specified.count(), pod.addresses.len() + pod.labels.len());
+        let fullness = (
+            has_workload,
+            specified.count(),
+            pod.addresses.len() + pod.labels.len() + usize::from(pod.replicas > 0),
+        );
         if self.identity.as_ref().is_some_and(|known| known.fullness >= fullness) {
             return None;
         }

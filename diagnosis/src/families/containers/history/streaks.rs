@@ -45,7 +45,7 @@ fn is_repeat(marks: &[Fact<Dials>]) -> bool {
 pub(crate) struct Streaks {
     /// By probes, then by time.
     marks: Vec<Fact<Dials>>,
-    forgotten_until: Option<Timestamp>,
+    pub(crate) forgotten_until: Option<Timestamp>,
 }
 
 impl Streaks {
@@ -156,6 +156,14 @@ impl<'a> Streak<'a> {
 
     pub(crate) fn failed_dials(&self) -> u64 {
         self.marks.iter().map(|mark| u64::from(mark.what.count)).sum()
+    }
+
+    /// The kubelet dials again at once only when it has no result, so these are no failures to it.
+    pub(crate) fn is_retried(&self, period: Duration) -> bool {
+        let spaced = period.as_secs_f64() * f64::from(self.in_a_row().saturating_sub(1));
+        let is_whole = u64::from(self.in_a_row()) == self.failed_dials();
+        let is_quick = (self.at() - self.began()).as_secs_f64() < spaced / 8.0;
+        is_whole && is_quick && self.last.what.manner.0 == Outcome::BadStatus
     }
 
     /// When it began to fail in another way.

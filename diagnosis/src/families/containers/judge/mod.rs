@@ -1,5 +1,6 @@
 //! Finds the failures in one container's instances. What is part of ordinary life is left out here.
 
+mod chronic;
 mod readiness;
 
 use super::{
@@ -8,13 +9,13 @@ use super::{
     ending::EndedBy,
     explanation::Explanation,
     failure::Failure,
-    history::{Baseline, ContainerHistory, PodRecord, ProbeKinds, Streak},
+    history::{Baseline, ContainerHistory, PodRecord, Streak},
 };
 use crate::{
     facts::Facts,
     incidents::Symptom,
     prelude::*,
-    rules::{end::End, exits, probe_spec},
+    rules::{end::End, exits},
 };
 
 /// A program that is on its way out stops serving first.
@@ -92,6 +93,10 @@ impl ContainerRun<'_> {
         self.unready_by_kubelets_word(judgement);
         judgement.failures.extend(self.probe_that_never_runs());
         judgement.failures.extend(self.foreign_answer());
+        judgement.failures.extend(self.discarded_probe());
+        judgement
+            .failures
+            .extend(self.instance.oom_kills.iter().filter_map(|kill| self.lost_process(kill)));
         if let Some((end, ended_by)) = self.end.as_ref().zip(ended_by) {
             self.judge_end(end, ended_by, judgement);
         }
@@ -106,9 +111,6 @@ impl ContainerRun<'_> {
                 let mut explanation = self.explain(*kind, self.failing_streak(*kind));
                 let finding = &mut explanation.finding;
                 finding.confidence = finding.confidence.min(*confidence);
-                if end.exit.is_some() {
-                    finding.ruled_out.insert(0, Exclusion::OutOfMemory);
-                }
                 explanation
             }
             EndedBy::OutOfMemory => Explanation::of(exits::oom_killed(pod, container, end), end.at),
@@ -121,11 +123,8 @@ impl ContainerRun<'_> {
             }
             EndedBy::Unexplained(known, due) => {
                 due.iter().for_each(|due| judgement.again_at(*due));
-                self.reboot_that_ended_it(end).unwrap_or_else(|| {
-                    let not_oom =
-                        (end.exit.is_some() || end.code != 137).then_some(Exclusion::OutOfMemory);
-                    Explanation::of(Finding::unknown(known).rules_out(not_oom), end.at)
-                })
+                self.reboot_that_ended_it(end)
+                    .unwrap_or_else(|| Explanation::of(Finding::unknown(known), end.at))
             }
         };
         self.describe_end(end, &ended_by, &mut explanation);
@@ -133,7 +132,8 @@ impl ContainerRun<'_> {
         let symptom = if restarts { Symptom::Restarted } else { Symptom::Ended };
         let closing = self.closing_after_end(end, &mut explanation.event_ids);
         let mut failure = self.failure(explanation, symptom, closing);
-        failure.restarts = u32::from(restarts).saturating_add(self.unseen_restarts(end));
+        // The kubelet counts a restart when the next instance starts.
+        failure.restarts = u32::from(self.next.is_some()).saturating_add(self.unseen_restarts(end));
         judgement.failures.push(failure);
     }
 
@@ -169,6 +169,11 @@ impl ContainerRun<'_> {
         if self.failures_of(&probe, kinds, streak.in_a_row()) < probe.failure_threshold {
             return None;
         }
+        if streak.is_retried(Duration::from_secs(probe.period_seconds.into()))
+            || self.is_cut_short(streak)
+        {
+            return None;
+        }
         let mut explanation = self.explain(kind, Some(*streak));
         let symptom = match kind {
             ProbeKind::Readiness if self.is_still_starting(&explanation) => return None,
@@ -181,36 +186,5 @@ impl ContainerRun<'_> {
         };
         let closing = self.closing_after_streak(streak, &mut explanation.event_ids);
         Some(self.failure(explanation, symptom, closing))
-    }
-
-    fn probe_that_never_runs(&self) -> Option<Failure> {
-        let mut probes = self.spec()?.probes.iter().filter(|probe| spec::names_missing_port(probe));
-        let kind = probes.find(|probe| self.complaint(probe.kind()).is_some())?.kind();
-        let mut explanation = self.explain(kind, None);
-        let closing =
-            self.closing_after_failure(explanation.last_seen, None, &mut explanation.event_ids);
-        Some(self.failure(explanation, Symptom::NeverRuns(kind), closing))
-    }
-
-    fn foreign_answer(&self) -> Option<Failure> {
-        let answers = &self.instance.foreign_answers;
-        let (first, last) = answers.first().zip(answers.last())?;
-        let answer = last.what.unpack();
-        let kind =
-            ProbeKinds::of(answer.dial.iter().flat_map(|dial| dial.probes())).iter().next()?;
-        let finding = probe_spec::answered_by_other_process(
-            self.pod,
-            &self.history.name,
-            &self.probe(kind),
-            &answer,
-        );
-        let mut explanation = Explanation::of(finding, first.at);
-        explanation.last_seen = last.at;
-        explanation.event_ids.extend(answers.iter().map(|answer| answer.id.clone()));
-        if let Some(dial) = &answer.dial {
-            self.describe_dial(last.at, dial, &mut explanation);
-        }
-        let closing = self.closing_after_failure(last.at, None, &mut explanation.event_ids);
-        Some(self.failure(explanation, Symptom::PassesWrongly(kind), closing))
     }
 }

@@ -7,7 +7,7 @@ use crate::{
     families::containers::{
         container_run::ContainerRun,
         explanation::{BUSY_START, Explanation},
-        history::Streak,
+        history::{Status, Streak},
     },
     incidents::Symptom,
     prelude::*,
@@ -17,6 +17,8 @@ use crate::{
 const NETWORK_SETUP: Duration = Duration::from_secs(10);
 /// How long the node's evidence is waited for when only the kubelet has spoken.
 const WIRE_DELAY: Duration = Duration::from_secs(5);
+/// The same for a probe that an agent would have seen, had it been there.
+const AGENT_SILENCE: Duration = Duration::from_secs(10);
 
 impl ContainerRun<'_> {
     pub(super) fn is_still_starting(&self, explanation: &Explanation) -> bool {
@@ -50,63 +52,85 @@ impl ContainerRun<'_> {
         first_asked.map_or(ordinary, |first| ordinary.max(first + allowed))
     }
 
-    /// The wire hides the verdict of an exec, HTTPS or gRPC probe, and a node may have no agent.
+    /// The wire hides the verdict of an exec, HTTPS or gRPC probe, and a node's agent may be missing.
     pub(super) fn unready_by_kubelets_word(&self, judgement: &mut Judgement) {
-        let kind = ProbeKind::Readiness;
-        let probe = self.probe(kind);
-        let on_the_wire =
-            matches!(probe.protocol(), Protocol::Http | Protocol::Tcp) && self.has_agent();
-        if on_the_wire || spec::names_missing_port(&probe) || self.complaint(kind).is_none() {
+        if self.complaint(ProbeKind::Readiness).is_none()
+            || spec::names_missing_port(&self.probe(ProbeKind::Readiness))
+        {
             return;
         }
         let stopping =
             self.kills().map(|kill| kill.at).chain(self.end.iter().map(|end| end.stopped));
         let until = stopping.chain(self.record.deleting.first().map(|since| since.at)).min();
-        let statuses = &self.instance.statuses;
-        let statuses = &statuses
-            [..statuses.partition_point(|status| until.is_none_or(|until| status.at < until))];
-        let Some(last) =
-            statuses.iter().rposition(|status| status.what.running && !status.what.ready)
-        else {
-            return;
-        };
-        let was_ready = statuses[..last].iter().rposition(|status| status.what.ready);
-        let unready = &statuses[was_ready.map_or(0, |ready| ready + 1)];
-        let ready_again = statuses[last..].iter().find(|status| status.what.ready);
+        let statuses = self.instance.statuses.iter();
+        let statuses: Vec<_> = statuses
+            .filter(|it| it.what.running && until.is_none_or(|until| it.at < until))
+            .collect();
+        let runs: Vec<_> = statuses.chunk_by(|a, b| a.what.ready == b.what.ready).collect();
+        for (index, run) in runs.iter().enumerate().filter(|(_, run)| !run[0].what.ready) {
+            let before = index.checked_sub(1).and_then(|before| runs[before].last().copied());
+            let after = runs.get(index + 1).map(|run| run[0]);
+            self.judge_unready(before, run[0], after, until, judgement);
+        }
+    }
+
+    /// One spell of unreadiness, between the statuses on either side that show it as ready.
+    fn judge_unready(
+        &self,
+        before: Option<&Fact<Status>>,
+        unready: &Fact<Status>,
+        after: Option<&Fact<Status>>,
+        until: Option<Timestamp>,
+        judgement: &mut Judgement,
+    ) {
+        let (kind, probe) = (ProbeKind::Readiness, self.probe(ProbeKind::Readiness));
+        let on_the_wire =
+            matches!(probe.protocol(), Protocol::Http | Protocol::Tcp) && self.has_agent();
+        let lasted_until = after.map(|ready| ready.at).or(until);
         let seen = |streak: &Streak| {
             streak.kinds().has(kind)
                 && streak.at() + WIRE_DELAY >= unready.at
-                && streak.in_a_row() >= probe.failure_threshold
+                && lasted_until.is_none_or(|end| streak.began() < end)
+                && (on_the_wire || streak.in_a_row() >= probe.failure_threshold)
         };
+        let was_seen =
+            self.instance.streaks.forgotten_until.is_some_and(|it| unready.at <= it + WIRE_DELAY);
         // A kubelet that restarts marks containers unready too, with no probe failing.
         let streak =
             i64::from(probe.period_seconds).saturating_mul(i64::from(probe.failure_threshold) + 1);
-        let complained = self
-            .complaint(kind)
-            .is_some_and(|said| unready.at - said.at <= Duration::from_secs(streak));
-        if !complained || self.streaks.iter().any(seen) {
+        let span = (unready.at - Duration::from_secs(streak), after.map(|ready| ready.at));
+        let is_within = |said: &Fact<_>| span.0 <= said.at && span.1.is_none_or(|to| said.at <= to);
+        if !self.complaints(kind).any(is_within) || was_seen || self.streaks.iter().any(seen) {
             return;
         }
-        let mut explanation = self.explain(kind, None);
-        let believed_at = match was_ready {
+        let mut explanation = self.explain_within(kind, None, span);
+        let believed_at = match before {
+            Some(_) if on_the_wire => unready.at + AGENT_SILENCE,
             Some(_) if explanation.finding.code == Code::Unknown => unready.at + WIRE_DELAY,
             Some(_) => unready.at,
+            // Only the wire shows whether it is busy starting.
+            None if on_the_wire => self.end_of_start(&explanation) + AGENT_SILENCE,
             None => self.end_of_start(&explanation),
         };
-        let lasted_until = ready_again.map(|ready| ready.at).or(until);
         if lasted_until.unwrap_or(self.now) < believed_at {
             if lasted_until.is_none() {
                 judgement.again_at(believed_at);
             }
             return;
         }
+        if on_the_wire {
+            let spot = format!(
+                "No agent on node {} reported these probes, so they are known only from the kubelet's Events.",
+                self.pod.node
+            );
+            explanation.finding.blind_spots.push(spot);
+        }
         explanation.since = unready.at;
         explanation.last_seen = explanation.last_seen.max(believed_at);
-        let shown = was_ready.map(|ready| &statuses[ready]).into_iter().chain([unready]);
-        explanation.event_ids.extend(shown.map(|status| status.id.clone()));
+        explanation.event_ids.extend(before.into_iter().chain([unready]).map(|it| it.id.clone()));
         let closing = self.closing_after_failure(
             explanation.last_seen,
-            ready_again.map(|ready| (ready.at, &ready.id)),
+            after.map(|ready| (ready.at, &ready.id)),
             &mut explanation.event_ids,
         );
         judgement.failures.push(self.failure(explanation, Symptom::NotReady, closing));

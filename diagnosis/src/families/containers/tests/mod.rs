@@ -6,7 +6,8 @@ mod lookalikes;
 mod order;
 mod rules;
 mod storms;
-mod story;
+pub(in crate::families) mod story;
+mod true_stories;
 
 use probelight_proto::{Duration, Timestamp, v1::*};
 

@@ -57,8 +57,7 @@ pub(super) fn dns_failure(view: &View, message: &str) -> Option<Finding> {
         false => format!("correct {name}, or make it resolve where the API server runs"),
     });
     let summary = format!("The API server cannot resolve {name}, {origin}: {how}.");
-    let finding =
-        Finding::observed(Code::DnsFailure, summary).rules_out([Exclusion::UndialledBackend]);
+    let finding = Finding::observed(Code::DnsFailure, summary);
     Some(
         finding.fix(fix).blind_spot("DNS is not traced: this rests on the API server's own words."),
     )

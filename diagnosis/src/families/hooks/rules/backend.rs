@@ -79,8 +79,7 @@ pub(super) fn selector_too_wide(view: &View, call: &Call) -> Option<Finding> {
         view.place(),
         backend_port(&call.what),
     );
-    let finding = Finding::observed(Code::SelectorTooWide, summary)
-        .rules_out([Exclusion::WrongTargetPort, Exclusion::Network]);
+    let finding = Finding::observed(Code::SelectorTooWide, summary);
     let checks = [&server.address, &failing.address].map(|address| view.check(address, call.at));
     let still_selected =
         view.endpoints_at(view.now).iter().any(|e| e.ready && e.owner.as_ref() == Some(stranger));
@@ -218,9 +217,7 @@ pub(super) fn ready_before_listening(view: &View, call: &Call) -> Option<Finding
         ),
         _ => return None,
     };
-    let mut finding = Finding::observed(Code::ReadyBeforeListening, summary)
-        .rules_out([Exclusion::WrongTargetPort, Exclusion::Network])
-        .fix(advice(todo));
+    let mut finding = Finding::observed(Code::ReadyBeforeListening, summary).fix(advice(todo));
     finding.evidence.push(line);
     let caused_by = cause.map(|cause| cause.id().into()).unwrap_or_default();
     Some(Finding { caused_by, ..finding.resting_on(id) })
@@ -332,7 +329,6 @@ pub(super) fn api_hangs(view: &View, signal: &FailureSignal) -> Option<Finding> 
         false => Finding::inferred(Code::AppUnresponsive, summary),
     };
     let finding = finding
-        .rules_out([Exclusion::FirewallOnPort, Exclusion::WrongPort])
         .blind_spot("HTTP/2 hides single requests, so the backend's use of the CPU was not read.")
         .fix(advice(
             "read the backend's log, and take a stack dump to see what discovery waits for",

@@ -121,9 +121,7 @@ fn judge(view: &View, check: &Check, at: Timestamp, confidence: Confidence) -> O
     if good.is_some_and(is_newer) {
         fix = replace_pod(&view.subject.namespace, pod);
     }
-    let mut finding = Finding::new(code, confidence, summary)
-        .rules_out([Exclusion::Network, Exclusion::WrongPort])
-        .fix(fix);
+    let mut finding = Finding::new(code, confidence, summary).fix(fix);
     let line = format!(
         "pod {pod} serves \"{}\" from \"{}\", valid until {}, SHA-256 {:.16}",
         served.subject,
@@ -196,7 +194,6 @@ pub(super) fn unchecked(view: &View) -> Finding {
         view.place()
     );
     Finding::unknown(summary)
-        .rules_out([Exclusion::Network, Exclusion::WrongPort])
         .fix(advice("read the x509 error that the API server returns: it says which"))
         .blind_spot("No agent found a fault in the certificate: the check is off, the backend is not a pod, or the certificate has changed since.")
 }

@@ -48,8 +48,8 @@ fn no_endpoints(view: &View, why: &str) -> Finding {
 fn node_is_away(view: &View, outage: &Outage) -> Option<Finding> {
     let before = view.endpoints_at(outage.from - Duration::from_nanos(1));
     let node = &before.iter().find(|endpoint| endpoint.ready)?.node;
-    let signal = view.facts.nodes.absence(node, outage.from)?;
-    if signal.what != Some(Absence::NotReady) || signal.at > outage.from + ROUNDING {
+    let (signal, absence) = view.facts.nodes.absence(node, outage.from)?;
+    if absence != Absence::NotReady || signal.at > outage.from + ROUNDING {
         return None;
     }
     let finding = no_endpoints(view, &format!("node {node}, where its backend ran, is not ready."));
@@ -117,7 +117,6 @@ fn deadlock(view: &View, from: Timestamp, to: Timestamp) -> Option<Finding> {
         .filter_map(|versions| versions.iter().rfind(|v| !v.what.deleted));
     let hooks: Vec<_> = hooks.filter(|hook| subject::of_hook(&hook.what) == *blocking).collect();
     let finding = Finding::observed(Code::WebhookDeadlock, summary)
-        .rules_out([Exclusion::CrashWithNoPod])
         .fix(exempt_own_pods(&hooks, workload))
         .mentioning(mentions)
         .at(failure.at, format!("{} could not create a pod", object(workload)));
@@ -172,9 +171,7 @@ fn backend_fails(view: &View, workloads: &[&ObjectRef], outage: &Outage) -> Opti
     };
     let finding =
         no_endpoints(view, &format!("the pods of {workload} {how} ({}).", cause.draft().code));
-    let finding = finding
-        .rules_out([Exclusion::Network, Exclusion::Certificate])
-        .fix(advice(format!("fix {workload} first: see incident {}", cause.id())));
+    let finding = finding.fix(advice(format!("fix {workload} first: see incident {}", cause.id())));
     Some(Finding { caused_by: cause.id().into(), ..finding })
 }
 
@@ -273,7 +270,7 @@ fn stuck(view: &View, (workload, failure): Stuck) -> Finding {
             &["-n", namespace, "describe", &format!("pod/{}", pod.name)],
         );
     }
-    let mut finding = no_endpoints(view, &why).rules_out([Exclusion::Crash]).fix(fix);
+    let mut finding = no_endpoints(view, &why).fix(fix);
     finding = finding.at(failure.at, said);
     Finding { caused_by, ..finding.resting_on([&failure.id]) }
 }

@@ -96,8 +96,7 @@ fn unexplained_dial(view: &View, call: &Call) -> Finding {
     if shut && listeners.is_some() {
         return Finding::unknown(format!(
             "The backend is a ready endpoint, but nothing listens on {reached}. It may still be starting."
-        ))
-        .rules_out([Exclusion::Network]);
+        ));
     }
     let dialer = if dial.dialer() == Dialer::Peer {
         "a client"

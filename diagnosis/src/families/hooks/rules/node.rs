@@ -45,7 +45,7 @@ pub(crate) fn awaits_heartbeat(view: &View, signal: &FailureSignal) -> bool {
     view.now - signal.at() < HEARTBEAT_MISSED && could_be_a_dead_node(view, signal)
 }
 
-/// No code stands for a node that is down or cut off, so the cause is `unknown`, with the node named.
+/// The cause is `unknown`, with the node named. It is linked to the node's incident once there is one.
 pub(super) fn stopped_answering(view: &View, signal: &FailureSignal) -> Option<Finding> {
     if !could_be_a_dead_node(view, signal) {
         return None;
@@ -68,8 +68,8 @@ pub(super) fn stopped_answering(view: &View, signal: &FailureSignal) -> Option<F
 
 /// Completes a finding with the sign that this node was away at the time, if it was.
 pub(super) fn blame(view: &View, finding: Finding, node: &str, at: Timestamp) -> Option<Finding> {
-    let signal = view.facts.nodes.absence(node, at)?;
-    let line = match signal.what? {
+    let (signal, absence) = view.facts.nodes.absence(node, at)?;
+    let line = match absence {
         Absence::AgentSilent => format!("the agent on node {node} missed its heartbeat"),
         Absence::NotReady => format!("node {node} was no longer ready"),
     };

@@ -38,7 +38,7 @@ pub(super) fn proxy_in_path(view: &View, call: &Call) -> Option<Finding> {
             dial.destination(),
             view.place()
         );
-        Finding::observed(Code::ProxyInPath, summary).rules_out([Exclusion::Backend]).fix(bypass_proxy(view))
+        Finding::observed(Code::ProxyInPath, summary).fix(bypass_proxy(view))
     })
 }
 
@@ -67,9 +67,7 @@ pub(super) fn stale_connection(view: &View, call: &Call) -> Option<Finding> {
         "each such connection fails one call and is then dropped. To avoid it, have pods close their \
          connections before their network goes: handle SIGTERM, and drain nodes before stopping them",
     );
-    let mut finding = Finding::observed(Code::StaleConnection, summary)
-        .rules_out([Exclusion::CurrentPods])
-        .fix(fix);
+    let mut finding = Finding::observed(Code::StaleConnection, summary).fix(fix);
     let last_held =
         view.target.states.iter().rposition(|state| state.at <= call.at && is_endpoint(state.at));
     let around =
@@ -100,8 +98,7 @@ pub(super) fn mtu_black_hole(view: &View, call: &Call) -> Option<Finding> {
         "lower the pod network's MTU to what the path carries, tunnels included, or let ICMP \
          \"fragmentation needed\" and \"packet too big\" through",
     );
-    let finding = Finding::inferred(Code::MtuBlackHole, summary)
-        .rules_out([Exclusion::FirewallOnPort, Exclusion::SlowBackend]);
+    let finding = Finding::inferred(Code::MtuBlackHole, summary);
     Some(finding.fix(fix).resting_on([&sender.id]))
 }
 
@@ -120,8 +117,7 @@ pub(super) fn answer_lost(view: &View, call: &Call) -> Option<Finding> {
         "look at the firewall and routes from node {} to the control plane",
         backend.what.node
     ));
-    let finding =
-        Finding::inferred(Code::PacketsDropped, summary).rules_out([Exclusion::SlowBackend]);
+    let finding = Finding::inferred(Code::PacketsDropped, summary);
     Some(finding.fix(fix).resting_on([&backend.id]))
 }
 
@@ -207,7 +203,6 @@ fn blocked(view: &View, checks: &[&Check], signal: &FailureSignal) -> Option<Fin
         not_that.unwrap_or_default()
     ));
     let mut finding = Finding::inferred(Code::ControlPlaneBlocked, summary)
-        .rules_out([Exclusion::SlowBackend, Exclusion::WrongTargetPort, Exclusion::FirewallOnNode])
         .blind_spot("The network between the API server and the node is not seen: this rests on what did not arrive.")
         .fix(fix);
     let answered = |check: &&Check| {

@@ -30,7 +30,7 @@ fn missing(view: &View, outage: &Outage) -> Finding {
         let summary = format!("{place} was deleted, but the API server is still told to call it.");
         let finding = Finding::observed(Code::ServiceMissing, summary)
             .at(outage.first.at, format!("{place} was deleted"));
-        return finding.rules_out([Exclusion::MisspeltName]).fix(advice(
+        return finding.fix(advice(
             "recreate the Service or, if its software was removed on purpose, delete the configuration that it left behind",
         ));
     }
@@ -91,9 +91,7 @@ fn target_port_unknown(view: &View, state: &ServiceState, port: u32) -> Finding 
     let fix = advice(format!(
         "name the container's port \"{name}\", or set the Service's targetPort to its number"
     ));
-    Finding::observed(Code::PortMismatch, summary)
-        .rules_out([Exclusion::UnreadyPods, Exclusion::Network])
-        .fix(fix)
+    Finding::observed(Code::PortMismatch, summary).fix(fix)
 }
 
 /// The fix for a targetPort on which nothing listens.

@@ -107,3 +107,20 @@ fn counted_failures_go_to_the_episode_that_fills_most_of_their_interval() {
     assert_eq!(story.the("no-ready-endpoints", 140).impact.unwrap().blocked_calls, 2);
     assert_eq!(story.the("connection-reset", 140).impact.unwrap().blocked_calls, 0);
 }
+
+#[test]
+fn a_call_that_an_eviction_broke_is_over_once_the_pod_has_left() {
+    use crate::prelude::*;
+    let leaving = Pod { terminating_since: Some(time(99)), ..pod("policy", 1) };
+    let evicted = PodState { reason: "EvictionByEvictionAPI".into(), ..Default::default() };
+    let story = Story::healthy()
+        .add(99, Some(leaving), Detail::PodState(evicted))
+        .dial(100, call(1, Stage::AwaitingReply, Outcome::Reset))
+        .endpoints(101, vec![endpoint("policy", 2)]);
+    assert_eq!(story.only("connection-reset", 105).mitigation, None);
+    let incident = story.only("connection-reset", 120);
+    assert!(
+        incident.closed.is_some() && incident.recovery.contains("was being evicted"),
+        "{incident:?}"
+    );
+}

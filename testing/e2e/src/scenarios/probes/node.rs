@@ -55,8 +55,9 @@ async fn starved(s: Stage) -> Result<()> {
     let hog = App::new("hog", &[&format!("burn {threads} 90")]);
     s.apply(hog.container(json!({"resources": {"requests": {"cpu": "500m"}}}))).await?;
     s.kubernetes_says("Liveness probe failed").await?;
-    let incident =
-        s.expect_saying(CART, "node-cpu-starved", &["Node worker is short of CPU"]).await?;
+    s.allow(CART, "node-cpu-starved");
+    let words = ["Node worker is short of CPU", &s.namespace];
+    let incident = s.expect_saying("worker", "node-cpu-starved", &words).await?;
     mend(&s, &incident).await
 }
 

@@ -1,0 +1,173 @@
+//! Containers with a past, whose story is easily told wrong.
+
+use probelight_proto::v1::event::Detail;
+
+use super::*;
+
+fn serving() -> Story {
+    let mut story = Story::new();
+    story.probe(|probe| probe.set_kind(ProbeKind::Readiness)).pod.replicas = 5;
+    story.passes(READINESS);
+    story
+}
+
+#[test]
+fn an_outage_of_one_replica_is_not_added_to_an_earlier_one() {
+    let mut story = serving();
+    story.fails(READINESS, 3, &status(503)).passes(READINESS);
+    story.turn_to("cart", 1, "worker", 500.0).passes(READINESS);
+    story.fails(READINESS, 4, &status(500)).passes(READINESS);
+    let symptoms: Vec<_> = story.incidents().into_iter().map(|it| it.symptom).collect();
+    assert_eq!(
+        symptoms,
+        ["not ready for 30 s on 1 of 5 replicas", "not ready for 40 s on 1 of 5 replicas"]
+    );
+}
+
+#[test]
+fn a_container_that_flaps_has_one_incident_that_stays_open() {
+    let mut story = serving();
+    for _ in 0..12 {
+        story.fails(READINESS, 3, &status(503)).passes(READINESS).wait(15.0);
+    }
+    let mut live = Live::default();
+    let mut revisions = live.feed(&story.events).until(time(story.now)).revisions.iter();
+    let last = revisions.next_back().unwrap();
+    assert!(last.symptom.starts_with("flapping: not ready 12 times"), "{last:?}");
+    let flapped = |it: &&Incident| it.impact.as_ref().unwrap().periods.len() > 1;
+    assert!(
+        revisions.chain([last]).filter(flapped).all(|it| it.closed.is_none() && it.id == last.id)
+    );
+}
+
+#[test]
+fn a_restart_is_counted_when_the_kubelet_counts_it() {
+    let mut story = Story::new();
+    story.wait(5.0).exits(crash(1, &[])).terminates(1, "Error");
+    assert_eq!(
+        (restarts(&story.incident()), &*story.incident().symptom),
+        (0, "ended, and waits to be restarted")
+    );
+    assert_eq!(restarts(&story.restarts().is_ready(true).incident()), 1);
+}
+
+#[test]
+fn a_debug_container_that_is_listed_with_no_image_is_no_incident() {
+    let mut story = Story::new();
+    story.spec().image.clear();
+    story.pod.containers.push(Container {
+        name: "main".into(),
+        image: "cart:1".into(),
+        ..Default::default()
+    });
+    assert_eq!(story.wait(5.0).exits(crash(1, &[])).wait(60.0).codes(), [""; 0]);
+}
+
+#[test]
+fn a_timeout_is_not_ruled_out_against_the_kubelets_word() {
+    let ruled_out = |said: &str| {
+        let mut story = Story::new();
+        story.fails(LIVENESS, 3, &status(500)).kubelet_says("Unhealthy", ProbeKind::Liveness, said);
+        story.incident().ruled_out.contains(&"a timeout".into())
+    };
+    assert!(ruled_out("HTTP probe failed with statuscode: 500"));
+    assert!(!ruled_out(
+        "context deadline exceeded (Client.Timeout exceeded while awaiting headers)"
+    ));
+}
+
+#[test]
+fn a_signal_from_within_is_named_and_an_old_log_line_is_not_quoted() {
+    let sent = StopSignal { signal: 2, sender: "kill".into(), ..Default::default() };
+    let exit = Exit {
+        signalled_within: Some(sent),
+        recent_log_lines: Some(0),
+        ..crash(0, &["FATAL: no such role"])
+    };
+    let incident = Story::new().wait(95.0).ends(exit).incident();
+    assert!(summary(&incident).contains("(kill) sent the program SIGINT"), "{incident:?}");
+    assert_eq!(incident.log.unwrap().key_line, "");
+}
+
+#[test]
+fn an_exec_probe_that_the_runtime_could_not_run_is_no_failure() {
+    let mut story = serving();
+    story.probe(|probe| probe.set_protocol(Protocol::Exec)).is_ready(true).wait(100.0);
+    let said = "Readiness probe errored and resulted in unknown state: rpc error: code = Unavailable desc = connection error";
+    story
+        .kubelet_says("Unhealthy", ProbeKind::Readiness, said)
+        .is_ready(false)
+        .wait(4.0)
+        .is_ready(true);
+    assert_eq!(story.codes(), [""; 0]);
+}
+
+#[test]
+fn workers_that_are_killed_are_counted_though_the_container_lives() {
+    let mut story = Story::new();
+    for _ in 0..9 {
+        story.wait(20.0).tell(Detail::OomKill(OomKill { process: "gunicorn".into(), count: 1 }));
+    }
+    let incident = story.incident();
+    assert!(incident.symptom.contains("9 times") && incident.severity == "warning", "{incident:?}");
+}
+
+#[test]
+fn the_kubelets_word_counts_where_an_agent_has_fallen_silent() {
+    let mut story = Story::new();
+    story.probe(|probe| probe.set_kind(ProbeKind::Readiness));
+    story.tell(Detail::AgentState(AgentState::default())).is_ready(true).wait(100.0);
+    story
+        .kubelet_says("Unhealthy", ProbeKind::Readiness, "HTTP probe failed with statuscode: 503")
+        .is_ready(false);
+    assert_eq!(story.wait(2.0).codes(), [""; 0]);
+    assert_eq!(story.wait(20.0).codes(), ["http-error-status"]);
+}
+
+#[test]
+fn no_listener_is_not_observed_across_a_gap() {
+    let mut story = Story::new();
+    let gap = Gap { reason: GapReason::KernelFull.into(), lost: 900, ..Default::default() };
+    let incident = story.wait(1.0).tell(Detail::Gap(gap)).is_killed_after(&refused(&[])).incident();
+    assert_eq!(
+        (code(&incident), &*incident.cause.clone().unwrap().confidence),
+        ("not-listening", "inferred")
+    );
+}
+
+#[test]
+fn timeouts_on_a_starved_node_go_back_to_the_node() {
+    let mut story = serving();
+    story.fails(READINESS, 5, &with(hang(), |node| node.cpu = cpu(0.02, 0.0, 0.9)));
+    story.turn_to("dns", 0, "worker", 10.0).passes(READINESS);
+    story.fails(READINESS, 3, &with(hang(), |node| node.cpu = cpu(0.02, 0.0, 0.05)));
+    let [node, dns] = &story.incidents()[..] else { panic!("{:?}", story.codes()) };
+    assert_eq!((code(node), &*node.subject.clone().unwrap().kind), ("node-cpu-starved", "Node"));
+    assert_eq!((&dns.caused_by, dns.ruled_out.len()), (&node.id, 0));
+}
+
+#[test]
+fn a_failure_is_not_put_down_to_a_crash_that_came_later_or_was_over() {
+    for (crashes_at, is_linked) in [(20.0, false), (300.0, true), (340.0, false)] {
+        let mut story = Story::new();
+        story
+            .turn_to("db", 0, "worker", 0.0)
+            .is_ready(true)
+            .wait(crashes_at)
+            .ends(crash(1, &[]))
+            .is_ready(true);
+        let db =
+            OutboundFailure { workload: story.pod.owner.clone(), ..peer("refused", 305.0, 329.0) };
+        story
+            .turn_to("api", 0, "worker", 280.0)
+            .probe(|probe| probe.set_kind(ProbeKind::Readiness));
+        story.wait(5.0).passes(READINESS).fails(
+            READINESS,
+            3,
+            &with(status(503), |node| node.outbound = vec![db]),
+        );
+        let incidents = story.wait(30.0).incidents();
+        let api = incidents.iter().find(|it| code(it) == "dependency-unreachable").unwrap();
+        assert_eq!(!api.caused_by.is_empty(), is_linked, "{crashes_at}");
+    }
+}

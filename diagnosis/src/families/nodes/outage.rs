@@ -1,0 +1,148 @@
+//! One spell in which a node was not ready or under pressure, and why.
+
+use crate::{facts::Facts, prelude::*};
+
+/// For how long Kubernetes waits for a kubelet's heartbeat, by default.
+const MONITOR_GRACE: Duration = Duration::from_secs(50);
+/// A sign from longer than this before the node was marked is not of the same fault.
+const LONGEST_NOTICE: Duration = Duration::from_secs(120);
+/// An agent's heartbeats are twice this far apart.
+const HALF_A_HEARTBEAT: Duration = Duration::from_secs(5);
+/// A kubelet that starts reports itself as not ready until it has heard from the runtime.
+const KUBELET_START: Duration = Duration::from_secs(15);
+/// A new node is not ready until its network plugin runs.
+const NODE_START: Duration = Duration::from_secs(10 * 60);
+
+type State<'a> = &'a Fact<NodeState>;
+
+pub(super) struct Outage<'a> {
+    pub(super) before: Option<State<'a>>,
+    pub(super) first: State<'a>,
+    pub(super) last: State<'a>,
+    pub(super) after: Option<State<'a>>,
+    /// When the fault began, which is before Kubernetes noticed.
+    pub(super) onset: Timestamp,
+    pub(super) finding: Finding,
+}
+
+/// The control plane marked it, for want of heartbeats. Release 0.1.0 recorded no reason.
+fn is_unheard(state: &NodeState) -> bool {
+    !state.ready && (state.reason.is_empty() || state.reason.starts_with("NodeStatus"))
+}
+
+impl Outage<'_> {
+    pub(super) fn period(&self) -> Period {
+        Period { start: Some(self.onset), end: self.after.map(|after| after.at) }
+    }
+
+    pub(super) fn is_believed(&self, now: Timestamp) -> bool {
+        let state = &self.first.what;
+        let has_rebooted = !state.previous_boot_id.is_empty();
+        let grace = match self.before {
+            Some(_) if is_unheard(state) && !has_rebooted => Duration::ZERO,
+            None if !state.ready && !state.reason.starts_with("NodeStatusUnknown") => NODE_START,
+            _ => KUBELET_START,
+        };
+        self.period().end.unwrap_or(now) - self.first.at >= grace
+    }
+}
+
+/// Oldest first.
+pub(super) fn find<'a>(node: &str, facts: &'a Facts) -> Vec<Outage<'a>> {
+    let trouble = |state: &NodeState| {
+        (!state.deleted).then_some((!state.ready, state.ready && !state.pressures.is_empty()))
+    };
+    let runs: Vec<_> =
+        facts.nodes.states(node).chunk_by(|a, b| trouble(&a.what) == trouble(&b.what)).collect();
+    let troubled = runs
+        .iter()
+        .enumerate()
+        .filter(|(_, run)| trouble(&run[0].what).is_some_and(|(a, b)| a || b));
+    let outage = |(index, run): (usize, &&'a [Fact<NodeState>])| {
+        let (first, last) = (&run[0], &run[run.len() - 1]);
+        let (onset, mut finding) = explain(node, first, facts);
+        let before = index.checked_sub(1).and_then(|before| runs[before].last());
+        let after = runs.get(index + 1).map(|run| &run[0]);
+        let until = after.map_or(last.at, |after| after.at) + HALF_A_HEARTBEAT;
+        if let Some(reboot) =
+            facts.nodes.reboots(node).iter().find(|it| (first.at..until).contains(&it.at))
+        {
+            finding.summary += " It came back with a new boot ID, so it had gone down.";
+            finding.event_ids.push(reboot.event_id.clone());
+        }
+        Outage { before, first, last, after, onset, finding }
+    };
+    troubled.map(outage).collect()
+}
+
+fn explain(node: &str, Fact { at, what: state, .. }: State, facts: &Facts) -> (Timestamp, Finding) {
+    let found = |summary: String| Finding::observed(Code::NodeNotReady, summary);
+    let describe = |todo: String| fixes::kubectl(todo, &["describe", &format!("node/{node}")]);
+    if state.ready {
+        let summary = format!(
+            "Node {node} reports {}, so its kubelet evicts pods and takes no new ones.",
+            list(&state.pressures)
+        );
+        let fix = describe(format!("find what uses up that resource on node {node}"));
+        return (*at, found(summary).because(Reason::Pressure).fix(fix));
+    }
+    let marked =
+        |finding: Finding| finding.at(*at, format!("Kubernetes marked node {node} as not ready"));
+    if !is_unheard(state) {
+        let is_runtime =
+            ["container runtime is down", "PLEG is not healthy", "runtime status check"];
+        let finding = match is_runtime.iter().any(|words| state.message.contains(words)) {
+            true => found(format!(
+                "The kubelet of node {node} runs, but its container runtime does not answer."
+            ))
+            .because(Reason::RuntimeDown)
+            .fix(advice(format!(
+                "on node {node}, restart containerd or CRI-O, and read its journal"
+            ))),
+            false => {
+                found(format!("The kubelet of node {node} reports that the node is not ready."))
+                    .fix(describe("mend what its Ready condition names".into()))
+            }
+        };
+        return (*at, marked(finding));
+    }
+
+    let is_recent = |time: &Timestamp| *at - LONGEST_NOTICE <= *time;
+    let unheard = *at - MONITOR_GRACE;
+    let agent = facts.nodes.agent_at(node, *at);
+    let (onset, finding) = if state.agent_silent
+        && state.agent_last_heard.as_ref().is_none_or(is_recent)
+    {
+        let summary =
+            format!("Node {node} is down or cut off: its kubelet and its agent both fell silent.");
+        let mut finding =
+            Finding::inferred(Code::NodeNotReady, summary).because(Reason::Unreachable);
+        finding
+            .evidence
+            .extend(state.agent_last_heard.map(|it| words::at(it, "its agent was last heard")));
+        let fix = describe(format!(
+            "check the machine and the network link of node {node}; if it is lost, delete the Node so that its pods move"
+        ));
+        (state.agent_last_heard.map_or(unheard, |heard| heard + HALF_A_HEARTBEAT), finding.fix(fix))
+    } else if let Some(agent) = agent.filter(|it| !it.what.traces_kubelet && is_recent(&it.at)) {
+        let summary = format!(
+            "The kubelet of node {node} has stopped, while the node runs on. Its containers still run, \
+             but Kubernetes takes them out of every Service."
+        );
+        let finding = found(summary).because(Reason::KubeletStopped).resting_on([&agent.id]);
+        let fix = advice(format!(
+            "on node {node}, start the kubelet, and read why it stopped: journalctl -u kubelet"
+        ));
+        (agent.at, finding.at(agent.at, "its agent found the kubelet's process gone").fix(fix))
+    } else {
+        let finding = found(format!("The kubelet of node {node} no longer reports to the API server."))
+            .blind_spot("Whether the node is down, or only its kubelet is stuck or cut off, was not seen. Its start is taken from Kubernetes' default wait of 50 s.");
+        (
+            unheard,
+            finding.fix(describe(format!(
+                "check that node {node} is up, and then its kubelet's journal"
+            ))),
+        )
+    };
+    (onset, marked(finding))
+}
