@@ -210,7 +210,7 @@ impl Code {
         match self {
             Self::Unknown => 0,
             Self::NodeCpuStarved => 1,
-            Self::AppUnresponsive => 2,
+            Self::AppUnresponsive | Self::HttpErrorStatus => 2,
             _ => u8::MAX,
         }
     }

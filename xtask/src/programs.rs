@@ -129,6 +129,8 @@ impl Bundle {
         );
         let packages: Vec<_> =
             self.contents().iter().map(|(_, package)| package.to_string()).collect();
+        // OPA asks for the loader, though it loads no library, so ldd does not list it.
+        rootfs.add_libraries_of("/bin/sh".as_ref())?;
         conda::with_packages("images", &packages, |prefix| {
             self.contents().iter().try_for_each(|(name, _)| {
                 rootfs.add_program(&prefix.join("bin").join(name), format!("/usr/local/bin/{name}"))

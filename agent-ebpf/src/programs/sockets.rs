@@ -167,7 +167,9 @@ fn count_failure(socket: Typed, cgroup: u64) -> Option<()> {
         error => error,
     };
     let now = now_ns();
-    let (first_ns, count) = counted.as_ref().map_or((now, 0), |old| (old.first_ns, old.count));
+    // A failure after a success begins a new outage, which must not be dated from an earlier one.
+    let ongoing = counted.as_ref().filter(|old| old.recovered == 0);
+    let (first_ns, count) = ongoing.map_or((now, 0), |old| (old.first_ns, old.count));
     let update = OutboundCount { first_ns, last_ns: now, count: count + 1, error, recovered: 0 };
     match counted {
         Some(counted) => *counted = update,

@@ -137,6 +137,11 @@ impl Draft {
         self.periods().last().and_then(|period| period.start).unwrap_or_default()
     }
 
+    /// A container ended, whether or not it has been restarted yet.
+    pub(crate) fn has_ended(&self) -> bool {
+        self.restarts() > 0 || self.symptom == Some(Symptom::Restarted)
+    }
+
     pub(crate) fn restarts(&self) -> u32 {
         self.incident.impact.as_ref().map_or(0, |impact| impact.restarts)
     }

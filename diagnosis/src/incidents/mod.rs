@@ -163,7 +163,7 @@ impl Incidents {
                 goes_on,
                 draft.code != Code::Unknown,
                 draft.severity,
-                draft.restarts() > 0,
+                draft.has_ended(),
                 period.start,
                 entry.id(),
             )

@@ -36,6 +36,10 @@ impl Known<'_> {
             let waited = self.dial.filter(|it| cpu::awaited_answer(it) && it.sidecar().is_none());
             waited?.evidence()?.cpu
         };
+        let listens = || {
+            let failed = self.dial?;
+            Some(failed.open_listeners().any(|it| it.port == failed.dial.port && failed.is_own(it)))
+        };
         Some(match exclusion {
             Exclusion::OutOfMemory => {
                 let end = self.end?;
@@ -56,11 +60,10 @@ impl Known<'_> {
                     && own.all(|peer| peer.recovered)
                     && !self.says_any(&["i/o timeout", "no route to host"])
             }
-            Exclusion::WrongPort => {
-                let failed = self.dial?;
-                failed.is_own(failed.reached_listener()?) && failed.dial.status != 404
+            Exclusion::WrongPort => listens()? && self.dial?.dial.status != 404,
+            Exclusion::SlowStart => {
+                self.dial?.dial.stage() == Stage::Connect && (self.passed_before || listens()?)
             }
-            Exclusion::SlowStart => self.dial?.dial.stage() == Stage::Connect && self.passed_before,
             Exclusion::Timeout => {
                 self.dial?.dial.outcome() == Outcome::BadStatus
                     && !self.says_any(&["Timeout", "timeout", "timed out", "deadline exceeded"])
@@ -104,7 +107,7 @@ impl Exclusion {
                     | ProbeHostMismatch
                     | Unknown
             ),
-            Self::WrongPort => matches!(cause, PortMismatch | ProbeHostMismatch | SchemeMismatch),
+            Self::WrongPort => matches!(cause, PortMismatch | SchemeMismatch),
             Self::SlowStart => cause == SlowStart,
             Self::Timeout => cause == DependencyUnreachable,
             Self::FullAcceptQueue => cause == AcceptQueueFull,

@@ -39,11 +39,13 @@ pub(super) fn fold<'a>(
     now: Timestamp,
 ) -> Vec<Episode<'a>> {
     let mut failures: Vec<_> = failures.collect();
-    failures.sort_by_key(|failure| (failure.since, failure.instance, failure.symptom));
+    failures
+        .sort_by_key(|it| (it.code == Code::HttpErrorStatus, it.since, it.instance, it.symptom));
     let mut episodes: Vec<Episode> = Vec::new();
     for failure in failures {
-        match episodes.iter_mut().rev().find(|episode| episode.is_continued_by(failure)) {
-            Some(episode) => episode.add(failure),
+        let relayed = episodes.iter().rposition(|episode| episode.is_relayed_by(failure));
+        match relayed.or_else(|| episodes.iter().rposition(|it| it.is_continued_by(failure))) {
+            Some(index) => episodes[index].add(failure),
             None => episodes.push(Episode {
                 span: failure.span(),
                 failures: vec![failure],
@@ -57,12 +59,10 @@ pub(super) fn fold<'a>(
         for failure in std::mem::take(&mut episodes[vague].failures) {
             episodes[clear].add(failure);
         }
-        episodes[clear]
-            .failures
-            .sort_by_key(|failure| (failure.since, failure.instance, failure.symptom));
         episodes.remove(vague);
     }
     for episode in &mut episodes {
+        episode.failures.sort_by_key(|failure| (failure.since, failure.instance, failure.symptom));
         let spells = episode.failures.iter().flat_map(|failure| &failure.spells);
         episode.periods = periods::join(spells.map(|spell| spell.period(now)));
     }
@@ -95,6 +95,15 @@ impl<'a> Episode<'a> {
     fn is_continued_by(&self, failure: &Failure) -> bool {
         self.failures[0].is_like(failure)
             && self.span.is_near(&failure.span(), self.gap.min(failure.fold_gap()))
+    }
+
+    /// While the workload cannot reach a peer, a proxy passes on the error of the peer's last pod, and
+    /// a reading may miss a failed connection. Either leaves only the status.
+    fn is_relayed_by(&self, failure: &Failure) -> bool {
+        (self.span.code, failure.code) == (Code::DependencyUnreachable, Code::HttpErrorStatus)
+            && self.span.from <= failure.since + periods::BLIP
+            && failure.last_seen <= self.span.to + periods::BLIP
+            && self.span.is_near(&failure.span(), Duration::ZERO)
     }
 
     fn add(&mut self, failure: &'a Failure) {

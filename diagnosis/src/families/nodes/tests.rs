@@ -15,7 +15,9 @@ fn unready(reason: &str, message: &str) -> NodeState {
 fn told(agent: Option<AgentState>, state: NodeState, seconds: f64) -> Vec<Incident> {
     let mut story = Story::new();
     story.tell(ready()).wait(102.0);
-    agent.into_iter().for_each(|agent| drop(story.tell(Detail::AgentState(agent))));
+    if let Some(agent) = agent {
+        story.tell(Detail::AgentState(agent));
+    }
     story
         .wait(48.0)
         .tell(Detail::NodeState(state))

@@ -236,6 +236,8 @@ impl Venue {
                 s.kubectl(&[&["debug", &pod], &image[..], &["--", "sh", "-c", "exit 1"]].concat())
                     .await?;
             }
+            // Its pods are unready for a moment, which on `cp` would really fail calls to the webhook.
+            "kubelet" => drop(lab(&["restart", "worker", "kubelet"]).await?),
             daemon => drop(lab(&["restart", node, daemon]).await?),
         }
         Ok(())

@@ -20,7 +20,7 @@ use crate::{
 };
 
 /// Between a fault and the next operation, and between that and the next fault.
-const PAUSE: Duration = Duration::from_secs(3);
+const PAUSE: Duration = Duration::from_secs(6);
 
 /// Each round's faults overlap. Every kind is played before any is drawn again, and now and then
 /// one is repeated at once.
@@ -142,7 +142,7 @@ async fn play_rounds(
         let plays = round.into_iter().zip(0..).map(|(fault, index)| {
             let hold = Duration::from_secs(dice.u64(16..24));
             async move {
-                sleep(PAUSE * index).await;
+                sleep(PAUSE / 2 * index).await;
                 venue.play(fault, hold).await.with_context(|| format!("in fault {}", fault.kind))
             }
         });

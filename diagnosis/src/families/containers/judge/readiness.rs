@@ -84,8 +84,7 @@ impl ContainerRun<'_> {
         judgement: &mut Judgement,
     ) {
         let (kind, probe) = (ProbeKind::Readiness, self.probe(ProbeKind::Readiness));
-        let on_the_wire =
-            matches!(probe.protocol(), Protocol::Http | Protocol::Tcp) && self.has_agent();
+        let on_the_wire = matches!(probe.protocol(), Protocol::Http | Protocol::Tcp);
         let lasted_until = after.map(|ready| ready.at).or(until);
         let seen = |streak: &Streak| {
             streak.kinds().has(kind)

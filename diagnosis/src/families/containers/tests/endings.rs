@@ -116,7 +116,7 @@ fn fuller_facts_move_an_incident_from_the_pod_to_its_workload() {
     story.wait(1.0).exits(crash(1, &[])).pod = full;
     let latest = Live::default().feed(&story.terminates(1, "Error").events).latest();
     let standing = unmerged(latest.clone());
-    assert_eq!((latest.len(), standing.len(), restarts(&standing[0])), (2, 1, 1));
+    assert_eq!((latest.len(), standing.len(), restarts(&standing[0])), (2, 1, 0));
     assert_eq!(standing[0].subject.as_ref().unwrap().kind, "Deployment");
 }
 
@@ -125,6 +125,7 @@ fn a_reboot_is_one_incident_on_the_node() {
     let mut story = Story::new();
     for workload in ["cart", "till"] {
         story.turn_to(workload, 0, "worker", 0.0).wait(500.0).terminates(255, "Unknown");
+        story.restarts().is_ready(true);
     }
     assert_eq!(story.wait(5.0).codes(), ["unknown", "unknown"]);
     let incident = story.node_reboots().incident();

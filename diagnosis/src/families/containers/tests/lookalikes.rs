@@ -166,7 +166,11 @@ fn a_sidecar_that_crashed_did_not_close_its_port_and_live_on() {
         Listener { container: "proxy".into(), closed: Some(time(15.0)), ..listener("::", 8080) };
     for listeners in [vec![closed], vec![]] {
         let mut story = Story::new();
-        story.pod.containers.push(Container { name: "proxy".into(), ..Default::default() });
+        story.pod.containers.push(Container {
+            name: "proxy".into(),
+            image: "proxy:1".into(),
+            ..Default::default()
+        });
         story.passes(LIVENESS).wait(5.0).exits(crash(1, &[]));
         let exit = story.events.last_mut().unwrap();
         (exit.container, exit.container_id) = ("proxy".into(), "proxy-0".into());

@@ -34,7 +34,7 @@ fn a_loopback_host_reads_as_a_whole_answer() {
             "kubelet killed the container for liveness (exit 0)",
         ]
     );
-    assert_eq!(incident.ruled_out, ["out of memory", "a wrong port", "slow start", "the network"]);
+    assert_eq!(incident.ruled_out, ["out of memory", "a wrong port", "slow start"]);
     let command = &incident.fix.as_ref().unwrap().command;
     assert_eq!(command[..6], ["kubectl", "-n", "shop", "patch", "deployment/cart", "-p"]);
     let sent: serde_json::Value = serde_json::from_str(patch(&incident)).unwrap();

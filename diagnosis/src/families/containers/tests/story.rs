@@ -309,7 +309,7 @@ impl Story {
     /// Both see it end, and the next instance starts.
     pub fn ends(&mut self, exit: Exit) -> &mut Self {
         let code = exit.exit_code;
-        self.exits(exit).terminates(code, "Error").restarts()
+        self.exits(exit).terminates(code, "Error").restarts().is_ready(false)
     }
 
     pub fn is_killed_after(&mut self, dial: &Dial) -> &mut Self {

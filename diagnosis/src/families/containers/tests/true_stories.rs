@@ -171,3 +171,16 @@ fn a_failure_is_not_put_down_to_a_crash_that_came_later_or_was_over() {
         assert_eq!(!api.caused_by.is_empty(), is_linked, "{crashes_at}");
     }
 }
+
+#[test]
+fn a_status_on_one_replica_while_the_others_cannot_reach_a_peer_is_the_same_outage() {
+    let mut story = serving();
+    let cut_off = with(status(502), |node| node.outbound = vec![peer("refused", 19.0, 39.0)]);
+    story.fails(READINESS, 3, &cut_off).passes(READINESS);
+    story
+        .turn_to("cart", 1, "worker", 1.0)
+        .passes(READINESS)
+        .fails(READINESS, 3, &status(503))
+        .passes(READINESS);
+    assert_eq!(story.incident().symptom, "not ready for 31 s on 2 of 5 replicas");
+}

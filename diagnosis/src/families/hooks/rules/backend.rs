@@ -187,8 +187,7 @@ pub(super) fn ready_before_listening(view: &View, call: &Call) -> Option<Finding
         .unwrap_or_else(|| ObjectRef::new("Pod", &view.subject.namespace, pod));
     let probe = format!("give {} a readinessProbe on port {port} itself", object(&owner));
     let cause = view.incidents.cause_among(&[&owner], start, call.at);
-    let died =
-        cause.filter(|it| it.draft().incident.pods.contains(pod) && it.draft().restarts() > 0);
+    let died = cause.filter(|it| it.draft().incident.pods.contains(pod) && it.draft().has_ended());
     let (summary, line, id, todo) = match (closed, opened) {
         (Some((closed, id)), _) if let Some(died) = died => (
             format!(

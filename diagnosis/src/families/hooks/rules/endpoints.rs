@@ -165,10 +165,7 @@ fn backend_fails(view: &View, workloads: &[&ObjectRef], outage: &Outage) -> Opti
     let cause =
         view.incidents.cause_among(workloads, outage.from, outage.to.unwrap_or(view.now))?;
     let workload = object(&subject::object(&cause.subject()));
-    let how = match cause.draft().restarts() {
-        0 => "fail their probes",
-        _ => "are being restarted",
-    };
+    let how = if cause.draft().has_ended() { "are being restarted" } else { "fail their probes" };
     let finding =
         no_endpoints(view, &format!("the pods of {workload} {how} ({}).", cause.draft().code));
     let finding = finding.fix(advice(format!("fix {workload} first: see incident {}", cause.id())));
