@@ -258,6 +258,22 @@ pub fn an_exit_says_who_stopped_it_and_what_it_could_not_reach(node: &mut Node) 
     assert!(exit.stop.unwrap().from_runtime);
 }
 
+pub fn an_exit_says_who_signalled_it_from_within_and_dates_only_the_latest_outage(node: &mut Node) {
+    let mut pod = node.pod(8080, PATIENT);
+    pod.process.ask("dial 127.0.0.1:5432 3");
+    pod.process.ask("listen 127.0.0.1:5432 200");
+    pod.process.ask("dial 127.0.0.1:5432 1");
+    pod.process.ask("run nft add table inet t ; add chain inet t in { type filter hook input priority 0 ; } ; add rule inet t in tcp dport 5432 reject with tcp reset");
+    pod.process.ask("dial 127.0.0.1:5432 2");
+    pod.process.ask("signal-from-child");
+    pod.process.ask("exit 0");
+
+    let exit = exit_of(node, &pod);
+    let sent = exit.signalled_within.unwrap();
+    assert_eq!((sent.signal, &*sent.sender, exit.stop), (15, "sh", None));
+    assert_eq!(exit.evidence.unwrap().outbound[0].count, 2);
+}
+
 pub fn a_flood_of_refused_workload_connections_costs_no_probe(node: &mut Node) {
     let mut pod = node.pod(8080, PATIENT);
     let lost = node.tracer.health().kernel_losses;

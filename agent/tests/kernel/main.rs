@@ -7,7 +7,7 @@
 mod cases;
 mod node;
 
-use std::{env, io, panic, path::Path, process::ExitCode};
+use std::{env, io, panic, path::Path, process::{Command, ExitCode}};
 
 use probelight_agent::{kernel::Feature, tracer::Tracer};
 use probelight_rig::node::part;
@@ -38,6 +38,7 @@ const GROUPS: &[(&[Feature], &[Case])] = &[
             a_call_that_hangs_on_a_connection_older_than_the_watch_is_seen_from_both_ends,
             a_rejected_certificate_names_the_backend_behind_nat,
             an_exit_says_who_stopped_it_and_what_it_could_not_reach,
+            an_exit_says_who_signalled_it_from_within_and_dates_only_the_latest_outage,
             a_flood_of_refused_workload_connections_costs_no_probe,
             an_overflow_is_a_gap_and_no_false_failure,
             a_restarted_kubelet_is_traced,
@@ -67,14 +68,15 @@ const GROUPS: &[(&[Feature], &[Case])] = &[
 /// These change machine-wide settings, and join the first group in a VM.
 const IN_A_VM: &[Case] = cases![a_full_conntrack_table_is_diagnosed_as_the_nodes];
 
-/// The commands of an actor that stands in for another agent.
-fn act_as_agent(command: &[&str], tracer: &mut Option<Tracer>) -> io::Result<String> {
+/// The commands that only these tests give an actor.
+fn act(command: &[&str], tracer: &mut Option<Tracer>) -> io::Result<String> {
     match command {
         ["give-up-perfmon"] => {
             let mut sets = capabilities(None)?;
             sets.effective -= CapabilitySet::PERFMON | CapabilitySet::SYS_ADMIN;
             set_capabilities(None, sets)?;
         }
+        ["signal-from-child"] => drop(Command::new("sh").args(["-c", "kill 1"]).status()?),
         ["trace", cgroups] => {
             let options = node::options(Path::new(cgroups), Path::new("/nonexistent"), &[]);
             *tracer = Some(Tracer::start(options).map_err(io::Error::other)?);
@@ -86,7 +88,7 @@ fn act_as_agent(command: &[&str], tracer: &mut Option<Tracer>) -> io::Result<Str
 
 fn main() -> ExitCode {
     let mut tracer = None;
-    if part::play_if_asked(|command| act_as_agent(command, &mut tracer)) {
+    if part::play_if_asked(|command| act(command, &mut tracer)) {
         return ExitCode::SUCCESS;
     }
     if !rustix::process::geteuid().is_root() {
