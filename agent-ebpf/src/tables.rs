@@ -82,6 +82,15 @@ pub struct OutboundCount {
     pub recovered: u16,
 }
 
+/// The latest connection that a container made.
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct LastPeer {
+    pub time_ns: u64,
+    pub peer: Endpoint,
+    pub padding: u32,
+}
+
 /// SYNs, or their replies, that were dropped alike.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Pod, Zeroable)]
 #[repr(C)]

@@ -2,7 +2,7 @@
 
 use probelight_proto::{
     Timestamp,
-    v1::{Cause, Evidence, Fix, OutboundFailure},
+    v1::{Cause, Evidence, Fix, Peer},
 };
 
 use crate::{
@@ -23,8 +23,8 @@ pub(crate) struct Finding {
     pub(crate) fix: Option<Fix>,
     pub(crate) blind_spots: Vec<String>,
     pub(crate) mentions: Mentions,
-    /// The peer whose failure is the cause.
-    pub(crate) peer: Option<Box<OutboundFailure>>,
+    /// The peer whose failure is the cause, or may be.
+    pub(crate) peer: Option<Box<Peer>>,
     /// The ID of the incident behind it.
     pub(crate) caused_by: String,
     /// The events that it rests on, besides the failures that it explains.

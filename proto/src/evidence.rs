@@ -3,7 +3,7 @@
 
 use crate::{
     Duration,
-    v1::{CpuEvidence, OutboundFailure},
+    v1::{CpuEvidence, OutboundFailure, Peer},
 };
 
 /// For how long after its first probe a container may be unready and still be just starting.
@@ -76,5 +76,13 @@ impl OutboundFailure {
     /// Nothing answered its SYNs.
     pub fn is_unanswered(&self) -> bool {
         matches!(&*self.error, connect_error::TIMEOUT | connect_error::ABANDONED)
+    }
+}
+
+impl OutboundFailure {
+    /// Whom the connections were for.
+    pub fn peer(&self) -> Peer {
+        let Self { address, port, service, workload, .. } = self.clone();
+        Peer { address, port, service, workload }
     }
 }

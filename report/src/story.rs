@@ -63,6 +63,14 @@ impl<'a> Index<'a> {
         merges.take(self.0.len()).last()
     }
 
+    /// The incident with a cause that was merged replaced by what it became part of, so that a
+    /// reader of one story can follow its links.
+    pub fn relinked(&self, incident: &Incident) -> Incident {
+        let caused_by =
+            self.get(&incident.caused_by).map_or(&incident.caused_by, |cause| &cause.id);
+        Incident { caused_by: caused_by.clone(), ..incident.clone() }
+    }
+
     /// The incident, its cause, and so on to the first cause. A cycle is followed once round.
     pub fn causes(&self, incident: &'a Incident) -> Vec<&'a Incident> {
         let mut seen = HashSet::new();

@@ -10,7 +10,7 @@ use probelight_agent_ebpf::{
     flow::Flow,
     records::Header,
     tables::{
-        CGROUP_SLOTS, DropCount, DropKey, Endpoint, MAX_CGROUPS, MAX_DROPS, MAX_FLOWS,
+        CGROUP_SLOTS, DropCount, DropKey, Endpoint, LastPeer, MAX_CGROUPS, MAX_DROPS, MAX_FLOWS,
         MAX_OUTBOUND, MAX_TARGETS, OutboundCount, OutboundKey, PORT_WORDS, RING_BYTES, loss, slot,
     },
 };
@@ -31,7 +31,7 @@ pub static CGROUPS: HashMap<u64, u8> = HashMap::with_max_entries(MAX_CGROUPS, 0)
 #[map]
 static DIALER_SLOTS: Array<u32> = Array::with_max_entries(CGROUP_SLOTS, 0);
 
-/// When a pod's connection last failed in each slot; 0 if none did lately.
+/// When a pod's connection or probe last failed in each slot; 0 if none did lately.
 #[map]
 pub static FAILURE_SLOTS: Array<u64> = Array::with_max_entries(CGROUP_SLOTS, 0);
 
@@ -49,6 +49,10 @@ pub static PORTS: Array<u64> = Array::with_max_entries(PORT_WORDS, 0);
 #[map]
 pub static OUTBOUND: LruHashMap<OutboundKey, OutboundCount> =
     LruHashMap::with_max_entries(MAX_OUTBOUND, 0);
+
+/// By cgroup. Only the agent adds entries, for containers that answer a probe with an error.
+#[map]
+pub static LAST_PEERS: LruHashMap<u64, LastPeer> = LruHashMap::with_max_entries(MAX_OUTBOUND, 0);
 
 /// The cgroup of each pod's socket that is connecting, on kernels whose sockets do not tell.
 #[map]

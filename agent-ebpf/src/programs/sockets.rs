@@ -8,7 +8,7 @@ use aya_ebpf::{
 use probelight_agent_ebpf::{
     records::{ConnectEnd, Open, kind, open},
     settings::{ABSENT, Setting},
-    tables::{Endpoint, OUTBOUND_KEPT_NS, OutboundCount, OutboundKey, role, slot},
+    tables::{Endpoint, LastPeer, OUTBOUND_KEPT_NS, OutboundCount, OutboundKey, role, slot},
 };
 
 use crate::{
@@ -18,8 +18,8 @@ use crate::{
     },
     listeners,
     maps::{
-        CONNECTING, FAILURE_SLOTS, FLOWS, OUTBOUND, follow, header, may_be_dialer, roles, send,
-        value,
+        CONNECTING, FAILURE_SLOTS, FLOWS, LAST_PEERS, OUTBOUND, follow, header, may_be_dialer,
+        roles, send, value,
     },
 };
 
@@ -101,7 +101,7 @@ fn connect_ended(socket: Typed, established: bool) {
     let may_be_followed = setting(Setting::SockCgroup) == ABSENT || may_be_dialer(cgroup);
     if !may_be_followed || FLOWS.get_ptr(flow).is_none() {
         if established {
-            note_recovery(socket, cgroup)
+            note_success(socket, cgroup)
         } else {
             count_failure(socket, cgroup)
         };
@@ -141,14 +141,17 @@ fn socket_cgroup(socket: Typed, flow: u64) -> u64 {
     cgroup
 }
 
-/// Marks a container's earlier failures to reach this peer as over.
+/// Notes whom a failing container reached, and marks its earlier failures to reach that peer as over.
 #[inline(always)]
-fn note_recovery(socket: Typed, cgroup: u64) -> Option<()> {
+fn note_success(socket: Typed, cgroup: u64) -> Option<()> {
     let failed_at = value(FAILURE_SLOTS.get_ptr_mut(slot(cgroup))).filter(|at| **at != 0)?;
     if now_ns() > *failed_at + OUTBOUND_KEPT_NS {
         *failed_at = 0;
     }
     let key = OutboundKey { cgroup, peer: remote(socket), padding: 0 };
+    if let Some(last) = value(LAST_PEERS.get_ptr_mut(cgroup)) {
+        *last = LastPeer { time_ns: now_ns(), peer: key.peer, padding: 0 };
+    }
     value(OUTBOUND.get_ptr_mut(key))?.recovered = 1;
     Some(())
 }

@@ -19,7 +19,7 @@ use aya_log::EbpfLogger;
 pub use layout::Layout;
 use probelight_agent_ebpf::{
     records::Listen,
-    tables::{DropCount, DropKey, OutboundCount, OutboundKey},
+    tables::{DropCount, DropKey, LastPeer, OutboundCount, OutboundKey},
 };
 pub use tables::Tables;
 
@@ -128,6 +128,8 @@ pub trait Counters {
     fn drops(&self) -> HashMap<DropKey, DropCount>;
     fn forget_drops(&mut self, key: DropKey);
     fn outbound(&self) -> HashMap<OutboundKey, OutboundCount>;
+    /// A cgroup's latest connection. They are noted for two minutes after each call of this.
+    fn last_peer(&mut self, cgroup: u64, now: u64) -> Option<LastPeer>;
 }
 
 /// The loaded programs.

@@ -9,7 +9,7 @@ use aya::{
 use probelight_agent_ebpf::{
     flow::Flow,
     tables::{
-        DropCount, DropKey, Endpoint, MAX_DROPS, MAX_FLOWS, MAX_OUTBOUND, OutboundCount,
+        DropCount, DropKey, Endpoint, LastPeer, MAX_DROPS, MAX_FLOWS, MAX_OUTBOUND, OutboundCount,
         OutboundKey, PORT_WORDS, RING_BYTES, loss, role, slot,
     },
 };
@@ -40,6 +40,8 @@ pub struct Tables {
     targets: HashMap<MapData, Plain<Endpoint>, u8>,
     ports: Array<MapData, u64>,
     outbound: HashMap<MapData, Plain<OutboundKey>, Plain<OutboundCount>>,
+    failure_slots: Array<MapData, u64>,
+    last_peers: HashMap<MapData, u64, Plain<LastPeer>>,
     drops: HashMap<MapData, Plain<DropKey>, Plain<DropCount>>,
     dialers: HashSet<u64>,
     watched_targets: HashSet<SocketAddr>,
@@ -64,6 +66,8 @@ impl Tables {
             targets: take(ebpf, "TARGETS")?,
             ports: take(ebpf, "PORTS")?,
             outbound: take(ebpf, "OUTBOUND")?,
+            failure_slots: take(ebpf, "FAILURE_SLOTS")?,
+            last_peers: take(ebpf, "LAST_PEERS")?,
             drops: take(ebpf, "DROPS")?,
             dialers: HashSet::new(),
             watched_targets: HashSet::new(),
@@ -164,6 +168,16 @@ impl Counters for Kernel {
     fn drops(&self) -> std::collections::HashMap<DropKey, DropCount> {
         let entries = self.tables.drops.iter().take(MAX_DROPS as usize).flatten();
         entries.map(|(key, count)| (key.0, count.0)).collect()
+    }
+
+    fn last_peer(&mut self, cgroup: u64, now: u64) -> Option<LastPeer> {
+        let Tables { failure_slots, last_peers, .. } = &mut self.tables;
+        failure_slots.set(slot(cgroup), now, 0).ok()?;
+        let known = last_peers.get(&cgroup, 0).ok();
+        if known.is_none() {
+            last_peers.insert(cgroup, Plain(LastPeer::default()), 0).ok()?;
+        }
+        Some(known?.0)
     }
 
     fn forget_drops(&mut self, key: DropKey) {

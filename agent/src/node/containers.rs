@@ -17,6 +17,8 @@ pub struct Instance {
     pub id: String,
     pub pod_uid: String,
     pub cgroup: PathBuf,
+    /// The ID of the cgroup that its processes are in. crun makes that inside the container's.
+    pub cgroup_id: u64,
     pub name: Option<String>,
     /// `None` if it is older than the agent and its pod's status is not known.
     pub born: Option<Nanos>,
@@ -52,6 +54,12 @@ impl Containers {
         let Some(place) = Place::of(path).filter(|_| !self.groups.contains_key(&id)) else {
             return false;
         };
+        let cgroup_id = id;
+        if let Some((id, _)) =
+            place.container.as_ref().filter(|(_, own)| own.join("container") == path)
+        {
+            self.instances.get_mut(id).into_iter().for_each(|it| it.cgroup_id = cgroup_id);
+        }
         if let Some((uid, pod_cgroup)) = &place.pod {
             let (_, instances) =
                 self.pods.entry(uid.clone()).or_insert((pod_cgroup.clone(), Vec::new()));
@@ -63,6 +71,7 @@ impl Containers {
                     id: id.clone(),
                     pod_uid: uid.clone(),
                     cgroup,
+                    cgroup_id,
                     born,
                     seen_from_birth: born.is_some(),
                     ..Instance::default()

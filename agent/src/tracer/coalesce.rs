@@ -59,7 +59,7 @@ struct Line {
 }
 
 /// What must be equal for failures to be repeats.
-type Likeness = (i32, i32, u32, i32, i32, usize, [bool; 4]);
+type Likeness = (i32, i32, u32, i32, i32, usize, [bool; 5]);
 
 fn likeness(dial: &Dial) -> Likeness {
     let evidence = dial.evidence.as_ref();
@@ -70,6 +70,7 @@ fn likeness(dial: &Dial) -> Likeness {
         is_timeout && cpu.is_starved(),
         evidence.is_some_and(|evidence| !evidence.drops.is_empty()),
         evidence.is_some_and(|evidence| evidence.outbound.iter().any(|peer| !peer.recovered)),
+        evidence.is_some_and(|evidence| evidence.last_peer.is_some()),
     ];
     let listeners = evidence.into_iter().flat_map(|evidence| &evidence.listeners);
     let open = listeners.filter(|listener| listener.closed.is_none()).count();

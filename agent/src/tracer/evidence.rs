@@ -2,7 +2,10 @@
 
 use std::{collections::HashMap, net::SocketAddr};
 
-use probelight_agent_ebpf::tables::{DropCount, DropKey, OutboundCount, OutboundKey};
+use probelight_agent_ebpf::{
+    head::shape,
+    tables::{DropCount, DropKey, OutboundCount, OutboundKey},
+};
 use probelight_proto::{
     evidence::{NO_SOCKET, connect_error},
     v1::{event::Detail, *},
@@ -25,6 +28,8 @@ const MAX_OUTBOUND: usize = 8;
 const OUTBOUND_WINDOW: Nanos = 60 * SECOND;
 /// Two probes that wait side by side share one sample.
 const SAMPLE_SPACING: Nanos = 200 * MILLISECOND;
+/// A kernel map with no more entries than this is read afresh for each failure.
+const CHEAP_TO_READ: usize = 64;
 const SAMPLES_KEPT: usize = 8;
 
 /// A copy of a kernel map, which is too costly to read for each failure of a storm.
@@ -295,7 +300,20 @@ impl NodeView {
             }
             if let Some(instance) = instance {
                 self.add_cpu(&mut evidence, instance, is_timeout.then_some(began));
-                let fresh = if is_repeat { at.saturating_sub(SECOND / 2) } else { at };
+                let is_storm = is_repeat && self.readings.outbound.entries.len() > CHEAP_TO_READ;
+                let fresh = if is_storm { at.saturating_sub(SECOND / 2) } else { at };
+                if wire
+                    .reply
+                    .is_some_and(|it| it.head.shape == shape::STATUS && it.head.number >= 500)
+                {
+                    let last = self.kernel.last_peer(instance.cgroup_id, self.clock.now);
+                    evidence.last_peer =
+                        last.filter(|last| last.time_ns >= began).map(|last| Peer {
+                            address: ip_address(last.peer.address).to_string(),
+                            port: last.peer.port,
+                            ..Peer::default()
+                        });
+                }
                 evidence.outbound = self.outbound(instance, at, fresh);
             }
         }

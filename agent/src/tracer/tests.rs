@@ -5,7 +5,7 @@ use std::{collections::HashMap, fs, path::Path};
 use bytemuck::Zeroable;
 use probelight_agent_ebpf::{
     records::{Exit, Header, Listen, Signal},
-    tables::{DropCount, DropKey, OutboundCount, OutboundKey},
+    tables::{DropCount, DropKey, LastPeer, OutboundCount, OutboundKey},
 };
 use probelight_proto::{
     evidence::NO_SOCKET,
@@ -45,6 +45,10 @@ impl Counters for StandIn {
 
     fn outbound(&self) -> HashMap<OutboundKey, OutboundCount> {
         HashMap::new()
+    }
+
+    fn last_peer(&mut self, _: u64, _: u64) -> Option<LastPeer> {
+        None
     }
 }
 

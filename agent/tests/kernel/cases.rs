@@ -103,6 +103,21 @@ pub fn the_status_and_the_path_are_read_but_not_the_query(node: &mut Node) {
     assert!(!format!("{:?}", node.events).contains("secret"));
 }
 
+pub fn a_proxy_that_answers_with_an_error_names_whom_it_asked(node: &mut Node) {
+    let mut pod = node.pod(8080, PATIENT);
+    pod.process.ask("listen 127.0.0.1:9000 503");
+    pod.process.ask("listen 0.0.0.0:8080 relay=127.0.0.1:9000");
+    node.probe(&pod, 8080, PATIENT);
+    assert_eq!(node.failure_of(&pod).evidence.unwrap().last_peer, None);
+    (0..2).for_each(|_| drop(node.probe(&pod, 8080, PATIENT)));
+
+    let peer = node.event_of(&pod, "a peer", |detail| match detail {
+        Detail::Dial(dial) => dial.evidence.clone()?.last_peer,
+        _ => None,
+    });
+    assert_eq!((&*peer.address, peer.port), ("127.0.0.1", 9000));
+}
+
 pub fn a_dropped_syn_and_a_hung_handler_differ_and_fail_at_the_deadline(node: &mut Node) {
     let timeout = short_timeout();
     let (mut walled, mut hung) = (node.pod(8080, timeout), node.pod(8080, timeout));

@@ -7,7 +7,11 @@
 mod cases;
 mod node;
 
-use std::{env, io, panic, path::Path, process::{Command, ExitCode}};
+use std::{
+    env, io, panic,
+    path::Path,
+    process::{Command, ExitCode},
+};
 
 use probelight_agent::{kernel::Feature, tracer::Tracer};
 use probelight_rig::node::part;
@@ -29,6 +33,7 @@ const GROUPS: &[(&[Feature], &[Case])] = &[
             every_program_loads,
             a_refusal_names_the_listeners_old_and_new,
             the_status_and_the_path_are_read_but_not_the_query,
+            a_proxy_that_answers_with_an_error_names_whom_it_asked,
             a_dropped_syn_and_a_hung_handler_differ_and_fail_at_the_deadline,
             a_full_accept_queue_is_measured,
             a_local_reject_is_a_refusal,

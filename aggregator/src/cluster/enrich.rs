@@ -68,13 +68,17 @@ impl Inventory {
     }
 
     fn name_peers(&self, evidence: Option<&mut NodeEvidence>, time: Timestamp) {
-        for failure in evidence.into_iter().flat_map(|evidence| &mut evidence.outbound) {
+        let Some(evidence) = evidence else { return };
+        let names = |address: &str, port, time| {
+            let pod = self.pods.at_address(address, port, time);
+            (self.service_at(address), pod.and_then(|pod| pod.owner))
+        };
+        for failure in &mut evidence.outbound {
             let time = failure.last_time.unwrap_or(time);
-            failure.service = self.service_at(&failure.address);
-            failure.workload = self
-                .pods
-                .at_address(&failure.address, failure.port, time)
-                .and_then(|pod| pod.owner);
+            (failure.service, failure.workload) = names(&failure.address, failure.port, time);
+        }
+        if let Some(peer) = &mut evidence.last_peer {
+            (peer.service, peer.workload) = names(&peer.address, peer.port, time);
         }
     }
 }
@@ -92,5 +96,8 @@ pub(super) fn dialled_services(event: &Event) -> impl Iterator<Item = (&ObjectRe
     };
     let outbound = evidence.into_iter().flat_map(|evidence| &evidence.outbound);
     let outbound = outbound.filter_map(|failure| Some((failure.service.as_ref()?, None)));
-    outbound.chain(call.and_then(|to| Some((to.service.as_ref()?, Some(to.service_port)))))
+    let reached = evidence.and_then(|it| Some((it.last_peer.as_ref()?.service.as_ref()?, None)));
+    outbound
+        .chain(reached)
+        .chain(call.and_then(|to| Some((to.service.as_ref()?, Some(to.service_port)))))
 }

@@ -142,6 +142,10 @@ async fn hide_in_evidence(
         hide(sight, &mut failure.service).await?;
         hide(sight, &mut failure.workload).await?;
     }
+    if let Some(peer) = &mut evidence.last_peer {
+        hide(sight, &mut peer.service).await?;
+        hide(sight, &mut peer.workload).await?;
+    }
     Ok(())
 }
 
@@ -205,7 +209,7 @@ mod tests {
         assert!(shown(json!({"node": "a", "gap": {}})).await.is_some());
 
         let theirs = json!({"namespace": "bank", "name": "private"});
-        let evidence = json!({"outbound": [{"service": theirs, "workload": theirs}]});
+        let evidence = json!({"outbound": [{"service": theirs, "workload": theirs}], "lastPeer": {"service": theirs, "workload": theirs}});
         for event in [
             json!({"namespace": "shop", "pod": theirs, "container": "private", "dial": {}}),
             json!({"namespace": "shop", "exit": {"logLines": ["private"], "evidence": evidence}}),

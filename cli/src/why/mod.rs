@@ -134,7 +134,7 @@ async fn tell(session: &Session, pool: &mut Pool<'_>, mut answer: Answer) -> Res
     }
     if output.json {
         answer.before.iter().for_each(|line| output.note(line));
-        detailed.iter().try_for_each(|incident| output.print_json(incident))?;
+        detailed.iter().try_for_each(|incident| output.print_json(&index.relinked(incident)))?;
         return Ok(Outcome::Done);
     }
 
@@ -204,7 +204,9 @@ async fn everything(session: &Session, pool: &mut Pool<'_>) -> Result<Outcome> {
 
     match &stories[..] {
         [] => nothing::anywhere(session).await?,
-        _ if output.json => links().try_for_each(|link| output.print_json(link))?,
+        _ if output.json => {
+            links().try_for_each(|link| output.print_json(&index.relinked(link)))?
+        }
         [only] => {
             let detailed = if output.look.wide { &only.links[..] } else { &only.links[..1] };
             output.print(&terminal::story(only, detailed, session.source.now(), output.look))?;

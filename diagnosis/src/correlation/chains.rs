@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, HashSet};
 use super::{apis, nodes};
 use crate::{
     facts::Facts,
-    incidents::{Entry, Incidents, Link},
+    incidents::{Draft, Entry, Incidents, Link},
     prelude::*,
 };
 
@@ -89,9 +89,15 @@ fn dependency(facts: &Facts, incidents: &Incidents, entry: &Entry) -> Option<Lin
     let state = target.and_then(|target| target.state_at(onset));
     let endpoints = state.into_iter().flat_map(|state| &state.what.endpoints).map(|it| &it.node);
     let pods = peer.workload.iter().flat_map(|it| facts.pods.unready_on(it)).map(|node| &node.what);
-    let cause = incidents
-        .cause_among(&objects, onset, onset)
-        .or_else(|| nodes::away(incidents, endpoints.chain(pods), onset))?;
+    // A container that did reach its peer can only have passed on errors that the peer answers with.
+    let answers_errors =
+        |cause: &Draft| matches!(cause.code, Code::HttpErrorStatus | Code::DependencyUnreachable);
+    let cause = match entry.draft().code {
+        Code::HttpErrorStatus => incidents.cause_that(&objects, (onset, onset), answers_errors)?,
+        _ => incidents
+            .cause_among(&objects, onset, onset)
+            .or_else(|| nodes::away(incidents, endpoints.chain(pods), onset))?,
+    };
     Some(Link {
         caused_by: cause.id().into(),
         event_ids: state.map(|state| state.id.clone()).into_iter().collect(),

@@ -62,7 +62,7 @@ pub(crate) struct Draft {
     /// Absent for a stored incident, which keeps its words.
     pub(crate) symptom: Option<Symptom>,
     /// The peer whose failure caused it, for correlation to follow.
-    pub(crate) depends_on: Option<Box<OutboundFailure>>,
+    pub(crate) depends_on: Option<Box<Peer>>,
     /// The node or dependency that its cause may share with other subjects.
     pub(crate) shares: Option<Subject>,
     /// The IDs of the incidents that it was written from, besides its cause.

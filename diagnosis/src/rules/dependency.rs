@@ -111,7 +111,7 @@ pub(crate) fn ends_container(exit: &Exit, at: Timestamp) -> Option<Finding> {
 }
 
 /// "Service db/postgres (10.96.0.9:5432)".
-pub(crate) fn name(peer: &OutboundFailure, mentions: &mut Mentions) -> String {
+pub(crate) fn name(peer: &Peer, mentions: &mut Mentions) -> String {
     let endpoint = words::endpoint(&peer.address, peer.port);
     match peer.service.as_ref().or(peer.workload.as_ref()) {
         Some(object) => format!("{} ({endpoint})", mentions.name(object)),
@@ -129,7 +129,7 @@ pub(crate) fn fate(peer: &OutboundFailure) -> &'static str {
 
 fn blame(peer: &OutboundFailure, so: &str) -> Finding {
     let mut mentions = Mentions::default();
-    let (name, fate) = (name(peer, &mut mentions), fate(peer));
+    let (name, fate) = (name(&peer.peer(), &mut mentions), fate(peer));
     let summary = format!("The container's connections to {name} are {fate}, and {so}.");
     let fix = advice(format!(
         "restore {name}, or correct its address; a restart does not help, so keep it out of \
@@ -138,5 +138,5 @@ fn blame(peer: &OutboundFailure, so: &str) -> Finding {
     let line = format!("container -> {name}: {fate} ({})", words::times(peer.count.into()));
     let finding = Finding::inferred(Code::DependencyUnreachable, summary).fix(fix);
     let finding = finding.at(peer.last_time.unwrap_or_default(), line);
-    Finding { peer: Some(Box::new(peer.clone())), mentions, ..finding }
+    Finding { peer: Some(Box::new(peer.peer())), mentions, ..finding }
 }

@@ -118,7 +118,7 @@ fn app_exited(pod: &Pod, container: &str, end: &End, confidence: Confidence) -> 
     let mut mentions = Mentions::default();
     let peers = exit.into_iter().flat_map(|exit| &exit.evidence).flat_map(|seen| &seen.outbound);
     let failed_connections = peers.filter(|peer| !peer.recovered).take(3).map(|peer| {
-        let (name, fate) = (dependency::name(peer, &mut mentions), dependency::fate(peer));
+        let (name, fate) = (dependency::name(&peer.peer(), &mut mentions), dependency::fate(peer));
         format!(
             "its connections to {name} were {fate} ({}), with no sign that this ended it",
             words::times(peer.count.into())

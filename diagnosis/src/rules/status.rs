@@ -1,6 +1,6 @@
 //! The probe got its answer, and the answer was no. Inside TLS, gRPC and exec, only the kubelet saw it.
 
-use super::failing_probe::FailingProbe;
+use super::{dependency, failing_probe::FailingProbe};
 use crate::prelude::*;
 
 pub(crate) fn http_status(failing: &FailingProbe) -> Option<u32> {
@@ -35,8 +35,16 @@ pub(crate) fn http_error(failing: &FailingProbe) -> Option<Finding> {
         429 => format!("exempt {path} from the rate limit of {place}"),
         _ => format!("check the logs of {place} to see why it reports itself unhealthy"),
     });
-    let finding = Finding::observed(Code::HttpErrorStatus, summary);
-    Some(finding.fix(fix))
+    let peer = failing.dial.and_then(|failed| failed.evidence()?.last_peer.clone());
+    let mut mentions = Mentions::default();
+    let called = peer.as_ref().map(|peer| {
+        format!(
+            "while it made that reply, it connected to {}",
+            dependency::name(peer, &mut mentions)
+        )
+    });
+    let finding = Finding::observed(Code::HttpErrorStatus, summary).facts(called).fix(fix);
+    Some(Finding { peer: peer.map(Box::new), mentions, ..finding })
 }
 
 pub(crate) fn grpc_not_serving(failing: &FailingProbe) -> Option<Finding> {

@@ -170,6 +170,16 @@ impl Containers {
                     .is_some_and(|took| baseline.observe_start(event, took, None));
                 baseline.observe_summary(event, summary) || new_spec || slower
             }),
+            Detail::Recovery(Recovery { dial: Some(dial), failures: 1.., .. })
+                if dial.dialer() == Dialer::Kubelet =>
+            {
+                learn(container, &|baseline| {
+                    let whose = (fnv1a(&event.container_id), ProbeKinds::of(dial.probes()));
+                    baseline.observe_pod(pod);
+                    baseline.stumbles.insert(Fact::new(event, whose));
+                    false
+                });
+            }
             Detail::ListenerChange(change) => {
                 let opened = change.listener.as_ref().filter(|listener| listener.closed.is_none());
                 let took = change.container_age.filter(|_| !change.waited_for_peer);

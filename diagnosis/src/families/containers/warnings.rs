@@ -1,17 +1,16 @@
 //! Probes that pass, but only just.
 
-use super::{
-    failure::QUIET,
-    history::{Baseline, ProbeKinds},
-};
+use super::{failure::QUIET, history::Baseline};
 use crate::prelude::*;
 
 /// The part of a timeout or of a start's budget from which it is too close.
 const CLOSE: f64 = 0.75;
 /// Fewer successes than this say little.
 const FEWEST_PROBES: u64 = 10;
-/// One outage shows in two summaries at most: where it begins, and where it ends.
-const FEWEST_STUMBLES: usize = 3;
+/// A start and a hiccup or two are not a pattern.
+const FEWEST_STUMBLES: usize = 4;
+/// Nor is one failure in more probes than this.
+const RAREST: f64 = 20.0;
 const LATELY: Duration = Duration::from_secs(3_600);
 
 pub(super) fn warnings(subject: &Subject, baseline: &Baseline, now: Timestamp) -> Vec<Warning> {
@@ -54,15 +53,16 @@ fn fails_often(
     baseline: &Baseline,
     now: Timestamp,
 ) -> Option<(String, Fix)> {
-    let kinds = baseline.stumbles.last()?.what.0;
-    let lately = baseline.stumbles.iter().filter(|it| it.what.0 == kinds && now < it.at + LATELY);
-    let sum = |of: fn(&(ProbeKinds, u32, u32)) -> u32| {
-        lately.clone().map(|it| u64::from(of(&it.what))).sum::<u64>()
-    };
-    let (failed, all) = (sum(|it| it.2), sum(|it| it.1) + sum(|it| it.2));
-    (lately.count() >= FEWEST_STUMBLES && failed * 20 >= all).then(|| {
+    let lately = baseline.stumbles.iter().filter(|it| now < it.at + LATELY);
+    let of = |whose| lately.clone().filter(|it| it.what == whose).collect::<Vec<_>>();
+    let own = lately.clone().map(|it| of(it.what)).max_by_key(Vec::len)?;
+    let own = &own[own.len().checked_sub(FEWEST_STUMBLES)?..];
+    let (kinds, span) = (own[0].what.1, own[FEWEST_STUMBLES - 1].at - own[0].at);
+    let period = container.probe(kinds.iter().next()?)?.period_seconds.max(1);
+    let one_in = span.as_secs_f64() / f64::from(period) / (FEWEST_STUMBLES - 1) as f64;
+    (one_in <= RAREST).then(|| {
         let summary = format!(
-            "The {} probe fails now and then: {failed} of {all} times, in the spells of the last hour in which it did.",
+            "The {} probe fails about one time in {one_in:.0}, though not often enough in a row for Kubernetes to act.",
             list(kinds.iter().map(ProbeKind::word))
         );
         let fix = format!("see how {} fails it: probelight events -n {} --kind dial", patch::place(pod, &container.name), pod.namespace);

@@ -151,8 +151,10 @@ async fn localhost(s: Stage) -> Result<()> {
 }
 
 async fn many_listeners(s: Stage) -> Result<()> {
-    let churn = ["listen 0.0.0.0:9000", "close 9000"].into_iter().cycle().take(8_000);
-    let steps: Vec<_> = churn.chain(["listen 9090"]).collect();
+    let churn: Vec<_> = (10_000..14_000)
+        .flat_map(|port| [format!("listen {port}"), format!("close {port}")])
+        .collect();
+    let steps: Vec<_> = churn.iter().map(String::as_str).chain(["listen 9090"]).collect();
     s.apply(scripted(&steps).liveness(with(http_probe(PORT), json!({"initialDelaySeconds": 8}))))
         .await?;
     s.expect_saying("cart", "port-mismatch", &["listens on 9090"]).await.map(drop)
@@ -174,7 +176,11 @@ async fn injected(s: Stage) -> Result<()> {
     let rig = Rig::new(&s, "policy").await?;
     s.apply(rig.authority.secret("tls", &rig.host(), 90)?).await?;
     rig.start(shop.policy(), service("policy", 443, PORT)).await?;
-    rig.register_as("MutatingWebhookConfiguration", [rig.pod_webhook()]).await?;
+    rig.register_as(
+        "MutatingWebhookConfiguration",
+        [with(rig.pod_webhook(), json!({"clientConfig": {"service": {"path": "/"}}}))],
+    )
+    .await?;
     let injects = async || {
         let trial = ["run", "trial", "--image=none", "--dry-run=server", "-o=yaml"];
         Ok(s.kubectl(&trial).await?.contains("proxy").then_some(()))

@@ -39,6 +39,11 @@ fn answer(mut stream: TcpStream, manner: &str) -> io::Result<()> {
             "hang" => {}
             "tls" if request[0] == 22 => stream.write_all(&tls_record(22, 900))?,
             "tls" => {}
+            _ if let Some(backend) = manner.strip_prefix("relay=") => {
+                let mut backend = TcpStream::connect(backend)?;
+                backend.write_all(b"GET / HTTP/1.1\r\n\r\n")?;
+                return io::copy(&mut backend, &mut stream).map(drop);
+            }
             status => {
                 return stream.write_all(format!("HTTP/1.1 {status} Words\r\n\r\n").as_bytes());
             }

@@ -322,18 +322,20 @@ impl ContainerRun<'_> {
     }
 
     fn shared_with_others(&self, finding: &Finding) -> Option<Subject> {
-        let (kind, name) = match &finding.peer {
-            Some(peer) => match peer.service.as_ref().or(peer.workload.as_ref()) {
-                Some(object) => {
-                    ("Dependency", format!("{}.{}:{}", object.name, object.namespace, peer.port))
-                }
-                // Every pod has a loopback of its own.
-                None if spec::is_loopback(&peer.address) => return None,
-                None => ("Dependency", words::endpoint(&peer.address, peer.port)),
-            },
-            None if finding.code.may_be_node_scoped() => ("Node", self.pod.node.clone()),
-            None => return None,
-        };
+        let (kind, name) =
+            match finding.peer.as_ref().filter(|_| finding.code == Code::DependencyUnreachable) {
+                Some(peer) => match peer.service.as_ref().or(peer.workload.as_ref()) {
+                    Some(object) => (
+                        "Dependency",
+                        format!("{}.{}:{}", object.name, object.namespace, peer.port),
+                    ),
+                    // Every pod has a loopback of its own.
+                    None if spec::is_loopback(&peer.address) => return None,
+                    None => ("Dependency", words::endpoint(&peer.address, peer.port)),
+                },
+                None if finding.code.may_be_node_scoped() => ("Node", self.pod.node.clone()),
+                None => return None,
+            };
         Some(subject::named(kind, &name))
     }
 }

@@ -27,8 +27,8 @@ pub(crate) struct Start {
 pub(crate) struct Baseline {
     latencies: BTreeMap<i64, BTreeMap<ProbeKinds, Histogram>>,
     recent_summaries: Vec<u64>,
-    /// The probes that failed now and then in a summary, with their successes and failures.
-    pub(crate) stumbles: Window<(ProbeKinds, u32, u32), 0, 32>,
+    /// Each time that probes passed again after failing, with a hash of the instance's ID.
+    pub(crate) stumbles: Window<(u64, ProbeKinds), 0, 64>,
     starts: Window<Start, 0, 8>,
     slowest_start: Option<Fact<Start>>,
     /// Each spec that its pods have had, dated by the first pod that had it.
@@ -50,15 +50,6 @@ impl Baseline {
             self.recent_summaries.remove(0);
         }
         self.recent_summaries.push(key);
-        // A container's first summary holds the failures of its start.
-        let is_start = summary.time_to_listen.is_some();
-        let mixed = |it: &&DialCounts| {
-            it.dialer() == Dialer::Kubelet && it.successes > it.failures && it.failures > 0
-        };
-        if let Some(counts) = summary.dials.iter().find(mixed).filter(|_| !is_start) {
-            let tally = (ProbeKinds::of(counts.probes()), counts.successes, counts.failures);
-            self.stumbles.insert(Fact::new(event, tally));
-        }
         let passed = summary.dials.iter().filter(|counts| counts.successes > 0);
         for counts in passed.filter(|counts| counts.dialer() == Dialer::Kubelet) {
             let generation = self.latencies.entry(event.at().seconds / GENERATION_SECONDS);

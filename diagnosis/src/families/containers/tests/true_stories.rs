@@ -184,3 +184,32 @@ fn a_status_on_one_replica_while_the_others_cannot_reach_a_peer_is_the_same_outa
         .passes(READINESS);
     assert_eq!(story.incident().symptom, "not ready for 31 s on 2 of 5 replicas");
 }
+
+#[test]
+fn a_proxy_that_passes_on_its_backends_errors_follows_from_them() {
+    for (backend_fails, is_linked) in [(status(503), true), (hang(), false)] {
+        let mut story = serving();
+        let (workload, began) = (story.pod.owner.clone(), story.now);
+        story.fails(READINESS, 3, &backend_fails);
+        let last_peer = Some(Peer { workload, ..Default::default() });
+        story.turn_to("front", 0, "worker", began).passes(READINESS);
+        story.fails(READINESS, 3, &with(status(503), |seen| seen.last_peer = last_peer));
+        let [backend, front] = &story.incidents()[..] else { panic!() };
+        assert_eq!(front.caused_by == backend.id, is_linked);
+    }
+}
+
+#[test]
+fn a_probe_that_fails_one_time_in_ten_is_a_warning_and_one_in_fifty_is_not() {
+    for (passes, expected) in [(8.0, &["probe-fails-often"][..]), (48.0, &[])] {
+        let mut story = serving();
+        for _ in 0..4 {
+            story.wait(10.0 * passes).fails(READINESS, 1, &hang()).passes(READINESS);
+        }
+        let mut diagnoser = Diagnoser::default();
+        story.events.iter().for_each(|event| diagnoser.observe(event));
+        assert_eq!(diagnoser.evaluate(time(story.now)), []);
+        let warnings = diagnoser.warnings(time(story.now));
+        assert_eq!(warnings.iter().map(|it| &it.code).collect::<Vec<_>>(), expected);
+    }
+}

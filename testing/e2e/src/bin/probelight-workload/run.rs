@@ -64,7 +64,11 @@ impl Process {
             Step::Reply(port, reply) => {
                 self.listeners.get(&port).context("no such listener")?.reply_with(reply);
             }
-            Step::Close(port) => drop(self.listeners.remove(&port).context("no such listener")?),
+            Step::Close(port) => {
+                drop(self.listeners.remove(&port).context("no such listener")?);
+                // The task that accepts closes the socket when it next runs.
+                tokio::task::yield_now().await;
+            }
             Step::Sleep(time) => sleep(time).await,
             Step::Served(count) => {
                 let goal = *self.requests.borrow() + count;
