@@ -66,6 +66,7 @@ pub fn collect(
     lanes.draw_lives(end);
 
     for marks in lanes.marks.values_mut() {
+        part_successes(marks, end);
         marks.retain(|mark| mark.to >= start && mark.from <= end);
     }
     lanes.marks.retain(|_, marks| !marks.is_empty());
@@ -92,6 +93,28 @@ pub fn collect(
         links.map(|(place, link)| (Some(place), outages(link, end))).chain(own).collect();
     shown.sort_by_key(|(place, _)| place.unwrap_or(usize::MAX));
     (shown.into_iter().map(|(_, lane)| lane).collect(), left_out)
+}
+
+/// A summary of successes spans minutes, so the times from a failure to the recovery are cut out of it.
+fn part_successes(marks: &mut Vec<Mark>, end: Timestamp) {
+    let is_success =
+        |mark: &Mark| mark.tone == Tone::Good && matches!(mark.shape, Shape::Latency(_));
+    let failures =
+        marks.iter().filter(|it| it.tone == Tone::Bad && matches!(it.shape, Shape::Latency(_)));
+    let mut outages = BTreeMap::new();
+    for failure in failures {
+        let recoveries = marks.iter().filter(|it| is_success(it) && it.from == it.to);
+        let recovered = recoveries.map(|it| it.to).filter(|at| *at > failure.to).min();
+        let from = outages.entry(recovered.unwrap_or(end)).or_insert(failure.from);
+        *from = failure.from.min(*from);
+    }
+    for (to, from) in outages {
+        let covers = |it: &mut Mark| is_success(it) && it.from < to && from < it.to;
+        for mark in marks.extract_if(.., covers).collect::<Vec<_>>() {
+            let parts = [Mark { to: from, ..mark.clone() }, Mark { from: to, ..mark }];
+            marks.splice(..0, parts.into_iter().filter(|part| part.from < part.to));
+        }
+    }
 }
 
 /// When one link was failing.
@@ -321,5 +344,25 @@ impl Lanes {
             }
             _ => true,
         });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_success_is_drawn_between_a_failure_and_its_recovery() {
+        let mark = |(from, to, tone)| {
+            let ([from, to], shape) =
+                ([from, to].map(Timestamp::from_secs), Shape::Latency(Duration::ZERO));
+            Mark { from, to, shape, tone, note: String::new() }
+        };
+        let mut marks =
+            [(0, 60, Tone::Good), (20, 24, Tone::Bad), (30, 30, Tone::Good)].map(mark).to_vec();
+        part_successes(&mut marks, Timestamp::from_secs(90));
+        let good = marks.iter().filter(|mark| mark.tone == Tone::Good);
+        let spans: Vec<_> = good.map(|mark| (mark.from.seconds, mark.to.seconds)).collect();
+        assert_eq!(spans, [(0, 20), (30, 60), (30, 30)]);
     }
 }
