@@ -6,6 +6,7 @@
 
 pub mod flow;
 pub mod head;
+pub mod look;
 pub mod records;
 pub mod settings;
 pub mod tables;

@@ -14,12 +14,17 @@ pub enum Source {
     Bit(&'static str),
     /// The value of `("enum", "VARIANT")`.
     Variant(&'static str, &'static str),
+    /// The same on every kernel.
+    Fixed(u32),
     /// The agent works it out.
     Agent,
 }
 
 /// The value of an optional setting that the kernel lacks.
 pub const ABSENT: u32 = u32::MAX;
+
+/// Only the agent reads the sources, so this is the architecture that it is built for.
+const IS_ARM: bool = cfg!(target_arch = "aarch64");
 
 macro_rules! settings {
     ($($(#[$doc:meta])* $name:ident = $source:expr,)*) => {
@@ -90,6 +95,29 @@ settings! {
     RootHierarchy = Offset("cgroup_root.hierarchy_id"),
     NodeId = Offset("kernfs_node.id"),
     NodeName = Offset("kernfs_node.name"),
+    TcpLastSent = Offset("tcp_sock.lsndtime"),
+    TcpLastReceived = Offset("inet_connection_sock.icsk_ack.lrcvtime"),
+    TcpFirstRetry = Offset("tcp_sock.retrans_stamp"),
+    TcpSegmentsIn = Offset("tcp_sock.data_segs_in"),
+    TcpSegmentsOut = Offset("tcp_sock.data_segs_out"),
+    CallNumber = Offset(if IS_ARM { "pt_regs.syscallno" } else { "pt_regs.orig_ax" }),
+    CallFirst = Offset(if IS_ARM { "pt_regs.orig_x0" } else { "pt_regs.di" }),
+    CallSecond = if IS_ARM { Fixed(8) } else { Offset("pt_regs.si") },
+    SignalLimits = Offset("signal_struct.rlim"),
+    TaskFolders = Offset("task_struct.fs"),
+    TaskFiles = Offset("task_struct.files"),
+    FoldersCurrent = Offset("fs_struct.pwd"),
+    FilesTable = Offset("files_struct.fdt"),
+    TableFiles = Offset("fdtable.fd"),
+    FilePath = Offset("file.f_path"),
+    PathMount = Offset("path.mnt"),
+    PathEntry = Offset("path.dentry"),
+    EntryParent = Offset("dentry.d_parent"),
+    EntryName = Offset("dentry.d_name.name"),
+    MountPublic = Offset("mount.mnt"),
+    MountRoot = Offset("mount.mnt.mnt_root"),
+    MountParent = Offset("mount.mnt_parent"),
+    MountPoint = Offset("mount.mnt_mountpoint"),
 }
 
 /// The table of settings.

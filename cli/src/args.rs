@@ -231,7 +231,7 @@ pub enum ExportFormat {
 }
 
 /// The values of `--kind`. The first two are routine.
-pub const KINDS: [&str; 19] = [
+pub const KINDS: [&str; 20] = [
     "summary",
     "pod_state",
     "dial",
@@ -239,6 +239,7 @@ pub const KINDS: [&str; 19] = [
     "foreign_answer",
     "exit",
     "oom_kill",
+    "log_tail",
     "listener_change",
     "inbound_failure",
     "certificate_check",

@@ -86,12 +86,25 @@ worded! {
 worded! {
     /// Why it failed in that way, where that is known.
     Reason {
+        AddressInUse = "address-in-use",
+        BadExecutable = "bad-executable",
         Child = "child",
         CutShort = "cut-short",
+        DiskFull = "disk-full",
+        DnsUnanswered = "dns-unanswered",
+        FileMissing = "file-missing",
+        HeapExhausted = "heap-exhausted",
         KubeletStopped = "kubelet-stopped",
+        LimitReached = "limit-reached",
+        NameUnknown = "name-unknown",
+        NotReplying = "not-replying",
+        PermissionDenied = "permission-denied",
         Pressure = "pressure",
+        ReadOnlyFilesystem = "read-only-filesystem",
+        Refused = "refused",
         RuntimeDown = "runtime-down",
         Signalled = "signalled",
+        Unanswered = "unanswered",
         Unreachable = "unreachable",
     }
 }

@@ -19,18 +19,10 @@ pub(crate) fn is_injected(pod: &Pod, container: &str) -> bool {
     pod.container(container).is_some_and(|container| container.injected)
 }
 
-/// The command that merges these fields into a container; empty where no patch would take effect.
-pub(crate) fn container(pod: &Pod, name: &str, mut fields: Value) -> Vec<String> {
+/// The command that merges these fields into the pod's spec; empty where no patch would take effect.
+fn command(pod: &Pod, fields: Value) -> Vec<String> {
     let owner = owner(pod);
-    let list = match pod.container(name).map(Container::role) {
-        Some(ContainerRole::Init | ContainerRole::Sidecar) => "initContainers",
-        _ => "containers",
-    };
-    if is_injected(pod, name) {
-        return Vec::new();
-    }
-    fields["name"] = name.into();
-    let spec = json!({"spec": {"template": {"spec": {list: [fields]}}}});
+    let spec = json!({"spec": {"template": {"spec": fields}}});
     let patch = match owner.kind.as_str() {
         "Deployment" | "StatefulSet" | "DaemonSet" | "ReplicaSet" | "ReplicationController" => spec,
         "CronJob" => json!({"spec": {"jobTemplate": spec}}),
@@ -40,8 +32,31 @@ pub(crate) fn container(pod: &Pod, name: &str, mut fields: Value) -> Vec<String>
     ["kubectl", "-n", &pod.namespace, "patch", &target, "-p", &patch].map(String::from).into()
 }
 
-/// A fix that is a patch where the owner can be patched, and says what to do where it cannot.
+/// A fix that merges these fields into a container.
 pub(crate) fn fix(pod: &Pod, name: &str, summary: String, fields: Value) -> Fix {
+    fix_with(pod, name, summary, fields, json!({}))
+}
+
+/// The same, with more fields for the pod's spec.
+pub(crate) fn fix_with(
+    pod: &Pod,
+    name: &str,
+    summary: String,
+    mut fields: Value,
+    mut spec: Value,
+) -> Fix {
+    let list = match pod.container(name).map(Container::role) {
+        Some(ContainerRole::Init | ContainerRole::Sidecar) => "initContainers",
+        _ => "containers",
+    };
+    fields["name"] = name.into();
+    spec[list] = json!([fields]);
+    let fix = pod_fix(pod, summary, spec);
+    if is_injected(pod, name) { Fix { command: Vec::new(), ..fix } } else { fix }
+}
+
+/// A fix that is a patch of the pod's spec where the owner can be patched, and says what to do where it cannot.
+pub(crate) fn pod_fix(pod: &Pod, summary: String, fields: Value) -> Fix {
     let owner = owner(pod);
     let then = match owner.kind.as_str() {
         _ if pod.is_static && pod.node.is_empty() => ", in its manifest on the node".into(),
@@ -61,5 +76,5 @@ pub(crate) fn fix(pod: &Pod, name: &str, summary: String, fields: Value) -> Fix 
         "CronJob" => "Only new Jobs get it.",
         _ => "",
     };
-    Fix { summary: summary + &then, command: container(pod, name, fields), risk: risk.into() }
+    Fix { summary: summary + &then, command: command(pod, fields), risk: risk.into() }
 }

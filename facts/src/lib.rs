@@ -7,11 +7,13 @@ mod filter;
 mod hook;
 mod kubernetes_event;
 mod mask;
+mod mounts;
 mod pod;
 mod pod_status;
 mod probe_secrets;
 mod selector;
 mod service;
+mod template;
 mod trust;
 
 pub use certificate::{CertificateError, certificates};
@@ -26,6 +28,7 @@ pub use pod_status::{Ended, pod_state, terminations};
 pub use probe_secrets::ProbeSecrets;
 pub use selector::{Selector, SelectorError};
 pub use service::{endpoints, service};
+pub use template::TemplateDigest;
 pub use trust::{Judgement, judge_certificate};
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;

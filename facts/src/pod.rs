@@ -9,7 +9,7 @@ use probelight_proto::{
     v1::{Container, ContainerPort, ContainerRole, ObjectRef, Pod, Probe, ProbeKind, Protocol},
 };
 
-use crate::{clip, timestamp, unsigned};
+use crate::{clip, mounts::mounts, timestamp, unsigned};
 
 const MAX_LABELS: usize = 32;
 const MAX_PATH_BYTES: usize = 256;
@@ -26,6 +26,8 @@ pub fn pod(pod: &core::Pod) -> Pod {
     let grace = Duration::from_secs(meta.deletion_grace_period_seconds.unwrap_or(0));
     Pod {
         replicas: 0,
+        change: None,
+        fs_group: spec.and_then(|spec| spec.security_context.as_ref()?.fs_group?.try_into().ok()),
         uid: static_uid.or(meta.uid.as_ref()).cloned().unwrap_or_default(),
         namespace: meta.namespace.clone().unwrap_or_default(),
         name: meta.name.clone().unwrap_or_default(),
@@ -46,11 +48,11 @@ pub fn pod(pod: &core::Pod) -> Pod {
 
 /// The containers of a pod or of a pod template, init containers first.
 pub fn containers(spec: &core::PodSpec) -> Vec<Container> {
-    let init = spec.init_containers.iter().flatten().map(|spec| {
-        let sidecar = spec.restart_policy.as_deref() == Some("Always");
-        container(spec, if sidecar { ContainerRole::Sidecar } else { ContainerRole::Init })
+    let init = spec.init_containers.iter().flatten().map(|own| {
+        let sidecar = own.restart_policy.as_deref() == Some("Always");
+        container(own, spec, if sidecar { ContainerRole::Sidecar } else { ContainerRole::Init })
     });
-    init.chain(spec.containers.iter().map(|spec| container(spec, ContainerRole::App))).collect()
+    init.chain(spec.containers.iter().map(|own| container(own, spec, ContainerRole::App))).collect()
 }
 
 fn addresses(status: &core::PodStatus) -> Vec<String> {
@@ -92,7 +94,7 @@ fn is_recent_minute(suffix: &str, pod: &core::Pod) -> bool {
     age.is_some_and(|age| age.abs() < MONTH_IN_MINUTES)
 }
 
-fn container(spec: &core::Container, role: ContainerRole) -> Container {
+fn container(spec: &core::Container, pod: &core::PodSpec, role: ContainerRole) -> Container {
     let ports = spec.ports.iter().flatten();
     let probes = [
         (ProbeKind::Liveness, &spec.liveness_probe),
@@ -105,6 +107,11 @@ fn container(spec: &core::Container, role: ContainerRole) -> Container {
     let millis = |cores: Option<f64>| (cores.unwrap_or(0.0) * 1e3).round() as u32;
     Container {
         injected: false,
+        mounts: mounts(spec, pod),
+        read_only_root: spec
+            .security_context
+            .as_ref()
+            .is_some_and(|it| it.read_only_root_filesystem == Some(true)),
         name: spec.name.clone(),
         role: role.into(),
         image: spec.image.clone().unwrap_or_default(),
@@ -176,7 +183,7 @@ fn resolve_port(port: &IntOrString, container: &core::Container) -> (u32, String
     }
 }
 
-fn amount(Quantity(text): &Quantity) -> Option<f64> {
+pub(crate) fn amount(Quantity(text): &Quantity) -> Option<f64> {
     const DECIMAL: [&str; 10] = ["n", "u", "m", "", "k", "M", "G", "T", "P", "E"];
     const BINARY: [&str; 7] = ["", "Ki", "Mi", "Gi", "Ti", "Pi", "Ei"];
     let number = text.trim_end_matches(char::is_alphabetic);

@@ -20,6 +20,7 @@ impl Event {
             Some(Detail::Summary(_)) => "summary",
             Some(Detail::Exit(_)) => "exit",
             Some(Detail::OomKill(_)) => "oom_kill",
+            Some(Detail::LogTail(_)) => "log_tail",
             Some(Detail::ListenerChange(_)) => "listener_change",
             Some(Detail::InboundFailure(_)) => "inbound_failure",
             Some(Detail::CertificateCheck(_)) => "certificate_check",

@@ -1,8 +1,5 @@
 //! Describes listening sockets, and finds those that are older than the agent.
 
-use core::ffi::c_void;
-
-use aya_ebpf::helpers::generated::bpf_seq_write;
 use probelight_agent_ebpf::{
     records::{Listen, kind},
     settings::Setting,
@@ -14,10 +11,8 @@ use crate::{
         AF_INET, AF_INET6, IPPROTO_TCP, Object, TCP_LISTEN, Typed, Untyped, setting, socket_name,
     },
     maps::{header, roles},
+    open_file::OpenFile,
 };
-
-const S_IFMT: u16 = 0o170_000;
-const S_IFSOCK: u16 = 0o140_000;
 
 #[inline(always)]
 pub fn is_ours(socket: impl Object, cgroup: u64) -> bool {
@@ -43,15 +38,6 @@ pub fn record(socket: impl Object, cgroup: u64, process: [u8; 16], closed: bool)
     }
 }
 
-/// The kernel's `bpf_iter__task_file`.
-#[repr(C)]
-struct OpenFile {
-    meta: *const *mut c_void,
-    task: *const u8,
-    descriptor: u64,
-    file: *const u8,
-}
-
 /// Runs once for each open file. Unlike `/proc/PID/fd`, it needs no SYS_PTRACE to tell the owner.
 #[unsafe(no_mangle)]
 #[unsafe(link_section = "iter/task_file")]
@@ -64,24 +50,11 @@ fn existing_listeners(context: &OpenFile) -> u32 {
 
 #[inline(always)]
 fn write_if_listening(context: &OpenFile) -> Option<()> {
-    let file = Untyped::new(context.file);
-    if file.follow(Setting::FileInode)?.read::<u16>(Setting::InodeMode) & S_IFMT != S_IFSOCK {
-        return None;
-    }
-    let socket = file.follow(Setting::FilePrivate)?.follow(Setting::SocketSock)?;
-    let socket = tcp_listener(socket)?;
+    let socket = tcp_listener(context.socket()?)?;
     let cgroup = Typed::new(context.task).task_cgroup();
     if is_ours(socket, cgroup) {
         let process = Untyped::new(context.task).read(Setting::TaskName);
-        let record = record(socket, cgroup, process, false);
-        // SAFETY: `meta` starts with the output file, and the record is as long as we say.
-        unsafe {
-            bpf_seq_write(
-                (*context.meta).cast(),
-                (&raw const record).cast(),
-                size_of::<Listen>() as u32,
-            )
-        };
+        context.write(&record(socket, cgroup, process, false));
     }
     Some(())
 }

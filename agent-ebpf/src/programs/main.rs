@@ -4,14 +4,18 @@
 #![no_main]
 #![allow(unsafe_code, reason = "this is the kernel boundary")]
 
+mod calls;
 mod cgroups;
+mod dns;
 mod drops;
 mod kernel;
 mod listeners;
 mod maps;
+mod open_file;
 mod packets;
 mod processes;
 mod sockets;
+mod waits;
 
 #[panic_handler]
 fn panic(_: &core::panic::PanicInfo) -> ! {

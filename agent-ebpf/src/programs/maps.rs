@@ -8,6 +8,7 @@ use aya_ebpf::{
 use bytemuck::Pod;
 use probelight_agent_ebpf::{
     flow::Flow,
+    look::{CALL_NUMBERS, MAX_LOOKS, Notes, Traced},
     records::Header,
     tables::{
         CGROUP_SLOTS, DropCount, DropKey, Endpoint, LastPeer, MAX_CGROUPS, MAX_DROPS, MAX_FLOWS,
@@ -60,6 +61,14 @@ pub static CONNECTING: LruHashMap<u64, u64> = LruHashMap::with_max_entries(MAX_O
 
 #[map]
 pub static DROPS: LruHashMap<DropKey, DropCount> = LruHashMap::with_max_entries(MAX_DROPS, 0);
+
+/// By cgroup. Only the agent adds entries.
+#[map]
+pub static LOOKS: HashMap<u64, Notes> = HashMap::with_max_entries(MAX_LOOKS, BPF_F_NO_PREALLOC);
+
+/// By the number of a system call.
+#[map]
+pub static TRACED: Array<Traced> = Array::with_max_entries(CALL_NUMBERS, 0);
 
 /// Borrows a map's value for the rest of the program's run.
 #[inline(always)]

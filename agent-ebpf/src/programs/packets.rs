@@ -23,7 +23,7 @@ use crate::{
 };
 
 /// Any other verdict would drop the packet.
-const PASS: i32 = 1;
+pub const PASS: i32 = 1;
 const ACK: u8 = 16;
 
 #[cgroup_skb(egress)]
@@ -51,7 +51,7 @@ fn backend_ingress(context: SkBuffContext) -> i32 {
 }
 
 #[derive(Clone, Copy)]
-struct Buffer(*mut __sk_buff);
+pub struct Buffer(pub *mut __sk_buff);
 
 /// Reads a field of the context. It is volatile because the verifier allows only whole fields.
 macro_rules! field {
@@ -63,7 +63,7 @@ macro_rules! field {
 
 impl Buffer {
     #[inline(always)]
-    fn load<T: Pod>(self, offset: u32) -> Option<T> {
+    pub fn load<T: Pod>(self, offset: u32) -> Option<T> {
         let mut value = T::zeroed();
         let (to, length) = ((&raw mut value).cast(), size_of::<T>() as u32);
         // SAFETY: the helper writes no more than the value's size.
@@ -72,7 +72,7 @@ impl Buffer {
 
     /// Loads up to `N` of the `available` bytes at `offset`.
     #[inline(always)]
-    fn load_some<const N: usize>(self, offset: u32, available: u32, bytes: &mut [u8; N]) {
+    pub fn load_some<const N: usize>(self, offset: u32, available: u32, bytes: &mut [u8; N]) {
         let length = i64::from(available).min(N as i64);
         if check_bounds_signed(length, 1, N as i64) {
             // SAFETY: the length is within the array.
@@ -97,18 +97,22 @@ impl Buffer {
         Endpoint { address, port: u32::from_be(field!(self, remote_port)) }
     }
 
+    /// For a packet of this protocol: where its header starts, its source and its destination.
     #[inline(always)]
-    fn parse(self, outbound: bool) -> Option<Parsed> {
+    pub fn addresses(self, wanted: u8) -> Option<(u32, [Address; 2])> {
         let ip: [u32; 5] = self.load(0)?;
         let first = ip[0].to_ne_bytes()[0];
-        let (protocol, tcp_offset, [source, destination]) = if first >> 4 == 4 {
+        let (protocol, offset, addresses) = if first >> 4 == 4 {
             (ip[2].to_ne_bytes()[1], u32::from(first & 15) * 4, [mapped(ip[3]), mapped(ip[4])])
         } else {
             (ip[1].to_ne_bytes()[2], 40, self.load::<[Address; 2]>(8)?)
         };
-        if protocol != IPPROTO_TCP {
-            return None;
-        }
+        (protocol == wanted).then_some((offset, addresses))
+    }
+
+    #[inline(always)]
+    fn parse(self, outbound: bool) -> Option<Parsed> {
+        let (tcp_offset, [source, destination]) = self.addresses(IPPROTO_TCP)?;
         let [ports, sequence, acknowledgement, flags] = self.load::<[u32; 4]>(tcp_offset)?;
         let [header_words, flags, ..] = flags.to_ne_bytes();
         let payload_offset = tcp_offset + u32::from(header_words >> 4) * 4;

@@ -85,6 +85,7 @@ impl NodeArgs {
             log_lines: !self.no_log_lines,
             checks_certificates: false,
             summary_interval: Duration::from_secs(300),
+            syscall_budget: Duration::from_secs(10),
             without: self.without.clone(),
         }
     }

@@ -11,7 +11,7 @@ use super::{NodeArgs, duration, interrupted};
 use crate::{
     cluster,
     node::pods::PodChange,
-    tracer::{Options, STEP, Tracer},
+    tracer::{Options, Tracer},
 };
 
 /// The watch waits when the tracer is this far behind.
@@ -49,6 +49,9 @@ pub struct Run {
     /// How often to send the counts and latencies of dials.
     #[arg(long, default_value = "300s", value_parser = duration)]
     summary_interval: Duration,
+    /// For how long system calls may be traced in any ten minutes. It slows every process of the node meanwhile.
+    #[arg(long, default_value = "10s", value_parser = duration)]
+    syscall_budget: Duration,
 }
 
 impl Run {
@@ -60,6 +63,7 @@ impl Run {
             writes_state: true,
             checks_certificates: !self.no_certificate_check,
             summary_interval: self.summary_interval,
+            syscall_budget: self.syscall_budget,
             ..self.node.options()
         })?;
 
@@ -137,7 +141,7 @@ fn trace(
         if step == 0 {
             uplink.set_health(tracer.health());
         }
-        thread::sleep(STEP);
+        thread::sleep(tracer.pause());
     }
     tracer.finish().into_iter().for_each(|event| uplink.send(event));
 }

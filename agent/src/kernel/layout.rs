@@ -63,6 +63,7 @@ fn resolve(btf: &Btf, source: Source) -> Result<u32, &'static str> {
             let mut variants = btf.variants(name).into_iter();
             variants.find_map(|(name, value)| (name == wanted).then_some(value)).ok_or(wanted)
         }
+        Source::Fixed(value) => Ok(value),
         Source::Agent => Ok(0),
     }
 }

@@ -1,6 +1,7 @@
 //! Loads and attaches the programs. Every attachment is a link, which dies with the agent.
 
 pub mod btf;
+pub mod calls;
 mod layout;
 pub mod preflight;
 pub mod record;
@@ -12,12 +13,13 @@ use aya::{
     Btf, Ebpf, EbpfLoader,
     programs::{
         BtfTracePoint, CgroupAttachMode, CgroupSkb, CgroupSkbAttachType, Iter, Program,
-        ProgramError, cgroup_skb::CgroupSkbLink,
+        ProgramError, cgroup_skb::CgroupSkbLink, tp_btf::BtfTracePointLink,
     },
 };
 use aya_log::EbpfLogger;
 pub use layout::Layout;
 use probelight_agent_ebpf::{
+    look::WaitingSocket,
     records::Listen,
     tables::{DropCount, DropKey, LastPeer, OutboundCount, OutboundKey},
 };
@@ -25,8 +27,8 @@ pub use tables::Tables;
 
 static PROGRAMS: &[u8] = aya::include_bytes_aligned!(concat!(env!("OUT_DIR"), "/programs.o"));
 
-/// Bounds the listeners read at start-up; a socket counts once for each process that holds it.
-const MAX_EXISTING_LISTENERS: u64 = 65_536;
+/// Bounds what an iterator lists; a socket counts once for each process that holds it.
+const MAX_SOCKETS: u64 = 65_536;
 
 #[derive(Debug, thiserror::Error)]
 pub enum KernelError {
@@ -81,6 +83,8 @@ pub enum Feature {
     Signals,
     /// The exits of containers.
     Exits,
+    /// The look inside a failing container: its failed system calls, DNS questions and waiting sockets.
+    SecondLook,
 }
 
 impl Feature {
@@ -96,6 +100,9 @@ impl Feature {
             Self::ExistingListeners => "Listeners that are older than the agent are not seen.",
             Self::Signals => "Who stops a container is not seen from the kernel.",
             Self::Exits => "Container exits are not seen from the kernel, nor are last log lines.",
+            Self::SecondLook => {
+                "Failed system calls, DNS look-ups and waits for a peer are not seen."
+            }
             Self::SocketCgroup => return None,
         })
     }
@@ -106,6 +113,8 @@ impl Feature {
 pub enum Side {
     Dialer,
     Backend,
+    /// A container whose DNS messages are noted.
+    DnsClient,
 }
 
 impl Side {
@@ -114,6 +123,7 @@ impl Side {
         match self {
             Self::Dialer => [("dialer_ingress", Ingress), ("dialer_egress", Egress)],
             Self::Backend => [("backend_ingress", Ingress), ("backend_egress", Egress)],
+            Self::DnsClient => [("dns_ingress", Ingress), ("dns_egress", Egress)],
         }
     }
 }
@@ -130,6 +140,8 @@ pub trait Counters {
     fn outbound(&self) -> HashMap<OutboundKey, OutboundCount>;
     /// A cgroup's latest connection. They are noted for two minutes after each call of this.
     fn last_peer(&mut self, cgroup: u64, now: u64) -> Option<LastPeer>;
+    /// The pods' sockets that wait for a peer now. It walks every open file of the machine.
+    fn waiting_sockets(&mut self) -> Vec<WaitingSocket>;
 }
 
 /// The loaded programs.
@@ -163,14 +175,22 @@ fn trace(ebpf: &mut Ebpf, btf: &Btf, name: &str, tracepoint: &str) -> Result<(),
     })
 }
 
+fn load_for(ebpf: &mut Ebpf, side: Side) -> Result<(), KernelError> {
+    let mut programs = side.programs().into_iter();
+    programs.try_for_each(|(name, _)| step(name, || Ok(program::<CgroupSkb>(ebpf, name)?.load()?)))
+}
+
 fn start(ebpf: &mut Ebpf, btf: &Btf, feature: Feature) -> Result<(), KernelError> {
     match feature {
         Feature::Packets => {
-            let mut programs = [Side::Dialer, Side::Backend].into_iter().flat_map(Side::programs);
-            programs.try_for_each(|(name, _)| {
-                step(name, || Ok(program::<CgroupSkb>(ebpf, name)?.load()?))
-            })
+            load_for(ebpf, Side::Dialer).and_then(|()| load_for(ebpf, Side::Backend))
         }
+        Feature::SecondLook => load_for(ebpf, Side::DnsClient).and_then(|()| {
+            step("the second look", || {
+                program::<BtfTracePoint>(ebpf, "call_ended")?.load("sys_exit", btf)?;
+                Ok(program::<Iter>(ebpf, "waiting_sockets")?.load("task_file", btf)?)
+            })
+        }),
         Feature::Drops => trace(ebpf, btf, "packet_dropped", "kfree_skb"),
         Feature::CgroupHooks => trace(ebpf, btf, "cgroup_made", "cgroup_mkdir")
             .and_then(|()| trace(ebpf, btf, "cgroup_removed", "cgroup_rmdir")),
@@ -256,13 +276,26 @@ impl Kernel {
 
     /// The sockets that listen now, in the node's network namespace or in a pod.
     pub fn existing_listeners(&mut self) -> Result<Vec<Listen>, KernelError> {
-        step("the file iterator", || {
-            let program: &mut Iter = program(&mut self.ebpf, "existing_listeners")?;
+        self.iterate("existing_listeners")
+    }
+
+    /// Runs a program at the end of every system call, until the link is dropped.
+    pub fn trace_calls(&mut self) -> Result<BtfTracePointLink, KernelError> {
+        step("sys_exit", || {
+            let program: &mut BtfTracePoint = program(&mut self.ebpf, "call_ended")?;
             let link = program.attach()?;
-            let limit = MAX_EXISTING_LISTENERS * size_of::<Listen>() as u64;
+            Ok(program.take_link(link)?)
+        })
+    }
+
+    fn iterate<T: bytemuck::Pod>(&mut self, name: &str) -> Result<Vec<T>, KernelError> {
+        step("the file iterator", || {
+            let program: &mut Iter = program(&mut self.ebpf, name)?;
+            let link = program.attach()?;
+            let limit = MAX_SOCKETS * size_of::<T>() as u64;
             let mut bytes = Vec::new();
             program.take_link(link)?.into_file()?.take(limit).read_to_end(&mut bytes)?;
-            Ok(bytes.chunks_exact(size_of::<Listen>()).map(bytemuck::pod_read_unaligned).collect())
+            Ok(bytes.chunks_exact(size_of::<T>()).map(bytemuck::pod_read_unaligned).collect())
         })
     }
 }

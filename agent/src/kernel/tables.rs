@@ -8,6 +8,7 @@ use aya::{
 };
 use probelight_agent_ebpf::{
     flow::Flow,
+    look::{Notes, Traced, WaitingSocket},
     tables::{
         DropCount, DropKey, Endpoint, LastPeer, MAX_DROPS, MAX_FLOWS, MAX_OUTBOUND, OutboundCount,
         OutboundKey, PORT_WORDS, RING_BYTES, loss, role, slot,
@@ -15,7 +16,7 @@ use probelight_agent_ebpf::{
 };
 
 use super::{
-    Counters, Feature, Kernel, KernelError, Layout,
+    Counters, Feature, Kernel, KernelError, Layout, calls,
     record::{Record, endpoint},
 };
 
@@ -43,6 +44,7 @@ pub struct Tables {
     failure_slots: Array<MapData, u64>,
     last_peers: HashMap<MapData, u64, Plain<LastPeer>>,
     drops: HashMap<MapData, Plain<DropKey>, Plain<DropCount>>,
+    looks: HashMap<MapData, u64, Plain<Notes>>,
     dialers: HashSet<u64>,
     watched_targets: HashSet<SocketAddr>,
     watched_ports: Vec<u64>,
@@ -57,7 +59,14 @@ fn take<T: TryFrom<Map, Error = MapError>>(ebpf: &mut Ebpf, name: &str) -> Resul
 
 impl Tables {
     pub(super) fn take(ebpf: &mut Ebpf) -> Result<Self, KernelError> {
+        let mut traced: Array<MapData, Plain<Traced>> = take(ebpf, "TRACED")?;
+        for (number, call) in calls::table() {
+            traced
+                .set(number, Plain(call), 0)
+                .map_err(|error| KernelError::load("TRACED", &error))?;
+        }
         Ok(Self {
+            looks: take(ebpf, "LOOKS")?,
             records: take(ebpf, "RECORDS")?,
             losses: take(ebpf, "LOSSES")?,
             cgroups: take(ebpf, "CGROUPS")?,
@@ -136,6 +145,17 @@ impl Tables {
         self.watched_ports = wanted;
     }
 
+    /// Has the programs take notes on a cgroup, and says whether there was room.
+    pub fn begin_look(&mut self, cgroup: u64) -> bool {
+        self.looks.insert(cgroup, Plain(bytemuck::Zeroable::zeroed()), 0).is_ok()
+    }
+
+    pub fn end_look(&mut self, cgroup: u64) -> Option<Notes> {
+        let notes = self.looks.get(&cgroup, 0).ok()?;
+        let _ = self.looks.remove(&cgroup);
+        Some(notes.0)
+    }
+
     // A walk starts over when its key is removed under it, hence the bounds below.
 
     pub fn flows(&self) -> Vec<u64> {
@@ -178,6 +198,12 @@ impl Counters for Kernel {
             last_peers.insert(cgroup, Plain(LastPeer::default()), 0).ok()?;
         }
         Some(known?.0)
+    }
+
+    fn waiting_sockets(&mut self) -> Vec<WaitingSocket> {
+        self.iterate("waiting_sockets")
+            .inspect_err(|error| tracing::debug!("{error}"))
+            .unwrap_or_default()
     }
 
     fn forget_drops(&mut self, key: DropKey) {

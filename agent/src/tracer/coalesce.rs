@@ -70,7 +70,7 @@ fn likeness(dial: &Dial) -> Likeness {
         is_timeout && cpu.is_starved(),
         evidence.is_some_and(|evidence| !evidence.drops.is_empty()),
         evidence.is_some_and(|evidence| evidence.outbound.iter().any(|peer| !peer.recovered)),
-        evidence.is_some_and(|evidence| evidence.last_peer.is_some()),
+        evidence.is_some_and(|evidence| evidence.last_peer.is_some() || !evidence.waits.is_empty()),
     ];
     let listeners = evidence.into_iter().flat_map(|evidence| &evidence.listeners);
     let open = listeners.filter(|listener| listener.closed.is_none()).count();

@@ -13,6 +13,7 @@ use super::{
     coalesce::{Coalescer, Judged, Key},
     evidence::NodeView,
     inventory::Inventory,
+    waits::waits,
 };
 use crate::{
     clock::{Nanos, SECOND, span},
@@ -84,8 +85,12 @@ impl Dials {
         if !passed {
             let is_repeat = !self.coalescer.streaks(&key).is_empty();
             let pod = instance.as_ref().map(|instance| (instance.pod_uid.as_str(), Some(instance)));
-            dial.evidence =
-                Some(node.of_failure(&result.wire, began, verdict, pod, &[], is_repeat));
+            let mut evidence = node.of_failure(&result.wire, began, verdict, pod, &[], is_repeat);
+            let is_late = verdict.outcome == Outcome::Timeout && verdict.stage != Stage::Connect;
+            if let Some(instance) = instance.as_ref().filter(|_| is_late) {
+                evidence.waits = waits(node, instance, began, verdict.at);
+            }
+            dial.evidence = Some(evidence);
         }
         if let Some(instance) = &instance {
             if passed {

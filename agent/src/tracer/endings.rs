@@ -57,7 +57,7 @@ impl Signal {
 }
 
 /// crun runs a copy of itself, which the kernel names after a file descriptor or a memfd.
-fn is_runtime(process: &str) -> bool {
+pub fn is_runtime(process: &str) -> bool {
     let names = ["runc", "crun", "youki", "containerd", "conmon", "crio", "dockerd"];
     let name = process.strip_prefix("memfd:").unwrap_or(process);
     names.iter().any(|known| name.starts_with(known)) || name.parse::<u8>().is_ok()
@@ -259,6 +259,7 @@ impl Endings {
             evidence: Some(evidence),
             streaks: stop.map_or_else(|| coalescer.streaks(&key), |stop| stop.streaks.clone()),
             pod_terminating,
+            look: None,
             restart_count: instance.restart_count,
         };
         node.report(node.inventory.about(instance), at, Detail::Exit(exit));

@@ -4,7 +4,8 @@ use std::{collections::HashMap, net::SocketAddr};
 
 use probelight_agent_ebpf::{
     head::shape,
-    tables::{DropCount, DropKey, OutboundCount, OutboundKey},
+    look::WaitingSocket,
+    tables::{DropCount, DropKey, Endpoint, OutboundCount, OutboundKey},
 };
 use probelight_proto::{
     evidence::{NO_SOCKET, connect_error},
@@ -58,11 +59,20 @@ impl<K, V> Snapshot<K, V> {
     }
 }
 
+/// The latest listing of the node's waiting sockets, which all its containers share.
+#[derive(Default)]
+pub struct Listing {
+    pub sockets: Vec<WaitingSocket>,
+    pub read_at: Nanos,
+    pub next_at: Nanos,
+}
+
 /// Earlier readings, which later ones are compared with.
 #[derive(Default)]
 pub struct Readings {
     pub drops: Snapshot<DropKey, DropCount>,
     pub outbound: Snapshot<OutboundKey, OutboundCount>,
+    pub waiting: Listing,
     /// By container ID, oldest first.
     cpu: HashMap<String, Vec<CpuSample>>,
     /// By network namespace: when ListenOverflows was read, its value, and its last rise.
@@ -95,6 +105,14 @@ impl Readings {
         self.cpu.retain(|id, _| inventory.containers.get(id).is_some());
         self.overflows
             .retain(|network, _| inventory.listeners.all().any(|(_, s)| s.network == *network));
+    }
+}
+
+pub fn peer(endpoint: Endpoint) -> Peer {
+    Peer {
+        address: ip_address(endpoint.address).to_string(),
+        port: endpoint.port,
+        ..Peer::default()
     }
 }
 
@@ -308,11 +326,7 @@ impl NodeView {
                 {
                     let last = self.kernel.last_peer(instance.cgroup_id, self.clock.now);
                     evidence.last_peer =
-                        last.filter(|last| last.time_ns >= began).map(|last| Peer {
-                            address: ip_address(last.peer.address).to_string(),
-                            port: last.peer.port,
-                            ..Peer::default()
-                        });
+                        last.filter(|last| last.time_ns >= began).map(|last| peer(last.peer));
                 }
                 evidence.outbound = self.outbound(instance, at, fresh);
             }

@@ -12,9 +12,12 @@ mod evidence;
 mod inbound;
 mod inventory;
 mod listening;
+mod looks;
 mod sync;
 #[cfg(test)]
 mod tests;
+mod unready;
+mod waits;
 
 use std::{mem, path::PathBuf, time::Duration};
 
@@ -27,7 +30,7 @@ use probelight_proto::{
 use self::{
     certificates::Certificates, coverage::Coverage, dials::Dials, endings::Endings,
     evidence::NodeView, inbound::Inbound, inventory::Inventory, listening::ListenerChanges,
-    sync::KernelSync,
+    looks::Looks, sync::KernelSync, unready::UnreadyLogs,
 };
 use crate::{
     clock::{Clock, Every, MILLISECOND, Nanos, SECOND},
@@ -59,6 +62,8 @@ pub struct Options {
     pub log_lines: bool,
     pub checks_certificates: bool,
     pub summary_interval: Duration,
+    /// For how long system calls may be traced in any ten minutes.
+    pub syscall_budget: Duration,
     pub without: Vec<Feature>,
 }
 
@@ -70,6 +75,8 @@ pub struct Tracer {
     sync: KernelSync,
     dials: Dials,
     endings: Endings,
+    looks: Looks,
+    unready: UnreadyLogs,
     listeners: ListenerChanges,
     inbound: Inbound,
     certificates: Certificates,
@@ -99,6 +106,8 @@ impl Tracer {
             dials: Dials::new(options.summary_interval.as_nanos() as Nanos),
             endings: Endings::new(pod_logs, facts_wait, clock.now),
             coverage: Coverage::new(&clock, options.state_dir.as_deref(), options.writes_state),
+            looks: Looks::new(options.syscall_budget.as_nanos() as Nanos),
+            unready: UnreadyLogs::default(),
             ring_losses: (0, 0),
             needs_saving: false,
             options,
@@ -134,10 +143,16 @@ impl Tracer {
     pub fn step(&mut self) -> Vec<Event> {
         self.node.clock = Clock::read();
         self.read_records();
+        self.looks.trace(&mut self.node);
         self.judge(self.node.clock.now);
         self.dials.sample_waits(&mut self.node);
         self.do_chores();
         mem::take(&mut self.node.events)
+    }
+
+    /// How long to sleep before the next step.
+    pub fn pause(&self) -> Duration {
+        self.looks.pause(self.node.clock.now).unwrap_or(STEP)
     }
 
     /// Gives all that was held back.
@@ -184,13 +199,17 @@ impl Tracer {
                         &name,
                         at,
                     );
+                    self.looks.cgroup_made(&mut self.node, cgroup.id);
                 }
                 Record::Signal(signal) => {
                     // The failure that brought the signal on may still be without its verdict.
                     self.judge(signal.header.time_ns);
                     self.endings.signal_sent(&mut self.node, &mut self.dials.coalescer, signal);
                 }
-                Record::Exit(exit) => self.endings.process_exited(&mut self.node, exit),
+                Record::Exit(exit) => {
+                    self.looks.process_exited(&self.node, &exit);
+                    self.endings.process_exited(&mut self.node, exit);
+                }
                 _ => self.dials.tracker.record(&record, &self.node.inventory),
             }
         }
@@ -227,11 +246,15 @@ impl Tracer {
             node.inventory.learn_addresses(&node.mounts);
             self.listeners.report(node);
             self.endings.report(node, &mut self.dials.coalescer);
+            self.looks.complete(node);
         }
         if self.each_second.is_due(now, SECOND) {
             let is_known = |id: &str| node.inventory.containers.get(id).is_some();
             self.dials.coalescer.send_due(&node.clock, is_known, &mut node.events);
             self.inbound.report(node);
+            if self.options.log_lines {
+                self.unready.report(node, &self.options.pod_logs);
+            }
             self.sync.needs_survey |= self.sync.attachments.misses_a_kubelet(&node.mounts);
             self.coverage.report_state(node, &self.sync.attachments);
             if self.options.checks_certificates {
@@ -255,6 +278,7 @@ impl Tracer {
             node.kernel.tables.forget_flow(flow);
         }
         sync::forget_old_outbound(node);
+        self.looks.forget_old(node);
         node.inventory.forget_old(node.clock.now);
         let is_known = |id: &str| node.inventory.containers.get(id).is_some();
         self.dials.forget_old(is_known);

@@ -4,6 +4,7 @@ use std::{collections::HashMap, fs, path::Path};
 
 use bytemuck::Zeroable;
 use probelight_agent_ebpf::{
+    look::WaitingSocket,
     records::{Exit, Header, Listen, Signal},
     tables::{DropCount, DropKey, LastPeer, OutboundCount, OutboundKey},
 };
@@ -45,6 +46,10 @@ impl Counters for StandIn {
 
     fn outbound(&self) -> HashMap<OutboundKey, OutboundCount> {
         HashMap::new()
+    }
+
+    fn waiting_sockets(&mut self) -> Vec<WaitingSocket> {
+        Vec::new()
     }
 
     fn last_peer(&mut self, _: u64, _: u64) -> Option<LastPeer> {

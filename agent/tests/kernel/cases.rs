@@ -6,7 +6,10 @@ use probelight_agent::kernel::Feature;
 use probelight_proto::{
     Duration, Timestamp,
     ingest::v1::{Backend, WatchList, WatchTarget, WatchedHook},
-    v1::{Dial, Dialer, DropPlace, Event, Exit, ObjectRef, Outcome, Refusal, Stage, event::Detail},
+    v1::{
+        Dial, Dialer, DropPlace, Event, Exit, LookupResult, ObjectRef, Outcome, Refusal, Stage,
+        event::Detail,
+    },
 };
 
 use probelight_rig::node::{TestPod, run};
@@ -19,6 +22,12 @@ fn failures(events: &[Event]) -> impl Iterator<Item = &Dial> {
         Some(Detail::Dial(dial)) => Some(dial),
         _ => None,
     })
+}
+
+/// Whether this process holds a link to the tracepoint at the end of system calls.
+fn traces_system_calls() -> bool {
+    let mut descriptors = fs::read_dir("/proc/self/fdinfo").unwrap().flatten();
+    descriptors.any(|it| fs::read_to_string(it.path()).is_ok_and(|text| text.contains("sys_exit")))
 }
 
 fn exit_of(node: &mut Node, pod: &TestPod) -> Exit {
@@ -287,6 +296,54 @@ pub fn an_exit_says_who_signalled_it_from_within_and_dates_only_the_latest_outag
     let sent = exit.signalled_within.unwrap();
     assert_eq!((sent.signal, &*sent.sender, exit.stop), (15, "sh", None));
     assert_eq!(exit.evidence.unwrap().outbound[0].count, 2);
+}
+
+pub fn a_handler_that_waits_names_its_peer(node: &mut Node) {
+    for is_dropped in [false, true] {
+        let mut pod = node.pod(8080, short_timeout());
+        pod.process.ask("listen 127.0.0.1:9000 hang");
+        pod.process.ask("listen 0.0.0.0:8080 relay=127.0.0.1:9000");
+        if is_dropped {
+            pod.process.ask("run nft add table inet t ; add chain inet t in { type filter hook input priority 0 ; } ; add rule inet t in tcp dport 9000 drop");
+        }
+        // A listing is shared for a while, so the first probes may come too soon after the last.
+        let found = (0..20).find_map(|_| {
+            node.probe(&pod, 8080, short_timeout());
+            node.step();
+            let dials = failures(&node.events).filter(|dial| dial.address == pod.v4);
+            dials.flat_map(|dial| &dial.evidence).flat_map(|seen| &seen.waits).next().cloned()
+        });
+        let wait = found.unwrap();
+        assert_eq!((wait.peer.unwrap().port, wait.acknowledged), (9000, !is_dropped));
+        assert!(wait.waited > Some(Duration::ZERO) && wait.waited < Some(Duration::from_secs(60)));
+    }
+}
+
+pub fn the_next_run_after_an_exit_shows_its_failed_calls_and_look_ups(node: &mut Node) {
+    let mut pod = node.pod(8080, PATIENT);
+    pod.process.ask("exit 1");
+    assert_eq!(exit_of(node, &pod).look, None);
+    assert!(!traces_system_calls());
+
+    node.tree.restart(&mut pod);
+    node.declare(&pod, &pod.v4, 8080, PATIENT);
+    node.wait_for("the program on system calls", |_| traces_system_calls().then_some(()));
+    pod.process.ask("run ip link set lo up");
+    pod.process.ask("create-in /proc/sys nothing/here");
+    pod.process.ask("ask-dns cache");
+    pod.process.ask("exit 1");
+
+    let look = node.event_of(&pod, "a look", |detail| match detail {
+        Detail::Exit(exit) => exit.look.clone(),
+        _ => None,
+    });
+    let last = look.calls.last().unwrap();
+    assert_eq!((&*last.error, &*last.path), ("ENOENT", "/proc/sys/nothing/here"), "{look:?}");
+    assert_eq!(
+        (&*look.lookups[0].name, look.lookups[0].result()),
+        ("cache", LookupResult::Unanswered)
+    );
+    assert!(!traces_system_calls());
 }
 
 pub fn a_flood_of_refused_workload_connections_costs_no_probe(node: &mut Node) {

@@ -44,6 +44,8 @@ const GROUPS: &[(&[Feature], &[Case])] = &[
             a_rejected_certificate_names_the_backend_behind_nat,
             an_exit_says_who_stopped_it_and_what_it_could_not_reach,
             an_exit_says_who_signalled_it_from_within_and_dates_only_the_latest_outage,
+            a_handler_that_waits_names_its_peer,
+            the_next_run_after_an_exit_shows_its_failed_calls_and_look_ups,
             a_flood_of_refused_workload_connections_costs_no_probe,
             an_overflow_is_a_gap_and_no_false_failure,
             a_restarted_kubelet_is_traced,
@@ -82,6 +84,14 @@ fn act(command: &[&str], tracer: &mut Option<Tracer>) -> io::Result<String> {
             set_capabilities(None, sets)?;
         }
         ["signal-from-child"] => drop(Command::new("sh").args(["-c", "kill 1"]).status()?),
+        ["create-in", folder, file] => {
+            env::set_current_dir(folder)?;
+            std::fs::write(file, "")?;
+        }
+        ["ask-dns", name] => {
+            let question = [&[0; 12][..], &[name.len() as u8], name.as_bytes(), &[0; 5]].concat();
+            std::net::UdpSocket::bind("127.0.0.1:0")?.send_to(&question, "127.0.0.1:53")?;
+        }
         ["trace", cgroups] => {
             let options = node::options(Path::new(cgroups), Path::new("/nonexistent"), &[]);
             *tracer = Some(Tracer::start(options).map_err(io::Error::other)?);

@@ -10,7 +10,7 @@ use std::{
 use probelight_agent::{
     kernel::Feature,
     node::pods::{PodChange, PodFacts},
-    tracer::{Options, STEP, Tracer},
+    tracer::{Options, Tracer},
 };
 use probelight_proto::{
     Timestamp,
@@ -43,6 +43,7 @@ pub fn options(cgroups: &Path, logs: &Path, without: &[Feature]) -> Options {
         log_lines: true,
         checks_certificates: false,
         summary_interval: Duration::from_secs(1),
+        syscall_budget: Duration::from_secs(600),
         without: without.into(),
     }
 }
@@ -148,7 +149,7 @@ impl Node {
                 "never saw {what}; latest: {:#?}",
                 latest.collect::<Vec<_>>()
             );
-            thread::sleep(STEP);
+            thread::sleep(self.tracer.pause());
         }
     }
 

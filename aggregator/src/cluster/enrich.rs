@@ -5,7 +5,7 @@ use probelight_proto::{
     v1::{event::Detail, *},
 };
 
-use super::inventory::Inventory;
+use super::{inventory::Inventory, objects::Key};
 
 impl Inventory {
     pub(super) fn enrich(&self, event: &mut Event) {
@@ -15,7 +15,13 @@ impl Inventory {
             Some(Detail::Recovery(recovery)) => {
                 recovery.dial.iter_mut().for_each(|dial| self.name_dial(dial, time));
             }
-            Some(Detail::Exit(exit)) => self.name_peers(exit.evidence.as_mut(), time),
+            Some(Detail::Exit(exit)) => {
+                self.name_peers(exit.evidence.as_mut(), time);
+                let namespace = event.pod.as_ref().map_or("", |pod| &pod.namespace);
+                for lookup in exit.look.iter_mut().flat_map(|look| &mut look.lookups) {
+                    self.name_lookup(lookup, namespace, time);
+                }
+            }
             _ => {}
         }
         // An agent that was cut off from the API server may know a pod only from the node's files.
@@ -32,6 +38,7 @@ impl Inventory {
     pub(super) fn add_workload_facts(&self, pod: &mut Pod) {
         let Some(workload) = pod.owner.as_ref().and_then(|it| self.workload(it)) else { return };
         pod.replicas = workload.wanted;
+        pod.change = workload.change.clone().filter(|change| change.time <= pod.created);
         for container in pod.containers.iter_mut().filter(|it| !it.image.is_empty()) {
             container.injected = !workload.containers.contains(&container.name);
         }
@@ -67,6 +74,23 @@ impl Inventory {
         }
     }
 
+    fn name_lookup(&self, lookup: &mut FailedLookup, namespace: &str, time: Timestamp) {
+        if let Some(resolver) = &mut lookup.resolver {
+            resolver.service = self.service_at(&resolver.address);
+            let pod = self.pods.at_address(&resolver.address, resolver.port, time);
+            resolver.workload = pod.and_then(|pod| pod.owner);
+        }
+        let labels: Vec<_> = lookup.name.split('.').collect();
+        lookup.similar = match labels[..] {
+            _ if lookup.result() != LookupResult::UnknownName => Vec::new(),
+            [name] => self.similar_services(&Key::new(namespace, name)),
+            [name, namespace] | [name, namespace, "svc", ..] => {
+                self.similar_services(&Key::new(namespace, name))
+            }
+            _ => Vec::new(),
+        };
+    }
+
     fn name_peers(&self, evidence: Option<&mut NodeEvidence>, time: Timestamp) {
         let Some(evidence) = evidence else { return };
         let names = |address: &str, port, time| {
@@ -77,7 +101,8 @@ impl Inventory {
             let time = failure.last_time.unwrap_or(time);
             (failure.service, failure.workload) = names(&failure.address, failure.port, time);
         }
-        if let Some(peer) = &mut evidence.last_peer {
+        let awaited = evidence.waits.iter_mut().flat_map(|wait| &mut wait.peer);
+        for peer in awaited.chain(&mut evidence.last_peer) {
             (peer.service, peer.workload) = names(&peer.address, peer.port, time);
         }
     }
@@ -86,6 +111,11 @@ impl Inventory {
 /// The Services that an event's failed connections were for, each with its port if an API server
 /// dialled it.
 pub(super) fn dialled_services(event: &Event) -> impl Iterator<Item = (&ObjectRef, Option<u32>)> {
+    let look = match &event.detail {
+        Some(Detail::Exit(exit)) => exit.look.as_ref(),
+        _ => None,
+    };
+    let resolvers = look.into_iter().flat_map(|it| &it.lookups).flat_map(|it| &it.resolver);
     let (evidence, call) = match &event.detail {
         Some(Detail::Dial(dial)) => (
             dial.evidence.as_ref(),
@@ -96,7 +126,9 @@ pub(super) fn dialled_services(event: &Event) -> impl Iterator<Item = (&ObjectRe
     };
     let outbound = evidence.into_iter().flat_map(|evidence| &evidence.outbound);
     let outbound = outbound.filter_map(|failure| Some((failure.service.as_ref()?, None)));
-    let reached = evidence.and_then(|it| Some((it.last_peer.as_ref()?.service.as_ref()?, None)));
+    let waits = evidence.into_iter().flat_map(|it| &it.waits).flat_map(|wait| &wait.peer);
+    let peers = waits.chain(evidence.and_then(|it| it.last_peer.as_ref())).chain(resolvers);
+    let reached = peers.filter_map(|peer| Some((peer.service.as_ref()?, None)));
     outbound
         .chain(reached)
         .chain(call.and_then(|to| Some((to.service.as_ref()?, Some(to.service_port)))))

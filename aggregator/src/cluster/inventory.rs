@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use probelight_facts::HookFacts;
 use probelight_proto::{
     Timestamp,
-    v1::{ObjectRef, ServiceState},
+    v1::{ObjectRef, ServiceState, TemplateChange},
 };
 
 use super::{
@@ -54,7 +54,20 @@ impl Inventory {
 
     /// Says whether anything that is kept of the object changed.
     pub(super) fn put(&mut self, resource: Resource, seen: Seen, listing: u64) -> bool {
-        let Seen { key, uid, changed, object } = seen;
+        let Seen { key, uid, changed, mut object } = seen;
+        if let Object::Workload(now) = &mut object {
+            let earlier = self.get(resource, &key).filter(|earlier| earlier.uid == uid);
+            now.change = match earlier.map(|earlier| &earlier.object) {
+                Some(Object::Workload(before)) if before.template == now.template => {
+                    before.change.clone()
+                }
+                Some(Object::Workload(before)) => {
+                    let parts = now.template.differences(&before.template);
+                    now.change.take().map(|change| TemplateChange { parts, ..change })
+                }
+                _ => None,
+            };
+        }
         if let Object::Service(service) = &object {
             self.note_addresses(service);
         }

@@ -13,10 +13,10 @@ use k8s_openapi::{
     apimachinery::pkg::apis::meta::v1::ObjectMeta,
 };
 use kube::core::NotUsed;
-use probelight_facts::{self as facts, Ended, HookFacts, ProbeSecrets, Selector};
+use probelight_facts::{self as facts, Ended, HookFacts, ProbeSecrets, Selector, TemplateDigest};
 use probelight_proto::{
     Timestamp,
-    v1::{Endpoint, NodeState, ObjectRef, Pod, PodState, ServiceState},
+    v1::{Endpoint, NodeState, ObjectRef, Pod, PodState, ServiceState, TemplateChange},
 };
 
 /// A kind of object that is watched.
@@ -146,6 +146,9 @@ pub(super) struct Workload {
     pub(super) wanted: u32,
     /// The names of its template's containers.
     pub(super) containers: Vec<String>,
+    pub(super) template: TemplateDigest,
+    /// The latest change to its template that was seen. As it arrives, only the time and manager are set.
+    pub(super) change: Option<TemplateChange>,
 }
 
 /// A CustomResourceDefinition without its schemas, which are large and may nest too deep to parse.
@@ -280,7 +283,15 @@ fn template(meta: &ObjectMeta, replicas: Option<i32>, template: PodTemplateSpec)
     let spec = template.spec.unwrap_or_default();
     let mut containers = spec.init_containers.iter().flatten().chain(&spec.containers);
     let replicas = replicas.and_then(|replicas| replicas.try_into().ok());
+    let edits = meta.managed_fields.iter().flatten().filter(|edit| edit.subresource.is_none());
+    let latest = edits.max_by_key(|edit| edit.time.as_ref().map(facts::timestamp));
     let workload = Workload {
+        template: TemplateDigest::of(&spec),
+        change: latest.map(|edit| TemplateChange {
+            time: edit.time.as_ref().map(facts::timestamp),
+            manager: edit.manager.clone().unwrap_or_default(),
+            parts: Vec::new(),
+        }),
         replicas,
         wanted: replicas.unwrap_or_default(),
         containers: containers.clone().map(|container| container.name.clone()).collect(),

@@ -98,7 +98,7 @@ impl Inventory {
     }
 
     /// The same name in another namespace, then a name like it in the same one.
-    fn similar_services(&self, missing: &Key) -> Vec<ObjectRef> {
+    pub(super) fn similar_services(&self, missing: &Key) -> Vec<ObjectRef> {
         let distance = |key: &Key| {
             if key.namespace != missing.namespace {
                 return (key.name == missing.name).then_some(0);

@@ -137,6 +137,7 @@ fn accept(
             | Detail::Recovery(_)
             | Detail::ForeignAnswer(_)
             | Detail::OomKill(_)
+            | Detail::LogTail(_)
             | Detail::Summary(_)
             | Detail::Exit(_)
             | Detail::ListenerChange(_)

@@ -29,10 +29,12 @@ pub(super) async fn event(sight: &impl Sight, mut event: Event) -> Result<Option
     if !matches!(event.detail, Some(Detail::Gap(_))) && !sight.objects(&event.namespace).await? {
         return Ok(None);
     }
-    if let Some(Detail::Exit(exit)) = &mut event.detail
-        && !sight.logs(&event.namespace).await?
-    {
-        (exit.log_lines, exit.log_withheld) = (Vec::new(), true);
+    match &mut event.detail {
+        Some(Detail::Exit(exit)) if !sight.logs(&event.namespace).await? => {
+            (exit.log_lines, exit.log_withheld) = (Vec::new(), true);
+        }
+        Some(Detail::LogTail(tail)) if !sight.logs(&event.namespace).await? => tail.lines.clear(),
+        _ => {}
     }
     if sight.objects("").await? {
         return Ok(Some(event));
@@ -50,7 +52,10 @@ pub(super) async fn event(sight: &impl Sight, mut event: Event) -> Result<Option
             hide_in_dial(sight, answer.dial.as_mut()).await?;
             hide_in_listener(sight, answer.answered_by.as_mut()).await?;
         }
-        Some(Detail::Exit(exit)) => hide_in_evidence(sight, exit.evidence.as_mut()).await?,
+        Some(Detail::Exit(exit)) => {
+            hide_in_evidence(sight, exit.evidence.as_mut()).await?;
+            hide_in_look(sight, exit.look.as_mut()).await?;
+        }
         Some(Detail::InboundFailure(failure)) => {
             hide_in_evidence(sight, failure.evidence.as_mut()).await?;
         }
@@ -69,6 +74,7 @@ pub(super) async fn event(sight: &impl Sight, mut event: Event) -> Result<Option
             | Detail::AgentState(_)
             | Detail::Gap(_)
             | Detail::OomKill(_)
+            | Detail::LogTail(_)
             | Detail::Termination(_)
             | Detail::PodState(_)
             | Detail::KubernetesEvent(_)
@@ -142,9 +148,30 @@ async fn hide_in_evidence(
         hide(sight, &mut failure.service).await?;
         hide(sight, &mut failure.workload).await?;
     }
-    if let Some(peer) = &mut evidence.last_peer {
-        hide(sight, &mut peer.service).await?;
-        hide(sight, &mut peer.workload).await?;
+    for wait in &mut evidence.waits {
+        hide_in_peer(sight, wait.peer.as_mut()).await?;
+    }
+    hide_in_peer(sight, evidence.last_peer.as_mut()).await
+}
+
+async fn hide_in_peer(sight: &impl Sight, peer: Option<&mut Peer>) -> Result<(), Status> {
+    let Some(peer) = peer else { return Ok(()) };
+    hide(sight, &mut peer.service).await?;
+    hide(sight, &mut peer.workload).await.map(drop)
+}
+
+async fn hide_in_look(sight: &impl Sight, look: Option<&mut Look>) -> Result<(), Status> {
+    let Some(look) = look else { return Ok(()) };
+    for call in &mut look.calls {
+        if let Some(holder) = &mut call.holder
+            && hide(sight, &mut holder.pod).await?
+        {
+            call.holder = None;
+        }
+    }
+    for lookup in &mut look.lookups {
+        hide_in_peer(sight, lookup.resolver.as_mut()).await?;
+        keep_visible(sight, &mut lookup.similar).await?;
     }
     Ok(())
 }
@@ -209,13 +236,17 @@ mod tests {
         assert!(shown(json!({"node": "a", "gap": {}})).await.is_some());
 
         let theirs = json!({"namespace": "bank", "name": "private"});
-        let evidence = json!({"outbound": [{"service": theirs, "workload": theirs}], "lastPeer": {"service": theirs, "workload": theirs}});
+        let evidence = json!({"outbound": [{"service": theirs, "workload": theirs}], "lastPeer": {"service": theirs, "workload": theirs}, "waits": [{"peer": {"service": theirs}}]});
         for event in [
             json!({"namespace": "shop", "pod": theirs, "container": "private", "dial": {}}),
             json!({"namespace": "shop", "exit": {"logLines": ["private"], "evidence": evidence}}),
             json!({"namespace": "shop", "serviceState": {"similar": [theirs]}}),
             json!({"namespace": "shop", "summary": {"dials": [{"target": {"backendPod": theirs}}]}}),
             json!({"namespace": "shop", "listenerChange": {"listener": {"pod": theirs}}}),
+            json!({"namespace": "shop", "exit": {"look": {
+                "calls": [{"holder": {"pod": theirs, "process": "private"}}],
+                "lookups": [{"resolver": {"service": theirs}, "similar": [theirs]}],
+            }}}),
             json!({"namespace": "shop", "foreignAnswer": {"answeredBy": {"pod": theirs, "process": "private"}}}),
         ] {
             let shown = shown(event).await.unwrap();

@@ -10,6 +10,10 @@ agent:
   # Keep a dead container's last log lines, with credentials masked. When false, the node's logs
   # are not mounted at all.
   logLines: true
+  # Look inside failing containers: their failed system calls, DNS questions and waiting sockets.
+  secondLook: true
+  # For how long system calls may be traced in any ten minutes. It slows the whole node meanwhile.
+  syscallBudget: 10s
   # Shake hands with webhook backends on the agent's own node, to see the certificate they serve.
   certificateCheck: true
   # Events wait on the node, up to this size, until the aggregator has stored them.

@@ -137,6 +137,8 @@ fn blame(peer: &OutboundFailure, so: &str) -> Finding {
     ));
     let line = format!("container -> {name}: {fate} ({})", words::times(peer.count.into()));
     let finding = Finding::inferred(Code::DependencyUnreachable, summary).fix(fix);
-    let finding = finding.at(peer.last_time.unwrap_or_default(), line);
+    let reason =
+        if peer.error == connect_error::REFUSED { Reason::Refused } else { Reason::Unanswered };
+    let finding = finding.because(reason).at(peer.last_time.unwrap_or_default(), line);
     Finding { peer: Some(Box::new(peer.peer())), mentions, ..finding }
 }

@@ -58,6 +58,7 @@ impl Known<'_> {
                     failed.evidence().into_iter().chain(at_exit).flat_map(|it| &it.outbound);
                 arrived
                     && own.all(|peer| peer.recovered)
+                    && failed.evidence().is_none_or(|it| it.waits.is_empty())
                     && !self.says_any(&["i/o timeout", "no route to host"])
             }
             Exclusion::WrongPort => listens()? && self.dial?.dial.status != 404,

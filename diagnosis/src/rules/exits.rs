@@ -2,7 +2,12 @@
 
 use serde_json::json;
 
-use super::{dependency, end::End, log_line};
+use super::{
+    dependency,
+    end::End,
+    log_line,
+    reasons::{Exited, runtime},
+};
 use crate::prelude::*;
 
 const MIB: u64 = 1 << 20;
@@ -72,7 +77,11 @@ pub(crate) fn ended_itself(
     let exit = end.exit.as_ref();
     let by_peer = exit.and_then(|exit| dependency::ends_container(exit, end.at));
     let signalled = exit.and_then(|exit| signalled(pod, container, exit));
-    signalled.or(by_peer).unwrap_or_else(|| app_exited(pod, container, end, confidence))
+    let reason = || Exited { pod, container, exit: exit? }.reason();
+    signalled
+        .or(by_peer)
+        .or_else(reason)
+        .unwrap_or_else(|| app_exited(pod, container, end, confidence))
 }
 
 fn signalled(pod: &Pod, container: &str, exit: &Exit) -> Option<Finding> {
@@ -130,11 +139,11 @@ fn app_exited(pod: &Pod, container: &str, end: &End, confidence: Confidence) -> 
 
 pub(crate) fn never_started(pod: &Pod, container: &str, error: &str) -> Finding {
     let place = patch::place(pod, container);
-    let finding =
-        Finding::observed(Code::AppExited, "The container runtime could not start the program.");
-    finding
-        .facts((!error.is_empty()).then(|| format!("the runtime said: {error}")))
-        .fix(advice(format!("check the command, user and mounts of {place}")))
+    let finding = runtime::missing_program(&place, error).unwrap_or_else(|| {
+        Finding::observed(Code::AppExited, "The container runtime could not start the program.")
+            .fix(advice(format!("check the command, user and mounts of {place}")))
+    });
+    finding.facts((!error.is_empty()).then(|| format!("the runtime said: {error}")))
 }
 
 pub(crate) fn node_restarted(node: &str) -> Finding {

@@ -11,6 +11,8 @@ pub(crate) struct FailingProbe<'a> {
     pub(crate) probe: &'a Probe,
     /// Its latest dial, where the wire showed a failure.
     pub(crate) dial: Option<&'a FailedDial<'a>>,
+    /// The connection on which it waits whenever this probe times out.
+    pub(crate) awaited: Option<&'a Wait>,
     /// The kubelet's latest words about it.
     pub(crate) said: Option<&'a str>,
     /// The first of these failures.

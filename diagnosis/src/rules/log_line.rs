@@ -120,6 +120,12 @@ pub(crate) fn key_line(exit: &Exit) -> Option<&str> {
     most_telling(&exit.log_lines[exit.log_lines.len().saturating_sub(recent)..])
 }
 
+/// The error that a container which lives on has lately logged.
+pub(crate) fn recent_error(tail: &LogTail) -> Option<&str> {
+    most_telling(&tail.lines[tail.lines.len().saturating_sub(tail.recent as usize)..])
+        .filter(|line| reports_error(line))
+}
+
 /// The last of the gravest lines.
 fn most_telling(lines: &[String]) -> Option<&str> {
     let (index, line) = lines.iter().enumerate().max_by_key(|(_, line)| weight(line))?;

@@ -16,8 +16,10 @@ pub(crate) mod log_line;
 mod network;
 mod not_listening;
 pub(crate) mod probe_spec;
+mod reasons;
 pub(crate) mod reply;
 mod status;
+pub(crate) mod waits;
 
 use Rule::{Dial, Probe};
 
@@ -67,6 +69,7 @@ const RESOURCES: &[Rule] = &[Dial(cpu::throttled), Dial(cpu::node_starved)];
 /// It runs, and its answer is wrong or late.
 const REPLY: &[Rule] = &[
     Dial(reply::scheme_mismatch),
+    Probe(waits::waits_for_peer),
     Probe(dependency::fails_probe),
     Dial(reply::connection_reset),
     Dial(reply::unresponsive),

@@ -20,11 +20,14 @@ const KEPT: &[&str] = &[
     "Cause.reason",
     "ContainerState.waitingReason",
     "Dial.tlsVersion",
+    "FailedCall.call",
+    "FailedCall.error",
     "HookCounters.blocked",
     "HookRule.operations",
     "Incident.severity",
     "KubernetesEvent.reason",
     "LabelRequirement.operator",
+    "Mount.kind",
     "NodeState.pressures",
     "NodeState.reason",
     "OutboundFailure.error",
@@ -155,6 +158,9 @@ fn without_logs(item: Item) -> serde_json::Result<(&'static str, Value)> {
         Item::Event(mut event) => {
             if let Some(Detail::Exit(exit)) = &mut event.detail {
                 exit.log_withheld |= !std::mem::take(&mut exit.log_lines).is_empty();
+            }
+            if let Some(Detail::LogTail(tail)) = &mut event.detail {
+                tail.lines.clear();
             }
             ("Event", serde_json::to_value(event)?)
         }

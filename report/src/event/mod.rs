@@ -20,6 +20,7 @@ fn label(event: &Event) -> &'static str {
         "dial" => "failure",
         "foreign_answer" => "foreign",
         "oom_kill" => "oom",
+        "log_tail" => "log",
         "listener_change" => "listener",
         "inbound_failure" => "inbound",
         "certificate_check" => "certificate",
@@ -68,6 +69,9 @@ pub fn describe(event: &Event) -> String {
         Some(Detail::Summary(summary)) => node::summary(summary),
         Some(Detail::Exit(exit)) => node::exit(exit),
         Some(Detail::OomKill(kill)) => node::oom_kill(kill),
+        Some(Detail::LogTail(tail)) => {
+            format!("is not ready; {} kept", words::count(tail.lines.len(), "log line"))
+        }
         Some(Detail::ListenerChange(change)) => node::listener_change(change),
         Some(Detail::InboundFailure(failure)) => node::inbound_failure(failure),
         Some(Detail::CertificateCheck(check)) => node::certificate_check(check),

@@ -13,7 +13,7 @@ const EVERY_OPTION: &str = "networkPolicy.enabled=true,networkPolicy.nodeCIDRs={
     access.viewers[0].kind=Group,access.viewers[0].name=developers";
 
 /// Values, text that they must bring into the manifests, and text that must then be absent.
-const PROMISES: [(&str, &str, &str); 9] = [
+const PROMISES: [(&str, &str, &str); 10] = [
     ("postgres.existingSecret=db,storage.kind=volume", "replicas: 2", "PersistentVolumeClaim"),
     ("postgres.existingSecret=db,postgres.caKey=ca", "--database-ca-file", "--ephemeral"),
     ("", "add: [BPF, PERFMON, NET_ADMIN]", "privileged: true"),
@@ -21,6 +21,7 @@ const PROMISES: [(&str, &str, &str); 9] = [
     ("storage.storageClass=fast,storage.size=10Gi", "--max-database-mib=7168", "--ephemeral"),
     ("storage.existingClaim=mine", r#"claimName: "mine""#, "kind: PersistentVolumeClaim"),
     ("agent.logLines=false", "--no-log-lines", "/var/log/pods"),
+    ("agent.secondLook=false", "--without=second-look", "--no-log-lines"),
     ("agent.certificateCheck=false", "--no-certificate-check", "--no-log-lines"),
     ("tls.existingSecret=mine", "--tls-dir", "secrets]"),
 ];

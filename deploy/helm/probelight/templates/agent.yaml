@@ -40,6 +40,13 @@ spec:
             {{- else }}
             - --no-log-lines
             {{- end }}
+            {{- /* Values that an upgrade reuses may lack these two. */}}
+            {{- if eq (toString $agent.secondLook) "false" }}
+            - --without=second-look
+            {{- end }}
+            {{- with $agent.syscallBudget }}
+            - --syscall-budget={{ . }}
+            {{- end }}
             {{- if not $agent.certificateCheck }}
             - --no-certificate-check
             {{- end }}

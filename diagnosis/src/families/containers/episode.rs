@@ -8,7 +8,7 @@ use std::{
 use super::{
     failure::{Details, FLAP_GAP, Failure, MOST_NAMED},
     history::Baseline,
-    provenance::{differences, name_injectors},
+    provenance::{add_last_change, name_injectors},
     reach,
 };
 use crate::{
@@ -17,8 +17,6 @@ use crate::{
     prelude::*,
 };
 
-/// A change of spec this long before the first failure is still worth a line.
-const RECENT_CHANGE: Duration = Duration::from_secs(3_600);
 /// The rest of an incident's 500 are left for its context and the chaining.
 const MOST_EVENT_IDS: usize = 300;
 /// So many periods are flapping.
@@ -134,7 +132,12 @@ impl<'a> Episode<'a> {
     /// The failure that stands for the rest.
     pub(super) fn exemplar(&self) -> &'a Failure {
         let own = self.failures.iter().filter(|failure| failure.code == self.span.code);
-        own.max_by_key(|it| (self.is_in_latest_period(it), it.merit())).unwrap_or(&self.failures[0])
+        // The reason for an exit may change, so of those that the agent saw the latest counts.
+        let rank = |it: &&&Failure| {
+            (self.is_in_latest_period(it), it.ending.map(|_| it.last_seen), it.merit())
+        };
+        let best = own.clone().max_by_key(rank).unwrap_or(&self.failures[0]);
+        own.filter(|it| it.explains(best)).max_by_key(|it| it.merit()).unwrap_or(best)
     }
 
     fn symptom(&self) -> Symptom {
@@ -195,9 +198,13 @@ impl<'a> Episode<'a> {
             event_ids,
             ..draft.incident
         };
-        if let Some(spec) = details.pod.container(&subject.container) {
-            self.add_last_change(&mut incident, spec, baseline);
-        }
+        add_last_change(
+            &mut incident,
+            &details.pod,
+            &subject.container,
+            baseline,
+            self.failures[0].passed_before,
+        );
         let follows_reboot = self.add_reboot(&mut incident, &details.pod, facts);
         self.add_blind_spots(&mut incident, &details.pod, facts);
         name_injectors(&mut incident, &details.pod, &subject.container, facts);
@@ -233,15 +240,6 @@ impl<'a> Episode<'a> {
         }
         let repeats = own.unwrap_or_default()..ids.len();
         (ids, repeats)
-    }
-
-    fn add_last_change(&self, incident: &mut Incident, spec: &Container, baseline: &Baseline) {
-        let Some((before, after)) = baseline.change_to(spec) else { return };
-        if after.at <= self.span.from && self.span.from <= after.at + RECENT_CHANGE {
-            let line = format!("last change: {}", differences(&before.what, &after.what));
-            incident.evidence.push(Evidence { time: Some(after.at), text: line });
-            incident.event_ids.extend([before.id.clone(), after.id.clone()]);
-        }
     }
 
     fn add_reboot(&self, incident: &mut Incident, pod: &Pod, facts: &Facts) -> bool {

@@ -54,6 +54,8 @@ pub(super) struct Failure {
     /// How many pods its workload asked for; 0 if not known.
     pub(super) replicas: u32,
     pub(super) passed_before: bool,
+    /// For an exit of its own that the agent saw.
+    pub(super) ending: Option<Ending>,
     pub(super) restarts: u32,
     pub(super) failed_dials: u64,
     pub(super) instance: u64,
@@ -66,6 +68,14 @@ pub(super) struct Failure {
     pub(super) event_ids: Vec<String>,
     /// Kept only while it stands for its whole incident.
     pub(super) details: Option<Box<Details>>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Ending {
+    /// A hash that is the same for exits that look alike from outside.
+    pub(super) likeness: u64,
+    /// A look inside it found the reason.
+    pub(super) is_explained: bool,
 }
 
 /// A failure in words.
@@ -113,9 +123,17 @@ impl Failure {
         (self.confidence, self.symptom, self.last_seen, self.instance)
     }
 
+    /// Only some runs get a look, and what one found holds for the later exits that are like it.
+    pub(super) fn explains(&self, other: &Self) -> bool {
+        let both = self.ending.zip(other.ending);
+        both.is_some_and(|(own, other)| {
+            own.is_explained && !other.is_explained && own.likeness == other.likeness
+        })
+    }
+
     /// Takes in another of the same incident, to save memory.
     pub(super) fn absorb(&mut self, mut other: Self) {
-        if other.merit() > self.merit() {
+        if other.explains(self) || other.merit() > self.merit() && !self.explains(&other) {
             std::mem::swap(self, &mut other);
         }
         self.since = self.since.min(other.since);

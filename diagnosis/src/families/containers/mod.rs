@@ -75,6 +75,7 @@ impl Family for Containers {
             Detail::ForeignAnswer(_)
             | Detail::Exit(_)
             | Detail::OomKill(_)
+            | Detail::LogTail(_)
             | Detail::Termination(_)
             | Detail::ListenerChange(_) => true,
             _ => false,

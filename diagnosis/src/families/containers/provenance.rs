@@ -2,11 +2,17 @@
 
 use std::collections::BTreeSet;
 
+use super::history::Baseline;
 use crate::{
     facts::{Facts, pods::NewPod},
     hook_scope,
     prelude::*,
 };
+
+/// A change of spec this long before the first failure is still worth a line.
+const RECENT_CHANGE: Duration = Duration::from_secs(3_600);
+/// Only a failure that begins this soon after a change is met by undoing it.
+const ROLLOUT: Duration = Duration::from_secs(60);
 
 /// A container that is added at admission cannot be changed in its workload.
 pub(super) fn name_injectors(incident: &mut Incident, pod: &Pod, container: &str, facts: &Facts) {
@@ -42,7 +48,47 @@ pub(super) fn name_injectors(incident: &mut Incident, pod: &Pod, container: &str
     fix.risk.clear();
 }
 
-pub(super) fn differences(before: &Container, after: &Container) -> String {
+/// A change is evidence, and no cause.
+pub(super) fn add_last_change(
+    incident: &mut Incident,
+    pod: &Pod,
+    container: &str,
+    baseline: &Baseline,
+    was_well: bool,
+) {
+    let opened = incident.opened.unwrap_or_default();
+    let is_recent = |at: Timestamp| at <= opened && opened <= at + RECENT_CHANGE;
+    let of_pods = pod
+        .container(container)
+        .and_then(|spec| baseline.change_to(spec))
+        .filter(|(_, after)| is_recent(after.at));
+    let what = of_pods
+        .map(|(before, after)| differences(&before.what, &after.what))
+        .filter(|what| !what.is_empty());
+    if let Some(((before, after), what)) = of_pods.zip(what) {
+        incident.evidence.push(words::at(after.at, format!("last change: {what}")));
+        incident.event_ids.extend([before.id.clone(), after.id.clone()]);
+    }
+    let change =
+        pod.change.as_ref().filter(|it| !it.parts.is_empty() && it.time.is_some_and(is_recent));
+    let Some(TemplateChange { time: Some(time), manager, parts }) = change else { return };
+    let owner = object(&patch::owner(pod));
+    incident
+        .evidence
+        .push(words::at(*time, format!("{manager} changed {} in {owner}", list(parts))));
+    if incident.closed.is_none() && opened <= *time + ROLLOUT && !was_well {
+        let fix = fixes::kubectl(
+            format!("go back to the revision of {owner} before that change"),
+            &["-n", &pod.namespace, "rollout", "undo", &owner],
+        );
+        incident.mitigation = Some(fixes::risking(
+            "It undoes the whole of the latest revision, and Helm or a GitOps tool may apply that again.",
+            fix,
+        ));
+    }
+}
+
+fn differences(before: &Container, after: &Container) -> String {
     let mut changes = Vec::new();
     if before.image != after.image {
         changes.push(format!("image {} became {}", before.image, after.image));

@@ -59,7 +59,7 @@ pub fn periods(incident: &Incident) -> &[Period] {
 }
 
 fn label(incident: &Incident) -> String {
-    let reason = incident.cause.as_ref().map_or("", |cause| &cause.reason);
+    let reason = incident.reason();
     format!("{} {}/{reason}", incident.about(), incident.code()).trim_end_matches('/').into()
 }
 

@@ -4,6 +4,7 @@ use probelight_proto::v1::Incident;
 
 pub trait Answer {
     fn code(&self) -> &str;
+    fn reason(&self) -> &str;
     fn confidence(&self) -> &str;
     /// The subject's name.
     fn about(&self) -> &str;
@@ -14,6 +15,10 @@ pub trait Answer {
 impl Answer for Incident {
     fn code(&self) -> &str {
         self.cause.as_ref().map_or("", |cause| &cause.code)
+    }
+
+    fn reason(&self) -> &str {
+        self.cause.as_ref().map_or("", |cause| &cause.reason)
     }
 
     fn confidence(&self) -> &str {

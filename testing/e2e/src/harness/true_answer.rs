@@ -91,9 +91,11 @@ fn check_one(incident: &Incident, cause: Option<&Incident>) -> Result<()> {
     );
 
     let is_failing = impact.periods.last().is_some_and(|last| last.end.is_none());
+    let weakens_policy =
+        incident.mitigation.as_ref().is_some_and(|it| !it.command.contains(&"undo".into()));
     let is_withdrawn = !incident.merged_into.is_empty() || incident.recovery.contains("no fault");
     ensure!(
-        incident.mitigation.is_none() || is_failing || is_withdrawn,
+        !weakens_policy || is_failing || is_withdrawn,
         "rule 6: it offers a mitigation while calls succeed"
     );
 

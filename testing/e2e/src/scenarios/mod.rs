@@ -4,6 +4,7 @@ mod aggregator;
 mod delivery;
 mod founding;
 mod probes;
+mod reasons;
 mod stories;
 mod webhooks;
 
@@ -13,6 +14,7 @@ pub fn all() -> Vec<Scenario> {
     [
         founding::all(),
         probes::all(),
+        reasons::all(),
         stories::all(),
         webhooks::all(),
         delivery::all(),

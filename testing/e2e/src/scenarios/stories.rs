@@ -30,10 +30,6 @@ fn impact(incident: &Incident) -> Impact {
     incident.impact.clone().unwrap_or_default()
 }
 
-fn reason(incident: &Incident) -> &str {
-    incident.cause.as_ref().map_or("", |cause| &cause.reason)
-}
-
 /// `db` on the worker, and on the other node an `api` that needs it.
 async fn db_and_api(s: &Stage) -> Result<Shop> {
     let shop = Shop::open(s, false).await?;
@@ -49,7 +45,7 @@ async fn signalled(s: Stage) -> Result<()> {
     drop(s.kubectl(&["exec", "db-0", "--", "kill", "-INT", "1"]).await);
     let is_told = |it: &Incident| impact(it).restarts == 1 && it.severity == "critical";
     let db = s.expect_that("db", "app-exited", "to be restarted and critical", is_told).await?;
-    ensure!(reason(&db) == "signalled" && db.mentions("(kill) sent the program SIGINT"), "{db:?}");
+    ensure!(db.reason() == "signalled" && db.mentions("(kill) sent the program SIGINT"), "{db:?}");
     s.expect_caused("api", "dependency-unreachable", &db).await?;
     let report = s.probelight(&["export", &db.id, "--format", "markdown"]).await?;
     ensure!(report.contains("api") && report.contains("Service db ha"), "{report}");
@@ -63,7 +59,7 @@ async fn worker_killed(s: Stage) -> Result<()> {
     let incident = s.expect("api", "oom-killed").await?;
     // Under cgroup v2 the kubelet has the kernel kill the whole container.
     let lives = s.running("api").await?.restarts == 0 && impact(&incident).replicas_down == 0;
-    ensure!(lives == (reason(&incident) == "child"), "{incident:?}");
+    ensure!(lives == (incident.reason() == "child"), "{incident:?}");
     Ok(())
 }
 
@@ -221,7 +217,7 @@ async fn node_away(s: Stage, is_cut_off: bool) -> Result<()> {
     }
     let why = if is_cut_off { "unreachable" } else { "kubelet-stopped" };
     let is_it = |it: &Incident| {
-        it.closed.is_none() && reason(it) == why && it.mentions(&format!("{}/db", s.namespace))
+        it.closed.is_none() && it.reason() == why && it.mentions(&format!("{}/db", s.namespace))
     };
     let node = s.expect_that("worker", "node-not-ready", why, is_it).await?;
     s.expect_caused("api", "dependency-unreachable", &node).await?;

@@ -23,6 +23,10 @@ def status() -> str:
     try:
         for host in os.environ["NEEDS"].split():
             socket.create_connection((host, 8080), timeout=0.4).close()
+        if "REDIS" in os.environ:
+            with socket.create_connection((os.environ["REDIS"], 8080), timeout=30) as redis:
+                redis.sendall(b"PING\r\n")
+                redis.recv(16)
     except OSError:
         return "503 Service Unavailable"
     return "200 OK"

@@ -15,7 +15,7 @@ pub struct Shop {
     knobs: PathBuf,
 }
 
-fn real(name: &str, program: &str, arguments: &[&str]) -> App {
+pub fn real(name: &str, program: &str, arguments: &[&str]) -> App {
     let requests = json!({"requests": {"cpu": "20m"}});
     App::new(name, arguments)
         .container(json!({"image": format!("lab.local/{program}:1"), "resources": requests}))

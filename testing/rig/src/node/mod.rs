@@ -104,4 +104,14 @@ impl Tree {
             container_id,
         }
     }
+
+    /// Starts a pod's container anew. It has no network but its own loopback, which is down.
+    pub fn restart(&mut self, pod: &mut TestPod) {
+        pod.container_id.replace_range(..1, "f");
+        let (slice, id) = (pod.uid.replace('-', "_"), &pod.container_id);
+        let cgroup = format!("kubepods.slice/kubepods-pod{slice}.slice/cri-containerd-{id}.scope");
+        let namespaces = UnshareFlags::NEWNET | UnshareFlags::NEWPID;
+        pod.process =
+            Actor::start("app", self.folder.path(), &self.cgroups.join(cgroup), namespaces);
+    }
 }

@@ -12,7 +12,10 @@ use super::{
 use crate::{
     incidents::{Closing, Symptom},
     prelude::*,
-    rules::{self, cpu, exclusions::Known, failed_dial::FailedDial, failing_probe::FailingProbe},
+    rules::{
+        self, cpu, exclusions::Known, failed_dial::FailedDial, failing_probe::FailingProbe,
+        log_line, waits,
+    },
 };
 
 /// A probe that first fails this late has been passing, though that may be forgotten by now.
@@ -101,6 +104,7 @@ impl ContainerRun<'_> {
             container: &self.history.name,
             probe: &probe,
             dial: None,
+            awaited: None,
             said: complaints.last().map(|said| said.what.message.as_str()),
             began,
             at,
@@ -172,6 +176,8 @@ impl ContainerRun<'_> {
 
     fn explain_streak(&self, failing: FailingProbe, streak: Streak) -> Option<Explanation> {
         let policies = self.facts.policies.selecting(self.pod, streak.at());
+        let dials: Vec<_> = streak.latest().map(|mark| (mark.at, mark.what.dial())).collect();
+        let failing = FailingProbe { awaited: waits::awaited(&dials, streak.began()), ..failing };
         let explain = |at: Timestamp, dial: &Dial| {
             let policies = policies.iter().map(|policy| policy.text.clone()).collect();
             let failed = FailedDial { policies, ..self.failed_dial(at, dial, failing.probe) };
@@ -181,7 +187,7 @@ impl ContainerRun<'_> {
                 .unwrap_or(failing.age);
             rules::explain_probe(&FailingProbe { dial: Some(&failed), at, age, ..failing })
         };
-        let mut latest = streak.latest().map(|mark| (mark.at, mark.what.dial()));
+        let mut latest = dials.iter().cloned();
         let (at, mut dial) = latest.next()?;
         let alike = |(_, it): &(_, Dial)| (it.outcome, it.stage) == (dial.outcome, dial.stage);
         let earlier: Vec<_> = latest.filter(alike).collect();
@@ -281,6 +287,14 @@ impl ContainerRun<'_> {
     ) -> Failure {
         let impact = self.refused_callers(&mut explanation);
         self.weigh(&mut explanation, symptom);
+        let tail = self.instance.log_tails.iter().find(|tail| tail.at >= explanation.since);
+        if let Some(tail) = tail.filter(|_| symptom == Symptom::NotReady) {
+            explanation.event_ids.push(tail.id.clone());
+            let tail = tail.what.unpack();
+            let key_line = log_line::recent_error(&tail).unwrap_or_default().into();
+            let log = LogExcerpt { key_line, lines: tail.lines, pod: self.pod.name.clone() };
+            explanation.log = Some(log).filter(|log| !log.lines.is_empty());
+        }
         let statuses = self.instance.statuses.iter().filter(|it| it.at <= explanation.last_seen);
         let replicas = statuses.map(|status| status.what.replicas).next_back().filter(|it| *it > 0);
         let Explanation { finding, mut timeline, mut event_ids, .. } = explanation;
@@ -303,6 +317,7 @@ impl ContainerRun<'_> {
             replicas: replicas.unwrap_or(self.pod.replicas),
             passed_before: explanation.passed_before,
             restarts: 0,
+            ending: None,
             failed_dials: explanation.failed_dials,
             instance: self.instance.key,
             pods: vec![self.pod.name.clone()],

@@ -30,6 +30,7 @@ pub(crate) struct Instance {
     pub(crate) openings: Window<Opening, 4, 0>,
     pub(crate) foreign_answers: Window<Packed<ForeignAnswer>, 1, 1>,
     pub(crate) oom_kills: Window<OomKill, 1, 63>,
+    pub(crate) log_tails: Window<Packed<LogTail>, 0, 1>,
     pub(crate) exit: Window<Packed<Exit>, 1, 0>,
     pub(crate) termination: Window<Packed<Termination>, 1, 0>,
     /// A hash of its image, once it has ended.
@@ -66,6 +67,9 @@ impl Instance {
             }
             Some(Detail::OomKill(kill)) => {
                 drop(self.oom_kills.insert(Fact::new(event, kill.clone())))
+            }
+            Some(Detail::LogTail(tail)) => {
+                drop(self.log_tails.insert(Fact::new(event, Packed::new(tail))))
             }
             Some(Detail::Exit(exit)) => {
                 age = exit.lifetime;

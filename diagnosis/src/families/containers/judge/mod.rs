@@ -8,14 +8,15 @@ use super::{
     container_run::ContainerRun,
     ending::EndedBy,
     explanation::Explanation,
-    failure::Failure,
+    failure::{Ending, Failure},
     history::{Baseline, ContainerHistory, PodRecord, Streak},
 };
 use crate::{
     facts::Facts,
+    hash::fnv1a,
     incidents::Symptom,
     prelude::*,
-    rules::{end::End, exits},
+    rules::{end::End, exits, log_line},
 };
 
 /// A program that is on its way out stops serving first.
@@ -131,7 +132,17 @@ impl ContainerRun<'_> {
         let restarts = self.restarts(end).unwrap_or(true);
         let symptom = if restarts { Symptom::Restarted } else { Symptom::Ended };
         let closing = self.closing_after_end(end, &mut explanation.event_ids);
-        let mut failure = self.failure(explanation, symptom, closing);
+        let ending =
+            end.exit.as_ref().filter(|_| explanation.finding.code == Code::AppExited).map(|exit| {
+                let words = log_line::key_line(exit)
+                    .unwrap_or_default()
+                    .replace(|it: char| it.is_ascii_digit(), "");
+                Ending {
+                    likeness: fnv1a(&format!("{} {words} {:?}", end.code, self.pod.labels)),
+                    is_explained: exit.look.is_some() && explanation.finding.reason.is_some(),
+                }
+            });
+        let mut failure = Failure { ending, ..self.failure(explanation, symptom, closing) };
         // The kubelet counts a restart when the next instance starts.
         failure.restarts = u32::from(self.next.is_some()).saturating_add(self.unseen_restarts(end));
         judgement.failures.push(failure);

@@ -41,7 +41,8 @@ pub async fn no_node_joins(s: Stage) -> Result<()> {
         let error = format!("dial tcp {JOIN}: connect: {refusal}");
         s.quote(&error);
         tokio::fs::write(&export, on_node(NODE, &["probelight-agent", "export"]).await?).await?;
-        let words = ["app-exited", "/pki/ca.crt", "since the node restarted", "10.77.0.1"];
+        let words =
+            ["file-missing", "/pki/ca.crt", &folder, "since the node restarted", "10.77.0.1"];
         s.paste_with(&["--from", &export.to_string_lossy()], &error, &words).await.map(Some)
     };
     s.retry("the answer on the node itself", answer).await?;

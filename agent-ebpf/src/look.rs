@@ -1,0 +1,91 @@
+//! What the programs note of a container that the agent is looking into.
+//!
+//! The notes overwrite the oldest in a map's value, so that no container can flood the ring buffer.
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::{Address, tables::Endpoint};
+
+/// Containers that are looked into at once.
+pub const MAX_LOOKS: u32 = 16;
+/// System calls are numbered below this.
+pub const CALL_NUMBERS: u32 = 512;
+/// Notes of each kind. It is a power of two, so that a mask shows the verifier that an index fits.
+pub const NOTES: usize = 32;
+/// So many of the notes of calls are for ENOENT, which would otherwise crowd out the rest.
+pub const MISSING_FILE_NOTES: u32 = 24;
+/// The steps from a folder towards the root that are followed.
+pub const FOLDER_DEPTH: usize = 12;
+
+/// Values of [`Traced::argument`]: where a call has what it acts on.
+pub mod argument {
+    pub const NONE: u64 = 0;
+    pub const PATH: u64 = 1;
+    /// A folder's descriptor, and then a path.
+    pub const PATH_AT: u64 = 2;
+    pub const DESCRIPTOR: u64 = 3;
+    /// A socket address, second.
+    pub const ADDRESS: u64 = 4;
+}
+
+/// What is noted of one system call.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct Traced {
+    /// A bit for each error number, modulo 64.
+    pub errors: u64,
+    pub argument: u64,
+}
+
+/// A failed system call.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct Call {
+    /// 0 in a note that is not used yet.
+    pub time_ns: u64,
+    pub open_files_limit: u64,
+    pub number: u16,
+    pub error: u16,
+    pub user: u32,
+    pub process: [u8; 16],
+    /// The path as it was given, or the first bytes of the socket address.
+    pub argument: [u8; 256],
+    /// The descriptor's file, or the folder that a relative path starts from, innermost name first.
+    pub folder: [[u8; 32]; FOLDER_DEPTH],
+}
+
+/// The start of a DNS question or answer.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct DnsMessage {
+    /// 0 in a note that is not used yet.
+    pub time_ns: u64,
+    pub resolver: Address,
+    pub bytes: [u8; 128],
+}
+
+/// The notes on one container.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct Notes {
+    /// How many there have been: calls with ENOENT, other calls, and DNS messages.
+    pub missing_files: u32,
+    pub other_calls: u32,
+    pub dns_messages: u64,
+    pub calls: [Call; NOTES],
+    pub dns: [DnsMessage; NOTES],
+}
+
+/// A pod's TCP socket that has sent something, and has had no reply.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct WaitingSocket {
+    pub cgroup: u64,
+    pub time_ns: u64,
+    pub peer: Endpoint,
+    pub local_port: u32,
+    /// When its SYN was sent or its data first sent again, in milliseconds modulo 2^32; 0 if all is acknowledged.
+    pub unanswered_since: u32,
+    /// Jiffies since it last sent data.
+    pub silent_for: u32,
+}

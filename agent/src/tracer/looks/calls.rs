@@ -1,0 +1,96 @@
+//! Turns the kernel's notes of failed system calls into evidence.
+
+use probelight_agent_ebpf::look::{Call, argument};
+use probelight_facts::mask;
+use probelight_proto::v1::{FailedCall, Pod, PortHolder};
+
+use crate::{
+    clock::{Nanos, span},
+    kernel::{calls::describe, record::text},
+    tracer::{endings::is_runtime, evidence::NodeView},
+};
+
+/// Oldest first. Of calls that failed alike, only the last is kept.
+pub fn read(node: &NodeView, notes: &[Call], pod: &Pod, exit: Nanos) -> Vec<FailedCall> {
+    // The runtime sets a container up from inside its cgroup.
+    let mut notes: Vec<_> =
+        notes.iter().filter(|it| it.time_ns != 0 && !is_runtime(&text(&it.process))).collect();
+    notes.sort_by_key(|note| note.time_ns);
+    let mut calls: Vec<FailedCall> = Vec::new();
+    for note in notes {
+        let Some((name, error, kind)) = describe(note.number, note.error) else { continue };
+        let mut call = FailedCall {
+            call: name.into(),
+            error: error.into(),
+            user: note.user,
+            before_exit: Some(span(note.time_ns, exit)),
+            open_files_limit: if error == "EMFILE" { note.open_files_limit } else { 0 },
+            ..FailedCall::default()
+        };
+        match (kind, note.argument) {
+            (argument::NONE, _) => {}
+            (argument::ADDRESS, [a, b, high, low, ..]) => {
+                if ![libc::AF_INET, libc::AF_INET6].contains(&u16::from_ne_bytes([a, b]).into()) {
+                    continue;
+                }
+                call.port = u16::from_be_bytes([high, low]).into();
+                call.holder = holder(node, pod, call.port, note.time_ns);
+            }
+            _ => call.path = mask(&path(note)),
+        }
+        calls.retain(|it| (&it.path, it.port, &it.error) != (&call.path, call.port, &call.error));
+        calls.push(call);
+    }
+    calls
+}
+
+fn path(note: &Call) -> String {
+    let folders = note.folder.iter().rev().map(|name| text(name));
+    let whole = folders.chain([text(&note.argument)]).collect::<Vec<_>>().join("/");
+    let mut names = Vec::new();
+    for name in whole.split('/') {
+        match name {
+            "" | "." => {}
+            ".." => drop(names.pop()),
+            _ => names.push(name),
+        }
+    }
+    format!("/{}", names.join("/"))
+}
+
+fn holder(node: &NodeView, pod: &Pod, port: u32, at: Nanos) -> Option<PortHolder> {
+    let inventory = &node.inventory;
+    let on_port = inventory
+        .listeners
+        .all()
+        .filter(|(_, it)| u32::from(it.address.port()) == port && it.is_open_at(at));
+    on_port.map(|(id, socket)| (inventory.containers.get(id), socket)).find_map(
+        |(owner, socket)| {
+            let is_own = owner.is_some_and(|owner| owner.pod_uid == pod.uid);
+            let shares_node =
+                pod.host_network && socket.network == node.kernel.layout().node_network();
+            (is_own || shares_node).then(|| PortHolder {
+                process: socket.process.clone(),
+                container: owner.and_then(|owner| owner.name.clone()).unwrap_or_default(),
+                pod: owner.filter(|_| !is_own).and_then(|owner| inventory.pod_reference(owner)),
+            })
+        },
+    )
+}
+
+#[cfg(test)]
+mod tests {
+    use bytemuck::Zeroable;
+
+    use super::*;
+
+    #[test]
+    fn a_relative_path_is_put_under_its_folder_across_a_mount() {
+        let mut note = Call::zeroed();
+        note.argument[..14].copy_from_slice(b"../conf/./a.js");
+        for (slot, name) in note.folder.iter_mut().zip(["bin", "", "app"]) {
+            slot[..name.len()].copy_from_slice(name.as_bytes());
+        }
+        assert_eq!(path(&note), "/app/conf/a.js");
+    }
+}

@@ -1,0 +1,201 @@
+//! Picks the failed system call that ended a program.
+
+use super::{AT_ONCE, Exited, files, found, without_a_word};
+use crate::prelude::*;
+
+/// A finding, and whether the pod's spec accounts for the failure.
+pub(super) type Explained = (Finding, bool);
+
+/// Errors that mean the same, and how programs word them. The first words are the C library's.
+struct Error {
+    names: &'static [&'static str],
+    words: &'static [&'static str],
+    explain: fn(&Exited, &FailedCall) -> Explained,
+}
+
+#[rustfmt::skip]
+const ERRORS: [Error; 7] = [
+    Error { names: &["EROFS"], words: &["read-only file system", "erofs"], explain: files::read_only },
+    Error { names: &["ENOSPC", "EDQUOT"], words: &["no space left", "enospc", "quota exceeded"], explain: files::disk_full },
+    Error { names: &["EACCES", "EPERM"], words: &["permission denied", "not permitted", "eacces", "eperm", "accessdenied"], explain: denied },
+    Error { names: &["EADDRINUSE"], words: &["already in use", "eaddrinuse", "could not bind"], explain: address_in_use },
+    Error { names: &["EMFILE", "ENFILE"], words: &["too many open files", "emfile"], explain: limit_reached },
+    Error { names: &["EAGAIN"], words: &["can't start new thread", "create native thread", "create new os thread", "can't fork", "cannot fork"], explain: limit_reached },
+    Error {
+        names: &["ENOENT"],
+        words: &["no such file", "enoent", "nosuchfile", "filenotfound", "not found", "not exist", "cannot find", "missing"],
+        explain: files::missing,
+    },
+];
+
+/// Where loaders and runtimes look for files that they can do without.
+const SEARCHED_FOLDERS: [&str; 16] = [
+    "/usr/lib",
+    "/usr/local/lib",
+    "/usr/share/",
+    "/usr/bin/",
+    "/usr/sbin/",
+    "/usr/local/bin/",
+    "/usr/local/sbin/",
+    "/lib",
+    "/bin/",
+    "/sbin/",
+    "/proc/",
+    "/sys/",
+    "/dev/",
+    "/etc/ld",
+    "/etc/localtime",
+    "/etc/ssl/openssl.cnf",
+];
+const SEARCHED_NAMES: [&str; 10] = [
+    "__pycache__",
+    "node_modules",
+    "site-packages",
+    "package.json",
+    "pyvenv.cfg",
+    ".so",
+    ".hotspot",
+    "hsperfdata",
+    "/<",
+    "/[eval",
+];
+
+fn is_search(call: &FailedCall) -> bool {
+    SEARCHED_FOLDERS.iter().any(|folder| call.path.starts_with(folder))
+        || SEARCHED_NAMES.iter().any(|name| call.path.contains(name))
+}
+
+/// The words of a line that may be paths.
+fn paths_in(line: &str) -> impl Iterator<Item = &str> {
+    let words =
+        line.split(|letter: char| letter.is_whitespace() || "'\"`,;:()[]=\\".contains(letter));
+    words
+        .map(|word| word.trim_end_matches(['.', '/']))
+        .filter(|word| word.contains(['/', '.']) && !word.starts_with("//"))
+}
+
+fn is_named(call: &FailedCall, line: &str) -> bool {
+    paths_in(line).any(|word| {
+        let relative = format!("/{}", word.trim_start_matches("./"));
+        call.path == word || call.path.ends_with(&relative) && !is_search(call)
+    })
+}
+
+pub(super) fn failed_call(exited: &Exited) -> Option<Finding> {
+    let calls = exited.exit.look.as_ref().map_or(&[][..], |look| &look.calls);
+    let Some(line) = exited.line() else { return last_before_silence(exited, calls) };
+    let error = ERRORS.iter().find(|error| exited.says_any(error.words))?;
+    let mut alike = calls.iter().rev().filter(|call| error.names.contains(&&*call.error));
+    let path = paths_in(line).filter(|word| word.starts_with('/')).last();
+    // An error of a write or a bind is logged without a path.
+    let is_meant = |call: &&FailedCall| {
+        is_named(call, line)
+            || call.path.is_empty()
+            || path.is_none() && call.error != "ENOENT" && !is_search(call)
+    };
+    if let Some(call) = alike.find(is_meant) {
+        return Some((error.explain)(exited, call).0.fact(describe(call)));
+    }
+    let told =
+        FailedCall { path: path?.into(), error: error.names[0].into(), ..Default::default() };
+    let (finding, is_confirmed) = (error.explain)(exited, &told);
+    (is_confirmed && exited.says_any(&error.words[..1])).then(|| {
+        Finding { confidence: Confidence::Inferred, ..finding }.blind_spot(
+            "The failed system call was not seen, so this rests on the log and the pod's spec.",
+        )
+    })
+}
+
+fn last_before_silence(exited: &Exited, calls: &[FailedCall]) -> Option<Finding> {
+    let is_whole = exited.is_silent() && exited.exit.look.as_ref()?.traced_to_exit;
+    let call = calls
+        .iter()
+        .rfind(|call| !is_search(call))
+        .filter(|call| is_whole && call.before_exit <= Some(AT_ONCE))?;
+    let error = ERRORS.iter().find(|error| error.names.contains(&&*call.error))?;
+    let (finding, is_confirmed) = (error.explain)(exited, call);
+    (is_confirmed || call.repeated).then(|| without_a_word(finding.fact(describe(call))))
+}
+
+fn describe(call: &FailedCall) -> String {
+    let object = if call.port > 0 { format!("port {}", call.port) } else { call.path.clone() };
+    let before = call.before_exit.unwrap_or_default();
+    format!("{}({object}) failed with {}, {before} before the exit", call.call, call.error)
+}
+
+fn denied(exited: &Exited, call: &FailedCall) -> Explained {
+    if call.port == 0 {
+        return files::denied(exited, call);
+    }
+    let (port, place) = (call.port, exited.place());
+    let summary = format!("The program may not listen on port {port} as user {}.", call.user);
+    let fix = if exited.pod.host_network || port >= 1024 {
+        advice(format!(
+            "run {place} with the capability NET_BIND_SERVICE, or make it listen on another port"
+        ))
+    } else {
+        let sysctl = serde_json::json!([{"name": "net.ipv4.ip_unprivileged_port_start", "value": port.to_string()}]);
+        let todo = format!(
+            "let any user of the pod listen on port {port} and above, with the sysctl net.ipv4.ip_unprivileged_port_start"
+        );
+        let fix = patch::pod_fix(
+            exited.pod,
+            todo,
+            serde_json::json!({"securityContext": {"sysctls": sysctl}}),
+        );
+        fixes::risking("It replaces the pod's other sysctls, if it has any.", fix)
+    };
+    (found(Reason::PermissionDenied, summary).fix(fix), port < 1024)
+}
+
+fn address_in_use(exited: &Exited, call: &FailedCall) -> Explained {
+    let (mut mentions, port) = (Mentions::default(), call.port);
+    let holder = match &call.holder {
+        Some(PortHolder { pod: Some(pod), .. }) => {
+            format!("{}, which also uses the node's network,", mentions.name(pod))
+        }
+        Some(PortHolder { container, process, .. }) if container.is_empty() => {
+            format!("{process}, a program of node {},", exited.pod.node)
+        }
+        Some(PortHolder { container, .. }) if container == exited.container => {
+            "the same container".into()
+        }
+        Some(PortHolder { container, .. }) => format!("container \"{container}\" of the same pod"),
+        None => "something else".into(),
+    };
+    let summary =
+        format!("The program cannot listen on port {port}, because {holder} already does.");
+    let fix =
+        advice(format!("give {} another port than {port}, or move what holds it", exited.place()));
+    (found(Reason::AddressInUse, summary).fix(fix).mentioning(mentions), call.holder.is_some())
+}
+
+fn limit_reached(exited: &Exited, call: &FailedCall) -> Explained {
+    let (place, node) = (exited.place(), &exited.pod.node);
+    let (what, todo) = match call.error.as_str() {
+        "EMFILE" if call.call.starts_with("inotify") => (
+            "its user's limit on inotify instances".into(),
+            format!("raise fs.inotify.max_user_instances on node {node}"),
+        ),
+        "EMFILE" => (
+            format!("its limit of {} open files", call.open_files_limit),
+            format!(
+                "look for a leak of files or sockets in {place}, or raise the limit with ulimit -n in its command"
+            ),
+        ),
+        "ENFILE" => (
+            format!("the limit on open files of node {node}"),
+            format!("raise fs.file-max on node {node}"),
+        ),
+        _ => (
+            "a limit on processes and threads".into(),
+            format!(
+                "look for a leak of threads in {place}, or raise the podPidsLimit of the kubelet on node {node}"
+            ),
+        ),
+    };
+    (
+        found(Reason::LimitReached, format!("The program has reached {what}.")).fix(advice(todo)),
+        false,
+    )
+}

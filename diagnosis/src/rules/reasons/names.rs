@@ -1,0 +1,82 @@
+//! The program exits because a name does not resolve.
+
+use super::{AT_ONCE, Exited, found, without_a_word};
+use crate::{prelude::*, rules::dependency};
+
+/// How programs say that a look-up failed.
+const WORDS: [&str; 13] = [
+    "no such host",
+    "not known",
+    "name resolution",
+    "translate host name",
+    "unknownhost",
+    "enotfound",
+    "eai_again",
+    "host not found",
+    "not resolve",
+    "bad address",
+    "gaierror",
+    "getaddrinfo",
+    "lookup ",
+];
+/// For how long a resolver waits for an answer to its last question.
+const RESOLVER_TIMEOUT: Duration = Duration::from_secs(11);
+
+pub(super) fn failed_lookup(exited: &Exited) -> Option<Finding> {
+    let lookups = &exited.exit.look.as_ref()?.lookups;
+    let is_last = |lookup: &&FailedLookup, within: Duration| {
+        let waited = if lookup.result() == LookupResult::Unanswered {
+            RESOLVER_TIMEOUT
+        } else {
+            Duration::ZERO
+        };
+        lookup.before_exit <= Some(within + waited)
+    };
+    let Some(line) = exited.line() else {
+        // With no log, a question that is still unanswered may be one that nothing waits for.
+        let fits = |it: &&FailedLookup| {
+            it.repeated
+                && exited.is_silent()
+                && it.before_exit <= Some(AT_ONCE)
+                && it.result() != LookupResult::Unanswered
+        };
+        return lookups.last().filter(fits).map(|lookup| without_a_word(explain(exited, lookup)));
+    };
+    let line = line.to_lowercase();
+    let mut words = line.split(|it: char| !it.is_alphanumeric() && !".-_".contains(it));
+    let named = words.find_map(|word| lookups.iter().rfind(|lookup| lookup.name == word));
+    let lookup = named.or(lookups.last().filter(|it| is_last(it, Duration::from_secs(2))))?;
+    exited.says_any(&WORDS).then(|| explain(exited, lookup))
+}
+
+fn explain(exited: &Exited, lookup: &FailedLookup) -> Finding {
+    let (name, place, mut mentions) = (&lookup.name, exited.place(), Mentions::default());
+    if lookup.result() == LookupResult::UnknownName {
+        let similar = list(lookup.similar.iter().map(|service| mentions.name(service)));
+        let hint = if similar.is_empty() { similar } else { format!(" It may mean {similar}.") };
+        let summary =
+            format!("The program looks up \"{name}\", a name that DNS does not know.{hint}");
+        let fix = advice(format!(
+            "correct that name in {place}, or create the Service; one in another namespace is NAME.NAMESPACE"
+        ));
+        return found(Reason::NameUnknown, summary).fix(fix).mentioning(mentions);
+    }
+    let resolver = lookup.resolver.clone().unwrap_or_default();
+    let server = dependency::name(&resolver, &mut mentions);
+    let (does, todo) = match lookup.result() {
+        LookupResult::ServerError => {
+            ("answers with an error", format!("check the upstream servers and the log of {server}"))
+        }
+        _ => (
+            "does not answer",
+            format!(
+                "check that {server} runs, and that NetworkPolicies let this pod reach UDP port 53"
+            ),
+        ),
+    };
+    let summary = format!("The program looks up \"{name}\", and its DNS server, {server}, {does}.");
+    Finding {
+        peer: Some(resolver.into()),
+        ..found(Reason::DnsUnanswered, summary).fix(advice(todo)).mentioning(mentions)
+    }
+}

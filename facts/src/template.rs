@@ -1,0 +1,81 @@
+//! Tells which parts of a pod template changed, without keeping their values.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt::Debug,
+    hash::{DefaultHasher, Hash, Hasher},
+};
+
+use k8s_openapi::api::core::v1 as core;
+
+const MAX_PARTS: usize = 256;
+const MAX_NAMED: usize = 8;
+
+/// A hash of each part of a template. A hash of a short secret gives it away, so never store this.
+#[derive(Clone, Default, PartialEq)]
+pub struct TemplateDigest(BTreeMap<String, u64>);
+
+impl TemplateDigest {
+    /// Hashes the parts that bear on whether a pod runs.
+    pub fn of(spec: &core::PodSpec) -> Self {
+        let mut parts = BTreeMap::new();
+        let mut add = |name: String, value: &dyn Debug| {
+            let mut hasher = DefaultHasher::new();
+            format!("{value:?}").hash(&mut hasher);
+            if parts.len() < MAX_PARTS {
+                parts.insert(name, hasher.finish());
+            }
+        };
+        add("the pod's securityContext".into(), &spec.security_context);
+        add("the service account".into(), &spec.service_account_name);
+        add("the nodes that it may run on".into(), &(&spec.node_selector, &spec.affinity));
+        for volume in spec.volumes.iter().flatten() {
+            add(format!("volume \"{}\"", volume.name), volume);
+        }
+        for own in spec.init_containers.iter().flatten().chain(&spec.containers) {
+            let named = |part: &str| format!("{part} of container \"{}\"", own.name);
+            add(named("the image"), &own.image);
+            add(named("the command"), &(&own.command, &own.args));
+            add(named("the resources"), &own.resources);
+            add(
+                named("the probes"),
+                &(&own.liveness_probe, &own.readiness_probe, &own.startup_probe),
+            );
+            add(named("the ports"), &own.ports);
+            add(named("the mounts"), &own.volume_mounts);
+            add(named("the securityContext"), &own.security_context);
+            add(named("envFrom"), &own.env_from);
+            for variable in own.env.iter().flatten() {
+                add(named(&format!("variable {}", variable.name)), variable);
+            }
+        }
+        Self(parts)
+    }
+
+    /// The names of the parts that were added, changed or removed.
+    pub fn differences(&self, earlier: &Self) -> Vec<String> {
+        let names: BTreeSet<_> = self.0.keys().chain(earlier.0.keys()).collect();
+        let changed = names.into_iter().filter(|name| self.0.get(*name) != earlier.0.get(*name));
+        changed.take(MAX_NAMED).cloned().collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::object;
+
+    #[test]
+    fn a_changed_or_removed_variable_is_named_without_its_value() {
+        let with =
+            |env| TemplateDigest::of(&object(json!({"containers": [{"name": "app", "env": env}]})));
+        let before = with(json!([{"name": "A", "value": "s3cret"}, {"name": "B"}, {"name": "C"}]));
+        let after = with(json!([{"name": "A", "value": "other"}, {"name": "C"}]));
+        assert_eq!(
+            after.differences(&before),
+            [r#"variable A of container "app""#, r#"variable B of container "app""#]
+        );
+    }
+}
