@@ -140,7 +140,8 @@ impl Entry {
             // One that was open then is taken to have lasted until the replay shows it.
             let earlier = before.periods.iter().filter(|it| it.start < replayed[0].start);
             let earlier = earlier.map(|it| Period { end: it.end.or(replayed[0].start), ..*it });
-            impact.periods = periods::join(earlier.chain(replayed.iter().copied()));
+            impact.periods =
+                periods::join(earlier.chain(replayed.iter().copied()), periods::PROBE_BLIP);
             if self.standing == Standing::Inherited {
                 let reached = self.published.impact.clone().unwrap_or_default();
                 before.unreplayed_restarts = reached.restarts.saturating_sub(impact.restarts);

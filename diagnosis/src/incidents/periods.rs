@@ -2,13 +2,15 @@
 
 use crate::prelude::*;
 
-/// A recovery shorter than this is no end of an outage.
+/// A recovery shorter than this is no end of an outage: a crash loop is up for moments.
 pub(crate) const BLIP: Duration = Duration::from_secs(10);
+/// A probe that passes has really recovered, and its next failure may have another cause.
+pub(crate) const PROBE_BLIP: Duration = Duration::from_secs(3);
 const MOST: usize = 50;
 const MOST_TOLD: usize = 5;
 
-/// The latest of the periods that these spans amount to.
-pub(crate) fn join(spans: impl IntoIterator<Item = Period>) -> Vec<Period> {
+/// The latest of the periods that these spans amount to. Those less than `blip` apart are one.
+pub(crate) fn join(spans: impl IntoIterator<Item = Period>, blip: Duration) -> Vec<Period> {
     let mut spans: Vec<_> = spans.into_iter().collect();
     spans.sort_by_key(|span| span.start);
     let mut periods: Vec<Period> = Vec::new();
@@ -62,7 +64,7 @@ mod tests {
         fn periods_lie_apart_and_cover_every_span(spans in prop::collection::vec((0i64..900, 0i64..60), 0..30)) {
             let at = |second| Some(Timestamp::from_secs(second));
             let spans: Vec<_> = spans.iter().map(|(from, length)| Period { start: at(*from), end: at(from + length) }).collect();
-            let periods = join(spans.clone());
+            let periods = join(spans.clone(), BLIP);
             prop_assert!(periods.windows(2).all(|pair| pair[0].end.map(|end| end + BLIP) <= pair[1].start));
             prop_assert!(spans.iter().all(|span| periods.iter().any(|it| it.start <= span.start && span.end <= it.end)));
         }

@@ -41,7 +41,10 @@ pub(super) fn draft(place: &Subject, storm: &Storm, facts: &Facts, incidents: &I
         impact: Some(Impact {
             restarts: workloads().fold(0, |sum, member| member.restarts.saturating_add(sum)),
             failed_dials: workloads().map(|member| member.failed_dials).sum(),
-            periods: periods::join(all().flat_map(|member| member.periods.iter().copied())),
+            periods: periods::join(
+                all().flat_map(|member| member.periods.iter().copied()),
+                periods::PROBE_BLIP,
+            ),
             notes: (!hit.is_empty()).then(|| format!("It hit {named}.")).into_iter().collect(),
             ..Default::default()
         }),

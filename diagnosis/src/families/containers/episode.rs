@@ -63,8 +63,10 @@ pub(super) fn fold<'a>(
     }
     for episode in &mut episodes {
         episode.failures.sort_by_key(|failure| (failure.since, failure.instance, failure.symptom));
+        let blip = episode.failures.iter().map(|failure| failure.blip()).max();
         let spells = episode.failures.iter().flat_map(|failure| &failure.spells);
-        episode.periods = periods::join(spells.map(|spell| spell.period(now)));
+        episode.periods =
+            periods::join(spells.map(|spell| spell.period(now)), blip.unwrap_or_default());
     }
     episodes
 }

@@ -102,6 +102,10 @@ impl Failure {
         }
     }
 
+    pub(super) fn blip(&self) -> Duration {
+        if self.symptom == Symptom::NotReady { periods::PROBE_BLIP } else { periods::BLIP }
+    }
+
     /// Whether it has the other's cause, and on the same node or peer where that is part of the cause.
     pub(super) fn is_like(&self, other: &Self) -> bool {
         let is_placed = self.code.is_node_scoped() || self.code == Code::DependencyUnreachable;
@@ -121,10 +125,11 @@ impl Failure {
         self.since = self.since.min(other.since);
         self.last_seen = self.last_seen.max(other.last_seen);
         self.closing = other.closing.max(self.closing.clone());
+        let blip = self.blip();
         self.spells.extend(other.spells);
         self.spells.sort_by_key(|spell| (spell.pod, spell.from));
         self.spells.dedup_by(|next, earlier| {
-            let runs_on = next.pod == earlier.pod && next.from <= earlier.to + periods::BLIP;
+            let runs_on = next.pod == earlier.pod && next.from <= earlier.to + blip;
             if runs_on && next.to > earlier.to {
                 *earlier = Spell { from: earlier.from, ..*next };
             }

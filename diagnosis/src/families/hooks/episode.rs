@@ -70,7 +70,7 @@ impl<'a> HookEpisode<'a> {
         if spans.is_empty() {
             spans.push(period(self.span().0, Some(self.span().1)));
         }
-        let mut periods = periods::join(spans);
+        let mut periods = periods::join(spans, BLIP);
         periods.last_mut().into_iter().for_each(|last| last.end = last.end.filter(|_| is_over));
         periods
     }

@@ -112,7 +112,7 @@ fn write(node: &str, episode: &[Outage], facts: &Facts, now: Timestamp) -> Draft
     let span =
         (episode[0].onset, latest.last.at.max(lasted.or(latest.period().end).unwrap_or_default()));
     let mut draft = Draft::new(finding, symptom, span).closing(closing.as_ref(), now);
-    let periods = periods::join(episode.iter().map(Outage::period));
+    let periods = periods::join(episode.iter().map(Outage::period), periods::BLIP);
     draft.incident.impact = Some(Impact {
         periods,
         empty_services,

@@ -213,3 +213,11 @@ fn a_probe_that_fails_one_time_in_ten_is_a_warning_and_one_in_fifty_is_not() {
         assert_eq!(warnings.iter().map(|it| &it.code).collect::<Vec<_>>(), expected);
     }
 }
+
+#[test]
+fn a_probe_that_passes_for_seconds_parts_two_outages_that_may_have_different_causes() {
+    let mut story = serving();
+    story.fails(READINESS, 3, &status(503)).passes(READINESS);
+    story.wait(-4.0).fails(READINESS, 3, &status(503));
+    assert_eq!(story.incident().impact.unwrap().periods.len(), 2);
+}

@@ -135,7 +135,18 @@ fn judge(view: &View, check: &Check, at: Timestamp, confidence: Confidence) -> O
         .iter()
         .filter(|e| e.ready)
         .filter_map(|e| view.check(&e.address, view.now));
-    let persists = now_served.into_iter().any(|latest| fault(latest, view.now) == Some(code));
+    // A fault that was mended and has come back is a new episode.
+    let was_mended = |latest: &Check| {
+        let mut since = view
+            .target
+            .checks
+            .iter()
+            .filter(|it| it.at > at && it.what.address == latest.what.address);
+        since.any(|it| is_good(&it.what))
+    };
+    let persists = now_served
+        .into_iter()
+        .any(|latest| fault(latest, view.now) == Some(code) && !was_mended(latest));
     Some(Finding {
         persists,
         ..finding.resting_on([&check.id].into_iter().chain(good.map(|other| &other.id)))

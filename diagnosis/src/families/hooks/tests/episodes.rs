@@ -124,3 +124,15 @@ fn a_call_that_an_eviction_broke_is_over_once_the_pod_has_left() {
         "{incident:?}"
     );
 }
+
+#[test]
+fn a_certificate_that_goes_bad_again_does_not_reopen_the_incident_that_was_mended() {
+    let bad = || CertificateCheck { name_mismatch: true, ..good_certificate() };
+    let fails = |story: Story, at| {
+        story.check(at, pod("policy", 1), bad()).dial(at, call(1, Stage::Tls, Outcome::TlsRejected))
+    };
+    let mended =
+        fails(Story::healthy(), 100).check(120, pod("policy", 1), good_certificate()).success(121);
+    let incidents = fails(mended, 600).incidents(610);
+    assert_eq!(incidents.iter().map(|it| it.closed.is_some()).collect::<Vec<_>>(), [true, false]);
+}
