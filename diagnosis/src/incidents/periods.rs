@@ -16,7 +16,7 @@ pub(crate) fn join(spans: impl IntoIterator<Item = Period>, blip: Duration) -> V
     let mut periods: Vec<Period> = Vec::new();
     for span in spans {
         match periods.last_mut() {
-            Some(last) if last.end.is_none_or(|end| span.start < Some(end + BLIP)) => {
+            Some(last) if last.end.is_none_or(|end| span.start < Some(end + blip)) => {
                 last.end = last.end.zip(span.end).map(|(own, other)| own.max(other));
             }
             _ => periods.push(span),
