@@ -59,7 +59,8 @@ impl Chains {
                 .or_else(|| nodes::own_node(facts, incidents, entry))
                 .or_else(|| apis::unavailable(facts, incidents, entry.draft()))
                 .or_else(|| dependency(facts, incidents, entry))
-                .or_else(|| nodes::reboot(incidents, entry));
+                .or_else(|| nodes::reboot(incidents, entry))
+                .or_else(|| empty_service(facts, entry.draft()));
             // A cause that is no longer held stays the cause.
             let cause = entry.caused_by();
             if found.is_some() || cause.is_empty() || incidents.get(cause).is_some() {
@@ -102,6 +103,37 @@ fn dependency(facts: &Facts, incidents: &Incidents, entry: &Entry) -> Option<Lin
         caused_by: cause.id().into(),
         event_ids: state.map(|state| state.id.clone()).into_iter().collect(),
         defers_fix: true,
+        ..Default::default()
+    })
+}
+
+/// With no incident on the peer, its Service may still show why it takes no connections.
+fn empty_service(facts: &Facts, draft: &Draft) -> Option<Link> {
+    let service = draft
+        .depends_on
+        .as_ref()?
+        .service
+        .as_ref()
+        .filter(|_| draft.code == Code::DependencyUnreachable)?;
+    let period = draft.periods().pop()?;
+    let mut states = facts.targets.get(&subject::of_service(service))?.states_in(&period);
+    let state = states.find(|state| state.what.exists && state.what.endpoints.is_empty())?;
+    let (cause, mut mentions) = (draft.incident.cause.as_ref()?, Mentions::default());
+    let mut stopped = state.what.workloads.iter().filter(|it| it.replicas == Some(0));
+    let (why, todo) = match stopped.find_map(|it| Some(mentions.name(it.workload.as_ref()?))) {
+        Some(workload) => {
+            (format!("{workload} is scaled to zero"), format!("scale {workload} up again"))
+        }
+        None => (
+            "no pod is behind it".into(),
+            format!("check the selector of {}, and that its pods exist", mentions.name(service)),
+        ),
+    };
+    let summary = format!("{} That Service has no endpoint: {why}.", cause.summary);
+    let finding = Finding { reason: draft.reason, ..Finding::inferred(draft.code, summary) };
+    Some(Link {
+        finding: Some(finding.fix(advice(todo)).mentioning(mentions).into()),
+        event_ids: vec![state.id.clone()],
         ..Default::default()
     })
 }

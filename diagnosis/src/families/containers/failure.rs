@@ -17,8 +17,6 @@ pub(super) fn quiet_after(last_seen: Timestamp) -> Closing {
 
 /// Spells of unreadiness this close together are one container's flapping.
 pub(super) const FLAP_GAP: Duration = Duration::from_secs(120);
-/// Those that a peer brings on lead to its incidents, and each has only one cause.
-const DEPENDENT_GAP: Duration = Duration::from_secs(25);
 const MOST_SPELLS: usize = 256;
 
 /// A time in which one pod was failing.
@@ -106,7 +104,8 @@ impl Failure {
     /// The same cause within this long of its recovery is the same episode.
     pub(super) fn fold_gap(&self) -> Duration {
         match self.symptom {
-            Symptom::NotReady if self.code == Code::DependencyUnreachable => DEPENDENT_GAP,
+            // An incident has one cause, and the peer's next outage may have another.
+            Symptom::NotReady if self.code == Code::DependencyUnreachable => self.blip(),
             Symptom::NotReady => FLAP_GAP,
             _ => QUIET,
         }

@@ -51,7 +51,8 @@ pub(super) fn add(
     draft.failed_on = nodes.iter().map(|node| (*node).clone()).collect();
     let Incident { impact, event_ids, .. } = &mut draft.incident;
     let impact = impact.get_or_insert_default();
-    let down = most_down(failures, &period, now);
+    let failing = most_down(failures, &period, now);
+    let mut down = failing;
     let mut replicas = failures.iter().map(|failure| failure.replicas).max().unwrap_or_default();
 
     let (workload, mut service_notes) = (subject::object(subject), Vec::new());
@@ -68,6 +69,11 @@ pub(super) fn add(
         replicas = if replicas > 0 { replicas } else { wanted.unwrap_or_default() };
         let (name, ready) = (service.name.clone(), ready_endpoints(&worst.what));
         event_ids.push(worst.id.clone());
+        // A rollout adds pods before it takes any away.
+        let own = worst.what.endpoints.iter().filter(|it| it.owner.as_ref() == Some(&workload));
+        if replicas > 0 && own.clone().count() > replicas as usize {
+            down = down.min(replicas.saturating_sub(own.filter(|it| it.ready).count() as u32));
+        }
         if ready > 0 {
             service_notes.push(format!(
                 "Service {name} still {} {}.",
@@ -92,6 +98,8 @@ pub(super) fn add(
             impact.replicas_down,
             count(replicas, "replica")
         ));
+    } else if failing > down {
+        impact.notes.push(format!("No replica {} down: only pods beyond the {replicas} that it asks for {}, as in a rollout that is stuck.", tense("is", "was"), tense("fail", "failed")));
     } else if pods.len() > 1 {
         impact.notes.push(format!(
             "It hit {} on {}.",
@@ -108,7 +116,7 @@ pub(super) fn add(
         failures.iter().any(|it| matches!(it.symptom, Symptom::ProcessesKilled(_)));
     draft.severity = match down {
         _ if is_out => Severity::Critical,
-        0 if !loses_processes => Severity::Info,
+        0 if failing == 0 && !loses_processes => Severity::Info,
         _ => Severity::Warning,
     };
     impact.notes.extend(service_notes);

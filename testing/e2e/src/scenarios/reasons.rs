@@ -272,8 +272,13 @@ async fn after_change(s: Stage) -> Result<()> {
     let shop = Shop::open(&s, false).await?;
     shop.serve("search", shop.search(), 1).await?;
     s.kubectl(&["set", "env", "deployment/search", "HOST=192.0.2.77"]).await?;
-    let incident =
-        s.expect_saying("search", "app-exited", &["kubectl-set changed variable HOST"]).await?;
+    let incident = s
+        .expect_saying(
+            "search",
+            "app-exited",
+            &["kubectl-set changed variable HOST", "No replica is down"],
+        )
+        .await?;
     s.carry_out(incident.mitigation.as_ref()).await?;
     s.closed(&incident).await.map(drop)
 }

@@ -13,6 +13,7 @@ pub fn all() -> Vec<Scenario> {
         Scenario::new("story-signalled", "kubectl exec interrupts PostgreSQL, which gunicorn needs", signalled).ci(),
         Scenario::new("story-worker-killed", "a gunicorn worker is killed at the memory limit", worker_killed).ci(),
         Scenario::new("story-one-replica", "one gunicorn replica of three answers 500", one_replica),
+        Scenario::new("story-scaled-away", "PostgreSQL, which gunicorn needs, is scaled to zero", scaled_away),
         Scenario::new("story-flapping", "Node is unready for moments, again and again", flapping),
         Scenario::new("story-cut-short", "Node answers 500 and cuts the body short", cut_short),
         Scenario::new("story-stumbles", "one probe in ten times out", stumbles),
@@ -71,6 +72,12 @@ async fn one_replica(s: Stage) -> Result<()> {
     let incident = s.expect_saying("api", "http-error-status", &words).await?;
     ensure!(incident.severity == "warning", "{incident:?}");
     Ok(())
+}
+
+async fn scaled_away(s: Stage) -> Result<()> {
+    db_and_api(&s).await?;
+    s.kubectl(&["scale", "statefulset", "db", "--replicas=0"]).await?;
+    s.expect_saying("api", "dependency-unreachable", &["/db is scaled to zero"]).await.map(drop)
 }
 
 async fn flapping(s: Stage) -> Result<()> {
