@@ -23,8 +23,8 @@ const SIGKILL: u32 = 9;
 const LOOKS_PER_WORKLOAD: usize = 4;
 const MAX_WORKLOADS: usize = 1024;
 /// System calls are traced from this long before the age at which the last run ended, to this long after.
-const LEAD: Nanos = 2 * SECOND;
-const LAG: Nanos = 2 * SECOND;
+const LEAD: Nanos = 3 * SECOND;
+const LAG: Nanos = 3 * SECOND;
 /// A container starts some tens of milliseconds after its cgroup is made. So while a start is due,
 /// which for the first two restarts is this soon, the tracer steps this often.
 const START_DUE: Nanos = 20 * SECOND;
@@ -181,7 +181,9 @@ impl Looks {
         for lookup in &mut look.lookups {
             lookup.repeated = workload.found.lookups.iter().any(|it| it.name == lookup.name);
         }
-        workload.found = look.clone();
+        if look != Look::default() {
+            workload.found = look.clone();
+        }
         exit.look = Some(look);
         Some(())
     }

@@ -28,41 +28,16 @@ const ERRORS: [Error; 7] = [
     },
 ];
 
-/// Where loaders and runtimes look for files that they can do without.
-const SEARCHED_FOLDERS: [&str; 16] = [
-    "/usr/lib",
-    "/usr/local/lib",
-    "/usr/share/",
-    "/usr/bin/",
-    "/usr/sbin/",
-    "/usr/local/bin/",
-    "/usr/local/sbin/",
-    "/lib",
-    "/bin/",
-    "/sbin/",
-    "/proc/",
-    "/sys/",
-    "/dev/",
-    "/etc/ld",
-    "/etc/localtime",
-    "/etc/ssl/openssl.cnf",
-];
-const SEARCHED_NAMES: [&str; 10] = [
-    "__pycache__",
-    "node_modules",
-    "site-packages",
-    "package.json",
-    "pyvenv.cfg",
-    ".so",
-    ".hotspot",
-    "hsperfdata",
-    "/<",
-    "/[eval",
-];
+/// Where loaders, the C library and runtimes look for files that they can do without: how such a
+/// path starts, and what it holds.
+const SEARCHED_STARTS: &str = "/usr/lib /usr/local/lib /usr/share/ /lib /proc/ /sys/ /dev/ /etc/ld /etc/localtime /etc/timezone \
+    /etc/nsswitch /etc/host /etc/gai /etc/resolv /etc/passwd /etc/group /etc/services /etc/protocols /etc/os-release \
+    /etc/profile /etc/mime /etc/python /etc/ssl/ /etc/pki/ /etc/selinux";
+const SEARCHED_PARTS: &str = "/bin/ /sbin/ /. /< /[eval .so __pycache__ site-packages pyvenv.cfg node_modules package.json hsperfdata nscd";
 
 fn is_search(call: &FailedCall) -> bool {
-    SEARCHED_FOLDERS.iter().any(|folder| call.path.starts_with(folder))
-        || SEARCHED_NAMES.iter().any(|name| call.path.contains(name))
+    SEARCHED_STARTS.split_whitespace().any(|start| call.path.starts_with(start))
+        || SEARCHED_PARTS.split_whitespace().any(|part| call.path.contains(part))
 }
 
 /// The words of a line that may be paths.

@@ -36,6 +36,17 @@ fn shell(name: &str, script: &str) -> App {
     real(name, "node", &["-c", script]).container(json!({"command": ["sh"]}))
 }
 
+fn nginx(http: &str) -> App {
+    let config = format!(
+        "daemon off; user nobody nogroup; pid /tmp/pid; events {{}} http {{ access_log off; {http} }}"
+    );
+    shell(
+        "front",
+        &format!("echo '{config}' > /conf/nginx.conf; exec nginx -e stderr -c /conf/nginx.conf"),
+    )
+    .mount("/conf", json!({"emptyDir": {}}))
+}
+
 fn as_user(app: App) -> App {
     app.container(json!({"securityContext": {"runAsUser": 999}}))
 }
@@ -84,9 +95,7 @@ async fn in_silence(s: Stage) -> Result<()> {
 
 async fn read_only(s: Stage) -> Result<()> {
     Shop::open(&s, false).await?;
-    let script = "echo 'daemon off; user nobody nogroup; pid /tmp/pid; events {} http { access_log off; }' > /conf/nginx.conf; \
-                  exec nginx -e stderr -c /conf/nginx.conf";
-    let app = shell("front", script).mount("/conf", json!({"emptyDir": {}}));
+    let app = nginx("");
     s.apply(app.container(json!({"securityContext": {"readOnlyRootFilesystem": true}}))).await?;
     mend(
         &s,
@@ -94,7 +103,7 @@ async fn read_only(s: Stage) -> Result<()> {
             &s,
             "front",
             "read-only-filesystem",
-            &["/var/lib/nginx", "readOnlyRootFilesystem", "EROFS"],
+            &["/tmp/pid", "readOnlyRootFilesystem", "EROFS"],
         )
         .await?,
     )
@@ -208,17 +217,11 @@ async fn heap_exhausted(s: Stage) -> Result<()> {
 }
 
 async fn name_unknown(s: Stage) -> Result<()> {
-    let shop = Shop::open(&s, true).await?;
-    s.apply(service("apis", PORT, PORT)).await?;
-    s.apply(shop.front()).await?;
-    expect(
-        &s,
-        "front",
-        "name-unknown",
-        &["looks up \"api\"", &format!("may mean Service {}/apis", s.namespace)],
-    )
-    .await
-    .map(drop)
+    Shop::open(&s, true).await?;
+    s.apply(service("payments", PORT, PORT)).await?;
+    s.apply(nginx("upstream pay { server paymnts:8080; }")).await?;
+    let words = ["looks up \"paymnts\"", &format!("may mean Service {}/payments", s.namespace)];
+    expect(&s, "front", "name-unknown", &words).await.map(drop)
 }
 
 async fn dns_unanswered(s: Stage) -> Result<()> {
