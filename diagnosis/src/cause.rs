@@ -88,6 +88,7 @@ worded! {
     Reason {
         AddressInUse = "address-in-use",
         BadExecutable = "bad-executable",
+        Busy = "busy",
         Child = "child",
         CutShort = "cut-short",
         DiskFull = "disk-full",
@@ -106,6 +107,7 @@ worded! {
         Signalled = "signalled",
         Unanswered = "unanswered",
         Unreachable = "unreachable",
+        WaitingOnDisk = "waiting-on-disk",
     }
 }
 

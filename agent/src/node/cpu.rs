@@ -22,6 +22,7 @@ pub struct CpuSample {
     pub at: Nanos,
     used: Nanos,
     stalled: Option<Nanos>,
+    on_disk: Option<Nanos>,
     own: Throttling,
     /// The pod has a quota too, which can run out first.
     pod: Option<Throttling>,
@@ -51,7 +52,7 @@ fn throttling(stat: &str) -> Option<Throttling> {
 impl CpuSample {
     /// The counters of a container that starts at this time.
     pub fn at_birth(at: Nanos) -> Self {
-        Self { at, stalled: Some(0), ..Self::default() }
+        Self { at, stalled: Some(0), on_disk: Some(0), ..Self::default() }
     }
 
     pub fn read(mounts: &Mounts, cgroup: &Path, at: Nanos) -> Option<Self> {
@@ -61,15 +62,17 @@ impl CpuSample {
         let quota_tree = mounts.legacy_cpu.as_ref().unwrap_or(&mounts.unified);
         let quota = |cgroup: &Path| throttling(&read(quota_tree, cgroup, "cpu.stat")?);
         let used = keyed_number(&read(&mounts.unified, cgroup, "cpu.stat")?, "usage_usec")?;
-        let stalled =
-            read(&mounts.unified, cgroup, "cpu.pressure").and_then(|text| stalled_micros(&text));
+        let pressure = |file| {
+            Some(stalled_micros(&read(&mounts.unified, cgroup, file)?)?.saturating_mul(MICROSECOND))
+        };
         // crun makes it only under the systemd driver, whose cgroups are scopes.
         let is_scope = cgroup.extension().is_some_and(|it| it == "scope");
         let inner = is_scope.then(|| cgroup.join("container"));
         Some(Self {
             at,
             used: used.saturating_mul(MICROSECOND),
-            stalled: stalled.map(|micros| micros.saturating_mul(MICROSECOND)),
+            stalled: pressure("cpu.pressure"),
+            on_disk: pressure("io.pressure"),
             own: quota(cgroup).unwrap_or_default(),
             pod: cgroup.parent().and_then(quota),
             inner: inner.and_then(|inner| quota(&inner)).unwrap_or_default(),
@@ -94,6 +97,7 @@ impl CpuSample {
             periods: worst.periods.try_into().unwrap_or(u32::MAX),
             throttled_periods: worst.throttled_periods.try_into().unwrap_or(u32::MAX),
             stalled: earlier.stalled.zip(self.stalled).map(|(then, now)| span(then, now)),
+            on_disk: earlier.on_disk.zip(self.on_disk).map(|(then, now)| span(then, now)),
         }
     }
 }

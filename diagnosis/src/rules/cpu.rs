@@ -5,12 +5,20 @@ use serde_json::json;
 use super::failed_dial::FailedDial;
 use crate::prelude::*;
 
-/// The part of the time in which a container that is at work runs, or tries to.
+/// The part of the time in which a container that is at work runs, tries to, or waits for its disk.
 const BUSY_SHARE: f64 = 0.3;
+
+const NEARLY_ALL: f64 = 0.7;
 
 pub(crate) fn is_busy(cpu: &CpuEvidence) -> bool {
     let held_back = cpu.share(cpu.throttled).max(cpu.share(cpu.stalled));
-    cpu.share(cpu.used) + held_back >= BUSY_SHARE
+    cpu.share(cpu.used) + held_back + cpu.share(cpu.on_disk) >= BUSY_SHARE
+}
+
+/// What the container spent nearly all of a wait on, if it was one thing.
+pub(crate) fn occupation(cpu: &CpuEvidence) -> Option<Reason> {
+    let shares = [(Reason::Busy, cpu.used), (Reason::WaitingOnDisk, cpu.on_disk)];
+    shares.into_iter().find(|(_, time)| cpu.share(*time) >= NEARLY_ALL).map(|(reason, _)| reason)
 }
 
 /// It connected, and then waited in vain.
@@ -34,7 +42,14 @@ pub(crate) fn describe_use(cpu: &CpuEvidence) -> String {
         (0, _) => "was not throttled".into(),
         (throttled, _) => format!("was throttled in {throttled} of {} quota periods", cpu.periods),
     };
-    format!("in {window} the container used {used} of CPU and {held_back}")
+    let on_disk = cpu
+        .on_disk
+        .filter(|_| cpu.share(cpu.on_disk) >= 0.05)
+        .map(|it| format!("; it waited {it} for its disk"));
+    format!(
+        "in {window} the container used {used} of CPU and {held_back}{}",
+        on_disk.unwrap_or_default()
+    )
 }
 
 fn percent(share: f64) -> String {

@@ -11,6 +11,7 @@ pub(crate) mod exclusions;
 pub(crate) mod exits;
 pub(crate) mod failed_dial;
 pub(crate) mod failing_probe;
+mod inner_dial;
 pub(crate) mod listeners;
 pub(crate) mod log_line;
 mod network;
@@ -61,6 +62,8 @@ const LISTENER: &[Rule] = &[
     Dial(listeners::port_mismatch),
     Probe(dependency::keeps_port_closed),
     Probe(not_listening::not_listening),
+    Probe(inner_dial::busy_behind_sidecar),
+    Probe(inner_dial::exec_dials_closed_port),
 ];
 
 /// The program has the request, and cannot run.

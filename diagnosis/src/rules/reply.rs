@@ -146,7 +146,12 @@ pub(crate) fn unresponsive(failed: &FailedDial) -> Option<Finding> {
     } else {
         format!("its handler for {}", dial.path)
     };
+    let reason = used.as_ref().filter(|_| failed.sidecar().is_none()).and_then(cpu::occupation);
     let fix = advice(match used {
+        _ if reason == Some(Reason::WaitingOnDisk) => format!(
+            "give {} a faster volume, or keep {handler} from waiting for the disk",
+            failed.place()
+        ),
         Some(used) if cpu::is_busy(&used) => {
             format!("profile {}: it is busy with other work while {handler} waits", failed.place())
         }
@@ -158,7 +163,7 @@ pub(crate) fn unresponsive(failed: &FailedDial) -> Option<Finding> {
     });
     let unaccepted =
         (queued > 0).then(|| format!("{} still waiting for accept()", count(queued, "connection")));
-    let finding = Finding::observed(Code::AppUnresponsive, summary)
+    let finding = Finding { reason, ..Finding::observed(Code::AppUnresponsive, summary) }
         .facts(cpu::describe(failed))
         .facts(unaccepted)
         .fix(fix);

@@ -18,12 +18,12 @@ const ERRORS: [Error; 7] = [
     Error { names: &["EROFS"], words: &["read-only file system", "erofs"], explain: files::read_only },
     Error { names: &["ENOSPC", "EDQUOT"], words: &["no space left", "enospc", "quota exceeded"], explain: files::disk_full },
     Error { names: &["EACCES", "EPERM"], words: &["permission denied", "not permitted", "eacces", "eperm", "accessdenied"], explain: denied },
-    Error { names: &["EADDRINUSE"], words: &["already in use", "eaddrinuse", "could not bind"], explain: address_in_use },
+    Error { names: &["EADDRINUSE"], words: &["address already in use", "address in use", "eaddrinuse", "could not bind"], explain: address_in_use },
     Error { names: &["EMFILE", "ENFILE"], words: &["too many open files", "emfile"], explain: limit_reached },
     Error { names: &["EAGAIN"], words: &["can't start new thread", "create native thread", "create new os thread", "can't fork", "cannot fork"], explain: limit_reached },
     Error {
         names: &["ENOENT"],
-        words: &["no such file", "enoent", "nosuchfile", "filenotfound", "not found", "not exist", "cannot find", "missing"],
+        words: &["no such file", "enoent", "nosuchfile", "filenotfound", "not found", "not exist", "cannot find", "missing", "unable to access"],
         explain: files::missing,
     },
 ];
@@ -62,11 +62,13 @@ pub(super) fn failed_call(exited: &Exited) -> Option<Finding> {
     let error = ERRORS.iter().find(|error| exited.says_any(error.words))?;
     let mut alike = calls.iter().rev().filter(|call| error.names.contains(&&*call.error));
     let path = paths_in(line).filter(|word| word.starts_with('/')).last();
-    // An error of a write or a bind is logged without a path.
-    let is_meant = |call: &&FailedCall| {
-        is_named(call, line)
-            || call.path.is_empty()
-            || path.is_none() && call.error != "ENOENT" && !is_search(call)
+    // A database says "permission denied" too, so only the rarer errors need not name their file.
+    let is_meant = |call: &&FailedCall| match call.error.as_str() {
+        _ if call.port > 0 => {
+            exited.says_any(&["bind", "listen", "address", "errno", &call.port.to_string()])
+        }
+        "ENOENT" | "EACCES" | "EPERM" => is_named(call, line),
+        _ => is_named(call, line) || call.path.is_empty() || path.is_none() && !is_search(call),
     };
     if let Some(call) = alike.find(is_meant) {
         return Some((error.explain)(exited, call).0.fact(describe(call)));

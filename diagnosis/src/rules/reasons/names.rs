@@ -6,7 +6,7 @@ use crate::{prelude::*, rules::dependency};
 /// How programs say that a look-up failed.
 const WORDS: [&str; 13] = [
     "no such host",
-    "not known",
+    "service not known",
     "name resolution",
     "translate host name",
     "unknownhost",
@@ -17,7 +17,7 @@ const WORDS: [&str; 13] = [
     "bad address",
     "gaierror",
     "getaddrinfo",
-    "lookup ",
+    "server misbehaving",
 ];
 /// For how long a resolver waits for an answer to its last question.
 const RESOLVER_TIMEOUT: Duration = Duration::from_secs(11);
@@ -46,7 +46,8 @@ pub(super) fn failed_lookup(exited: &Exited) -> Option<Finding> {
     let mut words = line.split(|it: char| !it.is_alphanumeric() && !".-_".contains(it));
     let named = words.find_map(|word| lookups.iter().rfind(|lookup| lookup.name == word));
     let lookup = named.or(lookups.last().filter(|it| is_last(it, Duration::from_secs(2))))?;
-    exited.says_any(&WORDS).then(|| explain(exited, lookup))
+    (exited.says_any(&WORDS) || line.contains(&format!("lookup {}", lookup.name)))
+        .then(|| explain(exited, lookup))
 }
 
 fn explain(exited: &Exited, lookup: &FailedLookup) -> Finding {

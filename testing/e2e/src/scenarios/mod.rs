@@ -3,6 +3,7 @@
 mod aggregator;
 mod delivery;
 mod founding;
+mod hangs;
 mod probes;
 mod reasons;
 mod stories;
@@ -15,6 +16,7 @@ pub fn all() -> Vec<Scenario> {
         founding::all(),
         probes::all(),
         reasons::all(),
+        hangs::all(),
         stories::all(),
         webhooks::all(),
         delivery::all(),

@@ -1,8 +1,8 @@
-//! Real programs that exit, or hang, for a reason that their log alone does not give.
+//! Real programs that exit for a reason that their log alone does not give.
 
 use crate::{
     harness::prelude::*,
-    shop::{PORT, Shop, real},
+    shop::{PORT, Shop, python, real, shell},
 };
 
 #[rustfmt::skip]
@@ -23,17 +23,7 @@ pub fn all() -> Vec<Scenario> {
         Scenario::new("exit-dns-unanswered", "the questions of nginx to its DNS server are dropped", dns_unanswered),
         Scenario::new("exit-unrelated", "near miss: calls and a look-up fail harmlessly before an exit", unrelated),
         Scenario::new("exit-after-change", "kubectl set env makes the new pods crash", after_change),
-        Scenario::new("wait-unanswered", "the packets of gunicorn's handler to Redis are dropped", |s| handler_waits(s, false)).ci(),
-        Scenario::new("wait-not-replying", "gunicorn's handler asks a Redis that is paused", |s| handler_waits(s, true)),
     ]
-}
-
-fn python(name: &str, lines: &[&str]) -> App {
-    real(name, "gunicorn", &["-c", &lines.join("\n")]).container(json!({"command": ["python3"]}))
-}
-
-fn shell(name: &str, script: &str) -> App {
-    real(name, "node", &["-c", script]).container(json!({"command": ["sh"]}))
 }
 
 fn nginx(http: &str) -> App {
@@ -284,40 +274,4 @@ async fn after_change(s: Stage) -> Result<()> {
         .await?;
     s.carry_out(incident.mitigation.as_ref()).await?;
     s.closed(&incident).await.map(drop)
-}
-
-async fn handler_waits(s: Stage, is_paused: bool) -> Result<()> {
-    let shop = Shop::open(&s, false).await?;
-    shop.serve("cache", shop.cache(), 1).await?;
-    let address = s.kubectl(&["get", "service", "cache", "-o=jsonpath={.spec.clusterIP}"]).await?;
-    let env = json!({"env": [{"name": "NEEDS", "value": ""}, {"name": "REDIS", "value": address}]});
-    shop.serve("api", shop.api("").on("worker").container(env), 1).await?;
-    let cache = s.ready("cache").await?;
-    match is_paused {
-        true => drop(
-            s.kubectl(&[
-                "exec",
-                &cache.name,
-                "--",
-                "redis-cli",
-                "-p",
-                "8080",
-                "client",
-                "pause",
-                "90000",
-            ])
-            .await?,
-        ),
-        false => {
-            s.firewall("worker", "forward", &format!("ip daddr {} drop", cache.address)).await?
-        }
-    }
-    let reason = if is_paused { "not-replying" } else { "unanswered" };
-    let is_it = |it: &Incident| {
-        let has_log = it.log.as_ref().is_some_and(|log| !log.lines.is_empty());
-        it.reason() == reason
-            && it.mentions(&format!("waits for Service {}/cache", s.namespace))
-            && has_log
-    };
-    s.expect_that("api", "dependency-unreachable", reason, is_it).await.map(drop)
 }

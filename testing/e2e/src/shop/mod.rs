@@ -21,6 +21,14 @@ pub fn real(name: &str, program: &str, arguments: &[&str]) -> App {
         .container(json!({"image": format!("lab.local/{program}:1"), "resources": requests}))
 }
 
+pub fn python(name: &str, lines: &[&str]) -> App {
+    real(name, "gunicorn", &["-c", &lines.join("\n")]).container(json!({"command": ["python3"]}))
+}
+
+pub fn shell(name: &str, script: &str) -> App {
+    real(name, "node", &["-c", script]).container(json!({"command": ["sh"]}))
+}
+
 fn readiness() -> Value {
     with(http_probe(PORT), json!({"httpGet": {"path": "/ready"}}))
 }

@@ -4,6 +4,7 @@ mod endings;
 mod folding;
 mod lookalikes;
 mod order;
+mod reasons;
 mod rules;
 mod storms;
 pub(in crate::families) mod story;

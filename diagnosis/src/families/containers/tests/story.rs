@@ -38,6 +38,7 @@ pub fn listener(address: &str, port: u32) -> Listener {
 /// CPU time used, throttled and stalled in one second.
 pub fn cpu(used: f64, throttled: f64, stalled: f64) -> Option<CpuEvidence> {
     Some(CpuEvidence {
+        on_disk: None,
         window: Some(secs(1.0)),
         used: Some(secs(used)),
         throttled: Some(secs(throttled)),

@@ -1,0 +1,165 @@
+//! Why a program exits: what agrees with a failed call, and what does not.
+
+use super::*;
+
+fn call(error: &str, path: &str) -> FailedCall {
+    FailedCall {
+        call: "openat".into(),
+        error: error.into(),
+        path: path.into(),
+        before_exit: Some(secs(0.01)),
+        repeated: true,
+        ..Default::default()
+    }
+}
+
+fn looked(log: &[&str], calls: &[FailedCall]) -> Exit {
+    Exit {
+        look: Some(Look { calls: calls.to_vec(), traced_to_exit: true, ..Default::default() }),
+        ..crash(1, log)
+    }
+}
+
+fn with_volume() -> Story {
+    let mut story = Story::new();
+    story.spec().mounts =
+        vec![Mount { path: "/conf".into(), kind: "configMap".into(), ..Default::default() }];
+    story
+}
+
+fn verdict(story: &Story) -> String {
+    let cause = story.incident().cause.unwrap();
+    if cause.reason.is_empty() {
+        String::new()
+    } else {
+        format!("{} {}", cause.reason, cause.confidence)
+    }
+}
+
+#[test]
+fn a_failed_call_is_the_reason_only_where_the_log_agrees() {
+    for (line, failed, expected) in [
+        (
+            "java.nio.file.NoSuchFileException: /conf/a.yml",
+            call("ENOENT", "/conf/a.yml"),
+            "file-missing observed",
+        ),
+        (
+            "open a.yml: no such file or directory",
+            call("ENOENT", "/app/a.yml"),
+            "file-missing observed",
+        ),
+        ("open data.yml: no such file or directory", call("ENOENT", "/app/a.yml"), ""),
+        ("error: invalid value in a.yml", call("ENOENT", "/root/a.yml"), ""),
+        ("error: user not found", call("ENOENT", "/conf/optional"), ""),
+        ("usage: cart [flags]", call("ENOENT", "/conf/optional"), ""),
+        (
+            "mkdir /data/x: permission denied",
+            call("EACCES", "/data/x"),
+            "permission-denied observed",
+        ),
+        ("FATAL: permission denied for table orders", call("EACCES", "/data/x"), ""),
+        ("ValueError: bad setting", call("EROFS", "/app/cache"), ""),
+        (
+            "OSError: [Errno 28] No space left on device",
+            call("ENOSPC", "/data/x"),
+            "disk-full observed",
+        ),
+        ("fatal: the queue is full", call("ENOSPC", "/data/x"), ""),
+        ("accept: too many open files", call("EMFILE", ""), "limit-reached observed"),
+        ("error: the name is already in use", call("EADDRINUSE", ""), ""),
+    ] {
+        assert_eq!(
+            verdict(with_volume().wait(1.0).ends(looked(&[line], &[failed]))),
+            expected,
+            "{line}"
+        );
+    }
+}
+
+#[test]
+fn with_no_log_it_is_the_last_call_that_is_no_search_if_the_spec_or_an_earlier_exit_agrees() {
+    let once = |path| FailedCall { repeated: false, ..call("ENOENT", path) };
+    for (failed, expected) in [
+        (call("ENOENT", "/srv/a.json"), "file-missing inferred"),
+        (once("/conf/a.json"), "file-missing inferred"),
+        (once("/srv/a.json"), ""),
+        (FailedCall { before_exit: Some(secs(1.0)), ..call("ENOENT", "/conf/a.json") }, ""),
+        (call("ENOENT", "/etc/nsswitch.conf"), ""),
+        (call("ENOENT", "/root/.curlrc"), ""),
+    ] {
+        let calls = [failed, call("ENOENT", "/usr/lib/locale/C")];
+        assert_eq!(
+            verdict(with_volume().wait(1.0).ends(looked(&[], &calls))),
+            expected,
+            "{calls:?}"
+        );
+    }
+}
+
+#[test]
+fn with_no_look_the_spec_must_confirm_the_log() {
+    for (line, expected) in [
+        ("open /conf/a: no such file", "file-missing inferred"),
+        ("open /config/a: no such file", ""),
+    ] {
+        assert_eq!(verdict(with_volume().wait(1.0).ends(crash(1, &[line]))), expected);
+    }
+}
+
+#[test]
+fn what_one_look_found_holds_while_the_exits_stay_alike() {
+    let (mut story, line) = (Story::new(), "12:00 open /srv/a: no such file");
+    story.wait(1.0).ends(looked(&[line], &[call("ENOENT", "/srv/a")]));
+    for _ in 0..20 {
+        story.wait(200.0).ends(crash(1, &[&line.replace('0', "5")]));
+    }
+    assert_eq!(verdict(&story), "file-missing observed");
+    assert_eq!(verdict(story.wait(1.0).ends(crash(1, &["fatal: bad flag"]))), "");
+}
+
+#[test]
+fn a_look_up_is_the_reason_only_where_the_log_speaks_of_it() {
+    for (line, expected) in [
+        ("Error: getaddrinfo ENOTFOUND paymnts", "name-unknown observed"),
+        ("socket.gaierror: [Errno -2] Name or service not known", "name-unknown observed"),
+        ("error: the currency is not known", ""),
+        ("fatal: cache lookup failed", ""),
+    ] {
+        let lookup = FailedLookup {
+            name: "paymnts".into(),
+            result: LookupResult::UnknownName.into(),
+            before_exit: Some(secs(0.1)),
+            ..Default::default()
+        };
+        let look = Some(Look { lookups: vec![lookup], ..Default::default() });
+        assert_eq!(
+            verdict(Story::new().wait(1.0).ends(Exit { look, ..crash(1, &[line]) })),
+            expected,
+            "{line}"
+        );
+    }
+}
+
+#[test]
+fn a_connection_that_falls_silent_by_chance_is_not_what_the_handler_waits_for() {
+    let waiting = |waited| {
+        let peer = Some(Peer { address: "10.96.0.9".into(), port: 6379, ..Default::default() });
+        with(hang(), |seen| {
+            seen.waits = vec![Wait { peer, acknowledged: true, waited: Some(secs(waited)) }]
+        })
+    };
+    for (waits, expected) in [
+        ([0.99, 0.99, 0.99], "dependency-unreachable"),
+        ([0.99, 10.99, 20.99], "dependency-unreachable"),
+        ([0.2, 3.0, 0.99], "app-unresponsive"),
+        ([50.0, 60.0, 70.0], "app-unresponsive"),
+    ] {
+        let mut story = Story::new();
+        story.probe(|probe| probe.set_kind(ProbeKind::Readiness)).passes(READINESS);
+        for waited in waits {
+            story.fails(READINESS, 1, &waiting(waited));
+        }
+        assert_eq!(story.codes(), [expected], "{waits:?}");
+    }
+}
