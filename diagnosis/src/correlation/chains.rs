@@ -117,7 +117,11 @@ fn empty_service(facts: &Facts, draft: &Draft) -> Option<Link> {
         .filter(|_| draft.code == Code::DependencyUnreachable)?;
     let period = draft.periods().pop()?;
     let mut states = facts.targets.get(&subject::of_service(service))?.states_in(&period);
-    let state = states.find(|state| state.what.exists && state.what.endpoints.is_empty())?;
+    let is_empty =
+        |state: &&Fact<ServiceState>| state.what.exists && state.what.endpoints.is_empty();
+    // While the failures last, it must still be empty.
+    let state =
+        if period.end.is_some() { states.find(is_empty) } else { states.last().filter(is_empty) }?;
     let (cause, mut mentions) = (draft.incident.cause.as_ref()?, Mentions::default());
     let mut stopped = state.what.workloads.iter().filter(|it| it.replicas == Some(0));
     let (why, todo) = match stopped.find_map(|it| Some(mentions.name(it.workload.as_ref()?))) {

@@ -18,7 +18,7 @@ const QUICK_PROBE: Duration = Duration::from_millis(200);
 
 /// The usual ports of OTLP, Datadog, Zipkin and Jaeger. Programs run on without those, so timing
 /// alone does not convict one.
-const COLLECTOR_PORTS: [u32; 6] = [4317, 4318, 8126, 9411, 14250, 14268];
+pub(super) const COLLECTOR_PORTS: [u32; 6] = [4317, 4318, 8126, 9411, 14250, 14268];
 
 pub(crate) fn fails_probe(failing: &FailingProbe) -> Option<Finding> {
     // The kernel answers a SYN whatever the program is waiting for.

@@ -11,6 +11,8 @@ use crate::prelude::*;
 /// The times of the kubelet's Events are cut to the second.
 const SLACK: Duration = Duration::from_secs(2);
 
+const LONGEST_START: Duration = Duration::from_secs(300);
+
 /// Its connections are the container's, so they are told apart by coming as often as the probe.
 pub(super) fn exec_dials_closed_port(failing: &FailingProbe) -> Option<Finding> {
     let seen = failing
@@ -30,18 +32,24 @@ pub(super) fn exec_dials_closed_port(failing: &FailingProbe) -> Option<Finding> 
             && !failing.pod.containers.iter().any(|container| spec::declares(container, peer.port))
     })?;
     let own = seen.listeners.iter().filter(|listener| listener.container == failing.container);
-    let open = list(own.map(|listener| listener.port).collect::<BTreeSet<_>>());
+    let ports: BTreeSet<_> = own.map(|listener| listener.port).collect();
+    // A JVM opens its management port long before the main one.
+    let spec = failing.spec()?;
+    let has_started =
+        ports.iter().any(|port| spec::declares(spec, *port) && !spec::is_side_port(spec, *port));
+    let (code, open) =
+        (if has_started { Code::PortMismatch } else { Code::ExecProbeFailed }, list(ports));
     let summary = format!(
         "The {}'s command dials port {}, where nothing listens. The container listens on {open}.",
         failing.name(),
         dialled.port
     );
     let fix = advice(format!(
-        "change the port in the command of the {} of {}",
+        "change the port in the command of the {} of {}; if the program opens that port later, it needs a startupProbe",
         failing.name(),
         failing.place()
     ));
-    (!open.is_empty()).then(|| Finding::inferred(Code::PortMismatch, summary).fix(fix))
+    (!open.is_empty()).then(|| Finding::inferred(code, summary).fix(fix))
 }
 
 /// A proxy takes the probe's connection at once, so a slow start behind it is never a refusal.
@@ -51,7 +59,11 @@ pub(super) fn busy_behind_sidecar(failing: &FailingProbe) -> Option<Finding> {
     let has_no_backend =
         failed.dial.outcome() == Outcome::Reset || matches!(failed.dial.status, 502..=504);
     let has_listened = evidence.listeners.iter().any(|listener| failed.is_own(listener));
-    let used = evidence.cpu.filter(|cpu| cpu::is_busy(cpu) && has_no_backend && !has_listened)?;
+    // A backend on a Unix socket never opens a port, and declares none.
+    let is_due = failing.age <= LONGEST_START && !failing.spec()?.ports.is_empty();
+    let used = evidence
+        .cpu
+        .filter(|cpu| cpu::is_busy(cpu) && has_no_backend && !has_listened && is_due)?;
     let summary = format!(
         "The container was still busy starting after {}, and had opened no port, so sidecar \"{sidecar}\" had nothing to pass the {} on to.",
         failing.age,

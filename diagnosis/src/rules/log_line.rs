@@ -120,6 +120,19 @@ pub(crate) fn key_line(exit: &Exit) -> Option<&str> {
     most_telling(&exit.log_lines[exit.log_lines.len().saturating_sub(recent)..])
 }
 
+/// Whether the key line is no mere warning, and the program said nothing new after it.
+pub(crate) fn is_last_word(exit: &Exit, key_line: &str) -> bool {
+    const FAREWELLS: &[&str] = &["exit", "shut", "stop", "abort", "terminat", "remov", "hint"];
+    let is_news = |line: &String| {
+        weight(line) == 3
+            && line.split_whitespace().count() > 2
+            && !has_any(&line.to_lowercase(), FAREWELLS)
+    };
+    let is_warning = weight(key_line) < 3
+        || has_any(&key_line.to_lowercase(), &["warn", "using default", "ignor", "skipping"]);
+    !is_warning && !exit.log_lines.iter().rev().take_while(|line| *line != key_line).any(is_news)
+}
+
 /// The error that a container which lives on has lately logged.
 pub(crate) fn recent_error(tail: &LogTail) -> Option<&str> {
     most_telling(&tail.lines[tail.lines.len().saturating_sub(tail.recent as usize)..])

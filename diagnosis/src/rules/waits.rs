@@ -8,6 +8,9 @@ const IN_STEP: Duration = Duration::from_millis(450);
 /// The kernel counts in jiffies.
 const JIFFY: Duration = Duration::from_millis(20);
 
+/// Syslog, Graphite, Beats, StatsD and Fluentd take what a handler sends, and never reply.
+const SINK_PORTS: [u32; 6] = [514, 6514, 2003, 5044, 8125, 24224];
+
 fn waits(dial: &Dial) -> impl Iterator<Item = &Wait> {
     dial.evidence.iter().flat_map(|evidence| &evidence.waits)
 }
@@ -38,6 +41,11 @@ pub(crate) fn awaited(timeouts: &[(Timestamp, Dial)], first_began: Timestamp) ->
 pub(super) fn waits_for_peer(failing: &FailingProbe) -> Option<Finding> {
     let (wait, mut mentions) = (failing.awaited?, Mentions::default());
     let peer = wait.peer.clone().filter(|peer| !failing.pod.addresses.contains(&peer.address))?;
+    if wait.acknowledged
+        && SINK_PORTS.iter().chain(&dependency::COLLECTOR_PORTS).any(|port| *port == peer.port)
+    {
+        return None;
+    }
     let name = dependency::name(&peer, &mut mentions);
     let (reason, how) = match wait.acknowledged {
         true => (Reason::NotReplying, "has taken its request and does not reply"),

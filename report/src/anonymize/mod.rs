@@ -142,11 +142,13 @@ impl Anonymizer {
     }
 }
 
-/// Each "namespace/name" and "kind/name". The export may hold no event about that object.
+/// Each "namespace/name", "kind/name" and path. The export may hold no event that has it.
 fn mentions(sentence: &str) -> impl Iterator<Item = &str> {
     let in_name = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || "-./".contains(c);
     let words = sentence.split(' ').map(|word| word.trim_matches(['(', ')', ',', ';', ':', '"']));
-    words.filter(move |word| word.find('/') > Some(0) && word.chars().all(in_name))
+    words.filter(move |word| {
+        word.starts_with('/') || word.contains('/') && word.chars().all(in_name)
+    })
 }
 
 fn without_logs(item: Item) -> serde_json::Result<(&'static str, Value)> {
@@ -193,6 +195,16 @@ mod tests {
         anonymizer.learn(&item).unwrap();
         let Item::Incident(hidden) = anonymizer.hide(item).unwrap() else { panic!() };
         assert_eq!(hidden.amplifiers, ["HTTP/2 admitted Pod name-1/name-2, and job/name-3."]);
+    }
+
+    #[test]
+    fn a_path_that_only_a_sentence_holds_is_hidden() {
+        let amplifiers = vec!["The program needs /data/Payroll/smith.csv, which is gone.".into()];
+        let incident = probelight_proto::v1::Incident { amplifiers, ..Default::default() };
+        let (item, mut anonymizer) = (Item::Incident(incident.into()), Anonymizer::default());
+        anonymizer.learn(&item).unwrap();
+        let hidden = format!("{:?}", anonymizer.hide(item).unwrap());
+        assert!(!hidden.contains("Payroll") && !hidden.contains("smith"), "{hidden}");
     }
 
     #[test]

@@ -66,7 +66,9 @@ pub fn read(notes: &[DnsMessage], namespace: &str, exit: Nanos) -> Vec<FailedLoo
         }
         lookups.push(lookup);
     }
-    lookups.retain(|lookup| !lookup.has_address);
+    // Where a look-up's first tries were overwritten, the later ones have each counted by themselves.
+    let stems: Vec<_> = lookups.iter().map(|lookup| format!("{}.", lookup.name)).collect();
+    lookups.retain(|it| !it.has_address && !stems.iter().any(|stem| it.name.starts_with(stem)));
     let latest = lookups.split_off(lookups.len().saturating_sub(MAX_LOOKUPS));
     latest.into_iter().map(|lookup| describe(&lookup, exit)).collect()
 }
@@ -124,6 +126,8 @@ mod tests {
     fn the_tries_along_the_search_path_are_one_look_up() {
         let (unknown, fails) = (Some((NXDOMAIN, 0)), Some((SERVFAIL, 0)));
         let tries = [
+            ("mail.example.cluster.local", unknown),
+            ("mail.example", Some((NO_ERROR, 1))),
             ("db.data.shop.svc.cluster.local", unknown),
             ("db.data.svc.cluster.local", Some((NO_ERROR, 1))),
             ("api.shop.svc.cluster.local.shop.svc.cluster.local", unknown),

@@ -60,7 +60,10 @@ pub(super) fn failed_call(exited: &Exited) -> Option<Finding> {
     let calls = exited.exit.look.as_ref().map_or(&[][..], |look| &look.calls);
     let Some(line) = exited.line() else { return last_before_silence(exited, calls) };
     let error = ERRORS.iter().find(|error| exited.says_any(error.words))?;
-    let mut alike = calls.iter().rev().filter(|call| error.names.contains(&&*call.error));
+    // A rename has two paths, of which only the first is noted.
+    let is_sure = |call: &FailedCall| call.error != "ENOENT" || !call.call.starts_with("rename");
+    let mut alike =
+        calls.iter().rev().filter(|call| error.names.contains(&&*call.error) && is_sure(call));
     let path = paths_in(line).filter(|word| word.starts_with('/')).last();
     // A database says "permission denied" too, so only the rarer errors need not name their file.
     let is_meant = |call: &&FailedCall| match call.error.as_str() {
@@ -76,7 +79,11 @@ pub(super) fn failed_call(exited: &Exited) -> Option<Finding> {
     let told =
         FailedCall { path: path?.into(), error: error.names[0].into(), ..Default::default() };
     let (finding, is_confirmed) = (error.explain)(exited, &told);
-    (is_confirmed && exited.says_any(&error.words[..1])).then(|| {
+    // inotify reports its limit as ENOSPC, and a line may blame either path of a rename.
+    (is_confirmed
+        && exited.says_any(&error.words[..1])
+        && !exited.says_any(&["watch", "inotify", "rename"]))
+    .then(|| {
         Finding { confidence: Confidence::Inferred, ..finding }.blind_spot(
             "The failed system call was not seen, so this rests on the log and the pod's spec.",
         )

@@ -35,6 +35,15 @@ fn is_from_api(mount: &Mount) -> bool {
 
 pub(super) fn missing(exited: &Exited, call: &FailedCall) -> Explained {
     let (path, place, mounted) = (&call.path, exited.place(), mount_of(exited, &call.path));
+    if call.call == "execve" {
+        let summary = format!(
+            "{path} cannot be run: it is missing, or the interpreter or the loader that it names is."
+        );
+        let todo = format!(
+            "check that the image of {place} has it, and check its #! line or the C library that it was built for"
+        );
+        return (found(Reason::BadExecutable, summary).fix(advice(todo)), false);
+    }
     let (whose, todo) = match (&mounted, exited.spec()) {
         (Some((mount, rest)), _) => {
             let Mount { kind, source, .. } = mount;
@@ -80,6 +89,16 @@ pub(super) fn read_only(exited: &Exited, call: &FailedCall) -> Explained {
             advice(format!("have {place} write to an emptyDir, and copy the files there first")),
             true,
         ),
+        // The node's files, and what a driver mounts, are read-only for a reason.
+        Some((mount, _))
+            if mount.read_only && !matches!(&*mount.kind, "emptyDir" | "persistentVolumeClaim") =>
+        {
+            (
+                format!("{} is mounted with readOnly", name(mount)),
+                advice(format!("have {place} write to an emptyDir in place of {path}")),
+                true,
+            )
+        }
         Some((mount, _)) if mount.read_only => {
             let todo = format!("mount {} without readOnly in {place}", mount.path);
             let fields = json!({"volumeMounts": [{"mountPath": mount.path, "readOnly": false}]});
@@ -138,7 +157,7 @@ fn make_writable(exited: &Exited, path: &str) -> Fix {
         json!({"volumes": volumes}),
     );
     fixes::risking(
-        "It hides what the image has there, and the program may write to other folders too.",
+        "It hides what the image has there, and what is written is lost with the pod, so data needs a persistent volume. The program may write to other folders too.",
         fix,
     )
 }
@@ -148,9 +167,18 @@ pub(super) fn denied(exited: &Exited, call: &FailedCall) -> Explained {
     let mounted = mount_of(exited, path).map(|(mount, _)| mount);
     let who = if call.call.is_empty() { String::new() } else { format!(" as user {user}") };
     let needs_owner = call.call.contains("chmod") || call.call.contains("chown");
-    let verb = if needs_owner { "change the mode or owner of" } else { "use" };
+    let verb = if needs_owner {
+        "change the mode or owner of"
+    } else if call.call == "execve" {
+        "run"
+    } else {
+        "use"
+    };
     let on = mounted.map(|mount| format!(", which is on {}", name(mount))).unwrap_or_default();
     let fix = match mounted {
+        _ if call.call == "execve" => advice(format!(
+            "make {path} executable: chmod +x in the image, or defaultMode: 0755 on its volume"
+        )),
         Some(mount) if needs_owner && Path::new(&mount.path) == Path::new(path) => advice(format!(
             "point {place} at a folder inside {path}, which it can make and own: the top of a volume belongs to root"
         )),

@@ -24,13 +24,16 @@ pub(crate) struct Exited<'a> {
 
 impl Exited<'_> {
     pub(crate) fn reason(&self) -> Option<Finding> {
-        let rules = [
-            runtime::bad_executable,
-            runtime::heap_exhausted,
-            names::failed_lookup,
-            calls::failed_call,
-        ];
-        rules.into_iter().find_map(|rule| rule(self)).filter(|_| self.exit.exit_code != 0)
+        let was_survived = self.line().is_some_and(|line| !log_line::is_last_word(self.exit, line));
+        let of_calls = || {
+            names::failed_lookup(self)
+                .or_else(|| calls::failed_call(self))
+                .filter(|_| !was_survived)
+        };
+        runtime::bad_executable(self)
+            .or_else(|| runtime::heap_exhausted(self))
+            .or_else(of_calls)
+            .filter(|_| self.exit.exit_code != 0)
     }
 
     /// The log line that bears on the exit.

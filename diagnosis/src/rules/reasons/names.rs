@@ -13,12 +13,14 @@ const WORDS: [&str; 13] = [
     "enotfound",
     "eai_again",
     "host not found",
-    "not resolve",
+    "resolve host",
     "bad address",
     "gaierror",
     "getaddrinfo",
     "server misbehaving",
 ];
+/// Those that come without the name, as in Python and Rust.
+const NAMELESS: [&str; 3] = ["gaierror", "service not known", "name resolution"];
 /// For how long a resolver waits for an answer to its last question.
 const RESOLVER_TIMEOUT: Duration = Duration::from_secs(11);
 
@@ -45,7 +47,9 @@ pub(super) fn failed_lookup(exited: &Exited) -> Option<Finding> {
     let line = line.to_lowercase();
     let mut words = line.split(|it: char| !it.is_alphanumeric() && !".-_".contains(it));
     let named = words.find_map(|word| lookups.iter().rfind(|lookup| lookup.name == word));
-    let lookup = named.or(lookups.last().filter(|it| is_last(it, Duration::from_secs(2))))?;
+    let lookup = named.or(lookups
+        .last()
+        .filter(|it| exited.says_any(&NAMELESS) && is_last(it, Duration::from_secs(2))))?;
     (exited.says_any(&WORDS) || line.contains(&format!("lookup {}", lookup.name)))
         .then(|| explain(exited, lookup))
 }

@@ -123,7 +123,9 @@ async fn exec_port(s: Stage) -> Result<()> {
         exec_probe(&["sh", "-c", "wget -q -O /dev/null http://127.0.0.1:8081/ 2> /dev/null"]);
     s.allow("search", "exec-probe-failed");
     s.apply(
-        shop.search().liveness(with(probe, json!({"initialDelaySeconds": 8, "timeoutSeconds": 3}))),
+        shop.search()
+            .container(json!({"ports": [{"containerPort": PORT}]}))
+            .liveness(with(probe, json!({"initialDelaySeconds": 8, "timeoutSeconds": 3}))),
     )
     .await?;
     s.expect_saying("search", "port-mismatch", &["dials port 8081", "listens on 8080"])
@@ -141,7 +143,12 @@ async fn behind_sidecar(s: Stage) -> Result<()> {
     let proxy =
         with(proxy["spec"]["template"]["spec"]["containers"][0].clone(), json!({"name": "proxy"}));
     let app = python("api", &["import time", "while time.process_time() < 40: pass"]);
-    s.apply(app.liveness(late_liveness()).beside(proxy)).await?;
+    s.apply(
+        app.container(json!({"ports": [{"containerPort": 9000}]}))
+            .liveness(late_liveness())
+            .beside(proxy),
+    )
+    .await?;
     s.expect_saying("api", "slow-start", &["sidecar \"proxy\"", "initialDelaySeconds"])
         .await
         .map(drop)

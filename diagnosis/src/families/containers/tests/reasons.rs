@@ -59,6 +59,13 @@ fn a_failed_call_is_the_reason_only_where_the_log_agrees() {
             "permission-denied observed",
         ),
         ("FATAL: permission denied for table orders", call("EACCES", "/data/x"), ""),
+        ("level=warn open /conf/a: no such file, using defaults", call("ENOENT", "/conf/a"), ""),
+        ("failed to watch /conf: no space left on device", call("ENOENT", "/a"), ""),
+        (
+            "start.sh: line 5: /app/server: not found",
+            FailedCall { call: "execve".into(), ..call("ENOENT", "/app/server") },
+            "bad-executable observed",
+        ),
         ("ValueError: bad setting", call("EROFS", "/app/cache"), ""),
         (
             "OSError: [Errno 28] No space left on device",
@@ -74,6 +81,17 @@ fn a_failed_call_is_the_reason_only_where_the_log_agrees() {
             expected,
             "{line}"
         );
+    }
+}
+
+#[test]
+fn an_error_that_the_program_went_on_from_is_no_reason() {
+    for (next, expected) in
+        [("DB_URL is not set", ""), ("Shutting down now", "permission-denied observed")]
+    {
+        let exit =
+            looked(&["chown: /data/x: Permission denied", next], &[call("EACCES", "/data/x")]);
+        assert_eq!(verdict(with_volume().wait(1.0).ends(exit)), expected);
     }
 }
 
@@ -125,6 +143,8 @@ fn a_look_up_is_the_reason_only_where_the_log_speaks_of_it() {
         ("socket.gaierror: [Errno -2] Name or service not known", "name-unknown observed"),
         ("error: the currency is not known", ""),
         ("fatal: cache lookup failed", ""),
+        ("Exception: Could not resolve placeholder 'DB_URL'", ""),
+        ("Error: getaddrinfo ENOTFOUND other", ""),
     ] {
         let lookup = FailedLookup {
             name: "paymnts".into(),
