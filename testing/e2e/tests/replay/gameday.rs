@@ -1,11 +1,11 @@
 //! Replays the recorded game day. `cargo xtask gameday --record` records another.
 
-use std::sync::LazyLock;
+use std::{collections::BTreeSet, sync::LazyLock};
 
 use probelight_e2e::{
     gameday::{
         day,
-        score::{Score, Truth, Verdict},
+        score::{Score, Truth, Verdict, periods},
     },
     harness::{prelude::Answer, recording::Recording, true_answer},
 };
@@ -43,11 +43,12 @@ fn a_replay_at_once_gives_what_one_event_at_a_time_does() {
 fn an_incident_settles_on_its_cause_and_its_links() {
     for incident in at_dusk() {
         let own = DAY.2.revisions.iter().map(|(_, it)| it).filter(|it| it.id == incident.id);
+        let outages: BTreeSet<_> =
+            own.clone().flat_map(periods).map(|period| period.start).collect();
         let mut states: Vec<_> =
             own.map(|it| (it.code(), &it.merged_into, &it.caused_by)).collect();
         states.dedup();
-        let periods = incident.impact.as_ref().map_or(0, |impact| impact.periods.len());
-        assert!(states.len() <= 2 + 2 * periods, "{}: {states:?}", incident.about());
+        assert!(states.len() <= 2 + 2 * outages.len(), "{}: {states:?}", incident.about());
     }
 }
 

@@ -56,12 +56,22 @@ fn every_recording_gives_the_causes_and_links_that_it_got_live() {
     let mut differences = Vec::new();
     for Replay { name, recording, timeline } in REPLAYS.iter() {
         let at_once = probelight_diagnosis::diagnose(recording.events(), [], recording.time());
+        let has_node = recording
+            .incidents
+            .values()
+            .any(|it| it.subject.as_ref().is_some_and(|it| it.kind == "Node"));
         let live = story(recording.incidents.values());
         for mut incidents in [timeline.as_of(recording.time()), at_once.iter().collect()] {
-            // A node's incident is in no namespace's export, unless the scenario waited for it.
+            // A node's incident is recorded only if the scenario waited for it, and then brings
+            // along a part of what other scenarios did on that node.
             incidents.retain(|incident| {
-                incident.subject.as_ref().is_some_and(|subject| subject.kind != "Node")
-                    || recording.incidents.values().any(|live| live.subject == incident.subject)
+                let subject = incident.subject.clone().unwrap_or_default();
+                let mut alike =
+                    recording.incidents.values().filter(|live| live.subject == incident.subject);
+                match subject.kind == "Node" {
+                    true => alike.any(|live| live.opened <= incident.last_seen),
+                    false => !has_node || subject.namespace.starts_with(name),
+                }
             });
             let again = story(incidents.into_iter());
             if live != again {

@@ -130,7 +130,7 @@ fn what_one_look_found_holds_while_the_exits_stay_alike() {
     let (mut story, line) = (Story::new(), "12:00 open /srv/a: no such file");
     story.wait(1.0).ends(looked(&[line], &[call("ENOENT", "/srv/a")]));
     for _ in 0..20 {
-        story.wait(200.0).ends(crash(1, &[&line.replace('0', "5")]));
+        story.wait(30.0).ends(crash(1, &[&line.replace('0', "5")]));
     }
     assert_eq!(verdict(&story), "file-missing observed");
     assert_eq!(verdict(story.wait(1.0).ends(crash(1, &["fatal: bad flag"]))), "");
