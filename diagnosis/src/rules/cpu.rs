@@ -9,6 +9,9 @@ use crate::prelude::*;
 const BUSY_SHARE: f64 = 0.3;
 
 const NEARLY_ALL: f64 = 0.7;
+/// Pressure is averaged over CPUs, and leaves out waits for a file system's journal. So a process
+/// that does nothing but synced writes reads as about a third.
+const ON_DISK: f64 = 0.2;
 
 pub(crate) fn is_busy(cpu: &CpuEvidence) -> bool {
     let held_back = cpu.share(cpu.throttled).max(cpu.share(cpu.stalled));
@@ -17,8 +20,10 @@ pub(crate) fn is_busy(cpu: &CpuEvidence) -> bool {
 
 /// What the container spent nearly all of a wait on, if it was one thing.
 pub(crate) fn occupation(cpu: &CpuEvidence) -> Option<Reason> {
-    let shares = [(Reason::Busy, cpu.used), (Reason::WaitingOnDisk, cpu.on_disk)];
-    shares.into_iter().find(|(_, time)| cpu.share(*time) >= NEARLY_ALL).map(|(reason, _)| reason)
+    match (cpu.share(cpu.used), cpu.share(cpu.on_disk)) {
+        (used, _) if used >= NEARLY_ALL => Some(Reason::Busy),
+        (used, on_disk) => (on_disk >= ON_DISK.max(used)).then_some(Reason::WaitingOnDisk),
+    }
 }
 
 /// It connected, and then waited in vain.

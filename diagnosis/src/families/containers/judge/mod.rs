@@ -88,7 +88,8 @@ impl ContainerRun<'_> {
             if left_at.is_none_or(|left| {
                 streak.began() + WIND_DOWN < left || self.recovery_of(streak).is_some()
             }) {
-                judgement.failures.extend(self.failing_probe(streak));
+                let failure = self.failing_probe(streak, judgement);
+                judgement.failures.extend(failure);
             }
         }
         self.unready_by_kubelets_word(judgement);
@@ -171,7 +172,7 @@ impl ContainerRun<'_> {
     }
 
     /// A run that reached its probe's threshold, and has not ended the container.
-    fn failing_probe(&self, streak: &Streak) -> Option<Failure> {
+    fn failing_probe(&self, streak: &Streak, judgement: &mut Judgement) -> Option<Failure> {
         let kinds = streak.kinds();
         // Of alike probes, only the kill will show when liveness has had enough.
         let kind =
@@ -195,6 +196,21 @@ impl ContainerRun<'_> {
             }
             _ => Symptom::Failing(kind),
         };
+        // Its peer may be failing too, and reach the threshold up to a period later. Until then this
+        // would be told as a first cause.
+        let peer = explanation
+            .finding
+            .peer
+            .as_ref()
+            .filter(|it| it.service.is_some() || it.workload.is_some());
+        let periods = Duration::from_secs(
+            i64::from(probe.period_seconds) * i64::from(probe.failure_threshold),
+        );
+        let peer_is_due = streak.began() + periods + Duration::from_secs(1);
+        if peer.is_some() && symptom == Symptom::NotReady && self.now < peer_is_due {
+            judgement.again_at(peer_is_due);
+            return None;
+        }
         let closing = self.closing_after_streak(streak, &mut explanation.event_ids);
         Some(self.failure(explanation, symptom, closing))
     }

@@ -194,7 +194,7 @@ fn a_proxy_that_passes_on_its_backends_errors_follows_from_them() {
         let last_peer = Some(Peer { workload, ..Default::default() });
         story.turn_to("front", 0, "worker", began).passes(READINESS);
         story.fails(READINESS, 3, &with(status(503), |seen| seen.last_peer = last_peer));
-        let [backend, front] = &story.incidents()[..] else { panic!() };
+        let [backend, front] = &story.wait(20.0).incidents()[..] else { panic!() };
         assert_eq!(front.caused_by == backend.id, is_linked);
     }
 }
@@ -220,4 +220,21 @@ fn a_probe_that_passes_for_seconds_parts_two_outages_that_may_have_different_cau
     story.fails(READINESS, 3, &status(503)).passes(READINESS);
     story.wait(-4.0).fails(READINESS, 3, &status(503));
     assert_eq!(story.incident().impact.unwrap().periods.len(), 2);
+}
+
+#[test]
+fn a_proxy_that_reaches_its_threshold_first_is_never_told_as_the_first_cause() {
+    let mut story = serving();
+    let last_peer = Some(Peer { workload: story.pod.owner.clone(), ..Default::default() });
+    story.wait(8.0).fails(READINESS, 3, &status(503));
+    story.turn_to("front", 0, "worker", 0.0).passes(READINESS);
+    story.fails(READINESS, 3, &with(status(503), |seen| seen.last_peer = last_peer));
+    let (mut diagnoser, mut causes) = (Diagnoser::default(), Vec::new());
+    for second in 0..60 {
+        let now = time(second.into());
+        story.events.iter().filter(|it| it.at() <= now).for_each(|event| diagnoser.observe(event));
+        let own = diagnoser.evaluate(now).into_iter().filter(|it| it.pods == ["front-0"]);
+        causes.extend(own.map(|incident| incident.caused_by));
+    }
+    assert!(!causes.is_empty() && causes.iter().all(|id| !id.is_empty()), "{causes:?}");
 }
