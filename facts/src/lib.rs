@@ -11,6 +11,7 @@ mod mounts;
 mod pod;
 mod pod_status;
 mod probe_secrets;
+mod quantity;
 mod selector;
 mod service;
 mod template;

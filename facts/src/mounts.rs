@@ -3,7 +3,7 @@
 use k8s_openapi::api::core::v1 as core;
 use probelight_proto::v1::Mount;
 
-use crate::pod::amount;
+use crate::quantity::amount;
 
 const MAX_MOUNTS: usize = 16;
 const TOKEN: &str = "/var/run/secrets/kubernetes.io/serviceaccount";

@@ -1,15 +1,12 @@
 //! A pod's metadata and spec.
 
-use k8s_openapi::{
-    api::core::v1 as core,
-    apimachinery::pkg::{api::resource::Quantity, util::intstr::IntOrString},
-};
+use k8s_openapi::{api::core::v1 as core, apimachinery::pkg::util::intstr::IntOrString};
 use probelight_proto::{
     Duration,
     v1::{Container, ContainerPort, ContainerRole, ObjectRef, Pod, Probe, ProbeKind, Protocol},
 };
 
-use crate::{clip, mounts::mounts, timestamp, unsigned};
+use crate::{clip, mounts::mounts, quantity::amount, timestamp, unsigned};
 
 const MAX_LABELS: usize = 32;
 const MAX_PATH_BYTES: usize = 256;
@@ -183,18 +180,6 @@ fn resolve_port(port: &IntOrString, container: &core::Container) -> (u32, String
     }
 }
 
-pub(crate) fn amount(Quantity(text): &Quantity) -> Option<f64> {
-    const DECIMAL: [&str; 10] = ["n", "u", "m", "", "k", "M", "G", "T", "P", "E"];
-    const BINARY: [&str; 7] = ["", "Ki", "Mi", "Gi", "Ti", "Pi", "Ei"];
-    let number = text.trim_end_matches(char::is_alphabetic);
-    let rank = |units: &[&str]| units.iter().position(|unit| *unit == &text[number.len()..]);
-    let scale = match rank(&DECIMAL) {
-        Some(rank) => 1000f64.powi(rank as i32 - 3),
-        None => 1024f64.powi(rank(&BINARY)? as i32),
-    };
-    Some(number.parse::<f64>().ok()? * scale)
-}
-
 #[cfg(test)]
 mod tests {
     use serde_json::json;
@@ -256,11 +241,5 @@ mod tests {
         let pod = pod(&object(json!({"metadata": {
             "deletionTimestamp": "2026-01-01T00:00:30Z", "deletionGracePeriodSeconds": 30}})));
         assert_eq!(pod.terminating_since.unwrap().to_string(), "2026-01-01T00:00:00Z");
-    }
-
-    #[test]
-    fn quantities_are_read_in_every_notation() {
-        let read = ["250m", "2", "64Mi", "1G", "1e3", "lots"].map(|q| amount(&Quantity(q.into())));
-        assert_eq!(read, [Some(0.25), Some(2.0), Some(67_108_864.0), Some(1e9), Some(1e3), None]);
     }
 }

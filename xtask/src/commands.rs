@@ -13,7 +13,7 @@ use crate::checks::Test;
 use crate::image::Image;
 use crate::lab::{self, Lab, node::Node};
 use crate::process::{self, Run, in_parallel};
-use crate::programs::Bundle;
+use crate::programs::{self, Bundle};
 use crate::{dist, files, manifests, paths, progress, setup, vm};
 
 const VM_KERNEL: &str = setup::kernels::SERIES[1];
@@ -170,7 +170,7 @@ impl Venue {
         process::catch_interrupts()?;
         if !self.no_build {
             let tools =
-                if task == "demo" { || setup::ensure(setup::LAB) } else { setup::for_scenarios };
+                if task == "demo" { || setup::ensure(setup::LAB) } else { programs::for_scenarios };
             let jobs: [fn() -> Result<()>; 2] = [tools, build_everything];
             in_parallel(&jobs, |job| job())?;
         }

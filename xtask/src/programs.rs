@@ -21,6 +21,15 @@ const USERS: &str =
     "root:x:0:0::/:/bin/sh\npostgres:x:999:999::/tmp:/bin/sh\nnobody:x:65534:65534::/:/bin/sh\n";
 const GROUPS: &str = "root:x:0:\npostgres:x:999:\nnogroup:x:65534:\n";
 
+/// The scenarios' tools and images. Those that run no real program must not fail for want of one.
+pub fn for_scenarios() -> Result<()> {
+    crate::setup::for_scenarios()?;
+    if let Err(error) = Bundle::Debian.pack() {
+        progress::say(format!("scenarios that need real programs will fail: {error:#}"));
+    }
+    Ok(())
+}
+
 impl Bundle {
     pub fn name(self) -> &'static str {
         match self {

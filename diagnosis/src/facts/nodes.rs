@@ -9,7 +9,7 @@ const DOWNTIME: Duration = Duration::from_secs(15 * 60);
 /// How far apart the notice of a reboot and of what it ended may be.
 const NOTICE_DELAY: Duration = Duration::from_secs(120);
 /// A container may start, and fail, this long before its node's reboot is noticed.
-const NOTICE_LAG: Duration = Duration::from_secs(5);
+const NOTICE_LAG: Duration = Duration::from_secs(30);
 /// What begins to fail this soon after a reboot has failed ever since.
 pub(crate) const AFTER_BOOT: Duration = Duration::from_secs(10 * 60);
 pub(crate) const KEPT_STATES: usize = 32;

@@ -5,7 +5,7 @@
 
 use probelight_proto::evidence::connect_error;
 
-use super::{failing_probe::FailingProbe, listeners, log_line, not_listening, status};
+use super::{failing_probe::FailingProbe, listeners, log_line, not_listening};
 use crate::prelude::*;
 
 const SLACK: Duration = Duration::from_secs(5);
@@ -25,7 +25,7 @@ pub(crate) fn fails_probe(failing: &FailingProbe) -> Option<Finding> {
     let timed_out = failing.dial.is_some_and(|failed| {
         failed.dial.outcome() == Outcome::Timeout && failed.dial.stage() != Stage::Connect
     });
-    let says_unhealthy = status::http_status(failing).is_some_and(|status| status >= 500)
+    let says_unhealthy = failing.http_status().is_some_and(|status| status >= 500)
         || failing.said.is_some_and(|said| said.contains("NOT_SERVING"));
     if !(timed_out || says_unhealthy || not_listening::never_listened(failing)) {
         return None;
@@ -52,7 +52,7 @@ pub(crate) fn fails_probe(failing: &FailingProbe) -> Option<Finding> {
         failing.dial.and_then(|failed| failed.evidence()).into_iter().chain(failing.at_exit);
     let mut peers = evidence.flat_map(|evidence| &evidence.outbound).filter(|peer| !peer.recovered);
     let peer = peers.find(|peer| goes_with_it(peer) && !is_the_pod_itself(failing, peer))?;
-    let so = match status::http_status(failing) {
+    let so = match failing.http_status() {
         Some(status) => format!("it answers its {} with status {status}", failing.name()),
         None if timed_out => format!("its {} times out", failing.name()),
         None if says_unhealthy => format!("it tells its {} that it is not serving", failing.name()),

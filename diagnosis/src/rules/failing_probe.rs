@@ -46,6 +46,15 @@ impl<'a> FailingProbe<'a> {
         patch::place(self.pod, self.container)
     }
 
+    pub(super) fn http_status(&self) -> Option<u32> {
+        match self.dial {
+            Some(failed) => {
+                (failed.dial.outcome() == Outcome::BadStatus).then_some(failed.dial.status)
+            }
+            None => self.said?.split_once("statuscode: ")?.1.get(..3)?.parse().ok(),
+        }
+    }
+
     /// "liveness probe".
     pub(super) fn name(&self) -> String {
         format!("{} probe", self.probe.kind().word())

@@ -130,7 +130,14 @@ pub(crate) fn is_last_word(exit: &Exit, key_line: &str) -> bool {
     };
     let is_warning = weight(key_line) < 3
         || has_any(&key_line.to_lowercase(), &["warn", "using default", "ignor", "skipping"]);
-    !is_warning && !exit.log_lines.iter().rev().take_while(|line| *line != key_line).any(is_news)
+    // Buffered output is flushed at the exit, and so lands after an error that led straight to it.
+    let last_call =
+        exit.look.iter().flat_map(|look| &look.calls).filter_map(|call| call.before_exit).min();
+    let was_fatal = has_any(&key_line.to_lowercase(), &["error", "fatal"])
+        && last_call.is_some_and(|it| it <= Duration::from_millis(20));
+    !is_warning
+        && (was_fatal
+            || !exit.log_lines.iter().rev().take_while(|line| *line != key_line).any(is_news))
 }
 
 /// The error that a container which lives on has lately logged.

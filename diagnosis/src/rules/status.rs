@@ -3,15 +3,8 @@
 use super::{dependency, failing_probe::FailingProbe};
 use crate::prelude::*;
 
-pub(crate) fn http_status(failing: &FailingProbe) -> Option<u32> {
-    match failing.dial {
-        Some(failed) => (failed.dial.outcome() == Outcome::BadStatus).then_some(failed.dial.status),
-        None => failing.said?.split_once("statuscode: ")?.1.get(..3)?.parse().ok(),
-    }
-}
-
 pub(crate) fn http_error(failing: &FailingProbe) -> Option<Finding> {
-    let status = http_status(failing).filter(|_| failing.probe.protocol() != Protocol::Exec)?;
+    let status = failing.http_status().filter(|_| failing.probe.protocol() != Protocol::Exec)?;
     let dial = failing.dial.map(|failed| failed.dial);
     let paths = [dial.map_or("", |dial| &dial.path), &failing.probe.path];
     let path = paths.into_iter().find(|path| !path.is_empty()).unwrap_or("/");

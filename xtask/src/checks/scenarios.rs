@@ -5,10 +5,10 @@ use std::process::Command;
 use anyhow::{Result, ensure};
 
 use crate::process::Run;
-use crate::{lab, paths, setup};
+use crate::{lab, paths, programs, setup};
 
 pub fn run() -> Result<()> {
-    setup::for_scenarios()?;
+    programs::for_scenarios()?;
     setup::rust::ensure()?;
     // With the tests, features resolve as in the unit stage, whose builds then serve.
     crate::process::cargo().args(["build", "--workspace", "--bins", "--tests"]).run()?;

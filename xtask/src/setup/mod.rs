@@ -105,9 +105,6 @@ pub fn for_scenarios() -> Result<()> {
     if let Err(error) = python::ensure() {
         progress::say(format!("scenarios that need Python will fail: {error:#}"));
     }
-    if let Err(error) = crate::programs::Bundle::Debian.pack() {
-        progress::say(format!("scenarios that need real programs will fail: {error:#}"));
-    }
     Ok(())
 }
 

@@ -96,6 +96,16 @@ fn an_error_that_the_program_went_on_from_is_no_reason() {
 }
 
 #[test]
+fn output_that_is_flushed_at_the_exit_does_not_hide_the_error_before_it() {
+    let log = [
+        "initdb: error: cannot change \"/data\": Operation not permitted",
+        "Data page checksums are disabled.",
+    ];
+    let exit = looked(&log, &[call("EPERM", "/data")]);
+    assert_eq!(verdict(with_volume().wait(1.0).ends(exit)), "permission-denied observed");
+}
+
+#[test]
 fn with_no_log_it_is_the_last_call_that_is_no_search_if_the_spec_or_an_earlier_exit_agrees() {
     let once = |path| FailedCall { repeated: false, ..call("ENOENT", path) };
     for (failed, expected) in [
