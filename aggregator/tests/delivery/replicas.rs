@@ -117,7 +117,8 @@ async fn killing_either_replica_or_the_database_loses_and_doubles_nothing() {
             assert!(incidents.len() <= 2, "{incidents:#?}");
             let restarts =
                 incidents.iter().filter_map(|incident| Some(incident.impact.as_ref()?.restarts));
-            restarts.eq([2 * round; 2])
+            // The latest crash has not been followed by a start.
+            restarts.eq([2 * round - 1; 2])
         })
         .await;
         read_events(&rigs[survivor], &mut cursor, &mut seen).await;

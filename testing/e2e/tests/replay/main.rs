@@ -14,6 +14,7 @@ use anyhow::Result;
 use expect_test::expect_file;
 use probelight_diagnosis::mentions;
 use probelight_e2e::harness::{
+    prelude::Answer,
     recording::{self, Recording, story},
     true_answer,
 };
@@ -63,13 +64,17 @@ fn every_recording_gives_the_causes_and_links_that_it_got_live() {
         let live = story(recording.incidents.values());
         for mut incidents in [timeline.as_of(recording.time()), at_once.iter().collect()] {
             // A node's incident is recorded only if the scenario waited for it, and then brings
-            // along a part of what other scenarios did on that node.
+            // along a part of what earlier scenarios did on that node.
+            let all = incidents.clone();
             incidents.retain(|incident| {
                 let subject = incident.subject.clone().unwrap_or_default();
-                let mut alike =
-                    recording.incidents.values().filter(|live| live.subject == incident.subject);
+                let is_alike = |other: &Incident| {
+                    other.subject == incident.subject && other.code() == incident.code()
+                };
+                let is_latest =
+                    all.iter().all(|other| !is_alike(other) || other.opened <= incident.opened);
                 match subject.kind == "Node" {
-                    true => alike.any(|live| live.opened <= incident.last_seen),
+                    true => is_latest && recording.incidents.values().any(is_alike),
                     false => !has_node || subject.namespace.starts_with(name),
                 }
             });
