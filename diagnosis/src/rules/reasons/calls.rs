@@ -1,10 +1,7 @@
 //! Picks the failed system call that ended a program.
 
-use super::{AT_ONCE, Exited, files, found, without_a_word};
+use super::{AT_ONCE, Exited, Explained, files, found, without_a_word};
 use crate::prelude::*;
-
-/// A finding, and whether the pod's spec accounts for the failure.
-pub(super) type Explained = (Finding, bool);
 
 /// Errors that mean the same, and how programs word them. The first words are the C library's.
 struct Error {

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use serde_json::json;
 
-use super::{Exited, calls::Explained, found};
+use super::{Exited, Explained, found};
 use crate::prelude::*;
 
 const MIB: u64 = 1 << 20;

@@ -15,6 +15,9 @@ use crate::prelude::*;
 /// A program that gives up without a word exits within this.
 const AT_ONCE: Duration = Duration::from_millis(250);
 
+/// A finding, and whether the pod's spec accounts for the failure.
+type Explained = (Finding, bool);
+
 /// A container's exit with an error.
 pub(crate) struct Exited<'a> {
     pub(crate) pod: &'a Pod,
