@@ -42,6 +42,9 @@ pub fn period(incident: &Incident) -> String {
                 [start.unwrap_or(opened), end.unwrap_or(closed)].map(words::date_time);
             format!("from {start} to {end} ({})", length(incident))
         }
+        None if let Some(well) = incident.well_since() => {
+            format!("from {began} to {}; open until the recovery has held", words::date_time(well))
+        }
         None => {
             let last_failure = words::date_time(incident.last_seen.unwrap_or(opened));
             format!("open since {began}, last failed at {last_failure}")
@@ -132,4 +135,14 @@ pub fn involved(incident: &Incident, most: usize) -> Vec<(&'static str, String)>
     ];
     let filled = lists.into_iter().filter(|(_, names)| !names.is_empty());
     filled.map(|(label, names)| (label, words::list(names, most))).collect()
+}
+
+#[cfg(test)]
+#[test]
+fn an_open_incident_whose_outage_is_over_says_when_it_ended() {
+    let [start, end] = [10, 22].map(|second| Some(Timestamp::from_secs(second)));
+    let impact =
+        probelight_proto::v1::Impact { periods: vec![Period { start, end }], ..Default::default() };
+    let incident = Incident { opened: start, impact: Some(impact), ..Default::default() };
+    assert!(period(&incident).contains("to 1970-01-01 00:00:22 UTC; open until"));
 }

@@ -146,6 +146,11 @@ pub trait Parts {
     /// Its separate outages. One that release 0.1.0 stored has a single one.
     fn periods(&self) -> Vec<Period>;
 
+    /// When its latest outage ended. An incident stays open for some time after that.
+    fn well_since(&self) -> Option<probelight_proto::Timestamp> {
+        self.periods().last()?.end
+    }
+
     /// Its rank in a list.
     fn urgency(&self) -> Urgency;
 

@@ -9,7 +9,7 @@ use probelight_proto::{
     v1::{Event, Incident, Period},
 };
 
-use crate::story::Story;
+use crate::story::{Parts, Story};
 
 /// What happened around one story, ready to draw.
 #[derive(Clone, Debug)]
@@ -67,7 +67,8 @@ impl Picture {
     /// Draws those of `events` that bear on the story; nothing if none does.
     pub fn of(story: &Story, events: &[Event], now: Timestamp) -> Option<Self> {
         let opened = story.links.iter().filter_map(|link| link.opened).min()?;
-        let ended = story.links.iter().map(|link| link.closed.unwrap_or(now)).max()?.max(opened);
+        let ends = story.links.iter().map(|link| link.closed.or(link.well_since()).unwrap_or(now));
+        let ended = ends.max()?.max(opened);
         let margin = Duration::from_nanos((ended - opened).as_nanos() / 6);
         let margin = margin.clamp(Duration::from_secs(10), Duration::from_secs(300));
         let (start, end) = (opened - margin, (ended + margin).min(now).max(ended));

@@ -183,7 +183,7 @@ fn fixes(story: &Story) -> Vec<Block> {
 fn recovery(link: &Incident) -> String {
     match link.closed {
         Some(closed) => format!("ended {}. {}", words::date_time(closed), link.recovery),
-        None if let Some(well) = link.periods().last().and_then(|last| last.end) => {
+        None if let Some(well) = link.well_since() => {
             format!(
                 "well again since {}; the incident closes once that has held",
                 words::date_time(well)
