@@ -2,6 +2,8 @@
 # purpose: a request is a share of the CPU.
 agent:
   summaryInterval: 10s
+  # The scenarios crash far more workloads in ten minutes than one node usually sees.
+  syscallBudget: 5m
   resources:
     requests: {cpu: 200m}
     limits: {memory: 512Mi}

@@ -10,5 +10,3 @@ agent:
           - matchExpressions:
               - {key: lab.local/managed, operator: DoesNotExist}
   maxUnavailable: 100%
-  # The scenarios crash far more workloads in ten minutes than one node usually sees.
-  syscallBudget: 5m

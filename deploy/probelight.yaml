@@ -52,6 +52,7 @@ rules:
     verbs: [list, watch]
   - {apiGroups: [apiextensions.k8s.io], resources: [customresourcedefinitions], verbs: [list, watch]}
   - {apiGroups: [apiregistration.k8s.io], resources: [apiservices], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [configmaps], verbs: [list, watch]}
   - {nonResourceURLs: [/metrics], verbs: [get]}
   - {apiGroups: [""], resources: [events], verbs: [create, patch]}
   # To learn who an agent or a subscriber is, and what it may see.

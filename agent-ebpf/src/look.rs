@@ -12,8 +12,6 @@ pub const MAX_LOOKS: u32 = 16;
 pub const CALL_NUMBERS: u32 = 512;
 /// Notes of each kind. It is a power of two, so that a mask shows the verifier that an index fits.
 pub const NOTES: usize = 32;
-/// So many of the notes of calls are for ENOENT, which would otherwise crowd out the rest.
-pub const MISSING_FILE_NOTES: u32 = 24;
 /// The steps from a folder towards the root that are followed.
 pub const FOLDER_DEPTH: usize = 12;
 
@@ -72,11 +70,35 @@ pub struct Notes {
     pub missing_files: u32,
     pub other_calls: u32,
     pub dns_messages: u64,
-    pub calls: [Call; NOTES],
+    /// Those with ENOENT first, which would otherwise crowd out the rest.
+    pub calls: [[Call; NOTES]; 2],
     pub dns: [DnsMessage; NOTES],
+    pub replies: Replies,
 }
 
-/// A pod's TCP socket that has sent something, and has had no reply.
+/// Counts the segments of data that leave a probed port for anyone but the prober.
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct Replies {
+    pub from_ns: u64,
+    pub prober: Address,
+    /// 0 to count nothing.
+    pub port: u32,
+    pub count: u32,
+}
+
+/// A thread of a pod.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct Thread {
+    pub cgroup: u64,
+    /// The scheduler's bits; 0 if it can run.
+    pub state: u32,
+    /// The number of the system call that it is in.
+    pub call: u32,
+}
+
+/// A pod's TCP socket that awaits a reply, or holds data that the program has not read.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
 pub struct WaitingSocket {
@@ -88,4 +110,6 @@ pub struct WaitingSocket {
     pub unanswered_since: u32,
     /// Jiffies since it last sent data.
     pub silent_for: u32,
+    pub awaits_reply: u32,
+    pub has_unread: u32,
 }

@@ -100,6 +100,10 @@ settings! {
     TcpFirstRetry = Offset("tcp_sock.retrans_stamp"),
     TcpSegmentsIn = Offset("tcp_sock.data_segs_in"),
     TcpSegmentsOut = Offset("tcp_sock.data_segs_out"),
+    TcpReceived = Offset("tcp_sock.rcv_nxt"),
+    TcpRead = Offset("tcp_sock.copied_seq"),
+    /// It has had this name and size since Linux 5.14.
+    TaskState = OptionalOffset("task_struct.__state"),
     CallNumber = Offset(if IS_ARM { "pt_regs.syscallno" } else { "pt_regs.orig_ax" }),
     CallFirst = Offset(if IS_ARM { "pt_regs.orig_x0" } else { "pt_regs.di" }),
     CallSecond = if IS_ARM { Fixed(8) } else { Offset("pt_regs.si") },

@@ -1,4 +1,4 @@
-//! The one active check: a TLS handshake with a local webhook backend, to see what it serves.
+//! The one active check: a TLS handshake with a local pod, to see what it serves.
 
 use std::{
     io,

@@ -231,7 +231,7 @@ pub enum ExportFormat {
 }
 
 /// The values of `--kind`. The first two are routine.
-pub const KINDS: [&str; 20] = [
+pub const KINDS: [&str; 21] = [
     "summary",
     "pod_state",
     "dial",
@@ -240,6 +240,7 @@ pub const KINDS: [&str; 20] = [
     "exit",
     "oom_kill",
     "log_tail",
+    "exec_failure",
     "listener_change",
     "inbound_failure",
     "certificate_check",

@@ -87,7 +87,10 @@ worded! {
     /// Why it failed in that way, where that is known.
     Reason {
         AddressInUse = "address-in-use",
+        ApiForbidden = "api-forbidden",
+        ApiKindMissing = "api-kind-missing",
         BadExecutable = "bad-executable",
+        Blocked = "blocked",
         Busy = "busy",
         Child = "child",
         CutShort = "cut-short",
@@ -96,9 +99,12 @@ worded! {
         FileMissing = "file-missing",
         HeapExhausted = "heap-exhausted",
         KubeletStopped = "kubelet-stopped",
+        LeaderElectionLost = "leader-election-lost",
         LimitReached = "limit-reached",
+        MemoryPressure = "memory-pressure",
         NameUnknown = "name-unknown",
         NotReplying = "not-replying",
+        Overloaded = "overloaded",
         PermissionDenied = "permission-denied",
         Pressure = "pressure",
         ReadOnlyFilesystem = "read-only-filesystem",
@@ -239,7 +245,11 @@ impl Code {
                 Unknown | NodeRestarted | ProbeAnsweredByOtherProcess | NamedPortMissing
             ),
             NotListening => self == SlowStart,
-            AppUnresponsive => matches!(self, CpuThrottled | NodeCpuStarved | AcceptQueueFull),
+            AppUnresponsive => matches!(
+                self,
+                CpuThrottled | NodeCpuStarved | AcceptQueueFull | DependencyUnreachable
+            ),
+            ExecProbeFailed => matches!(self, CpuThrottled | SlowStart) || self.claims_absence(),
             _ => false,
         }
     }

@@ -91,6 +91,11 @@ impl Finding {
         self
     }
 
+    /// A program that waits for a name, a queue or a descriptor may look busy or blocked from outside.
+    pub(crate) fn has_deep_reason(&self) -> bool {
+        !matches!(self.reason, None | Some(Reason::Busy | Reason::Blocked))
+    }
+
     pub(crate) fn cause(&self) -> Cause {
         Cause {
             code: self.code.to_string(),

@@ -102,6 +102,12 @@ pub(crate) fn probe_by_tcp(pod: &Pod, container: &Container, probe: &Probe) -> F
     )
 }
 
+pub(crate) fn delay_probe(pod: &Pod, container: &Container, probe: &Probe, seconds: u64) -> Fix {
+    let (field, place) = (spec::field(probe.kind()), patch::place(pod, &container.name));
+    let summary = format!("set {field}.initialDelaySeconds to {seconds} in {place}");
+    patch::fix(pod, &container.name, summary, json!({field: {"initialDelaySeconds": seconds}}))
+}
+
 /// Gives a start twice the time that it is known or thought to need.
 pub(crate) fn allow_start(pod: &Pod, container: &Container, probe: &Probe, needs: Duration) -> Fix {
     let period = probe.period_seconds.clamp(1, 10);
@@ -110,12 +116,11 @@ pub(crate) fn allow_start(pod: &Pod, container: &Container, probe: &Probe, needs
     let numbers = format!("periodSeconds {period}, failureThreshold {threshold}");
     let allowed = u64::from(period) * u64::from(threshold);
     if probe.kind() != ProbeKind::Startup && container.probe(ProbeKind::Startup).is_some() {
-        let field = spec::field(probe.kind());
-        let summary = format!(
-            "set {field}.initialDelaySeconds to {allowed} in {place}, whose startupProbe passes too early"
-        );
-        let fields = json!({field: {"initialDelaySeconds": allowed}});
-        return patch::fix(pod, &container.name, summary, fields);
+        let fix = delay_probe(pod, container, probe, allowed);
+        return Fix {
+            summary: fix.summary.clone() + ", whose startupProbe passes too early",
+            ..fix
+        };
     }
     if probe.kind() != ProbeKind::Startup && spec::is_rewritten(probe) {
         return advice(format!(
@@ -167,4 +172,13 @@ pub(crate) fn kubectl(summary: impl Into<String>, arguments: &[&str]) -> Fix {
 /// The fix, with one more risk before those that it has.
 pub(crate) fn risking(risk: &str, fix: Fix) -> Fix {
     Fix { risk: format!("{risk} {}", fix.risk).trim().into(), ..fix }
+}
+
+/// Doubles the container's memory limit, if it has one.
+pub(crate) fn double_memory(pod: &Pod, container: &Container) -> Option<Fix> {
+    let raised = container.memory_limit_bytes.div_ceil(1 << 20).saturating_mul(2);
+    let summary =
+        format!("raise the memory limit of {} to {raised}Mi", patch::place(pod, &container.name));
+    let fields = json!({"resources": {"limits": {"memory": format!("{raised}Mi")}}});
+    (raised > 0).then(|| patch::fix(pod, &container.name, summary, fields))
 }

@@ -8,6 +8,12 @@ use crate::quantity::amount;
 const MAX_MOUNTS: usize = 16;
 const TOKEN: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
 
+pub(crate) fn mounts_token(pod: &core::PodSpec) -> bool {
+    let mut all =
+        pod.containers.iter().flat_map(|container| container.volume_mounts.iter().flatten());
+    all.any(|mount| mount.mount_path == TOKEN)
+}
+
 pub(crate) fn mounts(container: &core::Container, pod: &core::PodSpec) -> Vec<Mount> {
     let own = container.volume_mounts.iter().flatten().filter(|mount| mount.mount_path != TOKEN);
     let describe = |mount: &core::VolumeMount| {

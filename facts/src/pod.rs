@@ -6,7 +6,12 @@ use probelight_proto::{
     v1::{Container, ContainerPort, ContainerRole, ObjectRef, Pod, Probe, ProbeKind, Protocol},
 };
 
-use crate::{clip, mounts::mounts, quantity::amount, timestamp, unsigned};
+use crate::{
+    clip,
+    mounts::{mounts, mounts_token},
+    quantity::amount,
+    timestamp, unsigned,
+};
 
 const MAX_LABELS: usize = 32;
 const MAX_PATH_BYTES: usize = 256;
@@ -24,6 +29,11 @@ pub fn pod(pod: &core::Pod) -> Pod {
     Pod {
         replicas: 0,
         change: None,
+        config_map_changes: Vec::new(),
+        service_account: spec
+            .filter(|spec| mounts_token(spec))
+            .and_then(|spec| spec.service_account_name.clone())
+            .unwrap_or_default(),
         fs_group: spec.and_then(|spec| spec.security_context.as_ref()?.fs_group?.try_into().ok()),
         uid: static_uid.or(meta.uid.as_ref()).cloned().unwrap_or_default(),
         namespace: meta.namespace.clone().unwrap_or_default(),

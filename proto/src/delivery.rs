@@ -44,6 +44,7 @@ pub fn correct_times(event: &mut Event, by: Duration) {
             shift.listener(answer.answered_by.as_mut());
         }
         Some(Detail::Exit(exit)) => shift.evidence(exit.evidence.as_mut()),
+        Some(Detail::ExecFailure(failure)) => shift.evidence(failure.evidence.as_mut()),
         Some(Detail::ListenerChange(change)) => shift.listener(change.listener.as_mut()),
         Some(Detail::InboundFailure(failure)) => shift.evidence(failure.evidence.as_mut()),
         Some(Detail::AgentState(state)) => shift.time(&mut state.boot_time),
@@ -78,7 +79,7 @@ impl Shift {
         for listener in &mut evidence.listeners {
             self.listener(Some(listener));
         }
-        for failure in &mut evidence.outbound {
+        for failure in evidence.outbound.iter_mut().chain(&mut evidence.sidecar_outbound) {
             self.time(&mut failure.first_time);
             self.time(&mut failure.last_time);
         }

@@ -2,7 +2,7 @@
 
 use crate::{
     Timestamp,
-    v1::{CallTarget, Container, Dial, Event, ObjectRef, Pod, Probe, ProbeKind, event::Detail},
+    v1::{event::Detail, *},
 };
 
 impl Event {
@@ -21,6 +21,7 @@ impl Event {
             Some(Detail::Exit(_)) => "exit",
             Some(Detail::OomKill(_)) => "oom_kill",
             Some(Detail::LogTail(_)) => "log_tail",
+            Some(Detail::ExecFailure(_)) => "exec_failure",
             Some(Detail::ListenerChange(_)) => "listener_change",
             Some(Detail::InboundFailure(_)) => "inbound_failure",
             Some(Detail::CertificateCheck(_)) => "certificate_check",
@@ -44,6 +45,24 @@ impl Event {
             Detail::Dial(dial) => Some(dial),
             Detail::Recovery(recovery) => recovery.dial.as_ref(),
             Detail::ForeignAnswer(answer) => answer.dial.as_ref(),
+            _ => None,
+        }
+    }
+
+    /// What the node looked like at its failure.
+    pub fn evidence(&self) -> Option<&NodeEvidence> {
+        match self.detail.as_ref()? {
+            Detail::Exit(exit) => exit.evidence.as_ref(),
+            Detail::ExecFailure(failure) => failure.evidence.as_ref(),
+            _ => self.any_dial()?.evidence.as_ref(),
+        }
+    }
+
+    /// What a second look saw inside its container.
+    pub fn look(&self) -> Option<&Look> {
+        match self.detail.as_ref()? {
+            Detail::Exit(exit) => exit.look.as_ref(),
+            Detail::LogTail(tail) => tail.look.as_ref(),
             _ => None,
         }
     }
@@ -89,6 +108,18 @@ impl Event {
 }
 
 impl Pod {
+    /// The hash by which its controller tells the versions of its template apart.
+    pub fn revision(&self) -> Option<&str> {
+        let mut labels = ["pod-template-hash", "controller-revision-hash"].into_iter();
+        labels.find_map(|label| Some(self.labels.get(label)?.as_str()))
+    }
+
+    /// Whoever dials this address from inside the pod reaches the pod.
+    pub fn is_at(&self, address: &str) -> bool {
+        let is_local = |it: std::net::IpAddr| it.is_loopback() || it.is_unspecified();
+        address.parse().is_ok_and(is_local) || self.addresses.iter().any(|own| own == address)
+    }
+
     /// The container with this name.
     pub fn container(&self, name: &str) -> Option<&Container> {
         self.containers.iter().find(|container| container.name == name)

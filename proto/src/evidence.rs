@@ -3,7 +3,7 @@
 
 use crate::{
     Duration,
-    v1::{CpuEvidence, OutboundFailure, Peer},
+    v1::{CpuEvidence, OutboundFailure, Peer, Threads},
 };
 
 /// For how long after its first probe a container may be unready and still be just starting.
@@ -12,6 +12,8 @@ pub const ORDINARY_START: Duration = Duration::from_secs(60);
 pub const LONGEST_START: Duration = Duration::from_secs(15 * 60);
 /// Each backend's certificate is checked, and reported, at least this often.
 pub const CERTIFICATE_INTERVAL: Duration = Duration::from_secs(10 * 60);
+/// A change this long before a failure is still worth a line.
+pub const RECENT_CHANGE: Duration = Duration::from_secs(3_600);
 /// So many failed calls are an incident where only the backend's node saw them.
 pub const RECEIVED_FAILURES: u32 = 2;
 /// So many are one on the dialer's side, even if each may be an idle connection's close.
@@ -77,12 +79,24 @@ impl OutboundFailure {
     pub fn is_unanswered(&self) -> bool {
         matches!(&*self.error, connect_error::TIMEOUT | connect_error::ABANDONED)
     }
-}
 
-impl OutboundFailure {
     /// Whom the connections were for.
     pub fn peer(&self) -> Peer {
         let Self { address, port, service, workload, .. } = self.clone();
         Peer { address, port, service, workload }
+    }
+}
+
+impl Threads {
+    /// None of them runs or sleeps, and none waits for anything outside the program.
+    pub fn are_blocked(&self) -> bool {
+        (self.on_lock > 0 || self.stopped > 0)
+            && (self.sleeping, self.on_disk) == (0, 0)
+            && !self.may_await_peer()
+    }
+
+    /// One of them waits for input, or runs and may be polling for it.
+    pub fn may_await_peer(&self) -> bool {
+        self.on_input > 0 || self.running > 0
     }
 }

@@ -91,7 +91,13 @@ pub fn blind_spots(status: &GetStatusResponse) -> Vec<String> {
         let spots = health.state.iter().flat_map(|state| state.blind_spots.iter().cloned());
         let spool = (!health.spool_error.is_empty())
             .then(|| format!("the spool is not on disk: {}", health.spool_error));
-        for spot in spots.chain(spool) {
+        let skipped = (health.skipped_looks > 0).then(|| {
+            format!(
+                "{} left out or cut short, for want of room or budget",
+                words::count(health.skipped_looks, "second look")
+            )
+        });
+        for spot in spots.chain(spool).chain(skipped) {
             nodes_by_spot.entry(spot).or_default().push(&node.node);
         }
     }

@@ -19,8 +19,9 @@ const STORMS: [&[&str]; 2] = [&["--agents=500"], &["--agents=5000", "--queries-a
 enum Part {
     /// Kernel time and throughput, beside tcpstates
     Kernel,
-    /// What tracing system calls costs other processes
-    Syscalls,
+    /// Second looks at crash loops and at hung pods, on the lab
+    #[value(alias = "syscalls")]
+    Looks,
     /// The agent on a lab node with 110 pods
     Node,
     /// From a failure to a subscriber, and from a restart to its diagnosis, on the lab
@@ -63,8 +64,7 @@ impl Bench {
                 setup::ensure(&[setup::KERNEL_TESTS, &[setup::TCPSTATES]].concat())?;
                 run(&mut sudo::command(program)?)
             }
-            Part::Syscalls => run(&mut sudo::command(program)?),
-            Part::Node | Part::Latency => {
+            Part::Node | Part::Latency | Part::Looks => {
                 let _lab = self.lab()?;
                 run(session::command(["run", "--"]).arg(program))
             }

@@ -169,8 +169,11 @@ impl Venue {
     fn play(&self, task: &str, runner_verb: &str, arguments: &[String]) -> Result<()> {
         process::catch_interrupts()?;
         if !self.no_build {
-            let tools =
-                if task == "demo" { || setup::ensure(setup::LAB) } else { programs::for_scenarios };
+            let tools = if task == "demo" {
+                || setup::ensure(setup::LAB)
+            } else {
+                || programs::for_scenarios(&[Bundle::Debian, Bundle::CondaForge, Bundle::Java])
+            };
             let jobs: [fn() -> Result<()>; 2] = [tools, build_everything];
             in_parallel(&jobs, |job| job())?;
         }

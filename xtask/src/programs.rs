@@ -15,17 +15,22 @@ pub enum Bundle {
     Debian,
     /// Debian has neither CoreDNS nor OPA.
     CondaForge,
+    /// Debian's JVM, which is as large as all the rest, and which CI does not need.
+    Java,
 }
 
 const USERS: &str =
     "root:x:0:0::/:/bin/sh\npostgres:x:999:999::/tmp:/bin/sh\nnobody:x:65534:65534::/:/bin/sh\n";
 const GROUPS: &str = "root:x:0:\npostgres:x:999:\nnogroup:x:65534:\n";
 
-/// The scenarios' tools and images. Those that run no real program must not fail for want of one.
-pub fn for_scenarios() -> Result<()> {
+/// The scenarios' tools and images, which cannot be fetched from inside the lab. Those that run no
+/// real program must not fail for want of one.
+pub fn for_scenarios(bundles: &[Bundle]) -> Result<()> {
     crate::setup::for_scenarios()?;
-    if let Err(error) = Bundle::Debian.pack() {
-        progress::say(format!("scenarios that need real programs will fail: {error:#}"));
+    for bundle in bundles {
+        if let Err(error) = bundle.pack() {
+            progress::say(format!("scenarios that need {} will fail: {error:#}", bundle.name()));
+        }
     }
     Ok(())
 }
@@ -35,6 +40,7 @@ impl Bundle {
         match self {
             Self::Debian => "debian-programs",
             Self::CondaForge => "conda-programs",
+            Self::Java => "java",
         }
     }
 
@@ -49,6 +55,7 @@ impl Bundle {
                 ("haproxy", "haproxy"),
                 ("node", "nodejs"),
             ],
+            Self::Java => &[("java", "default-jre-headless")],
             Self::CondaForge => &[("coredns", "coredns=1.8.4"), ("opa", "opa=1.17")],
         }
     }
@@ -78,7 +85,7 @@ impl Bundle {
         let scratch = self.folder().join("scratch");
         let rootfs = Rootfs::new(scratch.join("rootfs"))?;
         match self {
-            Self::Debian => self.fill_from_debian(&rootfs)?,
+            Self::Debian | Self::Java => self.fill_from_debian(&rootfs)?,
             Self::CondaForge => self.fill_from_conda(&rootfs)?,
         }
         progress::step(&format!("packing {}", self.name()), || {
@@ -120,7 +127,8 @@ impl Bundle {
         for folder in ["usr/local/bin", "busybox"] {
             files::make_folder(rootfs.path(folder))?;
         }
-        let versions = files::list(&rootfs.path("usr/lib/postgresql"));
+        let mut versions = files::list(&rootfs.path("usr/lib/postgresql"));
+        versions.extend(Some(rootfs.path("usr/lib/jvm/default-java")).filter(|it| it.exists()));
         for program in versions.iter().flat_map(|version| files::list(&version.join("bin"))) {
             let link = rootfs.path("usr/local/bin").join(program.file_name().unwrap_or_default());
             files::symlink(PathBuf::from("/").join(program.strip_prefix(&rootfs.folder)?), &link)?;

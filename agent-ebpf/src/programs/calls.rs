@@ -14,7 +14,7 @@ use aya_ebpf::{
     programs::BtfTracePointContext,
 };
 use probelight_agent_ebpf::{
-    look::{FOLDER_DEPTH, MISSING_FILE_NOTES, NOTES, argument},
+    look::{FOLDER_DEPTH, NOTES, argument},
     settings::Setting,
 };
 
@@ -43,15 +43,14 @@ fn note(registers: Untyped, error: u64) -> Option<()> {
     let notes = value(LOOKS.get_ptr_mut(current_cgroup()))?;
     let number: u32 = registers.read(Setting::CallNumber);
     let traced = *TRACED.get(number).filter(|traced| traced.errors >> (error % 64) & 1 != 0)?;
-    let index = if error == ENOENT {
-        notes.missing_files += 1;
-        notes.missing_files % MISSING_FILE_NOTES
+    let [missing_files, other_calls] = &mut notes.calls;
+    let (count, calls) = if error == ENOENT {
+        (&mut notes.missing_files, missing_files)
     } else {
-        notes.other_calls += 1;
-        MISSING_FILE_NOTES + notes.other_calls % (NOTES as u32 - MISSING_FILE_NOTES)
+        (&mut notes.other_calls, other_calls)
     };
-    // The compiler knows that it fits, and would leave out the mask that the verifier needs.
-    let call = &mut notes.calls[core::hint::black_box(index) as usize % NOTES];
+    *count += 1;
+    let call = &mut calls[*count as usize % NOTES];
     // SAFETY: the helper has no preconditions.
     let task = Untyped::new(unsafe { bpf_get_current_task() } as *const u8);
     (call.time_ns, call.number, call.error) = (now_ns(), number as u16, error as u16);

@@ -5,6 +5,7 @@ use bytemuck::Pod;
 use probelight_agent_ebpf::{
     Address, mapped,
     settings::{ABSENT, SOURCES, Setting, Settings},
+    tables::Endpoint,
 };
 
 pub const AF_INET: u16 = 2;
@@ -13,6 +14,7 @@ pub const IPPROTO_TCP: u8 = 6;
 
 pub const TCP_ESTABLISHED: u32 = 1;
 pub const TCP_SYN_SENT: u32 = 2;
+pub const TCP_CLOSE_WAIT: u32 = 8;
 pub const TCP_LISTEN: u32 = 10;
 
 #[unsafe(no_mangle)]
@@ -68,6 +70,15 @@ pub trait Object: Copy {
             return mapped(self.read(v4));
         }
         [self.read_at(v6), self.read_at(v6 + 4), self.read_at(v6 + 8), self.read_at(v6 + 12)]
+    }
+
+    /// What a socket is connected to.
+    #[inline(always)]
+    fn remote(self) -> Endpoint {
+        Endpoint {
+            address: self.address(Setting::SockRemoteV4, Setting::SockRemoteV6),
+            port: u16::from_be(self.read(Setting::SockRemotePort)).into(),
+        }
     }
 
     /// The inode number of a socket's network namespace.

@@ -7,11 +7,11 @@ use probelight_agent_ebpf::{
 };
 
 use crate::{
+    iterators::OpenFile,
     kernel::{
         AF_INET, AF_INET6, IPPROTO_TCP, Object, TCP_LISTEN, Typed, Untyped, setting, socket_name,
     },
     maps::{header, roles},
-    open_file::OpenFile,
 };
 
 #[inline(always)]
@@ -54,7 +54,7 @@ fn write_if_listening(context: &OpenFile) -> Option<()> {
     let cgroup = Typed::new(context.task).task_cgroup();
     if is_ours(socket, cgroup) {
         let process = Untyped::new(context.task).read(Setting::TaskName);
-        context.write(&record(socket, cgroup, process, false));
+        context.output.write(&record(socket, cgroup, process, false));
     }
     Some(())
 }

@@ -6,15 +6,16 @@
 
 mod calls;
 mod cgroups;
-mod dns;
 mod drops;
+mod iterators;
 mod kernel;
 mod listeners;
 mod maps;
-mod open_file;
 mod packets;
 mod processes;
 mod sockets;
+mod threads;
+mod traffic;
 mod waits;
 
 #[panic_handler]

@@ -111,7 +111,7 @@ impl Buffer {
     }
 
     #[inline(always)]
-    fn parse(self, outbound: bool) -> Option<Parsed> {
+    pub fn parse(self, outbound: bool) -> Option<Parsed> {
         let (tcp_offset, [source, destination]) = self.addresses(IPPROTO_TCP)?;
         let [ports, sequence, acknowledgement, flags] = self.load::<[u32; 4]>(tcp_offset)?;
         let [header_words, flags, ..] = flags.to_ne_bytes();
@@ -132,10 +132,10 @@ impl Buffer {
     }
 }
 
-struct Parsed {
-    packet: Packet,
-    local: Endpoint,
-    remote: Endpoint,
+pub struct Parsed {
+    pub packet: Packet,
+    pub local: Endpoint,
+    pub remote: Endpoint,
     payload_offset: u32,
 }
 

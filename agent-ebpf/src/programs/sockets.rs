@@ -47,14 +47,6 @@ fn socket_state(context: BtfTracePointContext) -> u32 {
     0
 }
 
-#[inline(always)]
-fn remote(socket: Typed) -> Endpoint {
-    Endpoint {
-        address: socket.address(Setting::SockRemoteV4, Setting::SockRemoteV6),
-        port: u16::from_be(socket.read(Setting::SockRemotePort)).into(),
-    }
-}
-
 /// This is the one change of state that runs in the dialer.
 #[inline(always)]
 fn connect_began(socket: Typed) -> Option<()> {
@@ -86,7 +78,7 @@ fn connect_began(socket: Typed) -> Option<()> {
         flow,
         cgroup,
         client: Endpoint { address: client, port: 0 },
-        server: remote(socket),
+        server: socket.remote(),
         flags: if probe { open::PROBE } else { 0 }
             | if roles & role::PACKETS != 0 { open::PACKETS } else { 0 },
         padding: 0,
@@ -148,7 +140,7 @@ fn note_success(socket: Typed, cgroup: u64) -> Option<()> {
     if now_ns() > *failed_at + OUTBOUND_KEPT_NS {
         *failed_at = 0;
     }
-    let key = OutboundKey { cgroup, peer: remote(socket), padding: 0 };
+    let key = OutboundKey { cgroup, peer: socket.remote(), padding: 0 };
     if let Some(last) = value(LAST_PEERS.get_ptr_mut(cgroup)) {
         *last = LastPeer { time_ns: now_ns(), peer: key.peer, padding: 0 };
     }
@@ -162,7 +154,7 @@ fn count_failure(socket: Typed, cgroup: u64) -> Option<()> {
     if roles(cgroup) & role::POD == 0 {
         return None;
     }
-    let key = OutboundKey { cgroup, peer: remote(socket), padding: 0 };
+    let key = OutboundKey { cgroup, peer: socket.remote(), padding: 0 };
     let counted = value(OUTBOUND.get_ptr_mut(key));
     let rejected = socket.read::<u32>(Setting::SockErrorQueueLength) != 0;
     let error = match socket.read::<u32>(Setting::SockError) as u16 {

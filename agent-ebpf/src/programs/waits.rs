@@ -1,16 +1,12 @@
-//! Finds the connections on which pods wait for a peer.
+//! Finds the connections on which a pod waits for a peer, or a client for the pod.
 
 use aya_ebpf::helpers::generated::bpf_jiffies64;
-use probelight_agent_ebpf::{
-    look::WaitingSocket,
-    settings::Setting,
-    tables::{Endpoint, role},
-};
+use probelight_agent_ebpf::{look::WaitingSocket, settings::Setting, tables::role};
 
 use crate::{
-    kernel::{IPPROTO_TCP, Object, TCP_ESTABLISHED, TCP_SYN_SENT, Typed, now_ns},
+    iterators::OpenFile,
+    kernel::{IPPROTO_TCP, Object, TCP_CLOSE_WAIT, TCP_ESTABLISHED, TCP_SYN_SENT, Typed, now_ns},
     maps::roles,
-    open_file::OpenFile,
 };
 
 /// Data that leaves within so many jiffies of data that came is an answer to it, as HTTP/2's acknowledgements are.
@@ -39,7 +35,8 @@ fn write_if_waiting(context: &OpenFile) -> Option<()> {
         return None;
     }
     let sent: u32 = socket.read(Setting::TcpLastSent);
-    let is_waiting = match socket.read::<u8>(Setting::SockState).into() {
+    let state = socket.read::<u8>(Setting::SockState).into();
+    let awaits_reply = match state {
         TCP_SYN_SENT => true,
         TCP_ESTABLISHED if socket.read::<u32>(Setting::TcpSegmentsIn) == 0 => {
             (1..=LONGEST_FIRST_REQUEST).contains(&socket.read(Setting::TcpSegmentsOut))
@@ -49,14 +46,17 @@ fn write_if_waiting(context: &OpenFile) -> Option<()> {
         }
         _ => false,
     };
-    is_waiting.then(|| {
-        context.write(&WaitingSocket {
+    let unread =
+        socket.read::<u32>(Setting::TcpReceived).wrapping_sub(socket.read(Setting::TcpRead));
+    // A FIN counts as one byte.
+    let has_unread = matches!(state, TCP_ESTABLISHED | TCP_CLOSE_WAIT) && unread > 1;
+    (awaits_reply || has_unread).then(|| {
+        context.output.write(&WaitingSocket {
             cgroup,
             time_ns: now_ns(),
-            peer: Endpoint {
-                address: socket.address(Setting::SockRemoteV4, Setting::SockRemoteV6),
-                port: u16::from_be(socket.read(Setting::SockRemotePort)).into(),
-            },
+            peer: socket.remote(),
+            awaits_reply: awaits_reply.into(),
+            has_unread: has_unread.into(),
             local_port: socket.read::<u16>(Setting::SockBoundPort).into(),
             unanswered_since: socket.read(Setting::TcpFirstRetry),
             // SAFETY: the helper has no preconditions.

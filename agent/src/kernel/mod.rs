@@ -19,7 +19,7 @@ use aya::{
 use aya_log::EbpfLogger;
 pub use layout::Layout;
 use probelight_agent_ebpf::{
-    look::WaitingSocket,
+    look::{Thread, WaitingSocket},
     records::Listen,
     tables::{DropCount, DropKey, LastPeer, OutboundCount, OutboundKey},
 };
@@ -28,7 +28,7 @@ pub use tables::Tables;
 static PROGRAMS: &[u8] = aya::include_bytes_aligned!(concat!(env!("OUT_DIR"), "/programs.o"));
 
 /// Bounds what an iterator lists; a socket counts once for each process that holds it.
-const MAX_SOCKETS: u64 = 65_536;
+const MAX_LISTED: u64 = 65_536;
 
 #[derive(Debug, thiserror::Error)]
 pub enum KernelError {
@@ -85,6 +85,8 @@ pub enum Feature {
     Exits,
     /// The look inside a failing container: its failed system calls, DNS questions and waiting sockets.
     SecondLook,
+    /// What threads are doing at a deadline (Linux 5.15). It is a part of the second look.
+    Threads,
 }
 
 impl Feature {
@@ -103,6 +105,7 @@ impl Feature {
             Self::SecondLook => {
                 "Failed system calls, DNS look-ups and waits for a peer are not seen."
             }
+            Self::Threads => "What threads wait for is not seen.",
             Self::SocketCgroup => return None,
         })
     }
@@ -113,8 +116,8 @@ impl Feature {
 pub enum Side {
     Dialer,
     Backend,
-    /// A container whose DNS messages are noted.
-    DnsClient,
+    /// A container whose DNS messages and replies are noted.
+    LookedInto,
 }
 
 impl Side {
@@ -123,7 +126,7 @@ impl Side {
         match self {
             Self::Dialer => [("dialer_ingress", Ingress), ("dialer_egress", Egress)],
             Self::Backend => [("backend_ingress", Ingress), ("backend_egress", Egress)],
-            Self::DnsClient => [("dns_ingress", Ingress), ("dns_egress", Egress)],
+            Self::LookedInto => [("look_ingress", Ingress), ("look_egress", Egress)],
         }
     }
 }
@@ -142,6 +145,8 @@ pub trait Counters {
     fn last_peer(&mut self, cgroup: u64, now: u64) -> Option<LastPeer>;
     /// The pods' sockets that wait for a peer now. It walks every open file of the machine.
     fn waiting_sockets(&mut self) -> Vec<WaitingSocket>;
+    /// The pods' threads. It walks every thread of the machine.
+    fn threads(&mut self) -> Vec<Thread>;
 }
 
 /// The loaded programs.
@@ -185,11 +190,14 @@ fn start(ebpf: &mut Ebpf, btf: &Btf, feature: Feature) -> Result<(), KernelError
         Feature::Packets => {
             load_for(ebpf, Side::Dialer).and_then(|()| load_for(ebpf, Side::Backend))
         }
-        Feature::SecondLook => load_for(ebpf, Side::DnsClient).and_then(|()| {
+        Feature::SecondLook => load_for(ebpf, Side::LookedInto).and_then(|()| {
             step("the second look", || {
                 program::<BtfTracePoint>(ebpf, "call_ended")?.load("sys_exit", btf)?;
                 Ok(program::<Iter>(ebpf, "waiting_sockets")?.load("task_file", btf)?)
             })
+        }),
+        Feature::Threads => step("the thread iterator", || {
+            Ok(program::<Iter>(ebpf, "pod_threads")?.load("task", btf)?)
         }),
         Feature::Drops => trace(ebpf, btf, "packet_dropped", "kfree_skb"),
         Feature::CgroupHooks => trace(ebpf, btf, "cgroup_made", "cgroup_mkdir")
@@ -289,10 +297,10 @@ impl Kernel {
     }
 
     fn iterate<T: bytemuck::Pod>(&mut self, name: &str) -> Result<Vec<T>, KernelError> {
-        step("the file iterator", || {
+        step(name, || {
             let program: &mut Iter = program(&mut self.ebpf, name)?;
             let link = program.attach()?;
-            let limit = MAX_SOCKETS * size_of::<T>() as u64;
+            let limit = MAX_LISTED * size_of::<T>() as u64;
             let mut bytes = Vec::new();
             program.take_link(link)?.into_file()?.take(limit).read_to_end(&mut bytes)?;
             Ok(bytes.chunks_exact(size_of::<T>()).map(bytemuck::pod_read_unaligned).collect())

@@ -8,7 +8,7 @@ use aya::{
 };
 use probelight_agent_ebpf::{
     flow::Flow,
-    look::{Notes, Traced, WaitingSocket},
+    look::{Notes, Replies, Thread, Traced, WaitingSocket},
     tables::{
         DropCount, DropKey, Endpoint, LastPeer, MAX_DROPS, MAX_FLOWS, MAX_OUTBOUND, OutboundCount,
         OutboundKey, PORT_WORDS, RING_BYTES, loss, role, slot,
@@ -146,8 +146,9 @@ impl Tables {
     }
 
     /// Has the programs take notes on a cgroup, and says whether there was room.
-    pub fn begin_look(&mut self, cgroup: u64) -> bool {
-        self.looks.insert(cgroup, Plain(bytemuck::Zeroable::zeroed()), 0).is_ok()
+    pub fn begin_look(&mut self, cgroup: u64, replies: Replies) -> bool {
+        let notes = Notes { replies, ..bytemuck::Zeroable::zeroed() };
+        self.looks.insert(cgroup, Plain(notes), 0).is_ok()
     }
 
     pub fn end_look(&mut self, cgroup: u64) -> Option<Notes> {
@@ -202,6 +203,12 @@ impl Counters for Kernel {
 
     fn waiting_sockets(&mut self) -> Vec<WaitingSocket> {
         self.iterate("waiting_sockets")
+            .inspect_err(|error| tracing::debug!("{error}"))
+            .unwrap_or_default()
+    }
+
+    fn threads(&mut self) -> Vec<Thread> {
+        self.iterate("pod_threads")
             .inspect_err(|error| tracing::debug!("{error}"))
             .unwrap_or_default()
     }

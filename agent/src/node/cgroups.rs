@@ -19,6 +19,8 @@ pub struct Mounts {
     pub unified: PathBuf,
     /// The v1 `cpu` tree, on a host that has both kinds.
     pub legacy_cpu: Option<PathBuf>,
+    /// The v1 `memory` tree, likewise.
+    pub legacy_memory: Option<PathBuf>,
 }
 
 /// One cgroup of the v2 tree.
@@ -41,7 +43,13 @@ impl Mounts {
                 ))
             })?;
         let mut legacy = ["cpu", "cpu,cpuacct"].into_iter().map(|name| root.join(name));
-        Ok(Self { unified, legacy_cpu: legacy.find(|tree| tree.join("cpu.shares").exists()) })
+        let legacy_memory =
+            Some(root.join("memory")).filter(|tree| tree.join("memory.stat").exists());
+        Ok(Self {
+            unified,
+            legacy_memory,
+            legacy_cpu: legacy.find(|tree| tree.join("cpu.shares").exists()),
+        })
     }
 
     /// Every cgroup, parents before their children.

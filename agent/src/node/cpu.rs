@@ -23,6 +23,8 @@ pub struct CpuSample {
     used: Nanos,
     stalled: Option<Nanos>,
     on_disk: Option<Nanos>,
+    short_of_memory: Option<Nanos>,
+    refaults: Option<u64>,
     own: Throttling,
     /// The pod has a quota too, which can run out first.
     pod: Option<Throttling>,
@@ -52,7 +54,7 @@ fn throttling(stat: &str) -> Option<Throttling> {
 impl CpuSample {
     /// The counters of a container that starts at this time.
     pub fn at_birth(at: Nanos) -> Self {
-        Self { at, stalled: Some(0), on_disk: Some(0), ..Self::default() }
+        Self { at, stalled: Some(0), on_disk: Some(0), short_of_memory: Some(0), ..Self::default() }
     }
 
     pub fn read(mounts: &Mounts, cgroup: &Path, at: Nanos) -> Option<Self> {
@@ -73,10 +75,19 @@ impl CpuSample {
             used: used.saturating_mul(MICROSECOND),
             stalled: pressure("cpu.pressure"),
             on_disk: pressure("io.pressure"),
+            short_of_memory: pressure("memory.pressure"),
+            refaults: None,
             own: quota(cgroup).unwrap_or_default(),
             pod: cgroup.parent().and_then(quota),
             inner: inner.and_then(|inner| quota(&inner)).unwrap_or_default(),
         })
+    }
+
+    /// Adds the count of pages that were read again. Its file is costly, so only waits read it.
+    pub fn with_refaults(self, mounts: &Mounts, cgroup: &Path) -> Self {
+        let tree = mounts.legacy_memory.as_ref().unwrap_or(&mounts.unified);
+        let stat = fs::read_to_string(tree.join(cgroup).join("memory.stat")).unwrap_or_default();
+        Self { refaults: keyed_number(&stat, "workingset_refault_file"), ..self }
     }
 
     /// What happened since an earlier sample.
@@ -86,6 +97,7 @@ impl CpuSample {
             throttled_periods: now.throttled_periods.saturating_sub(then.throttled_periods),
             throttled: now.throttled.saturating_sub(then.throttled),
         };
+        let pressure = |of: fn(&Self) -> Option<Nanos>| Some(span(of(earlier)?, of(self)?));
         let own = rise(self.own, earlier.own);
         let pod = self.pod.zip(earlier.pod).map(|(now, then)| rise(now, then));
         let others = pod.into_iter().chain([rise(self.inner, earlier.inner)]);
@@ -96,8 +108,13 @@ impl CpuSample {
             throttled: Some(span(0, worst.throttled)),
             periods: worst.periods.try_into().unwrap_or(u32::MAX),
             throttled_periods: worst.throttled_periods.try_into().unwrap_or(u32::MAX),
-            stalled: earlier.stalled.zip(self.stalled).map(|(then, now)| span(then, now)),
-            on_disk: earlier.on_disk.zip(self.on_disk).map(|(then, now)| span(then, now)),
+            stalled: pressure(|it| it.stalled),
+            on_disk: pressure(|it| it.on_disk),
+            pages_read_again: self
+                .refaults
+                .zip(earlier.refaults)
+                .map_or(0, |(now, then)| now.saturating_sub(then)),
+            short_of_memory: pressure(|it| it.short_of_memory),
         }
     }
 }
@@ -112,7 +129,8 @@ mod tests {
     fn the_quota_that_ran_out_counts_at_whichever_level_it_is() {
         for throttled in ["pod", "pod/crio-a.scope", "pod/crio-a.scope/container"] {
             let tree = tempfile::tempdir().unwrap();
-            let mounts = Mounts { unified: tree.path().into(), legacy_cpu: None };
+            let mounts =
+                Mounts { unified: tree.path().into(), legacy_cpu: None, legacy_memory: None };
             let sample = |periods: u32| {
                 for level in Path::new("pod/crio-a.scope/container").ancestors() {
                     let hits = if level == Path::new(throttled) { periods } else { 0 };

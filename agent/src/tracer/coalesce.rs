@@ -59,7 +59,7 @@ struct Line {
 }
 
 /// What must be equal for failures to be repeats.
-type Likeness = (i32, i32, u32, i32, i32, usize, [bool; 5]);
+type Likeness = (i32, i32, u32, i32, i32, usize, [bool; 7]);
 
 fn likeness(dial: &Dial) -> Likeness {
     let evidence = dial.evidence.as_ref();
@@ -71,6 +71,8 @@ fn likeness(dial: &Dial) -> Likeness {
         evidence.is_some_and(|evidence| !evidence.drops.is_empty()),
         evidence.is_some_and(|evidence| evidence.outbound.iter().any(|peer| !peer.recovered)),
         evidence.is_some_and(|evidence| evidence.last_peer.is_some() || !evidence.waits.is_empty()),
+        evidence.is_some_and(|evidence| !evidence.sidecar_outbound.is_empty()),
+        evidence.is_some_and(|evidence| evidence.serves_tls),
     ];
     let listeners = evidence.into_iter().flat_map(|evidence| &evidence.listeners);
     let open = listeners.filter(|listener| listener.closed.is_none()).count();
@@ -220,13 +222,39 @@ impl Coalescer {
         Self { tallies: HashMap::new(), summary_interval }
     }
 
-    pub fn enter(&mut self, judged: Judged, clock: &Clock, events: &mut Vec<Event>) {
+    fn tally_for(&mut self, judged: &Judged, clock: &Clock, events: &mut Vec<Event>) -> &mut Tally {
         if self.tallies.len() >= MAX_TALLIES && !self.tallies.contains_key(&judged.key) {
             let idlest = self.tallies.iter().min_by_key(|(_, tally)| tally.last_dial);
             let closed =
                 idlest.map(|(key, _)| key.clone()).and_then(|key| self.tallies.remove(&key));
             closed.into_iter().for_each(|mut tally| tally.settle(clock, events));
         }
+        let tally = self.tallies.entry(judged.key.clone()).or_insert_with(|| Tally {
+            summary_from: judged.began,
+            summary_due: clock.now + self.summary_interval.min(FIRST_SUMMARY),
+            ..Tally::default()
+        });
+        if tally.subject != judged.subject {
+            tally.subject = judged.subject.clone();
+        }
+        tally.counts.dialer = judged.dial.dialer;
+        tally.counts.target.clone_from(&judged.dial.target);
+        tally.last_dial = clock.now;
+        tally
+    }
+
+    /// Counts a run of an exec probe, for the summaries alone: it may as well have been `kubectl exec`.
+    pub fn count(&mut self, judged: &Judged, clock: &Clock, events: &mut Vec<Event>) {
+        let line = self.tally_for(judged, clock, events).line(&judged.dial.probes);
+        if judged.dial.outcome() == Outcome::Ok {
+            line.successes += 1;
+            line.latencies.record(span(judged.began, judged.at));
+        } else {
+            line.failures += 1;
+        }
+    }
+
+    pub fn enter(&mut self, judged: Judged, clock: &Clock, events: &mut Vec<Event>) {
         let is_success = judged.dial.outcome() == Outcome::Ok;
         // Calls that were rejected before they had a backend recover with any backend.
         let mut unrecovered = 0;
@@ -238,20 +266,10 @@ impl Coalescer {
             unrecovered = tally.lines.iter().map(|line| line.streak).sum();
             tally.settle(clock, events);
         }
-        let tally = self.tallies.entry(judged.key.clone()).or_insert_with(|| Tally {
-            summary_from: judged.began,
-            summary_due: clock.now + self.summary_interval.min(FIRST_SUMMARY),
-            ..Tally::default()
-        });
+        let tally = self.tally_for(&judged, clock, events);
         if unrecovered > 0 {
             (tally.unrecovered, tally.passing) = (unrecovered, 0);
         }
-        if tally.subject != judged.subject {
-            tally.subject = judged.subject.clone();
-        }
-        tally.counts.dialer = judged.dial.dialer;
-        tally.counts.target.clone_from(&judged.dial.target);
-        tally.last_dial = clock.now;
         if is_success {
             tally.succeed(judged, clock, events)
         } else {

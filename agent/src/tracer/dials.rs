@@ -13,7 +13,8 @@ use super::{
     coalesce::{Coalescer, Judged, Key},
     evidence::NodeView,
     inventory::Inventory,
-    waits::waits,
+    looks::FailedProbe,
+    tls_ports::TlsPorts,
 };
 use crate::{
     clock::{Nanos, SECOND, span},
@@ -28,16 +29,29 @@ pub struct Dials {
     pub coalescer: Coalescer,
     /// How many have been judged.
     pub count: u64,
+    /// The probes that failed again, since the tracer last took them.
+    pub failed_probes: Vec<FailedProbe>,
     attribution: Attribution,
+    /// Absent if the agent may make no handshake.
+    tls_ports: Option<TlsPorts>,
     /// Until when a container's foreign answer on an address is not reported again.
     foreign_answers: HashMap<(String, SocketAddr), Nanos>,
 }
 
 impl Dials {
-    pub fn new(summary_interval: Nanos) -> Self {
-        let (tracker, attribution, foreign_answers) = Default::default();
+    pub fn new(summary_interval: Nanos, shakes_hands: bool) -> Self {
+        let (tracker, failed_probes, attribution, foreign_answers) = Default::default();
         let coalescer = Coalescer::new(summary_interval);
-        Self { tracker, coalescer, count: 0, attribution, foreign_answers }
+        let tls_ports = shakes_hands.then(TlsPorts::default);
+        Self {
+            tracker,
+            coalescer,
+            count: 0,
+            failed_probes,
+            tls_ports,
+            attribution,
+            foreign_answers,
+        }
     }
 
     /// Judges what is due by `now`. Returns the local backends whose handshakes a client gave up on.
@@ -61,6 +75,7 @@ impl Dials {
 
     pub fn forget_old(&mut self, is_known: impl Fn(&str) -> bool) {
         self.foreign_answers.retain(|(id, _), _| is_known(id));
+        self.tls_ports.iter_mut().for_each(|ports| ports.forget_old(&is_known));
         self.attribution.forget_old(is_known);
     }
 
@@ -86,9 +101,15 @@ impl Dials {
             let is_repeat = !self.coalescer.streaks(&key).is_empty();
             let pod = instance.as_ref().map(|instance| (instance.pod_uid.as_str(), Some(instance)));
             let mut evidence = node.of_failure(&result.wire, began, verdict, pod, &[], is_repeat);
-            let is_late = verdict.outcome == Outcome::Timeout && verdict.stage != Stage::Connect;
-            if let Some(instance) = instance.as_ref().filter(|_| is_late) {
-                evidence.waits = waits(node, instance, began, verdict.at);
+            // A port may speak both, so one that has passed this probe is left alone.
+            let is_turned_away = matches!(dial.protocol(), Protocol::Http | Protocol::Grpc)
+                && (verdict.outcome == Outcome::Reset || dial.status == 400)
+                && !self.coalescer.has_passed(&key, &dial.probes);
+            if let Some((ports, instance)) =
+                self.tls_ports.as_mut().zip(instance.as_ref()).filter(|_| is_turned_away)
+            {
+                evidence.serves_tls =
+                    ports.serves_tls(&mut node.inventory, instance, server, node.clock.now);
             }
             dial.evidence = Some(evidence);
         }
@@ -103,6 +124,15 @@ impl Dials {
                     instance,
                     verdict.at,
                 ));
+                let mut streaks = self.coalescer.streaks(&key).into_iter();
+                if dial.expected() == Expectation::Unspecified
+                    && streaks.any(|it| it.probes == dial.probes)
+                {
+                    self.failed_probes.extend(FailedProbe::new(
+                        &result,
+                        self.coalescer.has_passed(&key, &dial.probes),
+                    ));
+                }
             }
         }
         let alike = result.candidates.len() as u32;
@@ -291,7 +321,7 @@ impl Dials {
             }
             for instance in instances {
                 if !node.readings.has_sample_since(&instance.id, since) {
-                    node.readings.sample_cpu(&node.mounts, instance, now);
+                    node.readings.sample_cpu(&node.mounts, instance, now, true);
                 }
             }
         }

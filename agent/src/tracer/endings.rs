@@ -12,10 +12,10 @@ use super::{
 use crate::{
     clock::{MILLISECOND, Nanos, SECOND, span},
     kernel::{Feature, record::text},
-    node::{containers::Instance, logs},
+    node::containers::Instance,
 };
 
-const SIGKILL: u16 = 9;
+pub const SIGKILL: u32 = 9;
 /// The runtime copies a container's last output to its log, and then removes its cgroup. The log
 /// is read this long after that.
 const LOG_WAIT: Nanos = 200 * MILLISECOND;
@@ -61,6 +61,15 @@ pub fn is_runtime(process: &str) -> bool {
     let names = ["runc", "crun", "youki", "containerd", "conmon", "crio", "dockerd"];
     let name = process.strip_prefix("memfd:").unwrap_or(process);
     names.iter().any(|known| name.starts_with(known)) || name.parse::<u8>().is_ok()
+}
+
+/// As a shell gives it.
+pub fn exit_code(exit: &records::Exit) -> i32 {
+    match exit.status & 0x7f {
+        0 => exit.status >> 8 & 0xff,
+        signal => 128 + signal,
+    }
+    .cast_signed()
 }
 
 #[derive(Default)]
@@ -109,7 +118,8 @@ impl Endings {
         let key = Key::Probes(instance.id.clone());
         let signal = Signal { record, streaks: coalescer.streaks(&key) };
         // The runtime also kills an exec probe that has timed out, which is no stop.
-        let is_stop = signal.is_from_runtime() && (record.is_init != 0 || record.signal != SIGKILL);
+        let is_stop = signal.is_from_runtime()
+            && (record.is_init != 0 || u32::from(record.signal) != SIGKILL);
         if is_stop {
             instance.stopping.get_or_insert(record.header.time_ns);
             coalescer.settle(&key, &node.clock, &mut node.events);
@@ -226,40 +236,33 @@ impl Endings {
         let recently = node.clock.time(stopped.saturating_sub(RECENT_LOG));
         let facts = node.inventory.pods.get(&instance.pod_uid);
         let pod_terminating = facts.is_some_and(|facts| facts.pod.terminating_since.is_some());
-        let log_file = self.pod_logs.as_ref().zip(instance.log_file.as_ref());
-        let (mut log_lines, recent) = log_file
-            .filter(|_| !pod_terminating)
-            .map(|(folder, file)| logs::last_lines(&folder.join(file), recently))
-            .unwrap_or_default();
-        if let Some(facts) = facts {
-            log_lines.iter_mut().for_each(|line| *line = facts.secrets.scrub(line));
-        }
-        let signal = record.status & 0x7f;
+        let pod_logs = self.pod_logs.as_deref().filter(|_| !pod_terminating);
+        let tail = node.inventory.log_tail(pod_logs, instance, recently);
         let others = ending
             .oom_kills
             .iter()
             .filter(|(process, when)| *process != record.process && at < when + OOM_WINDOW);
         let exit = Exit {
-            exit_code: if signal == 0 { record.status >> 8 & 0xff } else { 128 + signal }
-                .cast_signed(),
-            signal,
+            exit_code: exit_code(&record),
+            signal: record.status & 0x7f,
             lifetime: Some(span(record.started_ns, at)),
             oom_killed: record.oom_killed != 0,
             oom_killed_others: others.count() as u32,
             stop: stop.map(|signal| signal.describe(at)),
             signalled_within: within.map(|signal| signal.describe(at)),
-            recent_log_lines: Some(recent.min(log_lines.len()) as u32),
+            recent_log_lines: Some(tail.recent),
             // A stop may have begun before the agent did.
             signals_traced: node.kernel.has(Feature::Signals)
                 && (stop.is_some()
                     || record.started_ns >= self.seen_since
                     || at >= self.seen_since + STRAY_SIGNAL),
-            log_lines,
+            log_lines: tail.lines,
             log_withheld: self.pod_logs.is_none(),
             evidence: Some(evidence),
             streaks: stop.map_or_else(|| coalescer.streaks(&key), |stop| stop.streaks.clone()),
             pod_terminating,
             look: None,
+            missing_api: None,
             restart_count: instance.restart_count,
         };
         node.report(node.inventory.about(instance), at, Detail::Exit(exit));

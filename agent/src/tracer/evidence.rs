@@ -1,10 +1,12 @@
 //! What the tracer's parts share: the node as it is known, and evidence read from it.
 
-use std::{collections::HashMap, net::SocketAddr};
+use std::{
+    collections::HashMap,
+    net::{IpAddr, SocketAddr},
+};
 
 use probelight_agent_ebpf::{
     head::shape,
-    look::WaitingSocket,
     tables::{DropCount, DropKey, Endpoint, OutboundCount, OutboundKey},
 };
 use probelight_proto::{
@@ -12,7 +14,10 @@ use probelight_proto::{
     v1::{event::Detail, *},
 };
 
-use super::inventory::{Inventory, happened};
+use super::{
+    deadline::Listing,
+    inventory::{Inventory, happened},
+};
 use crate::{
     clock::{Clock, MILLISECOND, Nanos, SECOND, span},
     dial::{Verdict, Wire},
@@ -26,6 +31,7 @@ use crate::{
 const MAX_LISTENERS: usize = 32;
 const MAX_DROPS: usize = 4;
 const MAX_OUTBOUND: usize = 8;
+const MAX_SIDECAR_OUTBOUND: usize = 4;
 const OUTBOUND_WINDOW: Nanos = 60 * SECOND;
 /// Two probes that wait side by side share one sample.
 const SAMPLE_SPACING: Nanos = 200 * MILLISECOND;
@@ -59,20 +65,12 @@ impl<K, V> Snapshot<K, V> {
     }
 }
 
-/// The latest listing of the node's waiting sockets, which all its containers share.
-#[derive(Default)]
-pub struct Listing {
-    pub sockets: Vec<WaitingSocket>,
-    pub read_at: Nanos,
-    pub next_at: Nanos,
-}
-
 /// Earlier readings, which later ones are compared with.
 #[derive(Default)]
 pub struct Readings {
     pub drops: Snapshot<DropKey, DropCount>,
     pub outbound: Snapshot<OutboundKey, OutboundCount>,
-    pub waiting: Listing,
+    pub listing: Listing,
     /// By container ID, oldest first.
     cpu: HashMap<String, Vec<CpuSample>>,
     /// By network namespace: when ListenOverflows was read, its value, and its last rise.
@@ -86,9 +84,12 @@ impl Readings {
         mounts: &Mounts,
         instance: &Instance,
         now: Nanos,
+        is_for_wait: bool,
     ) -> Option<CpuSample> {
         let samples = self.cpu.entry(instance.id.clone()).or_default();
         let sample = CpuSample::read(mounts, &instance.cgroup, now)?;
+        let sample =
+            if is_for_wait { sample.with_refaults(mounts, &instance.cgroup) } else { sample };
         if samples.last().is_none_or(|last| now >= last.at + SAMPLE_SPACING) {
             samples.drain(..samples.len().saturating_sub(SAMPLES_KEPT - 1));
             samples.push(sample);
@@ -174,7 +175,7 @@ impl NodeView {
             Some(began) => usable.find(|sample| sample.at + SAMPLE_SPACING > began),
             None => usable.next_back().or(instance.born.map(CpuSample::at_birth)),
         };
-        let sample = self.readings.sample_cpu(&self.mounts, instance, now);
+        let sample = self.readings.sample_cpu(&self.mounts, instance, now, waited_from.is_some());
         evidence.cpu = sample.zip(earlier).map(|(sample, earlier)| sample.since(&earlier));
     }
 
@@ -268,13 +269,47 @@ impl NodeView {
         at: Nanos,
         fresh: Nanos,
     ) -> Vec<OutboundFailure> {
+        self.failed_connections(at, fresh, |owner, _| owner.id == instance.id)
+    }
+
+    /// Those of the pod's other containers to the pod itself.
+    fn sidecar_outbound(
+        &mut self,
+        instance: &Instance,
+        at: Nanos,
+        fresh: Nanos,
+    ) -> Vec<OutboundFailure> {
+        let own = self
+            .inventory
+            .pods
+            .get(&instance.pod_uid)
+            .map(|it| it.addresses.clone())
+            .unwrap_or_default();
+        let mut found = self.failed_connections(at, fresh, |owner, peer| {
+            owner.pod_uid == instance.pod_uid
+                && owner.name != instance.name
+                && (peer.is_loopback() || own.contains(&peer))
+        });
+        found.retain(|it| it.error == connect_error::REFUSED && !it.recovered);
+        found.truncate(MAX_SIDECAR_OUTBOUND);
+        found
+    }
+
+    fn failed_connections(
+        &mut self,
+        at: Nanos,
+        fresh: Nanos,
+        is_wanted: impl Fn(&Instance, IpAddr) -> bool,
+    ) -> Vec<OutboundFailure> {
         let (kernel, containers) = (&self.kernel, &self.inventory.containers);
         let entries =
             self.readings.outbound.not_older_than(fresh, self.clock.now, || kernel.outbound());
         let mut found: Vec<_> = (entries.iter())
             .filter(|(_, count)| count.first_ns <= at && at < count.last_ns + OUTBOUND_WINDOW)
             .filter(|(key, _)| {
-                containers.by_cgroup(key.cgroup).is_some_and(|owner| owner.id == instance.id)
+                containers
+                    .by_cgroup(key.cgroup)
+                    .is_some_and(|owner| is_wanted(owner, ip_address(key.peer.address)))
             })
             .collect();
         found.sort_by_key(|(_, count)| std::cmp::Reverse(count.last_ns));
@@ -329,6 +364,18 @@ impl NodeView {
                         last.filter(|last| last.time_ns >= began).map(|last| peer(last.peer));
                 }
                 evidence.outbound = self.outbound(instance, at, fresh);
+                if verdict.stage != Stage::Connect {
+                    if verdict.outcome == Outcome::Timeout {
+                        self.look_at_deadline(&mut evidence, instance, wire.client, began, at);
+                    }
+                    if self
+                        .inventory
+                        .acceptor(uid, server, at)
+                        .is_none_or(|(owner, _)| owner.id != instance.id)
+                    {
+                        evidence.sidecar_outbound = self.sidecar_outbound(instance, at, fresh);
+                    }
+                }
             }
         }
         if verdict.stage == Stage::Connect {

@@ -2,7 +2,10 @@
 
 use std::{collections::VecDeque, net::SocketAddr, path::Path};
 
-use probelight_proto::v1::{Event, Listener, ObjectRef, Pod, event::Detail};
+use probelight_proto::{
+    Timestamp,
+    v1::{Event, Listener, LogTail, ObjectRef, Pod, event::Detail},
+};
 
 use crate::{
     clock::{Clock, Nanos, SECOND},
@@ -139,6 +142,22 @@ impl Inventory {
             closed: socket.closed.filter(|&closed| closed <= at).map(|closed| clock.time(closed)),
             pod: None,
         }
+    }
+
+    /// A container's last lines, of which those since this time count as recent. With no folder it is empty.
+    pub fn log_tail(
+        &self,
+        pod_logs: Option<&Path>,
+        instance: &Instance,
+        since: Timestamp,
+    ) -> LogTail {
+        let file = pod_logs.zip(instance.log_file.as_ref()).map(|(folder, file)| folder.join(file));
+        let (mut lines, recent) =
+            file.map(|file| logs::last_lines(&file, since)).unwrap_or_default();
+        if let Some(facts) = self.pods.get(&instance.pod_uid) {
+            lines.iter_mut().for_each(|line| *line = facts.secrets.scrub(line));
+        }
+        LogTail { recent: recent.min(lines.len()) as u32, lines, look: None }
     }
 
     pub fn pod_reference(&self, instance: &Instance) -> Option<ObjectRef> {

@@ -6,9 +6,11 @@ mod attribution;
 mod certificates;
 mod coalesce;
 mod coverage;
+mod deadline;
 mod dials;
 mod endings;
 mod evidence;
+mod execs;
 mod inbound;
 mod inventory;
 mod listening;
@@ -16,8 +18,8 @@ mod looks;
 mod sync;
 #[cfg(test)]
 mod tests;
+mod tls_ports;
 mod unready;
-mod waits;
 
 use std::{mem, path::PathBuf, time::Duration};
 
@@ -29,8 +31,8 @@ use probelight_proto::{
 
 use self::{
     certificates::Certificates, coverage::Coverage, dials::Dials, endings::Endings,
-    evidence::NodeView, inbound::Inbound, inventory::Inventory, listening::ListenerChanges,
-    looks::Looks, sync::KernelSync, unready::UnreadyLogs,
+    evidence::NodeView, execs::Execs, inbound::Inbound, inventory::Inventory,
+    listening::ListenerChanges, looks::Looks, sync::KernelSync, unready::UnreadyLogs,
 };
 use crate::{
     clock::{Clock, Every, MILLISECOND, Nanos, SECOND},
@@ -75,6 +77,7 @@ pub struct Tracer {
     sync: KernelSync,
     dials: Dials,
     endings: Endings,
+    execs: Execs,
     looks: Looks,
     unready: UnreadyLogs,
     listeners: ListenerChanges,
@@ -103,7 +106,11 @@ impl Tracer {
         let mut tracer = Self {
             node: NodeView { clock, mounts, inventory, readings, events, kernel },
             sync: KernelSync::default(),
-            dials: Dials::new(options.summary_interval.as_nanos() as Nanos),
+            dials: Dials::new(
+                options.summary_interval.as_nanos() as Nanos,
+                options.checks_certificates,
+            ),
+            execs: Execs::default(),
             endings: Endings::new(pod_logs, facts_wait, clock.now),
             coverage: Coverage::new(&clock, options.state_dir.as_deref(), options.writes_state),
             looks: Looks::new(options.syscall_budget.as_nanos() as Nanos),
@@ -146,6 +153,7 @@ impl Tracer {
         self.looks.trace(&mut self.node);
         self.judge(self.node.clock.now);
         self.dials.sample_waits(&mut self.node);
+        self.execs.sample_due(&mut self.node);
         self.do_chores();
         mem::take(&mut self.node.events)
     }
@@ -170,6 +178,7 @@ impl Tracer {
             pods: self.node.inventory.pods.live_count() as u32,
             dials: self.dials.count,
             kernel_losses: self.coverage.lost,
+            skipped_looks: self.looks.skipped,
             ..AgentHealth::default()
         }
     }
@@ -208,6 +217,7 @@ impl Tracer {
                 }
                 Record::Exit(exit) => {
                     self.looks.process_exited(&self.node, &exit);
+                    self.execs.process_exited(&mut self.node, &mut self.dials.coalescer, &exit);
                     self.endings.process_exited(&mut self.node, exit);
                 }
                 _ => self.dials.tracker.record(&record, &self.node.inventory),
@@ -236,6 +246,10 @@ impl Tracer {
     fn judge(&mut self, now: Nanos) {
         let suspects = self.dials.judge(&mut self.node, &self.sync.attachments, now);
         suspects.into_iter().for_each(|backend| self.certificates.suspect(backend));
+        let pod_logs = self.options.log_lines.then_some(&*self.options.pod_logs);
+        for probe in mem::take(&mut self.dials.failed_probes) {
+            self.looks.probe_failed(&mut self.node, &probe, pod_logs);
+        }
     }
 
     fn do_chores(&mut self) {

@@ -4,7 +4,7 @@ use std::{collections::HashMap, fs, path::Path};
 
 use bytemuck::Zeroable;
 use probelight_agent_ebpf::{
-    look::WaitingSocket,
+    look::{Thread, WaitingSocket},
     records::{Exit, Header, Listen, Signal},
     tables::{DropCount, DropKey, LastPeer, OutboundCount, OutboundKey},
 };
@@ -52,6 +52,10 @@ impl Counters for StandIn {
         Vec::new()
     }
 
+    fn threads(&mut self) -> Vec<Thread> {
+        Vec::new()
+    }
+
     fn last_peer(&mut self, _: u64, _: u64) -> Option<LastPeer> {
         None
     }
@@ -74,7 +78,7 @@ fn node(folder: &Path) -> NodeView<StandIn> {
     inventory.containers.add(CGROUP, &cgroup, Some(SECOND));
     let instance = inventory.containers.by_cgroup_mut(CGROUP).unwrap();
     (instance.name, instance.log_file) = (Some("app".into()), Some("0.log".into()));
-    let mounts = Mounts { unified: folder.into(), legacy_cpu: None };
+    let mounts = Mounts { unified: folder.into(), legacy_cpu: None, legacy_memory: None };
     let (clock, readings, events, drops, drop_reasons) = Default::default();
     let kernel = StandIn { layout: Layout { settings: Zeroable::zeroed(), drop_reasons }, drops };
     NodeView { clock, mounts, inventory, readings, events, kernel }

@@ -2,18 +2,12 @@
 
 use std::{collections::HashMap, path::Path};
 
-use probelight_proto::{
-    evidence::ORDINARY_START,
-    v1::{LogTail, event::Detail},
-};
+use probelight_proto::{evidence::ORDINARY_START, v1::event::Detail};
 
 use super::evidence::NodeView;
-use crate::{
-    clock::{Nanos, SECOND},
-    node::logs,
-};
+use crate::clock::{Nanos, SECOND};
 
-const RECENT_LOG: Nanos = 60 * SECOND;
+pub const RECENT_LOG: Nanos = 60 * SECOND;
 /// A container that flaps has its log read no more often than this.
 const PAUSE: Nanos = 60 * SECOND;
 
@@ -46,20 +40,14 @@ impl UnreadyLogs {
                     && !seen.is_reported
                     && now >= seen.not_before
                     && (seen.was_ready || is_late);
-                if let Some(file) = instance.log_file.as_ref().filter(|_| is_due) {
+                if is_due && instance.log_file.is_some() {
                     (seen.is_reported, seen.not_before) = (true, now + PAUSE);
-                    let (lines, recent) = logs::last_lines(
-                        &pod_logs.join(file),
+                    let tail = inventory.log_tail(
+                        Some(pod_logs),
+                        instance,
                         node.clock.time(now.saturating_sub(RECENT_LOG)),
                     );
-                    let lines: Vec<_> =
-                        lines.iter().map(|line| facts.secrets.scrub(line)).collect();
-                    tails.extend((recent > 0).then(|| {
-                        (
-                            inventory.about(instance),
-                            LogTail { recent: recent.min(lines.len()) as u32, lines },
-                        )
-                    }));
+                    tails.extend((tail.recent > 0).then(|| (inventory.about(instance), tail)));
                 }
             }
         }

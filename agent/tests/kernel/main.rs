@@ -4,7 +4,8 @@
 
 #![allow(clippy::unwrap_used, reason = "a test fails by panicking")]
 
-mod cases;
+mod dials;
+mod inside;
 mod node;
 
 use std::{
@@ -17,12 +18,12 @@ use probelight_agent::{kernel::Feature, tracer::Tracer};
 use probelight_rig::node::part;
 use rustix::thread::{CapabilitySet, capabilities, set_capabilities};
 
-use crate::node::Node;
+use crate::{dials::*, inside::*, node::Node};
 
 type Case = (&'static str, fn(&mut Node));
 
 macro_rules! cases {
-    ($($name:ident),* $(,)?) => { &[$((stringify!($name), cases::$name)),*] };
+    ($($name:ident),* $(,)?) => { &[$((stringify!($name), $name)),*] };
 }
 
 /// Loading takes long under emulation, so the cases of a group share one tracer.
@@ -45,6 +46,7 @@ const GROUPS: &[(&[Feature], &[Case])] = &[
             an_exit_says_who_stopped_it_and_what_it_could_not_reach,
             an_exit_says_who_signalled_it_from_within_and_dates_only_the_latest_outage,
             a_handler_that_waits_names_its_peer,
+            a_deadline_shows_what_the_threads_wait_for,
             the_next_run_after_an_exit_shows_its_failed_calls_and_look_ups,
             a_flood_of_refused_workload_connections_costs_no_probe,
             an_overflow_is_a_gap_and_no_false_failure,
@@ -84,6 +86,7 @@ fn act(command: &[&str], tracer: &mut Option<Tracer>) -> io::Result<String> {
             set_capabilities(None, sets)?;
         }
         ["signal-from-child"] => drop(Command::new("sh").args(["-c", "kill 1"]).status()?),
+        ["park-a-thread"] => drop(std::thread::spawn(std::thread::park)),
         ["create-in", folder, file] => {
             env::set_current_dir(folder)?;
             std::fs::write(file, "")?;

@@ -1,15 +1,22 @@
 //! Names the Services and pods behind the bare addresses in an agent's events.
 
+use std::collections::BTreeSet;
+
 use probelight_proto::{
     Timestamp,
+    evidence::RECENT_CHANGE,
     v1::{event::Detail, *},
 };
 
-use super::{inventory::Inventory, objects::Key};
+use super::{
+    inventory::Inventory,
+    objects::{Key, Object, Resource},
+};
 
 impl Inventory {
     pub(super) fn enrich(&self, event: &mut Event) {
-        let time = event.at();
+        let (time, has_failed) = (event.at(), event.evidence().is_some());
+        let namespace = event.pod.as_ref().map_or("", |pod| &pod.namespace);
         match &mut event.detail {
             Some(Detail::Dial(dial)) => self.name_dial(dial, time),
             Some(Detail::Recovery(recovery)) => {
@@ -17,11 +24,11 @@ impl Inventory {
             }
             Some(Detail::Exit(exit)) => {
                 self.name_peers(exit.evidence.as_mut(), time);
-                let namespace = event.pod.as_ref().map_or("", |pod| &pod.namespace);
-                for lookup in exit.look.iter_mut().flat_map(|look| &mut look.lookups) {
-                    self.name_lookup(lookup, namespace, time);
-                }
+                self.name_lookups(exit.look.as_mut(), namespace, time);
+                exit.missing_api = self.missing_api(&exit.log_lines);
             }
+            Some(Detail::ExecFailure(failure)) => self.name_peers(failure.evidence.as_mut(), time),
+            Some(Detail::LogTail(tail)) => self.name_lookups(tail.look.as_mut(), namespace, time),
             _ => {}
         }
         // An agent that was cut off from the API server may know a pod only from the node's files.
@@ -31,7 +38,12 @@ impl Inventory {
         {
             *pod = known;
         }
-        event.pod.iter_mut().for_each(|pod| self.add_workload_facts(pod));
+        if let Some(pod) = &mut event.pod {
+            self.add_workload_facts(pod);
+            if has_failed {
+                pod.config_map_changes = self.config_map_changes(pod, time);
+            }
+        }
         event.namespace = event.home_namespace().into();
     }
 
@@ -74,55 +86,64 @@ impl Inventory {
         }
     }
 
-    fn name_lookup(&self, lookup: &mut FailedLookup, namespace: &str, time: Timestamp) {
-        if let Some(resolver) = &mut lookup.resolver {
-            resolver.service = self.service_at(&resolver.address);
-            let pod = self.pods.at_address(&resolver.address, resolver.port, time);
-            resolver.workload = pod.and_then(|pod| pod.owner);
+    fn name_lookups(&self, look: Option<&mut Look>, namespace: &str, time: Timestamp) {
+        for lookup in look.into_iter().flat_map(|look| &mut look.lookups) {
+            lookup.resolver.iter_mut().for_each(|resolver| self.name_peer(resolver, time));
+            let labels: Vec<_> = lookup.name.split('.').collect();
+            lookup.similar = match labels[..] {
+                _ if lookup.result() != LookupResult::UnknownName => Vec::new(),
+                [name] => self.similar_services(&Key::new(namespace, name)),
+                [name, namespace] | [name, namespace, "svc", ..] => {
+                    self.similar_services(&Key::new(namespace, name))
+                }
+                _ => Vec::new(),
+            };
         }
-        let labels: Vec<_> = lookup.name.split('.').collect();
-        lookup.similar = match labels[..] {
-            _ if lookup.result() != LookupResult::UnknownName => Vec::new(),
-            [name] => self.similar_services(&Key::new(namespace, name)),
-            [name, namespace] | [name, namespace, "svc", ..] => {
-                self.similar_services(&Key::new(namespace, name))
-            }
-            _ => Vec::new(),
-        };
     }
 
     fn name_peers(&self, evidence: Option<&mut NodeEvidence>, time: Timestamp) {
         let Some(evidence) = evidence else { return };
-        let names = |address: &str, port, time| {
-            let pod = self.pods.at_address(address, port, time);
-            (self.service_at(address), pod.and_then(|pod| pod.owner))
-        };
         for failure in &mut evidence.outbound {
-            let time = failure.last_time.unwrap_or(time);
-            (failure.service, failure.workload) = names(&failure.address, failure.port, time);
+            let mut peer = failure.peer();
+            self.name_peer(&mut peer, failure.last_time.unwrap_or(time));
+            (failure.service, failure.workload) = (peer.service, peer.workload);
         }
         let awaited = evidence.waits.iter_mut().flat_map(|wait| &mut wait.peer);
-        for peer in awaited.chain(&mut evidence.last_peer) {
-            (peer.service, peer.workload) = names(&peer.address, peer.port, time);
-        }
+        awaited.chain(&mut evidence.last_peer).for_each(|peer| self.name_peer(peer, time));
+    }
+
+    fn name_peer(&self, peer: &mut Peer, time: Timestamp) {
+        peer.service = self.service_at(&peer.address);
+        peer.workload =
+            self.pods.at_address(&peer.address, peer.port, time).and_then(|pod| pod.owner);
+    }
+
+    fn config_map_changes(&self, pod: &Pod, time: Timestamp) -> Vec<TemplateChange> {
+        let mounts = pod.containers.iter().flat_map(|container| &container.mounts);
+        let names: BTreeSet<_> =
+            mounts.filter(|it| it.kind == "configMap").map(|it| &it.source).collect();
+        let change = |name: &String| match &self
+            .get(Resource::ConfigMaps, &Key::new(&pod.namespace, name))?
+            .object
+        {
+            Object::ConfigMap(Some(change)) if change.time >= Some(time - RECENT_CHANGE) => {
+                Some(TemplateChange { parts: vec![name.clone()], ..change.clone() })
+            }
+            _ => None,
+        };
+        names.into_iter().filter_map(change).collect()
     }
 }
 
 /// The Services that an event's failed connections were for, each with its port if an API server
 /// dialled it.
 pub(super) fn dialled_services(event: &Event) -> impl Iterator<Item = (&ObjectRef, Option<u32>)> {
-    let look = match &event.detail {
-        Some(Detail::Exit(exit)) => exit.look.as_ref(),
-        _ => None,
-    };
-    let resolvers = look.into_iter().flat_map(|it| &it.lookups).flat_map(|it| &it.resolver);
+    let resolvers = event.look().into_iter().flat_map(|it| &it.lookups).flat_map(|it| &it.resolver);
     let (evidence, call) = match &event.detail {
-        Some(Detail::Dial(dial)) => (
-            dial.evidence.as_ref(),
-            dial.target.as_ref().filter(|_| dial.dialer() == Dialer::ApiServer),
-        ),
-        Some(Detail::Exit(exit)) => (exit.evidence.as_ref(), None),
-        _ => (None, None),
+        Some(Detail::Dial(dial)) if dial.dialer() == Dialer::ApiServer => {
+            (event.evidence(), dial.target.as_ref())
+        }
+        _ => (event.evidence(), None),
     };
     let outbound = evidence.into_iter().flat_map(|evidence| &evidence.outbound);
     let outbound = outbound.filter_map(|failure| Some((failure.service.as_ref()?, None)));

@@ -113,7 +113,10 @@ impl Inventory {
     pub(super) fn hooks(&self) -> impl Iterator<Item = (&HookFacts, &Entry)> {
         let entries = Resource::HOOKS.into_iter().flat_map(|resource| self.all(resource));
         entries.flat_map(|(_, entry)| {
-            let hooks = if let Object::Hooks(hooks) = &entry.object { &hooks[..] } else { &[] };
+            let hooks = match &entry.object {
+                Object::Hooks(hooks) | Object::Definition(_, hooks) => &hooks[..],
+                _ => &[],
+            };
             hooks.iter().map(move |hook| (hook, entry))
         })
     }

@@ -1,6 +1,7 @@
 //! Watches the cluster: its changes become events, and its present state gives names to the
 //! addresses in agents' events.
 
+mod apis;
 mod counters;
 mod enrich;
 mod inventory;

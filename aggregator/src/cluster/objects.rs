@@ -10,9 +10,9 @@ use k8s_openapi::{
         networking::v1::NetworkPolicy,
     },
     apiextensions_apiserver::pkg::apis::apiextensions::v1 as extensions,
-    apimachinery::pkg::apis::meta::v1::ObjectMeta,
+    apimachinery::pkg::apis::meta::v1::{ManagedFieldsEntry, ObjectMeta},
 };
-use kube::core::NotUsed;
+use kube::core::{NotUsed, PartialObjectMeta};
 use probelight_facts::{self as facts, Ended, HookFacts, ProbeSecrets, Selector, TemplateDigest};
 use probelight_proto::{
     Timestamp,
@@ -36,6 +36,7 @@ pub(crate) enum Resource {
     Deployments,
     StatefulSets,
     DaemonSets,
+    ConfigMaps,
 }
 
 impl Resource {
@@ -47,7 +48,7 @@ impl Resource {
     ];
     pub(super) const WORKLOADS: [Self; 3] =
         [Self::Deployments, Self::StatefulSets, Self::DaemonSets];
-    const KINDS: [(Self, &str); 14] = [
+    const KINDS: [(Self, &str); 15] = [
         (Self::Pods, "Pod"),
         (Self::Events, "Event"),
         (Self::Services, "Service"),
@@ -62,6 +63,7 @@ impl Resource {
         (Self::Deployments, "Deployment"),
         (Self::StatefulSets, "StatefulSet"),
         (Self::DaemonSets, "DaemonSet"),
+        (Self::ConfigMaps, "ConfigMap"),
     ];
 
     pub(super) fn all() -> impl Iterator<Item = Self> {
@@ -121,6 +123,10 @@ pub(super) enum Object {
     Service(Box<ServiceState>),
     Slice(Vec<Endpoint>),
     Hooks(Vec<HookFacts>),
+    /// The kind that it defines, and its conversion webhook.
+    Definition(String, Vec<HookFacts>),
+    /// The latest edit of its data, unless that made it.
+    ConfigMap(Option<TemplateChange>),
     Node(NodeState),
     Namespace(BTreeMap<String, String>),
     Policy(Selector),
@@ -218,7 +224,30 @@ pub(super) fn definition(definition: Definition) -> Seen {
         extensions::CustomResourceDefinitionSpec { group, names, conversion, ..Default::default() };
     let whole =
         extensions::CustomResourceDefinition { metadata: definition.metadata, spec, status: None };
-    hooks(&whole.metadata, facts::conversion_hook(&whole))
+    let hooks = facts::conversion_hook(&whole).into_iter().collect();
+    seen(&whole.metadata, Object::Definition(whole.spec.names.kind, hooks))
+}
+
+/// Only metadata is asked for. It says who last wrote each field, and when.
+pub(super) fn config_map(map: PartialObjectMeta<core::ConfigMap>) -> Seen {
+    let meta = &map.metadata;
+    let edits = meta.managed_fields.iter().flatten().filter(|edit| {
+        edit.fields_v1
+            .iter()
+            .any(|fields| ["f:data", "f:binaryData"].iter().any(|it| fields.0.get(it).is_some()))
+    });
+    let change = latest_edit(edits)
+        .filter(|it| it.time > meta.creation_timestamp.as_ref().map(facts::timestamp));
+    seen(meta, Object::ConfigMap(change))
+}
+
+fn latest_edit<'a>(edits: impl Iterator<Item = &'a ManagedFieldsEntry>) -> Option<TemplateChange> {
+    let change = |edit: &ManagedFieldsEntry| TemplateChange {
+        time: edit.time.as_ref().map(facts::timestamp),
+        manager: edit.manager.clone().unwrap_or_default(),
+        parts: Vec::new(),
+    };
+    edits.map(change).max_by_key(|change| change.time)
 }
 
 pub(super) fn node(node: core::Node) -> Seen {
@@ -284,14 +313,10 @@ fn template(meta: &ObjectMeta, replicas: Option<i32>, template: PodTemplateSpec)
     let mut containers = spec.init_containers.iter().flatten().chain(&spec.containers);
     let replicas = replicas.and_then(|replicas| replicas.try_into().ok());
     let edits = meta.managed_fields.iter().flatten().filter(|edit| edit.subresource.is_none());
-    let latest = edits.max_by_key(|edit| edit.time.as_ref().map(facts::timestamp));
+
     let workload = Workload {
         template: TemplateDigest::of(&spec),
-        change: latest.map(|edit| TemplateChange {
-            time: edit.time.as_ref().map(facts::timestamp),
-            manager: edit.manager.clone().unwrap_or_default(),
-            parts: Vec::new(),
-        }),
+        change: latest_edit(edits),
         replicas,
         wanted: replicas.unwrap_or_default(),
         containers: containers.clone().map(|container| container.name.clone()).collect(),

@@ -84,6 +84,7 @@ pub(super) fn watch(client: &Client, resource: Resource, to: Changes) -> BoxFutu
         Resource::Deployments => all!(objects::deployment),
         Resource::StatefulSets => all!(objects::stateful_set),
         Resource::DaemonSets => all!(objects::daemon_set),
+        Resource::ConfigMaps => all!(objects::config_map),
     }
 }
 

@@ -138,6 +138,7 @@ fn accept(
             | Detail::ForeignAnswer(_)
             | Detail::OomKill(_)
             | Detail::LogTail(_)
+            | Detail::ExecFailure(_)
             | Detail::Summary(_)
             | Detail::Exit(_)
             | Detail::ListenerChange(_)

@@ -31,7 +31,7 @@ pub(super) async fn event(sight: &impl Sight, mut event: Event) -> Result<Option
     }
     match &mut event.detail {
         Some(Detail::Exit(exit)) if !sight.logs(&event.namespace).await? => {
-            (exit.log_lines, exit.log_withheld) = (Vec::new(), true);
+            (exit.log_lines, exit.log_withheld, exit.missing_api) = (Vec::new(), true, None);
         }
         Some(Detail::LogTail(tail)) if !sight.logs(&event.namespace).await? => tail.lines.clear(),
         _ => {}
@@ -56,6 +56,10 @@ pub(super) async fn event(sight: &impl Sight, mut event: Event) -> Result<Option
             hide_in_evidence(sight, exit.evidence.as_mut()).await?;
             hide_in_look(sight, exit.look.as_mut()).await?;
         }
+        Some(Detail::LogTail(tail)) => hide_in_look(sight, tail.look.as_mut()).await?,
+        Some(Detail::ExecFailure(failure)) => {
+            hide_in_evidence(sight, failure.evidence.as_mut()).await?
+        }
         Some(Detail::InboundFailure(failure)) => {
             hide_in_evidence(sight, failure.evidence.as_mut()).await?;
         }
@@ -74,7 +78,6 @@ pub(super) async fn event(sight: &impl Sight, mut event: Event) -> Result<Option
             | Detail::AgentState(_)
             | Detail::Gap(_)
             | Detail::OomKill(_)
-            | Detail::LogTail(_)
             | Detail::Termination(_)
             | Detail::PodState(_)
             | Detail::KubernetesEvent(_)
@@ -240,6 +243,8 @@ mod tests {
         for event in [
             json!({"namespace": "shop", "pod": theirs, "container": "private", "dial": {}}),
             json!({"namespace": "shop", "exit": {"logLines": ["private"], "evidence": evidence}}),
+            json!({"namespace": "shop", "execFailure": {"evidence": evidence}}),
+            json!({"namespace": "shop", "logTail": {"look": {"lookups": [{"similar": [theirs]}]}}}),
             json!({"namespace": "shop", "serviceState": {"similar": [theirs]}}),
             json!({"namespace": "shop", "summary": {"dials": [{"target": {"backendPod": theirs}}]}}),
             json!({"namespace": "shop", "listenerChange": {"listener": {"pod": theirs}}}),

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use anyhow::Result;
+use probelight_proto::evidence::ORDINARY_START;
 use probelight_proto::v1::{Event, Expectation, Filter, GetStatusResponse, event::Detail};
 use probelight_report::{
     coverage, event, safe,
@@ -152,6 +153,14 @@ async fn whereabouts(session: &Session, seen: &[Event], page: &mut Page) -> Resu
     };
     let trouble = seen.iter().rfind(is_trouble);
     page.field("Last failure", trouble.map(|it| format!("{}; this made no incident", line(it))));
+
+    let probed = seen.iter().rfind(|event| event.any_dial().is_some());
+    let starting = probed
+        .filter(|it| it.any_dial().is_some_and(|dial| dial.expected() == Expectation::Starting));
+    let patience = format!(
+        "A probe that has never passed is given {ORDINARY_START} before it counts as failing, so ask again."
+    );
+    page.field("Starting", starting.into_iter().flat_map(|it| [line(it), patience.clone()]));
 
     let Some(status) = session.source.status().await? else { return overall(session, page).await };
     let pods = seen.iter().filter_map(|event| event.pod.as_ref());

@@ -14,7 +14,8 @@ agent:
   secondLook: true
   # For how long system calls may be traced in any ten minutes. It slows the whole node meanwhile.
   syscallBudget: 10s
-  # Shake hands with webhook backends on the agent's own node, to see the certificate they serve.
+  # Shake hands with webhook backends on the agent's own node, to see the certificate they serve, and
+  # once with a port that hangs up on a plain probe.
   certificateCheck: true
   # Events wait on the node, up to this size, until the aggregator has stored them.
   spoolMaxMiB: 64
@@ -52,6 +53,9 @@ aggregator:
   kubernetesEvents: true
   # Read the API server's counts of rejected and failed-open webhook calls.
   apiServerMetrics: true
+  # Watch the metadata of ConfigMaps, to say when a mounted one changed. RBAC cannot grant that without
+  # their contents, which are never asked for.
+  configMapChanges: true
   priorityClassName: system-cluster-critical
   # The request holds a storm on 500 nodes, and the limit one on 5,000: see docs/performance.md.
   resources:

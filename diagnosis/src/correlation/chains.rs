@@ -94,7 +94,9 @@ fn dependency(facts: &Facts, incidents: &Incidents, entry: &Entry) -> Option<Lin
     let answers_errors =
         |cause: &Draft| matches!(cause.code, Code::HttpErrorStatus | Code::DependencyUnreachable);
     let cause = match entry.draft().code {
-        Code::HttpErrorStatus => incidents.cause_that(&objects, (onset, onset), answers_errors)?,
+        Code::HttpErrorStatus if entry.draft().reason.is_none() => {
+            incidents.cause_that(&objects, (onset, onset), answers_errors)?
+        }
         _ => incidents
             .cause_among(&objects, onset, onset)
             .or_else(|| nodes::away(incidents, endpoints.chain(pods), onset))?,

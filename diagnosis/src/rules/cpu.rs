@@ -12,6 +12,8 @@ const NEARLY_ALL: f64 = 0.7;
 /// Pressure is averaged over CPUs, and leaves out waits for a file system's journal. So a process
 /// that does nothing but synced writes reads as about a third.
 const ON_DISK: f64 = 0.2;
+/// Memory pressure leaves out pages that are dropped before their second use, so those are counted.
+const THRASHING: u64 = 1_000;
 
 pub(crate) fn is_busy(cpu: &CpuEvidence) -> bool {
     let held_back = cpu.share(cpu.throttled).max(cpu.share(cpu.stalled));
@@ -21,6 +23,9 @@ pub(crate) fn is_busy(cpu: &CpuEvidence) -> bool {
 /// What the container spent nearly all of a wait on, if it was one thing.
 pub(crate) fn occupation(cpu: &CpuEvidence) -> Option<Reason> {
     match (cpu.share(cpu.used), cpu.share(cpu.on_disk)) {
+        // Freeing memory takes the CPU, and reading pages back takes the disk.
+        _ if cpu.share(cpu.short_of_memory) >= ON_DISK => Some(Reason::MemoryPressure),
+        (_, ON_DISK..) if cpu.pages_read_again >= THRASHING => Some(Reason::MemoryPressure),
         (used, _) if used >= NEARLY_ALL => Some(Reason::Busy),
         (used, on_disk) => (on_disk >= ON_DISK.max(used)).then_some(Reason::WaitingOnDisk),
     }
@@ -47,13 +52,16 @@ pub(crate) fn describe_use(cpu: &CpuEvidence) -> String {
         (0, _) => "was not throttled".into(),
         (throttled, _) => format!("was throttled in {throttled} of {} quota periods", cpu.periods),
     };
-    let on_disk = cpu
-        .on_disk
-        .filter(|_| cpu.share(cpu.on_disk) >= 0.05)
-        .map(|it| format!("; it waited {it} for its disk"));
+    let waits = [(cpu.on_disk, "its disk"), (cpu.short_of_memory, "memory")].into_iter();
+    let waits: String = waits
+        .filter(|(time, _)| cpu.share(*time) >= 0.05)
+        .map(|(time, what)| format!("; it waited {} for {what}", time.unwrap_or_default()))
+        .collect();
+    let again = (cpu.pages_read_again >= THRASHING)
+        .then(|| format!("; it read {} again", count(cpu.pages_read_again, "dropped page")));
     format!(
-        "in {window} the container used {used} of CPU and {held_back}{}",
-        on_disk.unwrap_or_default()
+        "in {window} the container used {used} of CPU and {held_back}{waits}{}",
+        again.unwrap_or_default()
     )
 }
 

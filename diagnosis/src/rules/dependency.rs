@@ -5,7 +5,7 @@
 
 use probelight_proto::evidence::connect_error;
 
-use super::{failing_probe::FailingProbe, listeners, log_line, not_listening};
+use super::{failed_dial, failing_probe::FailingProbe, listeners, log_line, not_listening, waits};
 use crate::prelude::*;
 
 const SLACK: Duration = Duration::from_secs(5);
@@ -14,7 +14,7 @@ const EXIT_DELAY: Duration = Duration::from_secs(2);
 /// With no log to confirm it, the exit must follow as closely as this.
 const SILENT_EXIT_DELAY: Duration = Duration::from_millis(250);
 /// A failure inside a probe as quick as this is the handler's own doing.
-const QUICK_PROBE: Duration = Duration::from_millis(200);
+pub(super) const QUICK_PROBE: Duration = Duration::from_millis(200);
 
 /// The usual ports of OTLP, Datadog, Zipkin and Jaeger. Programs run on without those, so timing
 /// alone does not convict one.
@@ -34,19 +34,24 @@ pub(crate) fn fails_probe(failing: &FailingProbe) -> Option<Finding> {
     let goes_with_it = |peer: &&OutboundFailure| {
         let (first, last) =
             (peer.first_time.unwrap_or_default(), peer.last_time.unwrap_or_default());
-        let in_step = failing.dial.is_some_and(|failed| {
-            says_unhealthy
-                && failed.at - failed.began() <= QUICK_PROBE
-                && (failed.began()..=failed.at).contains(&last)
-        });
-        let began_together = match failing.passed_before {
-            true => first >= failing.began - period - SLACK,
-            // A refusal is instant, so from the very start it is no reason to hang.
-            false => !timed_out || peer.is_unanswered(),
-        };
-        let goes_on = peer.count > 1 || peer.is_unanswered();
-        let is_needed = !COLLECTOR_PORTS.contains(&peer.port);
-        in_step || (is_needed && began_together && goes_on && last >= failing.at - period - SLACK)
+        let during = failing.dial.filter(|failed| (failed.began()..=failed.at).contains(&last));
+        let earliest =
+            failing.began - if failing.passed_before { period + SLACK } else { Duration::ZERO };
+        let is_needed =
+            !COLLECTOR_PORTS.contains(&peer.port) && (peer.count > 1 || peer.is_unanswered());
+        if timed_out {
+            // A connection that is still waiting is read at the deadline. These failed while the probe waited.
+            return is_needed
+                && during.is_some_and(|failed| {
+                    (earliest..=failing.began + failed.patience() + period).contains(&first)
+                        && failed.evidence().is_some_and(waits::may_await_peer)
+                });
+        }
+        let in_step = during
+            .is_some_and(|failed| says_unhealthy && failed.at - failed.began() <= QUICK_PROBE);
+        let began_together = !failing.passed_before || first >= earliest;
+
+        in_step || (is_needed && began_together && last >= failing.at - period - SLACK)
     };
     let evidence =
         failing.dial.and_then(|failed| failed.evidence()).into_iter().chain(failing.at_exit);
@@ -58,7 +63,29 @@ pub(crate) fn fails_probe(failing: &FailingProbe) -> Option<Finding> {
         None if says_unhealthy => format!("it tells its {} that it is not serving", failing.name()),
         None => "it never starts to listen".into(),
     };
-    Some(blame(peer, &so))
+    Some(in_own_pod(failing, peer, blame(peer, &so)))
+}
+
+/// A proxy whose backend is beside it may have the wrong port, and the pod's listeners show which it meant.
+fn in_own_pod(failing: &FailingProbe, peer: &OutboundFailure, finding: Finding) -> Finding {
+    let others = failing
+        .dial
+        .into_iter()
+        .flat_map(|failed| failed.open_listeners().filter(|it| !failed.is_own(it)));
+    let others = list(
+        others.map(|it| format!("container \"{}\" on {}", it.container, failed_dial::endpoint(it))),
+    );
+    if !failing.pod.is_at(&peer.address) || others.is_empty() {
+        return finding;
+    }
+    let summary =
+        format!("{} That address is its own pod, where these listen: {others}.", finding.summary);
+    let todo = format!(
+        "correct that address in {}, or find why nothing in the pod listens on port {}",
+        failing.place(),
+        peer.port
+    );
+    Finding { summary, ..finding.fix(advice(todo)) }
 }
 
 /// The start was long because of the wait, and ended with it.
@@ -74,10 +101,9 @@ pub(crate) fn held_up_start(failing: &FailingProbe) -> Option<Finding> {
 
 /// As when an exec probe runs curl, or "localhost" is refused on ::1 and taken on 127.0.0.1.
 fn is_the_pod_itself(failing: &FailingProbe, peer: &OutboundFailure) -> bool {
-    let is_here = spec::is_loopback(&peer.address) || failing.pod.addresses.contains(&peer.address);
     let is_open =
         failing.dial.is_some_and(|it| it.open_listeners().any(|open| open.port == peer.port));
-    is_here && (peer.port == failing.probe.port || is_open)
+    failing.pod.is_at(&peer.address) && (peer.port == failing.probe.port || is_open)
 }
 
 pub(crate) fn keeps_port_closed(failing: &FailingProbe) -> Option<Finding> {
@@ -127,7 +153,7 @@ pub(crate) fn fate(peer: &OutboundFailure) -> &'static str {
     }
 }
 
-fn blame(peer: &OutboundFailure, so: &str) -> Finding {
+pub(super) fn blame(peer: &OutboundFailure, so: &str) -> Finding {
     let mut mentions = Mentions::default();
     let (name, fate) = (name(&peer.peer(), &mut mentions), fate(peer));
     let summary = format!("The container's connections to {name} are {fate}, and {so}.");

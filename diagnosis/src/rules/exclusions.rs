@@ -20,9 +20,9 @@ pub(crate) struct Known<'a> {
 }
 
 impl Known<'_> {
-    pub(crate) fn exclusions(&self, cause: Code) -> Vec<Exclusion> {
+    pub(crate) fn exclusions(&self, finding: &Finding) -> Vec<Exclusion> {
         let all = Exclusion::ALL.iter().copied();
-        all.filter(|it| !it.is_part_of(cause) && self.excludes(*it) == Some(true)).collect()
+        all.filter(|it| !it.is_part_of(finding) && self.excludes(*it) == Some(true)).collect()
     }
 
     fn says_any(&self, words: &[&str]) -> bool {
@@ -92,11 +92,13 @@ impl Known<'_> {
 
 impl Exclusion {
     /// The cause is one of its kind, on evidence that the test does not read.
-    fn is_part_of(self, cause: Code) -> bool {
+    fn is_part_of(self, finding: &Finding) -> bool {
         use Code::*;
+        let cause = finding.code;
         match self {
             Self::OutOfMemory => cause == OomKilled,
             Self::ProbeKill => false,
+            Self::Network if finding.reason == Some(Reason::DnsUnanswered) => true,
             Self::Network => matches!(
                 cause,
                 PacketsDropped
@@ -108,6 +110,11 @@ impl Exclusion {
                     | ProbeHostMismatch
                     | Unknown
             ),
+            Self::WrongPort
+                if finding.peer.as_ref().is_some_and(|it| spec::is_loopback(&it.address)) =>
+            {
+                true
+            }
             Self::WrongPort => matches!(cause, PortMismatch | SchemeMismatch),
             Self::SlowStart => cause == SlowStart,
             Self::Timeout => cause == DependencyUnreachable,

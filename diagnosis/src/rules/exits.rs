@@ -1,12 +1,10 @@
 //! The container ended, and no probe was the reason.
 
-use serde_json::json;
-
 use super::{
     dependency,
     end::End,
     log_line,
-    reasons::{Exited, runtime},
+    reasons::{self, runtime},
 };
 use crate::prelude::*;
 
@@ -40,11 +38,12 @@ pub(crate) fn child_oom_killed(pod: &Pod, container: &str, kill: &OomKill) -> Fi
 fn out_of_memory(pod: &Pod, container: &str, victim: &str) -> Finding {
     let limit = pod.container(container).map_or(0, |spec| spec.memory_limit_bytes).div_ceil(MIB);
     let place = patch::place(pod, container);
-    let (about_limit, fix) = match (limit, pod.container(container)) {
-        (_, None) => {
+    let spec = pod.container(container);
+    let (about_limit, fix) = match spec.map(|spec| fixes::double_memory(pod, spec)) {
+        None => {
             (String::new(), advice(format!("give {place} more memory, or look for a memory leak")))
         }
-        (0, _) => (
+        Some(None) => (
             format!(
                 " It has no memory limit of its own, so its pod or node {} ran short.",
                 pod.node
@@ -53,16 +52,10 @@ fn out_of_memory(pod: &Pod, container: &str, victim: &str) -> Finding {
                 "give {place} a memory request that covers what it uses, or look for a memory leak"
             )),
         ),
-        _ => {
-            let raised = limit.saturating_mul(2);
-            let summary = format!("raise the memory limit of {place} to {raised}Mi");
-            let fields = json!({"resources": {"limits": {"memory": format!("{raised}Mi")}}});
-            let fix = fixes::risking(
-                "If it leaks, this only delays the next kill.",
-                patch::fix(pod, container, summary, fields),
-            );
-            (format!(" Its memory limit is {limit}Mi."), fix)
-        }
+        Some(Some(fix)) => (
+            format!(" Its memory limit is {limit}Mi."),
+            fixes::risking("If it leaks, this only delays the next kill.", fix),
+        ),
     };
     let summary = format!("The kernel's OOM killer ended {victim}.{about_limit}");
     Finding::observed(Code::OomKilled, summary).fix(fix)
@@ -77,7 +70,7 @@ pub(crate) fn ended_itself(
     let exit = end.exit.as_ref();
     let by_peer = exit.and_then(|exit| dependency::ends_container(exit, end.at));
     let signalled = exit.and_then(|exit| signalled(pod, container, exit));
-    let reason = || Exited { pod, container, exit: exit? }.reason();
+    let reason = || reasons::of_exit(pod, container, exit?);
     signalled
         .or(by_peer)
         .or_else(reason)
@@ -134,7 +127,12 @@ fn app_exited(pod: &Pod, container: &str, end: &End, confidence: Confidence) -> 
         )
     });
     let finding = Finding::new(Code::AppExited, confidence, summary).facts(failed_connections);
-    finding.fix(advice(todo)).mentioning(mentions)
+    let last_call = exit.and_then(|exit| reasons::last_failed_call(pod, container, exit));
+    let finding = finding.facts(last_call).fix(advice(todo)).mentioning(mentions);
+    match exit.and_then(|exit| exit.look.as_ref()) {
+Some(look) if !look.traced_to_exit => finding.blind_spot("Its system calls were not traced up to this exit: it came at another age than the last, or the node's budget for that was spent."),
+_ => finding,
+}
 }
 
 pub(crate) fn never_started(pod: &Pod, container: &str, error: &str) -> Finding {

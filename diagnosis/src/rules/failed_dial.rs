@@ -18,9 +18,19 @@ pub(crate) struct FailedDial<'a> {
     pub(crate) probe: Option<&'a Probe>,
     /// The names of the NetworkPolicies that select the pod.
     pub(crate) policies: Vec<String>,
+    /// The connection on which the container waits whenever such a dial times out.
+    pub(crate) awaited: Option<&'a Wait>,
+    /// Who made it for the probe, inside the pod: a sidecar, or the probe's command.
+    pub(crate) made_by: Option<&'a str>,
 }
 
 impl<'a> FailedDial<'a> {
+    /// One whose target is not known.
+    pub(crate) fn new(dial: &'a Dial, at: Timestamp, node: &'a str) -> Self {
+        let (pod, container, probe, policies, awaited, made_by) = Default::default();
+        Self { dial, at, node, pod, container, probe, policies, awaited, made_by }
+    }
+
     pub(crate) fn evidence(&self) -> Option<&'a NodeEvidence> {
         self.dial.evidence.as_ref()
     }
@@ -31,12 +41,13 @@ impl<'a> FailedDial<'a> {
 
     /// "the kubelet", "the API server".
     pub(crate) fn dialer(&self) -> String {
-        format!("the {}", self.dial.dialer().word())
+        self.made_by.map_or_else(|| format!("the {}", self.dial.dialer().word()), String::from)
     }
 
     /// "the liveness probe", "the call".
     pub(crate) fn asker(&self) -> String {
         match self.probe {
+            _ if self.made_by.is_some() => self.dialer(),
             Some(probe) => format!("the {} probe", probe.kind().word()),
             None => "the call".into(),
         }
@@ -68,7 +79,7 @@ impl<'a> FailedDial<'a> {
 
     /// The probe, if a change to its port or scheme would change this dial.
     pub(crate) fn patchable(&self) -> Option<(&'a Pod, &'a Container, &'a Probe)> {
-        let probe = self.probe.filter(|_| self.dial.redirects == 0)?;
+        let probe = self.probe.filter(|_| self.dial.redirects == 0 && self.made_by.is_none())?;
         Some((self.pod?, self.spec()?, probe))
     }
 

@@ -11,8 +11,8 @@ pub(crate) struct FailingProbe<'a> {
     pub(crate) probe: &'a Probe,
     /// Its latest dial, where the wire showed a failure.
     pub(crate) dial: Option<&'a FailedDial<'a>>,
-    /// The connection on which it waits whenever this probe times out.
-    pub(crate) awaited: Option<&'a Wait>,
+    /// The latest failed runs of an exec probe that the kernel saw, newest first.
+    pub(crate) runs: &'a [(Timestamp, ExecFailure)],
     /// The kubelet's latest words about it.
     pub(crate) said: Option<&'a str>,
     /// The first of these failures.
@@ -40,6 +40,17 @@ pub(crate) struct FailingProbe<'a> {
 impl<'a> FailingProbe<'a> {
     pub(super) fn spec(&self) -> Option<&'a Container> {
         self.pod.container(self.container)
+    }
+
+    /// A dial that was made for it.
+    pub(super) fn failed(&self, dial: &'a Dial, at: Timestamp) -> FailedDial<'a> {
+        let Self { pod, container, probe, .. } = *self;
+        FailedDial {
+            pod: Some(pod),
+            container,
+            probe: Some(probe),
+            ..FailedDial::new(dial, at, &pod.node)
+        }
     }
 
     pub(super) fn place(&self) -> String {

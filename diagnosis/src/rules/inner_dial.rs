@@ -1,85 +1,101 @@
-//! The probe goes to a sidecar or runs a command, and it is their connection to the container that fails.
-
-use std::collections::BTreeSet;
+//! The probe goes to a sidecar or runs a command, and it is their connection to the container that is
+//! refused. The rules on listeners then apply to that one.
 
 use probelight_proto::evidence::connect_error;
-use serde_json::json;
 
-use super::{cpu, failing_probe::FailingProbe};
+use super::{
+    LISTENER,
+    dependency::QUICK_PROBE,
+    exec,
+    failed_dial::{FailedDial, accepts},
+    failing_probe::FailingProbe,
+    first_finding,
+};
 use crate::prelude::*;
 
-/// The times of the kubelet's Events are cut to the second.
-const SLACK: Duration = Duration::from_secs(2);
-
-const LONGEST_START: Duration = Duration::from_secs(300);
-
-/// Its connections are the container's, so they are told apart by coming as often as the probe.
-pub(super) fn exec_dials_closed_port(failing: &FailingProbe) -> Option<Finding> {
-    let seen = failing
-        .at_exit
-        .filter(|it| it.listeners_known && failing.probe.protocol() == Protocol::Exec)?;
-    let period = Duration::from_secs(failing.probe.period_seconds.into());
-    let dialled = seen.outbound.iter().find(|peer| {
-        let (first, last) =
-            (peer.first_time.unwrap_or_default(), peer.last_time.unwrap_or_default());
-        let probes = (last - first).as_secs_f64() / period.as_secs_f64() + 1.0;
-        (spec::is_loopback(&peer.address) || failing.pod.addresses.contains(&peer.address))
-            && peer.error == connect_error::REFUSED
-            && (first - failing.began).abs() <= SLACK
-            && peer.count >= failing.probe.failure_threshold.max(2)
-            && (f64::from(peer.count) - probes).abs() <= 1.0
-            && seen.listeners.iter().all(|listener| listener.port != peer.port)
-            && !failing.pod.containers.iter().any(|container| spec::declares(container, peer.port))
-    })?;
-    let own = seen.listeners.iter().filter(|listener| listener.container == failing.container);
-    let ports: BTreeSet<_> = own.map(|listener| listener.port).collect();
-    // A JVM opens its management port long before the main one.
-    let spec = failing.spec()?;
-    let has_started =
-        ports.iter().any(|port| spec::declares(spec, *port) && !spec::is_side_port(spec, *port));
-    let (code, open) =
-        (if has_started { Code::PortMismatch } else { Code::ExecProbeFailed }, list(ports));
-    let summary = format!(
-        "The {}'s command dials port {}, where nothing listens. The container listens on {open}.",
-        failing.name(),
-        dialled.port
-    );
-    let fix = advice(format!(
-        "change the port in the command of the {} of {}; if the program opens that port later, it needs a startupProbe",
-        failing.name(),
-        failing.place()
-    ));
-    (!open.is_empty()).then(|| Finding::inferred(code, summary).fix(fix))
+pub(crate) struct InnerDial {
+    pub(crate) dial: Dial,
+    at: Timestamp,
+    made_by: String,
 }
 
-/// A proxy takes the probe's connection at once, so a slow start behind it is never a refusal.
-pub(super) fn busy_behind_sidecar(failing: &FailingProbe) -> Option<Finding> {
-    let failed = failing.dial.filter(|it| !failing.passed_before && it.listeners_known())?;
-    let (sidecar, evidence) = (failed.sidecar()?, failed.evidence()?);
-    let has_no_backend =
-        failed.dial.outcome() == Outcome::Reset || matches!(failed.dial.status, 502..=504);
-    let has_listened = evidence.listeners.iter().any(|listener| failed.is_own(listener));
-    // A backend on a Unix socket never opens a port, and declares none.
-    let is_due = failing.age <= LONGEST_START && !failing.spec()?.ports.is_empty();
-    let used = evidence
-        .cpu
-        .filter(|cpu| cpu::is_busy(cpu) && has_no_backend && !has_listened && is_due)?;
-    let summary = format!(
-        "The container was still busy starting after {}, and had opened no port, so sidecar \"{sidecar}\" had nothing to pass the {} on to.",
-        failing.age,
-        failing.name()
-    );
-    // A startupProbe that only connects would be passed by the sidecar.
-    let (field, delay) = (spec::field(failing.probe.kind()), (failing.age.seconds * 3).max(60));
-    let todo = format!("set {field}.initialDelaySeconds to {delay} in {}", failing.place());
-    let finding =
-        Finding::inferred(Code::SlowStart, summary).fact(cpu::describe_use(&used)).blind_spot(
-            "No instance was seen to finish starting, so the time that it needs is a guess.",
-        );
-    Some(finding.fix(patch::fix(
-        failing.pod,
-        failing.container,
-        todo,
-        json!({field: {"initialDelaySeconds": delay}}),
-    )))
+impl InnerDial {
+    fn new(
+        refused: &OutboundFailure,
+        at: Timestamp,
+        evidence: &NodeEvidence,
+        made_by: String,
+    ) -> Self {
+        let dial = Dial {
+            stage: Stage::Connect.into(),
+            outcome: Outcome::Refused.into(),
+            address: refused.address.clone(),
+            port: refused.port,
+            elapsed: refused.last_time.map(|last| at - last),
+            evidence: Some(evidence.clone()),
+            ..Dial::default()
+        };
+        Self { dial, at, made_by }
+    }
+
+    pub(crate) fn of_command(
+        pod: &Pod,
+        probe: &Probe,
+        runs: &[(Timestamp, ExecFailure)],
+    ) -> Option<Self> {
+        let (at, run) = runs.first().filter(|(_, run)| run.exit_code != exec::KILLED)?;
+        let evidence = run.evidence.as_ref()?;
+        // "localhost" may be refused on one loopback address, and then taken on the other.
+        let is_open = |port: u32| {
+            let mut on_port =
+                evidence.listeners.iter().filter(|it| it.port == port && it.closed.is_none());
+            on_port.any(|it| accepts(it, "127.0.0.1") || accepts(it, "::1"))
+        };
+        let own = exec::own_connections(runs, probe).into_iter();
+        let refused = own.filter(|it| it.error == connect_error::REFUSED && pod.is_at(&it.address));
+        let refused = refused.filter(|it| !(spec::is_loopback(&it.address) && is_open(it.port)));
+        let refused = refused.min_by_key(|it| it.address.contains(':'))?;
+        Some(Self::new(
+            refused,
+            *at,
+            evidence,
+            format!("the {} probe's command", probe.kind().word()),
+        ))
+    }
+
+    /// A sidecar dials its pod for others too. So its connection must fail within a probe that fails at
+    /// once, or be for the probed port, or be for a declared port of a container that has yet to open one.
+    pub(crate) fn of_sidecar(outer: &FailedDial, passed_before: bool) -> Option<Self> {
+        let evidence = outer.evidence()?;
+        let is_quick = outer.at - outer.began() <= QUICK_PROBE;
+        let lacks_backend =
+            outer.dial.outcome() == Outcome::Reset || matches!(outer.dial.status, 502..=504);
+        let is_starting =
+            lacks_backend && !passed_before && !outer.open_listeners().any(|it| outer.is_own(it));
+        let refused = evidence.sidecar_outbound.iter().find(|it| {
+            let is_during = it.last_time >= Some(outer.began());
+            is_during && (is_quick || it.port == outer.dial.port)
+                || is_starting && outer.spec().is_some_and(|spec| spec::declares(spec, it.port))
+        })?;
+        let made_by =
+            outer.sidecar().map_or("a sidecar".into(), |name| format!("sidecar \"{name}\""));
+        // A proxy may hold the same port on another address.
+        let mut evidence = evidence.clone();
+        evidence.listeners.retain(|it| outer.is_own(it) || accepts(it, &refused.address));
+        Some(Self::new(refused, outer.at, &evidence, made_by))
+    }
+
+    pub(crate) fn explain(&self, failing: &FailingProbe) -> Option<Finding> {
+        let probe = Probe { port: self.dial.port, path: String::new(), ..failing.probe.clone() };
+        let age = self.dial.evidence.as_ref()?.container_age.unwrap_or(failing.age);
+        let failing = FailingProbe { probe: &probe, at: self.at, age, ..*failing };
+        let failed =
+            FailedDial { made_by: Some(&self.made_by), ..failing.failed(&self.dial, self.at) };
+        let failing = FailingProbe { dial: Some(&failed), ..failing };
+        let finding = first_finding(&[LISTENER], Some(&failed), Some(&failing))?;
+        Some(
+            finding
+                .at(self.at, format!("{} -> {}: refused", self.made_by, self.dial.destination())),
+        )
+    }
 }

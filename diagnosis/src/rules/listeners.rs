@@ -103,8 +103,9 @@ pub(crate) fn port_mismatch(failed: &FailedDial) -> Option<Finding> {
             fixes::set_probe_port(pod, container, probe, port)
         }
         _ => advice(format!(
-            "point {} at the right one of {}, or make {} listen on {}",
+            "point {} at {} {}, or make {} listen on {}",
             failed.asker(),
+            if ports.len() == 1 { "port" } else { "the right one of" },
             list(&ports),
             failed.place(),
             dial.port

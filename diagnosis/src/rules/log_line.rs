@@ -60,19 +60,29 @@ const NOISE: &[&str] = &[
     "exit code",
     "deprecat",
     "rust_backtrace",
+    "ensure crds are installed",
 ];
 const CONNECTION: &[&str] =
     &["connect", "dial", "refused", "timed out", "timeout", "unreachable", "no route"];
 
-/// Errors that speak of connecting, although no TCP connection failed.
-const NOT_A_CONNECTION: &[&str] = &[
+/// How programs say that a look-up failed.
+pub(crate) const FAILED_LOOKUP: &[&str] = &[
     "no such host",
-    "name or service not known",
+    "service not known",
     "name resolution",
-    "could not translate host name",
+    "translate host name",
     "unknownhost",
     "enotfound",
     "eai_again",
+    "host not found",
+    "resolve host",
+    "bad address",
+    "gaierror",
+    "getaddrinfo",
+    "server misbehaving",
+];
+/// Other errors that speak of connecting, although no TCP connection failed.
+const NOT_A_CONNECTION: &[&str] = &[
     "authentication failed",
     "access denied",
     "too many connections",
@@ -81,7 +91,7 @@ const NOT_A_CONNECTION: &[&str] = &[
     "address already in use",
 ];
 
-fn has_any(line: &str, words: &[&str]) -> bool {
+pub(super) fn has_any(line: &str, words: &[&str]) -> bool {
     words.iter().any(|word| line.contains(word))
 }
 
@@ -100,7 +110,12 @@ fn is_stack_frame(line: &str) -> bool {
 }
 
 fn weight(line: &str) -> u8 {
-    let lower = line.to_lowercase();
+    // client-go logs each error that it retries as "unhandled".
+    let lower = if klog_level(line).is_some() {
+        line.to_lowercase().replace("unhandled", "")
+    } else {
+        line.to_lowercase()
+    };
     match klog_level(line) {
         _ if line.trim().is_empty() => 0,
         _ if is_stack_frame(line) => 1,
@@ -116,34 +131,49 @@ fn weight(line: &str) -> u8 {
 
 /// The line that bears on an end. One from long before it, however grave, was survived.
 pub(crate) fn key_line(exit: &Exit) -> Option<&str> {
-    let recent = exit.recent_log_lines.map_or(usize::MAX, |recent| recent as usize);
-    most_telling(&exit.log_lines[exit.log_lines.len().saturating_sub(recent)..])
+    most_telling(recent_lines(exit))
 }
 
-/// Whether the key line is no mere warning, and the program said nothing new after it.
-pub(crate) fn is_last_word(exit: &Exit, key_line: &str) -> bool {
+pub(crate) fn recent_lines(exit: &Exit) -> &[String] {
+    let recent = exit.recent_log_lines.map_or(usize::MAX, |recent| recent as usize);
+    &exit.log_lines[exit.log_lines.len().saturating_sub(recent)..]
+}
+
+/// It reports an error, and not as a warning.
+pub(crate) fn is_grave(line: &str) -> bool {
+    reports_error(line) && !is_warning(line)
+}
+
+fn is_warning(line: &str) -> bool {
+    weight(line) < 3
+        || has_any(&line.to_lowercase(), &["warn", "using default", "ignor", "skipping"])
+}
+
+/// Whether the log has something new after this line.
+pub(crate) fn goes_on_after(exit: &Exit, key_line: &str) -> bool {
     const FAREWELLS: &[&str] = &["exit", "shut", "stop", "abort", "terminat", "remov", "hint"];
     let is_news = |line: &String| {
         weight(line) == 3
             && line.split_whitespace().count() > 2
             && !has_any(&line.to_lowercase(), FAREWELLS)
     };
-    let is_warning = weight(key_line) < 3
-        || has_any(&key_line.to_lowercase(), &["warn", "using default", "ignor", "skipping"]);
+    exit.log_lines.iter().rev().take_while(|line| *line != key_line).any(is_news)
+}
+
+/// Whether the key line is no mere warning, and the program said nothing new after it.
+pub(crate) fn is_last_word(exit: &Exit, key_line: &str) -> bool {
     // Buffered output is flushed at the exit, and so lands after an error that led straight to it.
     let last_call =
         exit.look.iter().flat_map(|look| &look.calls).filter_map(|call| call.before_exit).min();
     let was_fatal = has_any(&key_line.to_lowercase(), &["error", "fatal"])
         && last_call.is_some_and(|it| it <= Duration::from_millis(20));
-    !is_warning
-        && (was_fatal
-            || !exit.log_lines.iter().rev().take_while(|line| *line != key_line).any(is_news))
+    !is_warning(key_line) && (was_fatal || !goes_on_after(exit, key_line))
 }
 
 /// The error that a container which lives on has lately logged.
 pub(crate) fn recent_error(tail: &LogTail) -> Option<&str> {
     most_telling(&tail.lines[tail.lines.len().saturating_sub(tail.recent as usize)..])
-        .filter(|line| reports_error(line))
+        .filter(|line| is_grave(line))
 }
 
 /// The last of the gravest lines.
@@ -173,7 +203,9 @@ pub(crate) fn blames_connection(line: &str, peer: &OutboundFailure) -> bool {
     // A line that gives an address and a port says which connection it means.
     let may_mean_it =
         !names_an_endpoint && (lower.contains(&peer.address) || has_any(&lower, CONNECTION));
-    !has_any(&lower, NOT_A_CONNECTION) && (names_port(line, peer.port) || may_mean_it)
+    !has_any(&lower, FAILED_LOOKUP)
+        && !has_any(&lower, NOT_A_CONNECTION)
+        && (names_port(line, peer.port) || may_mean_it)
 }
 
 #[cfg(test)]
@@ -203,6 +235,12 @@ mod tests {
                    ERROR Operation cannot be fulfilled: the object has been modified\n\
                    I0102 10:00:01 stopping after error\nshutting down";
         assert_eq!(pick(log), "E0102 10:00:00 open /etc/ca.crt: no such file");
+    }
+
+    #[test]
+    fn an_error_that_client_go_retries_is_not_fatal() {
+        let log = "E0102 10:00:00 \"Failed to watch\" logger=\"UnhandledError\"\nE0102 10:00:05 leaderelection lost";
+        assert_eq!(pick(log), "E0102 10:00:05 leaderelection lost");
     }
 
     #[test]

@@ -8,18 +8,20 @@ pub(crate) mod cpu;
 mod dependency;
 pub(crate) mod end;
 pub(crate) mod exclusions;
+pub(crate) mod exec;
 pub(crate) mod exits;
 pub(crate) mod failed_dial;
 pub(crate) mod failing_probe;
-mod inner_dial;
+pub(crate) mod inner_dial;
 pub(crate) mod listeners;
 pub(crate) mod log_line;
 mod network;
 mod not_listening;
 pub(crate) mod probe_spec;
-mod reasons;
+pub(crate) mod reasons;
 pub(crate) mod reply;
 mod status;
+mod unresponsive;
 pub(crate) mod waits;
 
 use Rule::{Dial, Probe};
@@ -62,8 +64,6 @@ const LISTENER: &[Rule] = &[
     Dial(listeners::port_mismatch),
     Probe(dependency::keeps_port_closed),
     Probe(not_listening::not_listening),
-    Probe(inner_dial::busy_behind_sidecar),
-    Probe(inner_dial::exec_dials_closed_port),
 ];
 
 /// The program has the request, and cannot run.
@@ -72,29 +72,35 @@ const RESOURCES: &[Rule] = &[Dial(cpu::throttled), Dial(cpu::node_starved)];
 /// It runs, and its answer is wrong or late.
 const REPLY: &[Rule] = &[
     Dial(reply::scheme_mismatch),
-    Probe(waits::waits_for_peer),
+    Dial(waits::waits_for_peer),
     Probe(dependency::fails_probe),
     Dial(reply::connection_reset),
-    Dial(reply::unresponsive),
+    Dial(unresponsive::unresponsive),
     Probe(status::http_error),
     Probe(status::grpc_not_serving),
-    Probe(status::exec_failed),
+    Probe(exec::out_of_cpu),
+    Probe(exec::needs_peer),
+    Probe(exec::failed),
 ];
 
-fn first_finding(dial: Option<&FailedDial>, probe: Option<&FailingProbe>) -> Option<Finding> {
-    TIERS.into_iter().flatten().find_map(|rule| match rule {
+fn first_finding(
+    tiers: &[&[Rule]],
+    dial: Option<&FailedDial>,
+    probe: Option<&FailingProbe>,
+) -> Option<Finding> {
+    tiers.iter().copied().flatten().find_map(|rule| match rule {
         Dial(rule) => rule(dial?),
         Probe(rule) => rule(probe?),
     })
 }
 
 pub(crate) fn explain_call(failed: &FailedDial) -> Option<Finding> {
-    first_finding(Some(failed), None)
+    first_finding(&TIERS, Some(failed), None)
 }
 
 pub(crate) fn explain_probe(failing: &FailingProbe) -> Finding {
     let finding =
-        first_finding(failing.dial, Some(failing)).unwrap_or_else(|| unexplained(failing));
+        first_finding(&TIERS, failing.dial, Some(failing)).unwrap_or_else(|| unexplained(failing));
     probe_spec::note_stray_host(failing, with_usual_latency(failing, finding))
 }
 

@@ -112,7 +112,15 @@ pub(crate) fn sidecar_not_listening(failing: &FailingProbe) -> Option<Finding> {
 }
 
 fn allow_start(failing: &FailingProbe, needs: Duration) -> Fix {
+    let is_inner = failing.dial.is_some_and(|it| it.made_by.is_some());
     match failing.spec() {
+        // A startupProbe that only connects would be passed by a sidecar, and cannot reach a loopback listener.
+        Some(spec) if is_inner && failing.probe.kind() != ProbeKind::Startup => fixes::delay_probe(
+            failing.pod,
+            spec,
+            failing.probe,
+            needs.seconds.unsigned_abs().saturating_add(1).saturating_mul(2),
+        ),
         Some(spec) => fixes::allow_start(failing.pod, spec, failing.probe, needs),
         None => advice(format!("give {} a startupProbe", failing.place())),
     }

@@ -1,6 +1,6 @@
-//! The dial connected, and what came back was wrong or nothing.
+//! The dial connected, and what came back was wrong.
 
-use super::{cpu, failed_dial::FailedDial};
+use super::failed_dial::FailedDial;
 use crate::prelude::*;
 
 fn spoken(protocol: Protocol) -> &'static str {
@@ -19,6 +19,9 @@ pub(crate) fn scheme_mismatch(failed: &FailedDial) -> Option<Finding> {
             (Confidence::Observed, ReplyShape::Tls)
         }
         (Outcome::WrongProtocol, shape) => (Confidence::Observed, shape),
+        _ if failed.evidence().is_some_and(|it| it.serves_tls) => {
+            (Confidence::Observed, ReplyShape::Tls)
+        }
         _ if refused_by_tls_port(failed) => (Confidence::Inferred, ReplyShape::Tls),
         _ => return None,
     };
@@ -35,7 +38,18 @@ pub(crate) fn scheme_mismatch(failed: &FailedDial) -> Option<Finding> {
         dial.port
     );
     let finding = Finding::new(Code::SchemeMismatch, confidence, summary);
-    Some(finding.fix(match_scheme(failed, served)))
+    let fix = match match_scheme(failed, served) {
+        fix if failed.evidence().is_some_and(|it| it.serves_tls)
+            && dial.protocol() == Protocol::Http =>
+        {
+            fixes::risking(
+                "A server that demands a client certificate needs a tcpSocket probe.",
+                fix,
+            )
+        }
+        fix => fix,
+    };
+    Some(finding.fix(fix))
 }
 
 /// Many TLS servers hang up on plain text or answer 400. Another probe may show that this is one.
@@ -120,60 +134,4 @@ pub(crate) fn cut_short(pod: &Pod, container: &str, kind: ProbeKind, status: u32
         patch::place(pod, container)
     );
     Finding::observed(Code::ConnectionReset, summary).because(Reason::CutShort).fix(advice(fix))
-}
-
-pub(crate) fn unresponsive(failed: &FailedDial) -> Option<Finding> {
-    let dial = failed.dial;
-    if !cpu::awaited_answer(failed) || dial.transmission.is_some_and(|sent| !sent.acknowledged) {
-        return None;
-    }
-    let evidence = failed.evidence();
-    let queued =
-        evidence.and_then(|evidence| evidence.accept_queue).map_or(0, |queue| queue.queued);
-    let who = match failed.sidecar() {
-        Some(sidecar) => format!("sidecar \"{sidecar}\", which takes it for the container,"),
-        None => failed.answerer().into(),
-    };
-    let owed = if dial.stage() == Stage::Tls { "finish the TLS handshake" } else { "answer" };
-    let summary = format!(
-        "{} connects and its request arrives, but {who} does not {owed} within {}.",
-        words::capitalized(&failed.asker()),
-        failed.patience(),
-    );
-    let used = evidence.and_then(|evidence| evidence.cpu);
-    let handler = if dial.path.is_empty() {
-        "its handler".into()
-    } else {
-        format!("its handler for {}", dial.path)
-    };
-    let reason = used.as_ref().filter(|_| failed.sidecar().is_none()).and_then(cpu::occupation);
-    let fix = advice(match used {
-        _ if reason == Some(Reason::WaitingOnDisk) => format!(
-            "give {} a faster volume, or keep {handler} from waiting for the disk",
-            failed.place()
-        ),
-        Some(used) if cpu::is_busy(&used) => {
-            format!("profile {}: it is busy with other work while {handler} waits", failed.place())
-        }
-        _ => format!(
-            "take a stack dump of {} to see what {handler} waits for; if it is merely slow, raise \
-             timeoutSeconds",
-            failed.place()
-        ),
-    });
-    let unaccepted =
-        (queued > 0).then(|| format!("{} still waiting for accept()", count(queued, "connection")));
-    let finding = Finding { reason, ..Finding::observed(Code::AppUnresponsive, summary) }
-        .facts(cpu::describe(failed))
-        .facts(unaccepted)
-        .fix(fix);
-    Some(match used {
-        _ if failed.sidecar().is_some() => Finding { confidence: Confidence::Inferred, ..finding }
-            .blind_spot("The sidecar's use of the CPU was not read, so its throttling cannot be excluded."),
-        Some(used) if used.stalled.is_some() => finding,
-        Some(_) => finding
-            .blind_spot("The node reports no CPU pressure (PSI), so a shortage of CPU there cannot be excluded."),
-        None => Finding { confidence: Confidence::Inferred, ..finding }
-            .blind_spot("Its use of the CPU was not seen, so throttling cannot be excluded."),
-    })
 }

@@ -1,4 +1,4 @@
-//! The probe got its answer, and the answer was no. Inside TLS, gRPC and exec, only the kubelet saw it.
+//! The probe got its answer, and the answer was no. Inside TLS and gRPC, only the kubelet saw it.
 
 use super::{dependency, failing_probe::FailingProbe};
 use crate::prelude::*;
@@ -69,36 +69,4 @@ pub(crate) fn grpc_not_serving(failing: &FailingProbe) -> Option<Finding> {
     let summary =
         format!("The {} reaches the gRPC server, but its health service {answer}.", failing.name());
     Some(Finding::observed(Code::GrpcNotServing, summary).fix(fix))
-}
-
-pub(crate) fn exec_failed(failing: &FailingProbe) -> Option<Finding> {
-    if failing.probe.protocol() != Protocol::Exec {
-        return None;
-    }
-    let (program, place) = (&failing.probe.path, failing.place());
-    let said = failing.said.unwrap_or_default();
-    let try_it =
-        format!("run the probe's command in {place} with kubectl exec, and see why it fails");
-    let timed_out = (said.contains("command") && said.contains("timed out"))
-        || said.contains("failed to exec in container: timeout");
-    let (what, todo) = if timed_out {
-        let seconds = failing.probe.timeout_seconds;
-        let todo = format!(
-            "make the probe of {place} cheaper, or raise its timeoutSeconds above what the command needs"
-        );
-        (format!("does not finish within {seconds} s"), todo)
-    } else if said.contains("OCI runtime exec failed") {
-        let is_absent = said.contains("not found") || said.contains("no such file");
-        let replace_it = format!("give the probe of {place} a program that its image has");
-        ("cannot be started".into(), if is_absent { replace_it } else { try_it })
-    } else if said.is_empty() {
-        ("fails or times out".into(), try_it)
-    } else {
-        ("exits with an error".into(), try_it)
-    };
-    let summary = format!("The {}'s command ({program}) {what}.", failing.name());
-    let finding = Finding::observed(Code::ExecProbeFailed, summary).blind_spot(
-        "Exec probes open no connection, so they are known only from the kubelet's Events.",
-    );
-    Some(finding.fix(advice(todo)))
 }

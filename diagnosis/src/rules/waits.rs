@@ -1,6 +1,6 @@
-//! The probe times out because its handler waits for a peer.
+//! The probe or call times out because its handler waits for a peer.
 
-use super::{dependency, failing_probe::FailingProbe};
+use super::{dependency, failed_dial::FailedDial};
 use crate::prelude::*;
 
 /// A handler has asked its peer within this of the probe's start, and TCP has sent it again if it was lost.
@@ -8,11 +8,13 @@ const IN_STEP: Duration = Duration::from_millis(450);
 /// The kernel counts in jiffies.
 const JIFFY: Duration = Duration::from_millis(20);
 
-/// Syslog, Graphite, Beats, StatsD and Fluentd take what a handler sends, and never reply.
-const SINK_PORTS: [u32; 6] = [514, 6514, 2003, 5044, 8125, 24224];
-
 fn waits(dial: &Dial) -> impl Iterator<Item = &Wait> {
-    dial.evidence.iter().flat_map(|evidence| &evidence.waits)
+    dial.evidence.iter().filter(|it| may_await_peer(it)).flat_map(|evidence| &evidence.waits)
+}
+
+/// A handler that wrote to a log sink and then hung on a lock has no thread that waits for the reply.
+pub(super) fn may_await_peer(evidence: &NodeEvidence) -> bool {
+    evidence.threads.is_none_or(|threads| threads.may_await_peer())
 }
 
 fn began_with(wait: &Wait, deadline: Timestamp, probe_began: Timestamp) -> bool {
@@ -23,7 +25,11 @@ fn began_with(wait: &Wait, deadline: Timestamp, probe_began: Timestamp) -> bool 
 /// The wait that goes with these timeouts, of which the latest comes first. Some connection may
 /// happen to fall silent as one probe begins. It counts if one to the same peer did so for another
 /// probe too, or if it has been waiting ever since the first probe that failed.
-pub(crate) fn awaited(timeouts: &[(Timestamp, Dial)], first_began: Timestamp) -> Option<&Wait> {
+pub(crate) fn awaited<'a>(
+    pod: &Pod,
+    timeouts: &'a [(Timestamp, Dial)],
+    first_began: Timestamp,
+) -> Option<&'a Wait> {
     let began = |(at, dial): &(Timestamp, Dial)| *at - dial.elapsed.unwrap_or_default();
     let (latest, earlier) = timeouts.split_first()?;
     waits(&latest.1).find(|wait| {
@@ -34,33 +40,29 @@ pub(crate) fn awaited(timeouts: &[(Timestamp, Dial)], first_began: Timestamp) ->
         let is_lasting =
             began(latest) > first_began + IN_STEP && began_with(wait, latest.0, first_began);
         (is_repeated || is_lasting)
-            && wait.peer.as_ref().is_some_and(|peer| !spec::is_loopback(&peer.address))
+            && wait.peer.as_ref().is_some_and(|peer| !pod.is_at(&peer.address))
     })
 }
 
-pub(super) fn waits_for_peer(failing: &FailingProbe) -> Option<Finding> {
-    let (wait, mut mentions) = (failing.awaited?, Mentions::default());
-    let peer = wait.peer.clone().filter(|peer| !failing.pod.addresses.contains(&peer.address))?;
-    if wait.acknowledged
-        && SINK_PORTS.iter().chain(&dependency::COLLECTOR_PORTS).any(|port| *port == peer.port)
-    {
-        return None;
-    }
+pub(super) fn waits_for_peer(failed: &FailedDial) -> Option<Finding> {
+    let (wait, mut mentions) = (failed.awaited?, Mentions::default());
+    let peer = wait.peer.clone()?;
     let name = dependency::name(&peer, &mut mentions);
     let (reason, how) = match wait.acknowledged {
         true => (Reason::NotReplying, "has taken its request and does not reply"),
         false => (Reason::Unanswered, "does not answer its packets"),
     };
     let summary = format!(
-        "The {} times out while the container waits for {name}, which {how}.",
-        failing.name()
+        "{} times out while {} waits for {name}, which {how}.",
+        words::capitalized(&failed.asker()),
+        failed.answerer()
     );
     let fix = advice(format!(
-        "restore {name}, or the way to it; and give that call a timeout shorter than the probe's"
+        "restore {name}, or the way to it; and give that call a timeout shorter than the {}'s",
+        if failed.probe.is_some() { "probe" } else { "webhook" }
     ));
     let line = format!("container -> {name}: waiting for {}", wait.waited.unwrap_or_default());
-    let finding = Finding::inferred(Code::DependencyUnreachable, summary)
-        .because(reason)
-        .at(failing.at, line);
+    let finding =
+        Finding::inferred(Code::DependencyUnreachable, summary).because(reason).at(failed.at, line);
     Some(Finding { peer: Some(peer.into()), mentions, ..finding.fix(fix) })
 }

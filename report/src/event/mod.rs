@@ -21,6 +21,7 @@ fn label(event: &Event) -> &'static str {
         "foreign_answer" => "foreign",
         "oom_kill" => "oom",
         "log_tail" => "log",
+        "exec_failure" => "exec",
         "listener_change" => "listener",
         "inbound_failure" => "inbound",
         "certificate_check" => "certificate",
@@ -70,8 +71,14 @@ pub fn describe(event: &Event) -> String {
         Some(Detail::Exit(exit)) => node::exit(exit),
         Some(Detail::OomKill(kill)) => node::oom_kill(kill),
         Some(Detail::LogTail(tail)) => {
-            format!("is not ready; {} kept", words::count(tail.lines.len(), "log line"))
+            let why = if tail.look.is_some() { "keeps failing a probe" } else { "is not ready" };
+            format!("{why}; {} kept", words::count(tail.lines.len(), "log line"))
         }
+        Some(Detail::ExecFailure(failure)) => format!(
+            "a command, perhaps its probe, ended with code {} after {}",
+            failure.exit_code,
+            failure.elapsed.unwrap_or_default()
+        ),
         Some(Detail::ListenerChange(change)) => node::listener_change(change),
         Some(Detail::InboundFailure(failure)) => node::inbound_failure(failure),
         Some(Detail::CertificateCheck(check)) => node::certificate_check(check),

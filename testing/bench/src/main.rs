@@ -8,7 +8,6 @@ mod lab;
 mod load;
 mod process;
 mod storm;
-mod syscalls;
 
 use anyhow::Result;
 use clap::Parser;
@@ -18,8 +17,8 @@ use clap::Parser;
 enum Part {
     /// Kernel time and throughput, beside tcpstates
     Kernel(kernel::Size),
-    /// What tracing system calls costs other processes
-    Syscalls,
+    /// Second looks at crash loops and at hung pods, on the lab
+    Looks(lab::looks::Size),
     /// The agent on a lab node with 110 pods
     Node(lab::Size),
     /// From a failure to a subscriber, and from a restart to its diagnosis, on the lab
@@ -36,7 +35,7 @@ fn main() -> Result<()> {
     }
     match Part::parse() {
         Part::Kernel(size) => kernel::run(&size),
-        Part::Syscalls => syscalls::run(),
+        Part::Looks(size) => lab::looks::run(&size),
         Part::Node(size) => lab::node::run(&size),
         Part::Latency(size) => lab::latency::run(&size),
         Part::Storm(size) => storm::within_time(storm::single::run(&size)),

@@ -51,6 +51,14 @@ impl Process {
         Ok(field(&self.read("status")?, name).with_context(|| format!("no {name}"))? << 10)
     }
 
+    pub fn threads(self) -> Option<u64> {
+        field(&self.read("status").ok()?, "Threads")
+    }
+
+    pub fn traces_system_calls(self) -> bool {
+        self.bpf_objects("link_type", "link_id").any(|link| link.contains("sys_exit"))
+    }
+
     /// What the kernel says of each BPF object that it holds and that has this field, once each.
     fn bpf_objects(self, kind: &str, id: &str) -> impl Iterator<Item = String> + use<> {
         let files = fs::read_dir(format!("/proc/{}/fdinfo", self.0)).into_iter().flatten();

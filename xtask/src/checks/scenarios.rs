@@ -8,7 +8,7 @@ use crate::process::Run;
 use crate::{lab, paths, programs, setup};
 
 pub fn run() -> Result<()> {
-    programs::for_scenarios()?;
+    programs::for_scenarios(&[programs::Bundle::Debian])?;
     setup::rust::ensure()?;
     // With the tests, features resolve as in the unit stage, whose builds then serve.
     crate::process::cargo().args(["build", "--workspace", "--bins", "--tests"]).run()?;

@@ -101,6 +101,8 @@ enum Part {
     Programs,
     /// Those, an image of OPA, and CoreDNS as the cluster's DNS
     Shop,
+    /// An image of a JVM
+    Java,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -163,6 +165,7 @@ impl Deploy {
     fn bundles(&self) -> &'static [Bundle] {
         match self.part {
             Some(Part::Programs) => &[Bundle::Debian],
+            Some(Part::Java) => &[Bundle::Java],
             Some(Part::Shop) => &[Bundle::Debian, Bundle::CondaForge],
             _ => &[],
         }

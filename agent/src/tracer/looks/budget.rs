@@ -18,9 +18,13 @@ impl Budget {
         Self { allowed, spent: VecDeque::new() }
     }
 
-    pub fn has_time(&self, now: Nanos) -> bool {
+    /// The share of it that is gone.
+    pub fn spent(&self, now: Nanos) -> f64 {
         let recent = self.spent.iter().filter(|(_, to)| now < to + PERIOD);
-        recent.map(|(from, to)| to - from).sum::<Nanos>() < self.allowed
+        match self.allowed {
+            0 => 1.0,
+            allowed => recent.map(|(from, to)| to - from).sum::<Nanos>() as f64 / allowed as f64,
+        }
     }
 
     pub fn begin(&mut self, now: Nanos) {
@@ -50,7 +54,7 @@ mod tests {
                 if was_tracing {
                     budget.spend_until(second * SECOND);
                 }
-                let traces = is_wanted && budget.has_time(second * SECOND);
+                let traces = is_wanted && budget.spent(second * SECOND) < 1.0;
                 if traces && !was_tracing {
                     budget.begin(second * SECOND);
                 }

@@ -1,16 +1,19 @@
-//! Looks inside the next runs of a workload's containers, once one has exited with an error.
+//! Looks inside a container that is about to fail again: notes its failed system calls and look-ups.
 
 mod budget;
 mod calls;
+mod exits;
 mod lookups;
+mod probes;
 
-use std::{collections::HashMap, time::Duration};
+use std::{collections::HashMap, ops::Range};
 
 use aya::programs::tp_btf::BtfTracePointLink;
-use probelight_agent_ebpf::records;
-use probelight_proto::v1::{Event, Look, ObjectRef, event::Detail};
+use probelight_agent_ebpf::look::{MAX_LOOKS, Replies};
+use probelight_proto::v1::{Look, ObjectRef};
 
 use self::budget::{Budget, PERIOD};
+pub use self::probes::FailedProbe;
 use super::evidence::NodeView;
 use crate::{
     clock::{MILLISECOND, Nanos, SECOND},
@@ -18,27 +21,25 @@ use crate::{
     node::containers::Instance,
 };
 
-const SIGKILL: u32 = 9;
-/// For one revision of one workload, in each [`PERIOD`].
+/// For one [`Key`], in each [`PERIOD`].
 const LOOKS_PER_WORKLOAD: usize = 4;
 const MAX_WORKLOADS: usize = 1024;
-/// System calls are traced from this long before the age at which the last run ended, to this long after.
-const LEAD: Nanos = 3 * SECOND;
-const LAG: Nanos = 3 * SECOND;
-/// A container starts some tens of milliseconds after its cgroup is made. So while a start is due,
-/// which for the first two restarts is this soon, the tracer steps this often.
-const START_DUE: Nanos = 20 * SECOND;
-const QUICK_STEP: Duration = Duration::from_millis(5);
-/// A look ends this long after the age at which the last run ended, if this one lives on.
+/// A look is given up this long after the failure that it waits for was due.
 const OUTLIVED: Nanos = 60 * SECOND;
 
-/// A workload, and the revision of its pods.
-type Key = (ObjectRef, Option<String>);
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Occasion {
+    Exit,
+    Probe,
+}
+
+/// A workload, the revision of its pods, and how they fail.
+type Key = (ObjectRef, Option<String>, Occasion);
 
 #[derive(Default)]
 struct Workload {
-    exited: Nanos,
-    /// How old the container was, counted from its cgroup.
+    failed: Nanos,
+    /// How old its container was when it last exited, counted from its cgroup.
     lifetime: Nanos,
     /// When its looks began, within the last period.
     looks: Vec<Nanos>,
@@ -49,11 +50,11 @@ struct Workload {
 struct Open {
     key: Key,
     cgroup: u64,
-    /// When its exit is expected.
-    due: Nanos,
-    /// Once it has exited: whether system calls were being traced then.
+    /// When its system calls are wanted.
+    traced: Range<Nanos>,
+    /// Once it has failed: whether system calls were being traced then.
     traced_to_exit: Option<bool>,
-    _dns: Option<Attachment>,
+    _traffic: Option<Attachment>,
 }
 
 pub struct Looks {
@@ -62,87 +63,108 @@ pub struct Looks {
     open: HashMap<String, Open>,
     budget: Budget,
     tracing: Option<BtfTracePointLink>,
+    /// Those that found no room, or no budget.
+    pub skipped: u64,
 }
 
-fn key(node: &NodeView<Kernel>, instance: &Instance) -> Option<Key> {
+fn key(node: &NodeView<Kernel>, instance: &Instance, occasion: Occasion) -> Option<Key> {
     let pod = &node.inventory.pods.get(&instance.pod_uid)?.pod;
-    let mut labels = ["pod-template-hash", "controller-revision-hash"].into_iter();
     let own = || ObjectRef::new("Pod", &pod.namespace, &pod.name);
-    Some((
-        pod.owner.clone().unwrap_or_else(own),
-        labels.find_map(|label| pod.labels.get(label).cloned()),
-    ))
+    Some((pod.owner.clone().unwrap_or_else(own), pod.revision().map(String::from), occasion))
 }
 
 impl Looks {
     /// `budget` is for how long system calls may be traced in any ten minutes.
     pub fn new(budget: Nanos) -> Self {
         let (workloads, open) = Default::default();
-        Self { workloads, open, budget: Budget::new(budget), tracing: None }
+        Self { workloads, open, budget: Budget::new(budget), tracing: None, skipped: 0 }
     }
 
-    /// The longest that the tracer should sleep now, if a look is about to begin or end.
-    pub fn pause(&self, now: Nanos) -> Option<Duration> {
-        let is_due =
-            |it: &Workload| now < it.exited + START_DUE && it.looks.len() < LOOKS_PER_WORKLOAD;
-        let may_begin = self.budget.has_time(now) && self.workloads.values().any(is_due);
-        (may_begin || self.tracing.is_some()).then_some(QUICK_STEP)
+    fn workload(&mut self, node: &NodeView<Kernel>, key: Key) -> Option<&mut Workload> {
+        let has_room = self.workloads.len() < MAX_WORKLOADS || self.workloads.contains_key(&key);
+        self.skipped += u64::from(!has_room);
+        (has_room && node.kernel.has(Feature::SecondLook))
+            .then(|| self.workloads.entry(key).or_default())
     }
 
-    /// Call it before the instance is marked as stopping by this exit.
-    pub fn process_exited(&mut self, node: &NodeView<Kernel>, exit: &records::Exit) {
-        let instance = node.inventory.containers.by_cgroup(exit.cgroup);
-        let Some(instance) = instance.filter(|_| exit.is_init != 0 && exit.started_outside != 0)
-        else {
-            return;
-        };
-        if let Some(open) = self.open.get_mut(&instance.id) {
-            open.traced_to_exit = Some(self.tracing.is_some());
+    fn begin(
+        &mut self,
+        node: &mut NodeView<Kernel>,
+        instance: &Instance,
+        key: Key,
+        traced: Range<Nanos>,
+        replies: Replies,
+    ) -> Option<()> {
+        let (workload, cgroup) = (self.workloads.get_mut(&key)?, instance.cgroup_id);
+        // Half of the room is kept for exits, where the look is all that there is.
+        let is_crowded = key.2 == Occasion::Probe && self.open.len() >= MAX_LOOKS as usize / 2;
+        if is_crowded || !node.kernel.tables.begin_look(cgroup, replies) {
+            self.skipped += 1;
+            return None;
         }
-        let is_own_error =
-            exit.status != 0 && exit.status != SIGKILL && instance.stopping.is_none();
-        if is_own_error
-            && node.kernel.has(Feature::SecondLook)
-            && let Some(key) = key(node, instance)
-            && (self.workloads.len() < MAX_WORKLOADS || self.workloads.contains_key(&key))
-        {
-            let workload = self.workloads.entry(key).or_default();
-            workload.exited = exit.header.time_ns;
-            workload.lifetime =
-                workload.exited.saturating_sub(instance.born.unwrap_or(exit.started_ns));
-        }
-    }
-
-    /// Begins a look if the cgroup is a new container of such a workload.
-    pub fn cgroup_made(&mut self, node: &mut NodeView<Kernel>, cgroup: u64) -> Option<()> {
-        let instance =
-            node.inventory.containers.by_cgroup(cgroup).filter(|it| it.cgroup_id == cgroup)?;
-        if let Some(open) = self.open.get_mut(&instance.id) {
-            node.kernel.tables.end_look(std::mem::replace(&mut open.cgroup, cgroup));
-            return node.kernel.tables.begin_look(cgroup).then_some(());
-        }
-        // A pod's first container is its sandbox.
-        node.inventory.containers.of_pod(&instance.pod_uid).nth(1)?;
-        let (key, now) = (key(node, instance)?, node.clock.now);
-        let workload =
-            self.workloads.get_mut(&key).filter(|it| it.looks.len() < LOOKS_PER_WORKLOAD)?;
-        node.kernel.tables.begin_look(cgroup).then(|| workload.looks.push(now))?;
-        let due = instance.born.unwrap_or(now) + workload.lifetime;
-        let (id, folder) = (instance.id.clone(), node.mounts.unified.join(&instance.cgroup));
-        let _dns = node.kernel.attach(Side::DnsClient, &folder).ok();
-        self.open.insert(id, Open { key, cgroup, due, traced_to_exit: None, _dns });
+        workload.looks.push(node.clock.now);
+        let _traffic =
+            node.kernel.attach(Side::LookedInto, &node.mounts.unified.join(&instance.cgroup)).ok();
+        self.open.insert(
+            instance.id.clone(),
+            Open { key, cgroup, traced, traced_to_exit: None, _traffic },
+        );
         Some(())
     }
 
-    /// Attaches the program on system calls while an exit is near and the budget lasts, and only then.
+    /// Gives up a look whose container did not fail in the way that it waited for. It is not counted.
+    fn abandon(&mut self, node: &mut NodeView<Kernel>, container_id: &str) -> Option<()> {
+        let open = self.open.remove(container_id)?;
+        node.kernel.tables.end_look(open.cgroup);
+        self.workloads.get_mut(&open.key)?.looks.pop().map(drop)
+    }
+
+    /// Gives what was seen of a container that failed at this time.
+    fn end(&mut self, node: &mut NodeView<Kernel>, container_id: &str, at: Nanos) -> Option<Look> {
+        let open = self.open.remove(container_id)?;
+        let notes = node.kernel.tables.end_look(open.cgroup)?;
+        let pod =
+            &node.inventory.pods.get(&node.inventory.containers.get(container_id)?.pod_uid)?.pod;
+        let mut look = Look {
+            calls: calls::read(node, notes.calls.as_flattened(), pod, at),
+            lookups: lookups::read(&notes.dns, &pod.namespace, at),
+            traced_to_exit: open.traced_to_exit?,
+            replies_to_others: notes.replies.count,
+        };
+        self.skipped += u64::from(!look.traced_to_exit && open.traced.contains(&at));
+        let found = &mut self.workloads.get_mut(&open.key)?.found;
+        for call in &mut look.calls {
+            call.repeated = found
+                .calls
+                .iter()
+                .any(|it| (&it.path, it.port, &it.error) == (&call.path, call.port, &call.error));
+        }
+        for lookup in &mut look.lookups {
+            lookup.repeated = found
+                .lookups
+                .iter()
+                .any(|it| (&it.name, it.result) == (&lookup.name, lookup.result));
+        }
+        if look != Look::default() {
+            *found = look.clone();
+        }
+        Some(look)
+    }
+
+    /// Attaches the program on system calls while a failure is near and the budget lasts, and only then.
     pub fn trace(&mut self, node: &mut NodeView<Kernel>) {
         let now = node.clock.now;
         if self.tracing.is_some() {
             self.budget.spend_until(now);
         }
-        let is_near =
-            |it: &Open| it.traced_to_exit.is_none() && now + LEAD >= it.due && now < it.due + LAG;
-        if !(self.open.values().any(is_near) && self.budget.has_time(now + MILLISECOND)) {
+        let is_wanted = |it: &Open| {
+            // The second half of the budget is kept for exits.
+            let share = if it.key.2 == Occasion::Probe { 0.5 } else { 1.0 };
+            it.traced_to_exit.is_none()
+                && it.traced.contains(&now)
+                && self.budget.spent(now + MILLISECOND) < share
+        };
+        if !self.open.values().any(is_wanted) {
             self.tracing = None;
         } else if self.tracing.is_none() {
             self.budget.begin(now);
@@ -151,54 +173,18 @@ impl Looks {
         }
     }
 
-    /// Adds what was seen to the exits that this step reports.
-    pub fn complete(&mut self, node: &mut NodeView<Kernel>) {
-        let mut events = std::mem::take(&mut node.events);
-        events.iter_mut().for_each(|event| self.add_to(node, event).unwrap_or_default());
-        node.events = events;
-    }
-
-    fn add_to(&mut self, node: &mut NodeView<Kernel>, event: &mut Event) -> Option<()> {
-        let at = node.clock.nanos(event.time?);
-        let Some(Detail::Exit(exit)) = &mut event.detail else { return None };
-        let open = self.open.remove(&event.container_id)?;
-        let notes = node
-            .kernel
-            .tables
-            .end_look(open.cgroup)
-            .filter(|_| exit.exit_code != 0 && exit.stop.is_none())?;
-        let (pod, workload) = (event.pod.as_ref()?, self.workloads.get_mut(&open.key)?);
-        let mut look = Look {
-            calls: calls::read(node, &notes.calls, pod, at),
-            lookups: lookups::read(&notes.dns, &pod.namespace, at),
-            traced_to_exit: open.traced_to_exit?,
-        };
-        for call in &mut look.calls {
-            let mut earlier = workload.found.calls.iter();
-            call.repeated = earlier
-                .any(|it| (&it.path, it.port, &it.error) == (&call.path, call.port, &call.error));
-        }
-        for lookup in &mut look.lookups {
-            lookup.repeated = workload.found.lookups.iter().any(|it| it.name == lookup.name);
-        }
-        if look != Look::default() {
-            workload.found = look.clone();
-        }
-        exit.look = Some(look);
-        Some(())
-    }
-
     pub fn forget_old(&mut self, node: &mut NodeView<Kernel>) {
         let (now, containers) = (node.clock.now, &node.inventory.containers);
         let is_over = |id: &String, open: &mut Open| {
-            now > open.due + OUTLIVED || containers.get(id).is_none()
+            let has_gone = |it: &Instance| open.key.2 == Occasion::Probe && it.removed.is_some();
+            now > open.traced.end + OUTLIVED || containers.get(id).is_none_or(has_gone)
         };
         for (_, open) in self.open.extract_if(is_over) {
             node.kernel.tables.end_look(open.cgroup);
         }
         self.workloads.retain(|_, workload| {
             workload.looks.retain(|began| now < began + PERIOD);
-            now < workload.exited + PERIOD
+            now < workload.failed + PERIOD
         });
     }
 }

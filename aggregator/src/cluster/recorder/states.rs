@@ -31,6 +31,7 @@ impl Recorder {
             _ if resource == Resource::Namespaces || Resource::HOOKS.contains(&resource) => {
                 return self.record_hooks(step, true);
             }
+            Resource::ConfigMaps => return,
             Resource::EndpointSlices => {
                 let name = key.name.split('/').next().unwrap_or_default();
                 let service = Key::new(&key.namespace, name);

@@ -34,6 +34,9 @@ rules:
     verbs: [list, watch]
   - {apiGroups: [apiextensions.k8s.io], resources: [customresourcedefinitions], verbs: [list, watch]}
   - {apiGroups: [apiregistration.k8s.io], resources: [apiservices], verbs: [list, watch]}
+  {{- if ne (toString .Values.aggregator.configMapChanges) "false" }}
+  - {apiGroups: [""], resources: [configmaps], verbs: [list, watch]}
+  {{- end }}
   {{- if .Values.aggregator.apiServerMetrics }}
   - {nonResourceURLs: [/metrics], verbs: [get]}
   {{- end }}

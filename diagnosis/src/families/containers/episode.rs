@@ -8,7 +8,7 @@ use std::{
 use super::{
     failure::{Details, FLAP_GAP, Failure, MOST_NAMED},
     history::Baseline,
-    provenance::{add_last_change, name_injectors},
+    provenance::{add_last_change, name_injectors, set_apart},
     reach,
 };
 use crate::{
@@ -136,7 +136,11 @@ impl<'a> Episode<'a> {
         let own = self.failures.iter().filter(|failure| failure.code == self.span.code);
         // The reason for an exit may change, so of those that the agent saw the latest counts.
         let rank = |it: &&&Failure| {
-            (self.is_in_latest_period(it), it.ending.map(|_| it.last_seen), it.merit())
+            (
+                self.is_in_latest_period(it),
+                it.ending.filter(|_| it.code == Code::AppExited).map(|_| it.last_seen),
+                it.merit(),
+            )
         };
         let best = own.clone().max_by_key(rank).unwrap_or(&self.failures[0]);
         own.filter(|it| it.explains(best)).max_by_key(|it| it.merit()).unwrap_or(best)
@@ -207,6 +211,7 @@ impl<'a> Episode<'a> {
             baseline,
             self.failures[0].passed_before,
         );
+        let stand_ins = set_apart(&mut incident, &self.failures, baseline);
         let follows_reboot = self.add_reboot(&mut incident, &details.pod, facts);
         self.add_blind_spots(&mut incident, &details.pod, facts);
         name_injectors(&mut incident, &details.pod, &subject.container, facts);
@@ -224,7 +229,7 @@ impl<'a> Episode<'a> {
             ..draft
         };
         let latest = self.failures.iter().copied().filter(|it| self.is_in_latest_period(it));
-        reach::add(&mut draft, subject, &latest.collect::<Vec<_>>(), facts, now);
+        reach::add(&mut draft, subject, &latest.collect::<Vec<_>>(), stand_ins, facts, now);
         draft.incident.impact.get_or_insert_default().notes.extend(details.impact.iter().cloned());
         draft
     }

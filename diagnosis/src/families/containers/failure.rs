@@ -52,7 +52,9 @@ pub(super) struct Failure {
     /// How many pods its workload asked for; 0 if not known.
     pub(super) replicas: u32,
     pub(super) passed_before: bool,
-    /// For an exit of its own that the agent saw.
+    /// A hash of its pod's revision; absent if there is none, or there are several.
+    pub(super) revision: Option<u64>,
+    /// For an end that a look may explain.
     pub(super) ending: Option<Ending>,
     pub(super) restarts: u32,
     pub(super) failed_dials: u64,
@@ -156,6 +158,7 @@ impl Failure {
         self.spells.drain(..self.spells.len().saturating_sub(MOST_SPELLS));
         self.restarts = self.restarts.saturating_add(other.restarts);
         self.failed_dials += other.failed_dials;
+        self.revision = self.revision.filter(|_| self.revision == other.revision);
         if self.shares != other.shares {
             self.shares = None;
         }

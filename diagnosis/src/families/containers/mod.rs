@@ -76,6 +76,7 @@ impl Family for Containers {
             | Detail::Exit(_)
             | Detail::OomKill(_)
             | Detail::LogTail(_)
+            | Detail::ExecFailure(_)
             | Detail::Termination(_)
             | Detail::ListenerChange(_) => true,
             _ => false,
@@ -155,10 +156,19 @@ impl Containers {
             }
         };
         let container = event.container.as_str();
+        if !pod.config_map_changes.is_empty() && !container.is_empty() {
+            learn(container, &|baseline| {
+                baseline.observe_config_maps(pod);
+                false
+            });
+        }
         match detail {
-            Detail::PodState(_) => {
+            Detail::PodState(state) => {
                 for spec in &pod.containers {
-                    learn(&spec.name, &|baseline| baseline.observe_spec(event, pod, spec));
+                    learn(&spec.name, &|baseline| {
+                        baseline.observe_replica(event, pod, state);
+                        baseline.observe_spec(event, pod, spec)
+                    });
                 }
             }
             Detail::Summary(summary) if !container.is_empty() => learn(container, &|baseline| {

@@ -1,16 +1,20 @@
-//! Where a container's spec came from: what last changed in it, and what injected it.
+//! Where a container's spec came from: what last changed in it, what injected it, and how it differs
+//! from that of the pods that are well.
 
 use std::collections::BTreeSet;
 
-use super::history::Baseline;
+use probelight_proto::evidence::RECENT_CHANGE;
+
+use super::{
+    failure::{Failure, MOST_NAMED},
+    history::Baseline,
+};
 use crate::{
     facts::{Facts, pods::NewPod},
     hook_scope,
     prelude::*,
 };
 
-/// A change of spec this long before the first failure is still worth a line.
-const RECENT_CHANGE: Duration = Duration::from_secs(3_600);
 /// Only a failure that begins this soon after a change is met by undoing it.
 const ROLLOUT: Duration = Duration::from_secs(60);
 
@@ -69,6 +73,10 @@ pub(super) fn add_last_change(
         incident.evidence.push(words::at(after.at, format!("last change: {what}")));
         incident.event_ids.extend([before.id.clone(), after.id.clone()]);
     }
+    for change in baseline.config_map_changes.iter().filter(|it| is_recent(it.at)) {
+        let line = format!("{} edited configmap/{}, which the pod mounts", change.what, change.id);
+        incident.evidence.push(words::at(change.at, line));
+    }
     let change =
         pod.change.as_ref().filter(|it| !it.parts.is_empty() && it.time.is_some_and(is_recent));
     let Some(TemplateChange { time: Some(time), manager, parts }) = change else { return };
@@ -86,6 +94,44 @@ pub(super) fn add_last_change(
             fix,
         ));
     }
+}
+
+/// Says what the failing pods have in common, if no other pod has it. Returns how many pods of another
+/// revision serve in their place.
+pub(super) fn set_apart(
+    incident: &mut Incident,
+    failures: &[&Failure],
+    baseline: &Baseline,
+) -> u32 {
+    let (last_seen, pods) =
+        (failures.iter().map(|it| it.last_seen).max().unwrap_or_default(), &incident.pods);
+    let others: Vec<_> = baseline
+        .ready_at(last_seen)
+        .into_values()
+        .filter(|it| !pods.contains(&it.what.name))
+        .collect();
+    let revision =
+        failures[0].revision.filter(|own| failures.iter().all(|it| it.revision == Some(*own)));
+    let is_by_revision = revision.is_some() && others.iter().all(|it| it.what.revision != revision);
+    let line = match &incident.nodes[..] {
+        _ if others.is_empty() || pods.len() >= MOST_NAMED => return 0,
+        _ if is_by_revision => format!(
+            "only the pods of one revision fail, and not the {} of another",
+            count(others.len(), "pod")
+        ),
+        // One pod is always alone in something.
+        [node]
+            if pods.len() > 1
+                && baseline.knows_all_pods()
+                && others.iter().all(|it| it.what.node != *node) =>
+        {
+            format!("the failing pods are all on node {node}, and its other pods on other nodes")
+        }
+        _ => return 0,
+    };
+    incident.evidence.push(Evidence { time: None, text: line });
+    incident.event_ids.extend(others.iter().map(|it| it.id.clone()));
+    if is_by_revision { others.len() as u32 } else { 0 }
 }
 
 fn differences(before: &Container, after: &Container) -> String {

@@ -42,6 +42,7 @@ pub(super) fn add(
     draft: &mut Draft,
     subject: &Subject,
     failures: &[&Failure],
+    stand_ins: u32,
     facts: &Facts,
     now: Timestamp,
 ) {
@@ -87,6 +88,10 @@ pub(super) fn add(
         }
     }
 
+    // With no Service, only the pods of the revision before show that a rollout is stuck.
+    if service_notes.is_empty() && replicas > 0 {
+        down = down.min(replicas.saturating_sub(stand_ins));
+    }
     impact.replicas = replicas;
     impact.replicas_down = if replicas > 0 { down.min(replicas) } else { down };
     let pods: BTreeSet<_> = failures.iter().flat_map(|failure| &failure.pods).collect();

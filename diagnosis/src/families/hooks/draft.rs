@@ -102,18 +102,10 @@ pub(super) fn write(view: &View, episode: &HookEpisode) -> Draft {
 fn exclusions(view: &View, episode: &HookEpisode) -> Vec<Exclusion> {
     let said: Vec<_> = episode.signals.iter().filter_map(FailureSignal::message).collect();
     let call = episode.calls().next_back().filter(|_| episode.outages.is_empty());
-    let failed = call.map(|Fact { what, at, .. }| FailedDial {
-        dial: what,
-        at: *at,
-        node: &what.node,
-        pod: None,
-        container: "",
-        probe: None,
-        policies: Vec::new(),
-    });
+    let failed = call.map(|Fact { what, at, .. }| FailedDial::new(what, *at, &what.node));
     let endpoints = call.map_or(&[][..], |call| view.endpoints_at(call.at));
     Known { dial: failed.as_ref(), said: &said, endpoints, ..Known::default() }
-        .exclusions(episode.finding.code)
+        .exclusions(&episode.finding)
 }
 
 fn listed(items: impl Iterator<Item = impl AsRef<str>>) -> Vec<String> {

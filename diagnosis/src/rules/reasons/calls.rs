@@ -1,13 +1,13 @@
-//! Picks the failed system call that ended a program.
+//! Picks the failed system call that a program fails for.
 
-use super::{AT_ONCE, Exited, Explained, files, found, without_a_word};
+use super::{AT_ONCE, Explained, Program, files, found, without_a_word};
 use crate::prelude::*;
 
 /// Errors that mean the same, and how programs word them. The first words are the C library's.
 struct Error {
     names: &'static [&'static str],
     words: &'static [&'static str],
-    explain: fn(&Exited, &FailedCall) -> Explained,
+    explain: fn(&Program, &FailedCall) -> Explained,
 }
 
 #[rustfmt::skip]
@@ -46,6 +46,10 @@ fn paths_in(line: &str) -> impl Iterator<Item = &str> {
         .filter(|word| word.contains(['/', '.']) && !word.starts_with("//"))
 }
 
+fn absolute_path_in(line: &str) -> Option<&str> {
+    paths_in(line).filter(|word| word.starts_with('/')).last()
+}
+
 fn is_named(call: &FailedCall, line: &str) -> bool {
     paths_in(line).any(|word| {
         let relative = format!("/{}", word.trim_start_matches("./"));
@@ -53,33 +57,46 @@ fn is_named(call: &FailedCall, line: &str) -> bool {
     })
 }
 
-pub(super) fn failed_call(exited: &Exited) -> Option<Finding> {
-    let calls = exited.exit.look.as_ref().map_or(&[][..], |look| &look.calls);
-    let Some(line) = exited.line() else { return last_before_silence(exited, calls) };
-    let error = ERRORS.iter().find(|error| exited.says_any(error.words))?;
+pub(super) fn failed_call(program: &Program) -> Option<Finding> {
+    let calls = program.look.map_or(&[][..], |look| &look.calls);
+    let Some(line) = program.line else { return last_before_silence(program, calls) };
+    let error = ERRORS.iter().find(|error| program.says_any(error.words))?;
     // A rename has two paths, of which only the first is noted.
     let is_sure = |call: &FailedCall| call.error != "ENOENT" || !call.call.starts_with("rename");
     let mut alike =
         calls.iter().rev().filter(|call| error.names.contains(&&*call.error) && is_sure(call));
-    let path = paths_in(line).filter(|word| word.starts_with('/')).last();
+    let path = absolute_path_in(line);
     // A database says "permission denied" too, so only the rarer errors need not name their file.
     let is_meant = |call: &&FailedCall| match call.error.as_str() {
         _ if call.port > 0 => {
-            exited.says_any(&["bind", "listen", "address", "errno", &call.port.to_string()])
+            program.says_any(&["bind", "listen", "address", "errno", &call.port.to_string()])
         }
         "ENOENT" | "EACCES" | "EPERM" => is_named(call, line),
         _ => is_named(call, line) || call.path.is_empty() || path.is_none() && !is_search(call),
     };
-    if let Some(call) = alike.find(is_meant) {
-        return Some((error.explain)(exited, call).0.fact(describe(call)));
-    }
+    alike.find(is_meant).map(|call| (error.explain)(program, call).0.fact(describe(program, call)))
+}
+
+/// No program serves as usual while it cannot open a socket or start a thread.
+pub(super) fn limit_in_the_way(program: &Program) -> Option<Finding> {
+    let is_at_limit = |call: &&FailedCall| {
+        matches!(&*call.error, "EMFILE" | "ENFILE" | "EAGAIN") && !call.call.starts_with("inotify")
+    };
+    let call = program.look?.calls.iter().rfind(is_at_limit)?;
+    Some(limit_reached(program, call).0.fact(describe(program, call)))
+}
+
+/// For an exit that had no look.
+pub(super) fn told_by_log(program: &Program) -> Option<Finding> {
+    let error = ERRORS.iter().find(|error| program.says_any(error.words))?;
+    let path = absolute_path_in(program.line?);
     let told =
         FailedCall { path: path?.into(), error: error.names[0].into(), ..Default::default() };
-    let (finding, is_confirmed) = (error.explain)(exited, &told);
+    let (finding, is_confirmed) = (error.explain)(program, &told);
     // inotify reports its limit as ENOSPC, and a line may blame either path of a rename.
     (is_confirmed
-        && exited.says_any(&error.words[..1])
-        && !exited.says_any(&["watch", "inotify", "rename"]))
+        && program.says_any(&error.words[..1])
+        && !program.says_any(&["watch", "inotify", "rename"]))
     .then(|| {
         Finding { confidence: Confidence::Inferred, ..finding }.blind_spot(
             "The failed system call was not seen, so this rests on the log and the pod's spec.",
@@ -87,30 +104,42 @@ pub(super) fn failed_call(exited: &Exited) -> Option<Finding> {
     })
 }
 
-fn last_before_silence(exited: &Exited, calls: &[FailedCall]) -> Option<Finding> {
-    let is_whole = exited.is_silent() && exited.exit.look.as_ref()?.traced_to_exit;
+fn last_before_silence(program: &Program, calls: &[FailedCall]) -> Option<Finding> {
+    let is_whole = program.is_silent && program.look?.traced_to_exit;
     let call = calls
         .iter()
         .rfind(|call| !is_search(call))
         .filter(|call| is_whole && call.before_exit <= Some(AT_ONCE))?;
     let error = ERRORS.iter().find(|error| error.names.contains(&&*call.error))?;
-    let (finding, is_confirmed) = (error.explain)(exited, call);
-    (is_confirmed || call.repeated).then(|| without_a_word(finding.fact(describe(call))))
+    let (finding, is_confirmed) = (error.explain)(program, call);
+    (is_confirmed || call.repeated).then(|| without_a_word(finding.fact(describe(program, call))))
 }
 
-fn describe(call: &FailedCall) -> String {
+/// What failed just before each of two exits, though nothing agrees that it is the reason.
+pub(super) fn last_failure(program: &Program) -> Option<String> {
+    let call = program
+        .look?
+        .calls
+        .iter()
+        .rfind(|call| !is_search(call))
+        .filter(|call| call.repeated && call.before_exit <= Some(AT_ONCE))?;
+    Some(format!("{}, as in an earlier run; that may be harmless", describe(program, call)))
+}
+
+fn describe(program: &Program, call: &FailedCall) -> String {
+    let end = if program.lives { "probe's verdict" } else { "exit" };
     let object = if call.port > 0 { format!("port {}", call.port) } else { call.path.clone() };
     let before = call.before_exit.unwrap_or_default();
-    format!("{}({object}) failed with {}, {before} before the exit", call.call, call.error)
+    format!("{}({object}) failed with {}, {before} before the {end}", call.call, call.error)
 }
 
-fn denied(exited: &Exited, call: &FailedCall) -> Explained {
+fn denied(program: &Program, call: &FailedCall) -> Explained {
     if call.port == 0 {
-        return files::denied(exited, call);
+        return files::denied(program, call);
     }
-    let (port, place) = (call.port, exited.place());
+    let (port, place) = (call.port, program.place());
     let summary = format!("The program may not listen on port {port} as user {}.", call.user);
-    let fix = if exited.pod.host_network || port >= 1024 {
+    let fix = if program.pod.host_network || port >= 1024 {
         advice(format!(
             "run {place} with the capability NET_BIND_SERVICE, or make it listen on another port"
         ))
@@ -120,7 +149,7 @@ fn denied(exited: &Exited, call: &FailedCall) -> Explained {
             "let any user of the pod listen on port {port} and above, with the sysctl net.ipv4.ip_unprivileged_port_start"
         );
         let fix = patch::pod_fix(
-            exited.pod,
+            program.pod,
             todo,
             serde_json::json!({"securityContext": {"sysctls": sysctl}}),
         );
@@ -129,16 +158,16 @@ fn denied(exited: &Exited, call: &FailedCall) -> Explained {
     (found(Reason::PermissionDenied, summary).fix(fix), port < 1024)
 }
 
-fn address_in_use(exited: &Exited, call: &FailedCall) -> Explained {
+fn address_in_use(program: &Program, call: &FailedCall) -> Explained {
     let (mut mentions, port) = (Mentions::default(), call.port);
     let holder = match &call.holder {
         Some(PortHolder { pod: Some(pod), .. }) => {
             format!("{}, which also uses the node's network,", mentions.name(pod))
         }
         Some(PortHolder { container, process, .. }) if container.is_empty() => {
-            format!("{process}, a program of node {},", exited.pod.node)
+            format!("{process}, a program of node {},", program.pod.node)
         }
-        Some(PortHolder { container, .. }) if container == exited.container => {
+        Some(PortHolder { container, .. }) if container == program.container => {
             "the same container".into()
         }
         Some(PortHolder { container, .. }) => format!("container \"{container}\" of the same pod"),
@@ -147,12 +176,12 @@ fn address_in_use(exited: &Exited, call: &FailedCall) -> Explained {
     let summary =
         format!("The program cannot listen on port {port}, because {holder} already does.");
     let fix =
-        advice(format!("give {} another port than {port}, or move what holds it", exited.place()));
+        advice(format!("give {} another port than {port}, or move what holds it", program.place()));
     (found(Reason::AddressInUse, summary).fix(fix).mentioning(mentions), call.holder.is_some())
 }
 
-fn limit_reached(exited: &Exited, call: &FailedCall) -> Explained {
-    let (place, node) = (exited.place(), &exited.pod.node);
+fn limit_reached(program: &Program, call: &FailedCall) -> Explained {
+    let (place, node) = (program.place(), &program.pod.node);
     let (what, todo) = match call.error.as_str() {
         "EMFILE" if call.call.starts_with("inotify") => (
             "its user's limit on inotify instances".into(),

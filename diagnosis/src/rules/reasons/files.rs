@@ -4,7 +4,7 @@ use std::path::Path;
 
 use serde_json::json;
 
-use super::{Exited, Explained, found};
+use super::{Explained, Program, found};
 use crate::prelude::*;
 
 const MIB: u64 = 1 << 20;
@@ -13,11 +13,11 @@ const SCRATCH: [&str; 7] =
     ["/tmp", "/run", "/var/tmp", "/var/run", "/var/cache", "/var/lib", "/var/log"];
 
 /// The volume that a path is on, and the rest of the path.
-fn mount_of<'a>(exited: &'a Exited, path: &'a str) -> Option<(&'a Mount, String)> {
+fn mount_of<'a>(program: &'a Program, path: &'a str) -> Option<(&'a Mount, String)> {
     let within = |mount: &'a Mount| {
         Some((mount, Path::new(path).strip_prefix(&mount.path).ok()?.display().to_string()))
     };
-    exited.spec()?.mounts.iter().filter_map(within).max_by_key(|(mount, _)| mount.path.len())
+    program.spec()?.mounts.iter().filter_map(within).max_by_key(|(mount, _)| mount.path.len())
 }
 
 /// `volume "pki" (hostPath /etc/pki)`.
@@ -33,8 +33,8 @@ fn is_from_api(mount: &Mount) -> bool {
     matches!(&*mount.kind, "configMap" | "secret" | "projected" | "downwardAPI")
 }
 
-pub(super) fn missing(exited: &Exited, call: &FailedCall) -> Explained {
-    let (path, place, mounted) = (&call.path, exited.place(), mount_of(exited, &call.path));
+pub(super) fn missing(program: &Program, call: &FailedCall) -> Explained {
+    let (path, place, mounted) = (&call.path, program.place(), mount_of(program, &call.path));
     if call.call == "execve" {
         let summary = format!(
             "{path} cannot be run: it is missing, or the interpreter or the loader that it names is."
@@ -44,7 +44,7 @@ pub(super) fn missing(exited: &Exited, call: &FailedCall) -> Explained {
         );
         return (found(Reason::BadExecutable, summary).fix(advice(todo)), false);
     }
-    let (whose, todo) = match (&mounted, exited.spec()) {
+    let (whose, todo) = match (&mounted, program.spec()) {
         (Some((mount, rest)), _) => {
             let Mount { kind, source, .. } = mount;
             let todo = match kind.as_str() {
@@ -54,7 +54,7 @@ pub(super) fn missing(exited: &Exited, call: &FailedCall) -> Explained {
                 "hostPath" => format!(
                     "put {} back on node {}",
                     Path::new(source).join(rest).display(),
-                    exited.pod.node
+                    program.pod.node
                 ),
                 "emptyDir" => {
                     format!("have an init container write {path}: an emptyDir starts empty")
@@ -80,10 +80,10 @@ pub(super) fn missing(exited: &Exited, call: &FailedCall) -> Explained {
     (found(Reason::FileMissing, summary).fix(advice(todo)), mounted.is_some())
 }
 
-pub(super) fn read_only(exited: &Exited, call: &FailedCall) -> Explained {
-    let (path, place, pod) = (&call.path, exited.place(), exited.pod);
-    let is_root_set = exited.spec().is_some_and(|spec| spec.read_only_root);
-    let (why, fix, is_by_spec) = match mount_of(exited, path) {
+pub(super) fn read_only(program: &Program, call: &FailedCall) -> Explained {
+    let (path, place, pod) = (&call.path, program.place(), program.pod);
+    let is_root_set = program.spec().is_some_and(|spec| spec.read_only_root);
+    let (why, fix, is_by_spec) = match mount_of(program, path) {
         Some((mount, _)) if is_from_api(mount) => (
             format!("it is on {}, and such a volume is always read-only", name(mount)),
             advice(format!("have {place} write to an emptyDir, and copy the files there first")),
@@ -104,12 +104,12 @@ pub(super) fn read_only(exited: &Exited, call: &FailedCall) -> Explained {
             let fields = json!({"volumeMounts": [{"mountPath": mount.path, "readOnly": false}]});
             (
                 format!("{} is mounted with readOnly", name(mount)),
-                patch::fix(pod, exited.container, todo, fields),
+                patch::fix(pod, program.container, todo, fields),
                 true,
             )
         }
         None if is_root_set => {
-            ("the container sets readOnlyRootFilesystem".into(), make_writable(exited, path), true)
+            ("the container sets readOnlyRootFilesystem".into(), make_writable(program, path), true)
         }
         mounted => {
             let what = mounted.map_or("its file system".into(), |(mount, _)| name(mount));
@@ -128,15 +128,15 @@ pub(super) fn read_only(exited: &Exited, call: &FailedCall) -> Explained {
     (found(Reason::ReadOnlyFilesystem, summary).fix(fix), is_by_spec)
 }
 
-fn make_writable(exited: &Exited, path: &str) -> Fix {
-    let place = exited.place();
+fn make_writable(program: &Program, path: &str) -> Fix {
+    let place = program.place();
     let folder =
         Path::new(path).parent().filter(|folder| SCRATCH.iter().any(|it| folder.starts_with(it)));
     let Some(folder) = folder.and_then(Path::to_str).filter(|folder| *folder != "/var/lib") else {
         return advice(format!("have {place} write to an emptyDir in place of {path}"));
     };
     // Nearly every program that writes anything writes to /tmp next.
-    let lacks_tmp = !folder.starts_with("/tmp") && mount_of(exited, "/tmp").is_none();
+    let lacks_tmp = !folder.starts_with("/tmp") && mount_of(program, "/tmp").is_none();
     let folders: Vec<_> = [folder].into_iter().chain(lacks_tmp.then_some("/tmp")).collect();
     let named = |folder: &str| {
         format!("writable{:.50}", folder.to_lowercase())
@@ -150,8 +150,8 @@ fn make_writable(exited: &Exited, path: &str) -> Fix {
         folders.iter().map(|it| json!({"name": named(it), "mountPath": it})).collect();
     let todo = format!("mount an emptyDir at {} in {place}", list(&folders));
     let fix = patch::fix_with(
-        exited.pod,
-        exited.container,
+        program.pod,
+        program.container,
         todo,
         json!({"volumeMounts": mounts}),
         json!({"volumes": volumes}),
@@ -162,9 +162,9 @@ fn make_writable(exited: &Exited, path: &str) -> Fix {
     )
 }
 
-pub(super) fn denied(exited: &Exited, call: &FailedCall) -> Explained {
-    let (path, place, user) = (&call.path, exited.place(), call.user);
-    let mounted = mount_of(exited, path).map(|(mount, _)| mount);
+pub(super) fn denied(program: &Program, call: &FailedCall) -> Explained {
+    let (path, place, user) = (&call.path, program.place(), call.user);
+    let mounted = mount_of(program, path).map(|(mount, _)| mount);
     let who = if call.call.is_empty() { String::new() } else { format!(" as user {user}") };
     let needs_owner = call.call.contains("chmod") || call.call.contains("chown");
     let verb = if needs_owner {
@@ -184,12 +184,12 @@ pub(super) fn denied(exited: &Exited, call: &FailedCall) -> Explained {
         )),
         Some(mount) if mount.kind == "hostPath" => advice(format!(
             "give the container's user access to {} on node {}: fsGroup does not apply to a hostPath",
-            mount.source, exited.pod.node
+            mount.source, program.pod.node
         )),
-        Some(_) if user != 0 && !needs_owner && exited.pod.fs_group.is_none() => {
+        Some(_) if user != 0 && !needs_owner && program.pod.fs_group.is_none() => {
             let todo = format!("set securityContext.fsGroup to {user} in the pod of {place}");
             let fix =
-                patch::pod_fix(exited.pod, todo, json!({"securityContext": {"fsGroup": user}}));
+                patch::pod_fix(program.pod, todo, json!({"securityContext": {"fsGroup": user}}));
             fixes::risking("The kubelet changes the group of every file on the pod's volumes.", fix)
         }
         _ => advice(format!(
@@ -200,8 +200,8 @@ pub(super) fn denied(exited: &Exited, call: &FailedCall) -> Explained {
     (found(Reason::PermissionDenied, summary).fix(fix), mounted.is_some())
 }
 
-pub(super) fn disk_full(exited: &Exited, call: &FailedCall) -> Explained {
-    let (path, node, mounted) = (&call.path, &exited.pod.node, mount_of(exited, &call.path));
+pub(super) fn disk_full(program: &Program, call: &FailedCall) -> Explained {
+    let (path, node, mounted) = (&call.path, &program.pod.node, mount_of(program, &call.path));
     let (what, fix) = match &mounted {
         Some((mount, _)) if mount.size_limit_bytes > 0 => {
             let limit = mount.size_limit_bytes.div_ceil(MIB);
@@ -211,7 +211,7 @@ pub(super) fn disk_full(exited: &Exited, call: &FailedCall) -> Explained {
                 json!({"volumes": [{"name": mount.volume, "emptyDir": {"sizeLimit": raised}}]});
             let fix = fixes::risking(
                 "If it keeps writing, this only delays the next exit.",
-                patch::pod_fix(exited.pod, todo, fields),
+                patch::pod_fix(program.pod, todo, fields),
             );
             (format!("{} is full. Its sizeLimit is {limit}Mi", name(mount)), fix)
         }
@@ -227,7 +227,7 @@ pub(super) fn disk_full(exited: &Exited, call: &FailedCall) -> Explained {
             format!("the file system that holds it on node {node} is full"),
             advice(format!(
                 "free space or inodes on node {node}, or give {} a volume of its own",
-                exited.place()
+                program.place()
             )),
         ),
     };

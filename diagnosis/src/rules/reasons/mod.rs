@@ -1,15 +1,16 @@
-//! Why a program exits with an error.
+//! Why a program exits with an error, or lives on and fails its probe.
 //!
 //! Programs fail many calls harmlessly. So a failed call or look-up is the reason only if the log's
 //! error agrees with it or, where the program logs nothing, if it comes just before the exit and
 //! the pod's spec or an earlier exit agrees.
 
+mod apis;
 mod calls;
 mod files;
 mod names;
 pub(crate) mod runtime;
 
-use super::log_line;
+use super::{failed_dial::FailedDial, log_line, unresponsive};
 use crate::prelude::*;
 
 /// A program that gives up without a word exits within this.
@@ -18,39 +19,116 @@ const AT_ONCE: Duration = Duration::from_millis(250);
 /// A finding, and whether the pod's spec accounts for the failure.
 type Explained = (Finding, bool);
 
-/// A container's exit with an error.
-pub(crate) struct Exited<'a> {
-    pub(crate) pod: &'a Pod,
-    pub(crate) container: &'a str,
-    pub(crate) exit: &'a Exit,
+/// A program that fails, with what it said and what was seen of it.
+#[derive(Clone, Copy)]
+struct Program<'a> {
+    pod: &'a Pod,
+    container: &'a str,
+    /// The log line that bears on the failure.
+    line: Option<&'a str>,
+    look: Option<&'a Look>,
+    /// It is known to have exited without a word.
+    is_silent: bool,
+    lives: bool,
 }
 
-impl Exited<'_> {
-    pub(crate) fn reason(&self) -> Option<Finding> {
-        let was_survived = self.line().is_some_and(|line| !log_line::is_last_word(self.exit, line));
-        let of_calls = || {
-            names::failed_lookup(self)
-                .or_else(|| calls::failed_call(self))
-                .filter(|_| !was_survived)
-        };
-        runtime::bad_executable(self)
-            .or_else(|| runtime::heap_exhausted(self))
-            .or_else(of_calls)
-            .filter(|_| self.exit.exit_code != 0)
-    }
+pub(crate) fn of_exit(pod: &Pod, container: &str, exit: &Exit) -> Option<Finding> {
+    let (line, look) = (log_line::key_line(exit), exit.look.as_ref());
+    let program = &Program {
+        pod,
+        container,
+        line,
+        look,
+        is_silent: line.is_none() && !exit.log_withheld,
+        lives: false,
+    };
+    let was_survived = line.is_some_and(|line| !log_line::is_last_word(exit, line));
+    let went_on = line.is_some_and(|line| log_line::goes_on_after(exit, line));
+    let of_last_word = || {
+        names::failed_lookup(program)
+            .or_else(|| apis::kind_missing(program, exit))
+            .or_else(|| apis::forbidden(program, exit))
+            .or_else(|| calls::failed_call(program))
+            .or_else(|| calls::told_by_log(program))
+            .filter(|_| !was_survived)
+            .map(|found| {
+                if went_on { Finding { confidence: Confidence::Inferred, ..found } } else { found }
+            })
+    };
+    runtime::bad_executable(program)
+        .or_else(|| runtime::heap_exhausted(program))
+        .or_else(|| apis::leadership_lost(program, exit))
+        .or_else(of_last_word)
+        .filter(|_| exit.exit_code != 0)
+}
 
-    /// The log line that bears on the exit.
-    fn line(&self) -> Option<&str> {
-        log_line::key_line(self.exit)
-    }
+/// A line of evidence for an exit that has no reason.
+pub(crate) fn last_failed_call(pod: &Pod, container: &str, exit: &Exit) -> Option<String> {
+    let look = exit.look.as_ref();
+    calls::last_failure(&Program {
+        pod,
+        container,
+        line: None,
+        look,
+        is_silent: false,
+        lives: false,
+    })
+}
 
+/// Adds what a look during a failed probe found, where the finding only says how the probe fails.
+pub(crate) fn add_to_probe(mut finding: Finding, failed: &FailedDial, tail: &LogTail) -> Finding {
+    let is_open = matches!(
+        finding.code,
+        Code::AppUnresponsive
+            | Code::HttpErrorStatus
+            | Code::ConnectionReset
+            | Code::AcceptQueueFull
+    ) && !finding.has_deep_reason()
+        && failed.sidecar().is_none();
+    let Some((pod, look)) = failed.pod.zip(tail.look.as_ref()).filter(|_| is_open) else {
+        return finding;
+    };
+    let line = log_line::recent_error(tail);
+    let program = &Program {
+        pod,
+        container: failed.container,
+        line,
+        look: Some(look),
+        is_silent: false,
+        lives: true,
+    };
+    let found = calls::limit_in_the_way(program).or_else(|| {
+        if finding.code == Code::AppUnresponsive {
+            return names::awaited_lookup(program, failed.patience())
+                .or_else(|| unresponsive::overloaded(failed, look));
+        }
+        let took = failed.dial.elapsed.filter(|_| finding.code != Code::AcceptQueueFull)?;
+        let look = Some(&of_handler(look, took));
+        names::failed_lookup(&Program { look, ..*program })
+            .or_else(|| calls::failed_call(&Program { look, ..*program }))
+    });
+    let Some(found) = found else { return finding };
+    finding.summary += &format!(" {}", found.summary);
+    finding.evidence.extend(found.evidence);
+    finding.blind_spots.extend(found.blind_spots);
+    finding.mentions.0.extend(found.mentions.0);
+    Finding { reason: found.reason, fix: found.fix, peer: found.peer, ..finding }
+}
+
+/// A program logs routine errors all the time. These failed within the probe, and in the look before too.
+fn of_handler(look: &Look, took: Duration) -> Look {
+    let (mut look, longest) = (look.clone(), took + took + Duration::from_millis(50));
+    let is_within =
+        |before: Option<Duration>| before > Some(Duration::ZERO) && before <= Some(longest);
+    look.calls.retain(|it| it.repeated && is_within(it.before_exit));
+    look.lookups.retain(|it| it.repeated && is_within(it.before_exit));
+    look
+}
+
+impl Program<'_> {
     fn says_any(&self, words: &[&str]) -> bool {
-        let line = self.line().unwrap_or_default().to_lowercase();
+        let line = self.line.unwrap_or_default().to_lowercase();
         words.iter().any(|words| line.contains(words))
-    }
-
-    fn is_silent(&self) -> bool {
-        self.line().is_none() && !self.exit.log_withheld
     }
 
     /// Absent where the pod is known by its name alone.
@@ -69,7 +147,9 @@ fn found(reason: Reason, summary: String) -> Finding {
 
 /// For a reason that no log line confirms.
 fn without_a_word(finding: Finding) -> Finding {
-    Finding { confidence: Confidence::Inferred, ..finding }.blind_spot(
-        "The program logs nothing, so this is taken from what last failed before it exited.",
-    )
+    let summary = format!(
+        "{} This is a guess from what last failed before it exited, since it logs nothing.",
+        finding.summary
+    );
+    Finding { confidence: Confidence::Inferred, summary, ..finding }
 }

@@ -1,31 +1,18 @@
-//! The program exits because a name does not resolve.
+//! The program fails because a name does not resolve.
 
-use super::{AT_ONCE, Exited, found, without_a_word};
-use crate::{prelude::*, rules::dependency};
+use super::{AT_ONCE, Program, found, without_a_word};
+use crate::{
+    prelude::*,
+    rules::{dependency, log_line::FAILED_LOOKUP},
+};
 
-/// How programs say that a look-up failed.
-const WORDS: [&str; 13] = [
-    "no such host",
-    "service not known",
-    "name resolution",
-    "translate host name",
-    "unknownhost",
-    "enotfound",
-    "eai_again",
-    "host not found",
-    "resolve host",
-    "bad address",
-    "gaierror",
-    "getaddrinfo",
-    "server misbehaving",
-];
-/// Those that come without the name, as in Python and Rust.
+/// Errors of a look-up that come without the name, as in Python and Rust.
 const NAMELESS: [&str; 3] = ["gaierror", "service not known", "name resolution"];
 /// For how long a resolver waits for an answer to its last question.
 const RESOLVER_TIMEOUT: Duration = Duration::from_secs(11);
 
-pub(super) fn failed_lookup(exited: &Exited) -> Option<Finding> {
-    let lookups = &exited.exit.look.as_ref()?.lookups;
+pub(super) fn failed_lookup(program: &Program) -> Option<Finding> {
+    let lookups = &program.look?.lookups;
     let is_last = |lookup: &&FailedLookup, within: Duration| {
         let waited = if lookup.result() == LookupResult::Unanswered {
             RESOLVER_TIMEOUT
@@ -34,28 +21,39 @@ pub(super) fn failed_lookup(exited: &Exited) -> Option<Finding> {
         };
         lookup.before_exit <= Some(within + waited)
     };
-    let Some(line) = exited.line() else {
+    let Some(line) = program.line else {
         // With no log, a question that is still unanswered may be one that nothing waits for.
         let fits = |it: &&FailedLookup| {
             it.repeated
-                && exited.is_silent()
+                && program.is_silent
                 && it.before_exit <= Some(AT_ONCE)
                 && it.result() != LookupResult::Unanswered
         };
-        return lookups.last().filter(fits).map(|lookup| without_a_word(explain(exited, lookup)));
+        return lookups.last().filter(fits).map(|lookup| without_a_word(explain(program, lookup)));
     };
     let line = line.to_lowercase();
     let mut words = line.split(|it: char| !it.is_alphanumeric() && !".-_".contains(it));
     let named = words.find_map(|word| lookups.iter().rfind(|lookup| lookup.name == word));
     let lookup = named.or(lookups
         .last()
-        .filter(|it| exited.says_any(&NAMELESS) && is_last(it, Duration::from_secs(2))))?;
-    (exited.says_any(&WORDS) || line.contains(&format!("lookup {}", lookup.name)))
-        .then(|| explain(exited, lookup))
+        .filter(|it| program.says_any(&NAMELESS) && is_last(it, Duration::from_secs(2))))?;
+    (program.says_any(FAILED_LOOKUP) || line.contains(&format!("lookup {}", lookup.name)))
+        .then(|| explain(program, lookup))
 }
 
-fn explain(exited: &Exited, lookup: &FailedLookup) -> Finding {
-    let (name, place, mut mentions) = (&lookup.name, exited.place(), Mentions::default());
+/// A question that was asked while the probe waited, and had no answer. So it went in the look before.
+pub(super) fn awaited_lookup(program: &Program, patience: Duration) -> Option<Finding> {
+    let lookup = program.look?.lookups.iter().rfind(|it| {
+        it.repeated && it.result() == LookupResult::Unanswered && it.before_exit <= Some(patience)
+    })?;
+    Some(
+        explain(program, lookup)
+            .blind_spot("It is not seen that the probe's handler is what asks for this name."),
+    )
+}
+
+fn explain(program: &Program, lookup: &FailedLookup) -> Finding {
+    let (name, place, mut mentions) = (&lookup.name, program.place(), Mentions::default());
     if lookup.result() == LookupResult::UnknownName {
         let similar = list(lookup.similar.iter().map(|service| mentions.name(service)));
         let hint = if similar.is_empty() { similar } else { format!(" It may mean {similar}.") };

@@ -1,24 +1,24 @@
 //! The program cannot be run, or its language's runtime gives up.
 
-use super::{Exited, found};
+use super::{Program, found};
 use crate::prelude::*;
 
-pub(super) fn bad_executable(exited: &Exited) -> Option<Finding> {
-    let (line, place) = (exited.line()?, exited.place());
+pub(super) fn bad_executable(program: &Program) -> Option<Finding> {
+    let (line, place) = (program.line?, program.place());
     // The runtime logs this when the kernel refuses a file that it has found.
     let refused = line.strip_prefix("exec ").and_then(|rest| rest.rsplit_once(": "));
     let (summary, todo) = match refused {
-        Some((program, "exec format error")) => (
+        Some((file, "exec format error")) => (
             format!(
-                "{program} is built for another architecture than node {}, or is a script with no #! line.",
-                exited.pod.node
+                "{file} is built for another architecture than node {}, or is a script with no #! line.",
+                program.pod.node
             ),
             format!(
                 "build the image of {place} for that node's architecture, or start the script with #!"
             ),
         ),
-        Some((program, "no such file or directory")) => (
-            format!("{program} exists, but the interpreter or the loader that it names does not."),
+        Some((file, "no such file or directory")) => (
+            format!("{file} exists, but the interpreter or the loader that it names does not."),
             format!(
                 "in the image of {place}, check its #! line for a wrong path or a CRLF ending, or link it for the image's C library"
             ),
@@ -55,19 +55,19 @@ pub(crate) fn missing_program(place: &str, error: &str) -> Option<Finding> {
     )
 }
 
-pub(super) fn heap_exhausted(exited: &Exited) -> Option<Finding> {
+pub(super) fn heap_exhausted(program: &Program) -> Option<Finding> {
     let (runtime, setting) = match () {
-        () if exited.says_any(&["javascript heap out of memory"]) => {
+        () if program.says_any(&["javascript heap out of memory"]) => {
             ("Node", "--max-old-space-size")
         }
-        () if exited
+        () if program
             .says_any(&["outofmemoryerror: java heap space", "gc overhead limit exceeded"]) =>
         {
             ("The JVM", "-Xmx or -XX:MaxRAMPercentage")
         }
         () => return None,
     };
-    let limit = match exited.spec().map(|spec| spec.memory_limit_bytes >> 20) {
+    let limit = match program.spec().map(|spec| spec.memory_limit_bytes >> 20) {
         Some(limit @ 1..) => format!("the container's limit of {limit}Mi"),
         _ => "the container's memory".into(),
     };
@@ -76,7 +76,7 @@ pub(super) fn heap_exhausted(exited: &Exited) -> Option<Finding> {
     );
     let fix = advice(format!(
         "raise {setting} in {}, staying below {limit}, or look for a memory leak",
-        exited.place()
+        program.place()
     ));
     Some(found(Reason::HeapExhausted, summary).fix(fix))
 }

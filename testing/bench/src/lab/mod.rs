@@ -1,6 +1,7 @@
 //! Benchmarks on the lab, where `cargo xtask bench` has installed release builds.
 
 pub mod latency;
+pub mod looks;
 pub mod node;
 
 use std::{
@@ -58,13 +59,23 @@ impl Namespace {
         Ok(Self(name))
     }
 
-    /// Makes a Deployment of the lab's workload on node `worker`.
-    fn deploy(&self, name: &str, replicas: usize, mut container: Value) -> Result<()> {
+    fn deploy(&self, name: &str, replicas: usize, container: Value) -> Result<()> {
+        self.deploy_on("worker", name, replicas, container)
+    }
+
+    /// Makes a Deployment of the lab's workload.
+    fn deploy_on(
+        &self,
+        node: &str,
+        name: &str,
+        replicas: usize,
+        mut container: Value,
+    ) -> Result<()> {
         container["name"] = "app".into();
         container["image"] = "lab.local/workload:1".into();
         container["imagePullPolicy"] = "Never".into();
         let pod = json!({
-            "nodeSelector": {"kubernetes.io/hostname": "worker"},
+            "nodeSelector": {"kubernetes.io/hostname": node},
             "terminationGracePeriodSeconds": 1,
             "containers": [container],
         });

@@ -17,7 +17,7 @@ use crate::{
     process::{Process, keep_bpf_statistics, wait_until},
 };
 
-const PODS: usize = 110;
+pub const PODS: usize = 110;
 const FLOOD_PER_SECOND: u32 = 20_000;
 /// The agent holds repeats back for no longer than this.
 const LONGEST_FOLD: Duration = Duration::from_secs(6);
@@ -34,6 +34,8 @@ pub fn run(size: &Size) -> Result<()> {
     fill_node(&healthy, 10)?;
     heading(&format!("{PODS} pods, each with two HTTP probes every 10 s, for {} s", size.seconds));
     measure(wait)?;
+    let traced = agent("worker")?.bpf_programs().get("call_ended").map(|runs| runs.count);
+    row("system calls traced so far", traced.context("the second look is not loaded")?);
     drop(healthy);
 
     let failing = Namespace::make()?;
@@ -68,30 +70,37 @@ fn fill_node(namespace: &Namespace, period_seconds: u32) -> Result<()> {
     namespace.wait_for_ready(PODS)
 }
 
-/// The path of a process's cgroup, if that is on the lab's node `worker`.
-fn cgroup_on_worker(process: Process) -> Option<String> {
+/// The path of a process's cgroup, if that is on this node of the lab.
+pub fn cgroup_on(node: &str, process: Process) -> Option<String> {
     let cgroups = process.read("cgroup").ok()?;
     let path = cgroups.lines().find_map(|line| line.strip_prefix("0::/"))?;
-    path.starts_with("probelight-lab/worker/").then(|| path.into())
+    path.starts_with(&format!("probelight-lab/{node}/")).then(|| path.into())
 }
 
 /// The kernel cuts a name to 15 bytes.
-fn on_worker(program: &str) -> impl Iterator<Item = Process> {
+fn on(node: &str, program: &str) -> impl Iterator<Item = Process> {
     Process::all().filter(move |process| {
         let name = process.read("comm").unwrap_or_default();
-        name.trim_end() == format!("{program:.15}") && cgroup_on_worker(*process).is_some()
+        name.trim_end() == format!("{program:.15}") && cgroup_on(node, *process).is_some()
     })
 }
 
-fn signal_pods() -> Result<()> {
+pub fn signal_pods() -> Result<()> {
     let pids =
-        on_worker("probelight-workload").filter_map(|pod| Pid::from_raw(pod.0.cast_signed()));
+        on("worker", "probelight-workload").filter_map(|pod| Pid::from_raw(pod.0.cast_signed()));
     pids.into_iter().try_for_each(|pid| Ok(kill_process(pid, Signal::USR1)?))
 }
 
-fn measure(meanwhile: impl FnOnce() -> Result<()>) -> Result<()> {
-    let find = |name| on_worker(name).next().with_context(|| format!("no {name} runs on worker"));
-    let (agent, kubelet) = (find("probelight-agent")?, find("kubelet")?);
+fn find(node: &str, name: &str) -> Result<Process> {
+    on(node, name).next().with_context(|| format!("no {name} runs on {node}"))
+}
+
+pub fn agent(node: &str) -> Result<Process> {
+    find(node, "probelight-agent")
+}
+
+pub fn measure(meanwhile: impl FnOnce() -> Result<()>) -> Result<()> {
+    let (agent, kubelet) = (agent("worker")?, find("worker", "kubelet")?);
     let before = (std::time::Instant::now(), agent.cpu()?, agent.bpf_time(), kubelet.cpu()?);
     meanwhile()?;
     let [own, in_kernel, kubelets] =
@@ -110,8 +119,8 @@ fn measure(meanwhile: impl FnOnce() -> Result<()>) -> Result<()> {
 
 /// From inside a pod's network and cgroup, to the port that its probes dial.
 fn flood(size: &Size) -> Result<()> {
-    let pod = on_worker("probelight-workload").next().context("no pod runs")?;
-    let cgroup = unified_cgroups().join(cgroup_on_worker(pod).context("the pod is gone")?);
+    let pod = on("worker", "probelight-workload").next().context("no pod runs")?;
+    let cgroup = unified_cgroups().join(cgroup_on("worker", pod).context("the pod is gone")?);
     let command = format!("flood 127.0.0.1:8080 {FLOOD_PER_SECOND} {}", size.time().as_millis());
     let in_pod = thread::spawn(move || {
         let network = File::open(format!("/proc/{}/ns/net", pod.0))?;

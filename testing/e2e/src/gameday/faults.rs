@@ -58,12 +58,16 @@ const fn fault(
 }
 
 #[rustfmt::skip]
-pub const FAULTS: [Fault; 15] = [
+pub const FAULTS: [Fault; 19] = [
     fault("db-interrupted", Part::Orders, "db", "app-exited/signalled", Means::Interrupt),
     fault("cache-firewalled", Part::Orders, "cache", "packets-dropped", Means::Firewall),
     fault("api-error", Part::Orders, "api", "http-error-status", Means::KnobOfOnePod("error")),
     fault("api-hangs", Part::Orders, "api", "app-unresponsive", Means::KnobOfOnePod("hang")),
     fault("api-worker-leaks", Part::Orders, "api", "oom-killed", Means::WorkerLeaks),
+    fault("api-waits", Part::Orders, "api", "dependency-unreachable/not-replying", Means::KnobOfOnePod("wait")),
+    fault("api-loses-file", Part::Orders, "api", "http-error-status/file-missing", Means::KnobOfOnePod("lose")),
+    fault("search-loses-file", Part::Search, "search", "app-exited/file-missing", Means::KnobThatKills("lose")),
+    fault("search-wrong-name", Part::Search, "search", "app-exited/name-unknown", Means::KnobThatKills("name")),
     fault("search-crashes", Part::Search, "search", "app-exited", Means::KnobThatKills("crash")),
     fault("search-leaks", Part::Search, "search", "oom-killed", Means::KnobThatKills("leak")),
     fault("search-closes", Part::Search, "search", "listener-closed", Means::Knob("close")),

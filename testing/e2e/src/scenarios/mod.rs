@@ -3,9 +3,8 @@
 mod aggregator;
 mod delivery;
 mod founding;
-mod hangs;
+mod looks;
 mod probes;
-mod reasons;
 mod stories;
 mod webhooks;
 
@@ -15,8 +14,7 @@ pub fn all() -> Vec<Scenario> {
     [
         founding::all(),
         probes::all(),
-        reasons::all(),
-        hangs::all(),
+        looks::all(),
         stories::all(),
         webhooks::all(),
         delivery::all(),

@@ -18,6 +18,12 @@ def status() -> str:
         bytearray(b"x") * (512 << 20)
     if is_on("hang"):
         time.sleep(1.5)
+    if is_on("wait"):
+        with socket.create_connection(("cache", 8080)) as cache:
+            cache.sendall(b"BLPOP orders 1.5\r\n")
+            cache.recv(16)
+    if is_on("lose"):
+        Path("/shop/rates.json").read_bytes()
     if is_on("error"):
         return "500 Internal Server Error"
     try:

@@ -1,5 +1,6 @@
 // The shop's search. It looks at its knobs five times a second.
-const { existsSync } = require("fs");
+const dns = require("dns/promises");
+const { existsSync, readFileSync } = require("fs");
 const http = require("http");
 
 const isOn = (knob) => existsSync(`/knobs/${knob}-search`);
@@ -25,6 +26,8 @@ process.on("SIGTERM", () => process.exit(0));
 server.listen(8080, process.env.HOST);
 setInterval(() => {
   if (isOn("crash")) throw new Error("the index is damaged");
+  if (isOn("lose")) readFileSync("/shop/index.json");
+  if (isOn("name")) dns.lookup("cahce");
   if (isOn("leak")) hoard.push(Buffer.alloc(64 << 20, 1));
   if (isOn("close") && server.listening) server.close();
   if (!isOn("close") && !server.listening) server.listen(8080, process.env.HOST);

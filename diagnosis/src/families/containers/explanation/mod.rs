@@ -1,26 +1,20 @@
 //! Puts the rules to a container's facts, and keeps what the finding rests on.
 
+mod probe;
 mod timeline;
 
-use std::{cmp::max_by_key, collections::BTreeSet};
+use std::collections::BTreeSet;
 
 use super::{
     container_run::ContainerRun,
-    failure::{Details, Failure, exact},
-    history::{ProbeKinds, Streak},
+    failure::{Details, Ending, Failure, exact},
 };
 use crate::{
+    hash::fnv1a,
     incidents::{Closing, Symptom},
     prelude::*,
-    rules::{
-        self, cpu, exclusions::Known, failed_dial::FailedDial, failing_probe::FailingProbe,
-        log_line, waits,
-    },
+    rules::{exclusions::Known, log_line},
 };
-
-/// A probe that first fails this late has been passing, though that may be forgotten by now.
-const LONG_HEALTHY: Duration =
-    Duration::from_secs(super::HEALTHY_SWEEPS as i64 * super::SWEEP_INTERVAL.seconds);
 
 /// For how long a container that is visibly at work may be unready and still be just starting.
 pub(super) const BUSY_START: Duration = Duration::from_secs(300);
@@ -35,6 +29,8 @@ pub(super) struct Explanation {
     pub(super) passed_before: bool,
     /// It took the last of these dials, and was at work while it gave no answer or a 503.
     is_busy: bool,
+    /// There was a look during one of these probes.
+    has_look: bool,
     pub(super) event_ids: Vec<String>,
     failed_dials: u64,
     /// The last of them.
@@ -52,6 +48,14 @@ impl Explanation {
         Self { finding, since: at, last_seen: at, ..Self::default() }
     }
 
+    /// For a kill after failed dials, unless other evidence than a look settles its reason.
+    pub(super) fn as_kill(&self, pod: &Pod) -> Option<Ending> {
+        let (_, dial) = self.dial.as_ref()?;
+        let likeness = fnv1a(&format!("{} {} {:?}", dial.outcome, dial.status, pod.labels));
+        (self.finding.has_deep_reason() == self.has_look)
+            .then_some(Ending { likeness, is_explained: self.has_look })
+    }
+
     /// Some servers open their port first, and load their code or their data afterwards.
     pub(super) fn may_be_warming_up(&self) -> bool {
         self.is_busy && matches!(self.finding.code, Code::AppUnresponsive | Code::HttpErrorStatus)
@@ -59,175 +63,6 @@ impl Explanation {
 }
 
 impl ContainerRun<'_> {
-    /// Why this probe fails: from its streak of dials, or else from the kubelet's words.
-    pub(super) fn explain(&self, kind: ProbeKind, streak: Option<Streak>) -> Explanation {
-        let (from, to) = match streak {
-            Some(streak) => (
-                streak.began() - Duration::from_secs(2),
-                self.recovery_of(&streak).map(|pass| pass.at),
-            ),
-            None => (Timestamp::default(), None),
-        };
-        self.explain_within(kind, streak, (from, to))
-    }
-
-    /// The same, with only those of the kubelet's words that fall in a span.
-    pub(super) fn explain_within(
-        &self,
-        kind: ProbeKind,
-        streak: Option<Streak>,
-        (from, to): (Timestamp, Option<Timestamp>),
-    ) -> Explanation {
-        let probe = self.probe(kind);
-        let is_within = |said: &&Fact<_>| from <= said.at && to.is_none_or(|to| said.at <= to);
-        let complaints: Vec<_> = self.complaints(kind).filter(is_within).collect();
-        let fallback = self.end.as_ref().map_or(self.instance.started, |end| end.stopped);
-        let (began, at) = match (streak, complaints.first().zip(complaints.last())) {
-            (Some(streak), _) => (streak.began(), streak.at()),
-            (None, Some((first, last))) => (first.at, last.at),
-            (None, None) => (fallback, fallback),
-        };
-        let passed = self
-            .instance
-            .pass_before(streak.map_or(ProbeKinds::of([kind]), |streak| streak.kinds()), began);
-        let delay = Duration::from_secs(probe.initial_delay_seconds.into());
-        let passed_before =
-            passed.is_some() || self.instance.started + delay + LONG_HEALTHY < began;
-        let opening = self.instance.openings.iter().find(|opening| opening.what.port == probe.port);
-        let opening = opening.filter(|opening| opening.at > began);
-        let usual_start =
-            self.spec().and_then(|spec| self.baseline.slowest_start(spec, probe.port, at));
-        let period = Duration::from_secs(probe.period_seconds.into());
-        let neighbours_down = self.neighbours_that_ended(began - period - period, at);
-        let failing = FailingProbe {
-            pod: self.pod,
-            container: &self.history.name,
-            probe: &probe,
-            dial: None,
-            awaited: None,
-            said: complaints.last().map(|said| said.what.message.as_str()),
-            began,
-            at,
-            age: at - self.instance.started,
-            passed_before,
-            at_exit: self.end.as_ref().and_then(|end| end.exit.as_ref()?.evidence.as_ref()),
-            listened_at: opening
-                .map(|opening| opening.what.age)
-                .or_else(|| self.opened_while_stopping(&probe, at)),
-            waited_for_peer: opening.is_some_and(|opening| opening.what.waited_for_peer),
-            neighbours_down: &neighbours_down.iter().map(|(name, _)| *name).collect::<Vec<_>>(),
-            usual_start: usual_start.map(|start| start.what.took),
-            usual_latency: self.baseline.latency(kind),
-        };
-        let mut explanation = match streak.and_then(|streak| self.explain_streak(failing, streak)) {
-            Some(explanation) => explanation,
-            None => Explanation::of(rules::explain_probe(&failing), at),
-        };
-        (explanation.since, explanation.last_seen, explanation.passed_before) =
-            (began, at, passed_before);
-        explanation.kubernetes_said.extend(failing.said.map(String::from));
-        if let Some(said) = complaints.last().filter(|_| streak.is_none()) {
-            explanation.timeline.push(words::at(
-                said.at,
-                format!("the kubelet reported that the {} probe failed", kind.word()),
-            ));
-        }
-        let first_and_last = complaints.first().into_iter().chain(complaints.last());
-        explanation.event_ids.extend(first_and_last.map(|said| said.id.clone()));
-        // With no dial, a status may be all that shows the instance.
-        let status = self.instance.statuses.first().filter(|_| streak.is_none());
-        explanation.event_ids.extend(status.map(|status| status.id.clone()));
-        explanation.event_ids.extend(passed.map(|pass| pass.id.clone()));
-        explanation.event_ids.extend(opening.map(|opening| opening.id.clone()));
-        explanation.event_ids.extend(usual_start.map(|start| start.id.clone()));
-        if explanation.finding.code == Code::NotListening {
-            explanation.event_ids.extend(neighbours_down.iter().map(|(_, id)| (*id).clone()));
-        }
-        if !passed_before
-            && at - self.instance.started < BUSY_START
-            && explanation.may_be_warming_up()
-        {
-            let fix = explanation.finding.fix.get_or_insert_default();
-            fix.summary += ". This probe has not passed yet: if the program is still starting, allow for that with a startupProbe";
-        }
-        explanation
-    }
-
-    /// The pod's other containers that ended in this span, each with the event that shows it.
-    fn neighbours_that_ended(&self, from: Timestamp, to: Timestamp) -> Vec<(&str, &String)> {
-        let others =
-            self.record.containers.iter().filter(|history| history.name != self.history.name);
-        let ended = others.filter_map(|history| {
-            let mut exits = history.instances.iter().flat_map(|instance| instance.exit.iter());
-            Some((history.name.as_str(), &exits.find(|exit| (from..=to).contains(&exit.at))?.id))
-        });
-        ended.collect()
-    }
-
-    fn opened_while_stopping(&self, probe: &Probe, after: Timestamp) -> Option<Duration> {
-        let end = self.end.as_ref()?;
-        let listeners = &end.exit.as_ref()?.evidence.as_ref()?.listeners;
-        let mut openings = listeners
-            .iter()
-            .filter(|any| any.port == probe.port)
-            .filter_map(|listener| listener.opened);
-        Some(openings.find(|opened| *opened > after)? - (end.at - end.lifetime))
-    }
-
-    fn explain_streak(&self, failing: FailingProbe, streak: Streak) -> Option<Explanation> {
-        let policies = self.facts.policies.selecting(self.pod, streak.at());
-        let dials: Vec<_> = streak.latest().map(|mark| (mark.at, mark.what.dial())).collect();
-        let failing = FailingProbe { awaited: waits::awaited(&dials, streak.began()), ..failing };
-        let explain = |at: Timestamp, dial: &Dial| {
-            let policies = policies.iter().map(|policy| policy.text.clone()).collect();
-            let failed = FailedDial { policies, ..self.failed_dial(at, dial, failing.probe) };
-            let age = failed
-                .evidence()
-                .and_then(|evidence| evidence.container_age)
-                .unwrap_or(failing.age);
-            rules::explain_probe(&FailingProbe { dial: Some(&failed), at, age, ..failing })
-        };
-        let mut latest = dials.iter().cloned();
-        let (at, mut dial) = latest.next()?;
-        let alike = |(_, it): &(_, Dial)| (it.outcome, it.stage) == (dial.outcome, dial.stage);
-        let earlier: Vec<_> = latest.filter(alike).collect();
-        // On a busy node the kubelet kills the container before the agent has read it for the last time.
-        for read in earlier.iter().filter_map(|(_, dial)| dial.evidence.as_ref()) {
-            let last = dial.evidence.get_or_insert_default();
-            (last.cpu, last.accept_queue) =
-                (last.cpu.or(read.cpu), last.accept_queue.or(read.accept_queue));
-        }
-        let mut finding = explain(at, &dial);
-        for (at, earlier) in &earlier {
-            if finding.code.weight() < u8::MAX {
-                finding = max_by_key(explain(*at, earlier), finding, |it| it.code.weight());
-            }
-        }
-        let mut explanation = Explanation::of(finding, at);
-        let cpu = dial.evidence.as_ref().and_then(|evidence| evidence.cpu.as_ref());
-        explanation.is_busy = matches!(dial.status, 0 | 503) && cpu.is_some_and(cpu::is_busy);
-        explanation.failed_dials = streak.failed_dials();
-        explanation
-            .event_ids
-            .extend(streak.latest().chain([streak.first]).map(|mark| mark.id.clone()));
-        if explanation.finding.code == Code::PacketsDropped {
-            explanation.event_ids.extend(policies.iter().map(|policy| policy.event_id.clone()));
-        }
-        self.describe_dial(at, &dial, &mut explanation);
-        explanation.dial = Some((at, dial));
-        Some(explanation)
-    }
-
-    fn failed_dial<'a>(
-        &'a self,
-        at: Timestamp,
-        dial: &'a Dial,
-        probe: &'a Probe,
-    ) -> FailedDial<'a> {
-        let (node, pod, container) = (&self.pod.node, Some(self.pod), &self.history.name);
-        FailedDial { dial, at, node, pod, container, probe: Some(probe), policies: Vec::new() }
-    }
-
     /// Says what the evidence rules out, and takes back what it is too patchy to show.
     fn weigh(&self, explanation: &mut Explanation, symptom: Symptom) {
         let kind = explanation.dial.iter().flat_map(|(_, dial)| dial.probes()).next();
@@ -244,7 +79,7 @@ impl ContainerRun<'_> {
             ..Known::default()
         };
         let finding = &mut explanation.finding;
-        finding.ruled_out = known.exclusions(finding.code);
+        finding.ruled_out = known.exclusions(finding);
         let lost =
             self.facts.nodes.loss(&self.pod.node, self.instance.started, explanation.last_seen);
         if let Some(gap) = lost.filter(|_| finding.code.claims_absence()) {
@@ -287,7 +122,14 @@ impl ContainerRun<'_> {
     ) -> Failure {
         let impact = self.refused_callers(&mut explanation);
         self.weigh(&mut explanation, symptom);
-        let tail = self.instance.log_tails.iter().find(|tail| tail.at >= explanation.since);
+        let mut tails = self
+            .instance
+            .looks
+            .iter()
+            .rev()
+            .filter(|_| explanation.has_look)
+            .chain(self.instance.log_tails.iter());
+        let tail = tails.find(|tail| tail.at >= explanation.since);
         if let Some(tail) = tail.filter(|_| symptom == Symptom::NotReady) {
             explanation.event_ids.push(tail.id.clone());
             let tail = tail.what.unpack();
@@ -318,6 +160,7 @@ impl ContainerRun<'_> {
             passed_before: explanation.passed_before,
             restarts: 0,
             ending: None,
+            revision: self.pod.revision().map(fnv1a),
             failed_dials: explanation.failed_dials,
             instance: self.instance.key,
             pods: vec![self.pod.name.clone()],

@@ -122,9 +122,8 @@ impl ContainerRun<'_> {
             blind_spots.push("Log lines are turned off.".into());
         }
         // What a program logs as it is being stopped says nothing of why it was.
-        let key_line = log_line::key_line(exit).filter(|line| {
-            exit.stop.is_none() && !exit.oom_killed || log_line::reports_error(line)
-        });
+        let key_line = log_line::key_line(exit)
+            .filter(|line| exit.stop.is_none() && !exit.oom_killed || log_line::is_grave(line));
         explanation.log = (!exit.log_lines.is_empty()).then(|| LogExcerpt {
             key_line: key_line.unwrap_or_default().into(),
             lines: exit.log_lines.clone(),

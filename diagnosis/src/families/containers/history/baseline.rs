@@ -10,6 +10,7 @@ use crate::{hash::fnv1a, prelude::*};
 /// Latencies are those of the latest two such spans in which a probe passed.
 const GENERATION_SECONDS: i64 = 3_600;
 const RECENT_SUMMARIES: usize = 32;
+const REPLICAS: usize = 16;
 const VERSIONS: usize = 3;
 /// For how long the slowest start says something about other instances.
 const START_MEMORY: Duration = Duration::from_secs(6 * 3_600);
@@ -23,8 +24,20 @@ pub(crate) struct Start {
     image: u64,
 }
 
+/// A pod that was ready.
+pub(crate) struct Replica {
+    pub(crate) name: String,
+    pub(crate) node: String,
+    pub(crate) revision: Option<u64>,
+}
+
 #[derive(Default)]
 pub(crate) struct Baseline {
+    ready: Window<Replica, 0, REPLICAS>,
+    /// The pods that were deleted, each with its name in place of an event's ID.
+    deleted: Window<(), 0, 32>,
+    /// Each with the ConfigMap's name in place of an event's ID, and the field manager.
+    pub(crate) config_map_changes: Window<String, 0, 4>,
     latencies: BTreeMap<i64, BTreeMap<ProbeKinds, Histogram>>,
     recent_summaries: Vec<u64>,
     /// Each time that probes passed again after failing, with a hash of the instance's ID.
@@ -85,6 +98,46 @@ impl Baseline {
         }
         self.starts.insert(start);
         slower
+    }
+
+    pub(crate) fn observe_replica(&mut self, event: &Event, pod: &Pod, state: &PodState) {
+        let (name, node, revision) =
+            (pod.name.clone(), pod.node.clone(), pod.revision().map(fnv1a));
+        match pod.terminating_since.or(state.deleted.then(|| event.at())) {
+            Some(at) => drop(self.deleted.insert(Fact { at, id: name, what: () })),
+            None if state.ready => {
+                drop(self.ready.insert(Fact::new(event, Replica { name, node, revision })))
+            }
+            None => {}
+        }
+    }
+
+    /// Of its latest pods, those that had become ready by this time and had not been deleted.
+    pub(crate) fn ready_at(&self, at: Timestamp) -> BTreeMap<&String, &Fact<Replica>> {
+        let is_gone = |it: &Fact<Replica>| {
+            self.deleted.iter().any(|gone| {
+                gone.id == it.what.name && (it.at.seconds..=at.seconds).contains(&gone.at.seconds)
+            })
+        };
+        self.ready
+            .iter()
+            .filter(|it| it.at <= at && !is_gone(it))
+            .map(|it| (&it.what.name, it))
+            .collect()
+    }
+
+    pub(crate) fn knows_all_pods(&self) -> bool {
+        self.ready.len() < REPLICAS
+    }
+
+    pub(crate) fn observe_config_maps(&mut self, pod: &Pod) {
+        for TemplateChange { time, manager, parts } in &pod.config_map_changes {
+            self.config_map_changes.insert(Fact {
+                at: time.unwrap_or_default(),
+                id: parts.concat(),
+                what: manager.clone(),
+            });
+        }
     }
 
     pub(crate) fn observe_pod(&mut self, pod: &Pod) {

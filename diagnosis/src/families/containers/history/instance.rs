@@ -31,6 +31,9 @@ pub(crate) struct Instance {
     pub(crate) foreign_answers: Window<Packed<ForeignAnswer>, 1, 1>,
     pub(crate) oom_kills: Window<OomKill, 1, 63>,
     pub(crate) log_tails: Window<Packed<LogTail>, 0, 1>,
+    /// Those that came with a look.
+    pub(crate) looks: Window<Packed<LogTail>, 0, 2>,
+    pub(crate) exec_failures: Window<Packed<ExecFailure>, 0, 6>,
     pub(crate) exit: Window<Packed<Exit>, 1, 0>,
     pub(crate) termination: Window<Packed<Termination>, 1, 0>,
     /// A hash of its image, once it has ended.
@@ -67,6 +70,13 @@ impl Instance {
             }
             Some(Detail::OomKill(kill)) => {
                 drop(self.oom_kills.insert(Fact::new(event, kill.clone())))
+            }
+            Some(Detail::ExecFailure(failure)) => {
+                age = failure.evidence.as_ref().and_then(|evidence| evidence.container_age);
+                self.exec_failures.insert(Fact::new(event, Packed::new(failure)));
+            }
+            Some(Detail::LogTail(tail)) if tail.look.is_some() => {
+                drop(self.looks.insert(Fact::new(event, Packed::new(tail))))
             }
             Some(Detail::LogTail(tail)) => {
                 drop(self.log_tails.insert(Fact::new(event, Packed::new(tail))))

@@ -143,6 +143,7 @@ impl ContainerRun<'_> {
                     is_explained: exit.look.is_some() && explanation.finding.reason.is_some(),
                 }
             });
+        let ending = ending.or_else(|| explanation.as_kill(self.pod));
         let mut failure = Failure { ending, ..self.failure(explanation, symptom, closing) };
         // The kubelet counts a restart when the next instance starts.
         failure.restarts = u32::from(self.next.is_some()).saturating_add(self.unseen_restarts(end));

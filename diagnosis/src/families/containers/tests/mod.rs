@@ -2,6 +2,7 @@
 
 mod endings;
 mod folding;
+mod living;
 mod lookalikes;
 mod order;
 mod reasons;

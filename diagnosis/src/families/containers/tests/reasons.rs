@@ -2,7 +2,7 @@
 
 use super::*;
 
-fn call(error: &str, path: &str) -> FailedCall {
+pub fn call(error: &str, path: &str) -> FailedCall {
     FailedCall {
         call: "openat".into(),
         error: error.into(),
@@ -20,14 +20,14 @@ fn looked(log: &[&str], calls: &[FailedCall]) -> Exit {
     }
 }
 
-fn with_volume() -> Story {
+pub fn with_volume() -> Story {
     let mut story = Story::new();
     story.spec().mounts =
         vec![Mount { path: "/conf".into(), kind: "configMap".into(), ..Default::default() }];
     story
 }
 
-fn verdict(story: &Story) -> String {
+pub fn verdict(story: &Story) -> String {
     let cause = story.incident().cause.unwrap();
     if cause.reason.is_empty() {
         String::new()
@@ -102,7 +102,7 @@ fn output_that_is_flushed_at_the_exit_does_not_hide_the_error_before_it() {
         "Data page checksums are disabled.",
     ];
     let exit = looked(&log, &[call("EPERM", "/data")]);
-    assert_eq!(verdict(with_volume().wait(1.0).ends(exit)), "permission-denied observed");
+    assert_eq!(verdict(with_volume().wait(1.0).ends(exit)), "permission-denied inferred");
 }
 
 #[test]
@@ -172,24 +172,55 @@ fn a_look_up_is_the_reason_only_where_the_log_speaks_of_it() {
 }
 
 #[test]
-fn a_connection_that_falls_silent_by_chance_is_not_what_the_handler_waits_for() {
-    let waiting = |waited| {
-        let peer = Some(Peer { address: "10.96.0.9".into(), port: 6379, ..Default::default() });
-        with(hang(), |seen| {
-            seen.waits = vec![Wait { peer, acknowledged: true, waited: Some(secs(waited)) }]
-        })
+fn a_call_that_nothing_agrees_with_is_evidence_and_no_reason() {
+    let exit = looked(&["FATAL: could not make the queue"], &[call("EROFS", "/var/queue")]);
+    let incident = Story::new().wait(1.0).ends(exit).incident();
+    assert!(
+        mentions(&incident, "openat(/var/queue) failed with EROFS")
+            && incident.cause.unwrap().reason.is_empty()
+    );
+}
+
+#[test]
+fn a_refusal_by_rbac_is_the_reason_only_if_the_program_ends_on_it() {
+    let refused = |resource: &str, verb: &str| {
+        format!(
+            r#"E0102 10:00:00 err="{resource} is forbidden: User \"system:serviceaccount:shop:cart\" cannot {verb} resource \"{resource}\" in API group \"\" at the cluster scope""#
+        )
     };
-    for (waits, expected) in [
-        ([0.99, 0.99, 0.99], "dependency-unreachable"),
-        ([0.99, 10.99, 20.99], "dependency-unreachable"),
-        ([0.2, 3.0, 0.99], "app-unresponsive"),
-        ([50.0, 60.0, 70.0], "app-unresponsive"),
+    let gives_up = "E0102 10:02:00 failed to wait for pod caches to sync";
+    for (log, expected) in [
+        (vec![&*refused("pods", "list")], "api-forbidden observed"),
+        (vec![&refused("pods", "list"), gives_up], "api-forbidden observed"),
+        (vec![&refused("configmaps", "create"), gives_up], ""),
+        (vec![&refused("events", "create")], ""),
+        (vec![&refused("pods", "list"), "panic: nil map"], ""),
     ] {
         let mut story = Story::new();
-        story.probe(|probe| probe.set_kind(ProbeKind::Readiness)).passes(READINESS);
-        for waited in waits {
-            story.fails(READINESS, 1, &waiting(waited));
-        }
-        assert_eq!(story.codes(), [expected], "{waits:?}");
+        story.pod.service_account = "cart".into();
+        assert_eq!(verdict(story.wait(1.0).ends(crash(1, &log))), expected, "{log:?}");
+        assert_eq!(
+            mentions(&story.incident(), "a ClusterRole that may list pods to service account cart"),
+            !expected.is_empty()
+        );
+    }
+}
+
+#[test]
+fn a_lost_lease_says_whether_calls_were_failing() {
+    let lost = "E0102 10:00:09 leaderelection lost";
+    for (log, words) in [
+        (
+            ["E0102 10:00:08 error retrieving resource lock a/b: context deadline exceeded", lost],
+            "timed out",
+        ),
+        (
+            ["I0102 10:00:08 failed to renew lease a/b", lost],
+            "No call to the API server was seen to fail",
+        ),
+        (["panic: nil map", lost], "exited by itself"),
+    ] {
+        let incident = Story::new().wait(1.0).ends(crash(1, &log)).incident();
+        assert!(summary(&incident).contains(words), "{incident:?}");
     }
 }

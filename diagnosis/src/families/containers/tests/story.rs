@@ -39,6 +39,8 @@ pub fn listener(address: &str, port: u32) -> Listener {
 pub fn cpu(used: f64, throttled: f64, stalled: f64) -> Option<CpuEvidence> {
     Some(CpuEvidence {
         on_disk: None,
+        short_of_memory: None,
+        pages_read_again: 0,
         window: Some(secs(1.0)),
         used: Some(secs(used)),
         throttled: Some(secs(throttled)),

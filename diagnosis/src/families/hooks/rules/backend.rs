@@ -12,7 +12,7 @@ use crate::{
     facts::targets::*,
     families::hooks::{failure_signals::FailureSignal, view::View},
     prelude::*,
-    rules::{failed_dial::FailedDial, listeners},
+    rules::{failed_dial::FailedDial, listeners, waits},
 };
 
 /// How long the backend's node has to add its evidence before the dialer's is judged alone.
@@ -244,14 +244,15 @@ pub(super) fn shared_rules(view: &View, call: &Call) -> Option<Finding> {
     let pod = other_end.and_then(|call| call.what.pod.as_ref());
     let policies = pod.map(|pod| view.facts.policies.selecting(pod, call.at)).unwrap_or_default();
     let names = policies.iter().map(|policy| policy.text.clone()).collect();
+    let timeouts = timeouts_around(view, witness);
+    let first_began =
+        timeouts.iter().map(|(at, dial)| *at - dial.elapsed.unwrap_or_default()).min();
+    let awaited = pod.and_then(|pod| waits::awaited(pod, &timeouts, first_began?));
     let failed = FailedDial {
-        dial: &dial,
-        at: witness.at,
-        node: &witness.what.node,
         pod,
-        container: "",
-        probe: None,
         policies: names,
+        awaited,
+        ..FailedDial::new(&dial, witness.at, &witness.what.node)
     };
     let mut finding = crate::rules::explain_call(&failed)?;
 
@@ -292,6 +293,16 @@ pub(super) fn shared_rules(view: &View, call: &Call) -> Option<Finding> {
     let finding =
         Finding { caused_by: same.map(|cause| cause.id().into()).unwrap_or_default(), ..finding };
     Some(finding.resting_on(policies.iter().map(|policy| &policy.event_id).chain([&witness.id])))
+}
+
+/// This call, and a few others that timed out on the same backend with some connection waiting.
+fn timeouts_around(view: &View, call: &Call) -> Vec<(Timestamp, Dial)> {
+    let waits = |it: &Call| it.what.evidence.as_ref().is_some_and(|seen| !seen.waits.is_empty());
+    let others = view.target.calls.iter().filter(|it| {
+        waits(call) && waits(it) && it.id != call.id && it.what.address == call.what.address
+    });
+    let near = others.filter(|it| (it.at - call.at).abs() <= SAME_EPISODE).take(3);
+    [call].into_iter().chain(near).map(|it| (it.at, it.what.detail.clone())).collect()
 }
 
 /// A port on loopback, for metrics, or probed without TLS is not where the webhook has moved to.

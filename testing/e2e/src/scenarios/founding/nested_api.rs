@@ -17,7 +17,9 @@ pub async fn no_matches(s: Stage) -> Result<()> {
 
     // What the thread blamed: the controller starts before its API exists. That mends itself.
     s.apply(controller("early-controller", "work.example.io")).await?;
-    let too_early = s.expect("early-controller", "app-exited").await?;
+    let is_missing = |it: &Incident| it.reason() == "api-kind-missing";
+    let too_early =
+        s.expect_that("early-controller", "app-exited", "to lack its API", is_missing).await?;
     nested.add_api("work.example.io", &early.host()).await?;
     ensure!(s.closed(&too_early).await?.caused_by.is_empty());
 
@@ -30,7 +32,7 @@ pub async fn no_matches(s: Stage) -> Result<()> {
     s.allow("controller", "app-exited");
     s.apply(controller("controller", "cluster.example.io")).await?;
     let restarts = s.expect_caused("controller", "api-unavailable", &outage).await?;
-    ensure!(restarts.confidence() == "inferred");
+    ensure!((restarts.confidence(), restarts.reason()) == ("inferred", ""), "{restarts:?}");
     let error = r#"no matches for kind "Cluster" in version "cluster.example.io/v1""#;
     s.quote(error);
     s.paste(error, &["api-unavailable", "packets-dropped", "cluster-api", "its own API"])

@@ -1,5 +1,6 @@
 //! Real programs that exit for a reason that their log alone does not give.
 
+use super::{expect_exit, files, mend, silent_dns};
 use crate::{
     harness::prelude::*,
     shop::{PORT, Shop, python, real, shell},
@@ -16,13 +17,13 @@ pub fn all() -> Vec<Scenario> {
         Scenario::new("exit-denied-initdb", "initdb is given the top of a volume", initdb),
         Scenario::new("exit-disk-full", "Python fills an emptyDir", disk_full),
         Scenario::new("exit-address-in-use", "OPA wants a port that its neighbour has", address_in_use),
-        Scenario::new("exit-limit-reached", "Python leaks descriptors", limit_reached),
+        Scenario::new("exit-limit-reached", "Python leaks descriptors, and threads", limit_reached),
         Scenario::new("exit-bad-executable", "a missing program, and a script with CRLF endings", bad_executable),
         Scenario::new("exit-heap-exhausted", "Node outgrows its heap, well below its memory limit", heap_exhausted),
         Scenario::new("exit-name-unknown", "nginx names an upstream with a typo", name_unknown),
         Scenario::new("exit-dns-unanswered", "the questions of nginx to its DNS server are dropped", dns_unanswered),
-        Scenario::new("exit-unrelated", "near miss: calls and a look-up fail harmlessly before an exit", unrelated),
-        Scenario::new("exit-after-change", "kubectl set env makes the new pods crash", after_change),
+        Scenario::new("exit-at-once", "a shell exits without a word, and has its reason by its third start", at_once).alone(),
+        Scenario::new("exit-jvm", "the JVM outgrows its heap, lacks a file, and survives a full heap", jvm).alone(),
     ]
 }
 
@@ -41,25 +42,6 @@ fn as_user(app: App) -> App {
     app.container(json!({"securityContext": {"runAsUser": 999}}))
 }
 
-fn files() -> Value {
-    json!({"configMap": {"name": "files", "defaultMode": 0o755}})
-}
-
-async fn expect(s: &Stage, app: &str, reason: &str, words: &[&str]) -> Result<Incident> {
-    let is_it =
-        |it: &Incident| it.reason() == reason && words.iter().all(|words| it.mentions(words));
-    s.expect_that(app, "app-exited", &format!("for {reason}, with {words:?}"), is_it).await
-}
-
-/// Applies the printed patch, and waits until the new pod has been well for long enough to close the incident.
-async fn mend(s: &Stage, incident: &Incident) -> Result<()> {
-    s.carry_out(incident.fix.as_ref()).await?;
-    s.kubectl(&["rollout", "status", "deployment", incident.about(), "--timeout=90s"]).await?;
-    s.closed(incident).await?;
-    ensure!(s.ready(incident.about()).await?.restarts == 0, "it still restarts");
-    Ok(())
-}
-
 async fn file_missing(s: Stage) -> Result<()> {
     Shop::open(&s, false).await?;
     s.apply(real("cache", "redis-server", &["/conf/redis.conf"]).mount("/conf", files())).await?;
@@ -67,7 +49,7 @@ async fn file_missing(s: Stage) -> Result<()> {
         "openat(/conf/redis.conf) failed with ENOENT",
         "add the key redis.conf to configMap files",
     ];
-    expect(&s, "cache", "file-missing", &words).await.map(drop)
+    expect_exit(&s, "cache", "file-missing", &words).await.map(drop)
 }
 
 async fn in_silence(s: Stage) -> Result<()> {
@@ -78,9 +60,9 @@ async fn in_silence(s: Stage) -> Result<()> {
     s.allow("search", "app-exited");
     s.apply(shell("job", "[ -f /etc/job/token ] || exit 1")).await?;
     let words = ["/etc/job/token", "No volume is mounted there"];
-    let job = expect(&s, "job", "file-missing", &words).await?;
+    let job = expect_exit(&s, "job", "file-missing", &words).await?;
     ensure!(job.confidence() == "inferred", "{job:?}");
-    expect(&s, "search", "file-missing", &["/srv/settings.json"]).await.map(drop)
+    expect_exit(&s, "search", "file-missing", &["/srv/settings.json"]).await.map(drop)
 }
 
 async fn read_only(s: Stage) -> Result<()> {
@@ -89,7 +71,7 @@ async fn read_only(s: Stage) -> Result<()> {
     s.apply(app.container(json!({"securityContext": {"readOnlyRootFilesystem": true}}))).await?;
     mend(
         &s,
-        &expect(
+        &expect_exit(
             &s,
             "front",
             "read-only-filesystem",
@@ -106,7 +88,8 @@ async fn read_only_mount(s: Stage) -> Result<()> {
         json!({"volumeMounts": [{"name": "volume-0", "mountPath": "/data", "readOnly": true}]});
     let app = python("api", &["open('/data/state', 'w')", "import time; time.sleep(900)"]);
     s.apply(app.mount("/data", json!({"emptyDir": {}})).container(mount)).await?;
-    mend(&s, &expect(&s, "api", "read-only-filesystem", &["mounted with readOnly"]).await?).await
+    mend(&s, &expect_exit(&s, "api", "read-only-filesystem", &["mounted with readOnly"]).await?)
+        .await
 }
 
 async fn denied(s: Stage) -> Result<()> {
@@ -123,9 +106,9 @@ async fn denied(s: Stage) -> Result<()> {
     s.apply(as_user(server).pod(json!({"securityContext": {"sysctls": low_ports}}))).await?;
     s.allow("server", "app-exited");
     let reader =
-        expect(&s, "reader", "permission-denied", &["/key/pem as user 999", "fsGroup to 999"])
+        expect_exit(&s, "reader", "permission-denied", &["/key/pem as user 999", "fsGroup to 999"])
             .await?;
-    let server = expect(&s, "server", "permission-denied", &["port 80 as user 999"]).await?;
+    let server = expect_exit(&s, "server", "permission-denied", &["port 80 as user 999"]).await?;
     tokio::try_join!(mend(&s, &reader), mend(&s, &server)).map(drop)
 }
 
@@ -133,7 +116,7 @@ async fn initdb(s: Stage) -> Result<()> {
     Shop::open(&s, false).await?;
     s.apply(as_user(shell("db", "exec initdb /data")).mount("/data", json!({"emptyDir": {}})))
         .await?;
-    expect(&s, "db", "permission-denied", &["/data as user 999", "a folder inside /data"])
+    expect_exit(&s, "db", "permission-denied", &["/data as user 999", "a folder inside /data"])
         .await
         .map(drop)
 }
@@ -151,7 +134,8 @@ async fn disk_full(s: Stage) -> Result<()> {
             .mount("/cache", json!({"emptyDir": {"medium": "Memory", "sizeLimit": "2Mi"}})),
     )
     .await?;
-    mend(&s, &expect(&s, "api", "disk-full", &["/cache/index", "sizeLimit is 2Mi"]).await?).await
+    mend(&s, &expect_exit(&s, "api", "disk-full", &["/cache/index", "sizeLimit is 2Mi"]).await?)
+        .await
 }
 
 async fn address_in_use(s: Stage) -> Result<()> {
@@ -165,7 +149,7 @@ async fn address_in_use(s: Stage) -> Result<()> {
             .init(neighbour),
     )
     .await?;
-    expect(&s, "policy", "address-in-use", &["port 8181, because container \"proxy\""])
+    expect_exit(&s, "policy", "address-in-use", &["port 8181, because container \"proxy\""])
         .await
         .map(drop)
 }
@@ -177,7 +161,17 @@ async fn limit_reached(s: Stage) -> Result<()> {
         "ulimit -n 64; exec python3 -c 'import socket; [socket.socket() for _ in range(99)]'",
     ))
     .await?;
-    expect(&s, "api", "limit-reached", &["limit of 64 open files"]).await.map(drop)
+    let lines = [
+        "import resource, threading, time",
+        "resource.setrlimit(resource.RLIMIT_NPROC, (8, 8))",
+        "for _ in range(16): threading.Thread(target=time.sleep, args=[9], daemon=True).start()",
+    ];
+    s.allow("worker", "app-exited");
+    s.apply(python("worker", &lines).container(json!({"securityContext": {"runAsUser": 4242}})))
+        .await?;
+    s.allow("api", "app-exited");
+    expect_exit(&s, "worker", "limit-reached", &["processes and threads", "EAGAIN"]).await?;
+    expect_exit(&s, "api", "limit-reached", &["limit of 64 open files"]).await.map(drop)
 }
 
 async fn bad_executable(s: Stage) -> Result<()> {
@@ -191,8 +185,8 @@ async fn bad_executable(s: Stage) -> Result<()> {
         )
         .await?;
     }
-    expect(&s, "typo", "bad-executable", &["is not in the image", "one word in each"]).await?;
-    expect(&s, "script", "bad-executable", &["/app/start exists", "CRLF"]).await.map(drop)
+    expect_exit(&s, "typo", "bad-executable", &["is not in the image", "one word in each"]).await?;
+    expect_exit(&s, "script", "bad-executable", &["/app/start exists", "CRLF"]).await.map(drop)
 }
 
 async fn heap_exhausted(s: Stage) -> Result<()> {
@@ -203,7 +197,7 @@ async fn heap_exhausted(s: Stage) -> Result<()> {
         "for (const all = [];;) all.push(new Array(9999).fill(1))",
     ];
     s.apply(real("search", "node", &flags).limit("memory", "256Mi")).await?;
-    expect(&s, "search", "heap-exhausted", &["limit of 256Mi"]).await.map(drop)
+    expect_exit(&s, "search", "heap-exhausted", &["limit of 256Mi"]).await.map(drop)
 }
 
 async fn name_unknown(s: Stage) -> Result<()> {
@@ -211,23 +205,13 @@ async fn name_unknown(s: Stage) -> Result<()> {
     s.apply(service("payments", PORT, PORT)).await?;
     s.apply(nginx("upstream pay { server paymnts:8080; }")).await?;
     let words = ["looks up \"paymnts\"", &format!("may mean Service {}/payments", s.namespace)];
-    expect(&s, "front", "name-unknown", &words).await.map(drop)
+    expect_exit(&s, "front", "name-unknown", &words).await.map(drop)
 }
 
 async fn dns_unanswered(s: Stage) -> Result<()> {
     let shop = Shop::open(&s, false).await?;
-    // A Service with no endpoints, so that the questions stay inside the lab.
-    s.apply(with(
-        service("dns", 53, 53),
-        json!({"spec": {"ports": [{"port": 53, "protocol": "UDP"}]}}),
-    ))
-    .await?;
-    let address = s.kubectl(&["get", "service", "dns", "-o=jsonpath={.spec.clusterIP}"]).await?;
-    s.firewall("worker", "forward", &format!("ip daddr {address} drop")).await?;
-    let config = json!({"nameservers": [address], "options": [{"name": "timeout", "value": "1"}, {"name": "attempts", "value": "1"}]});
-    s.apply(shop.front().on("worker").pod(json!({"dnsPolicy": "None", "dnsConfig": config})))
-        .await?;
-    expect(
+    s.apply(shop.front().on("worker").pod(silent_dns(&s, 1).await?)).await?;
+    expect_exit(
         &s,
         "front",
         "dns-unanswered",
@@ -237,41 +221,43 @@ async fn dns_unanswered(s: Stage) -> Result<()> {
     .map(drop)
 }
 
-async fn unrelated(s: Stage) -> Result<()> {
-    Shop::open(&s, true).await?;
-    let lines = [
-        "import contextlib, socket",
-        "for harmless in [lambda: open('/conf/optional.ini'), lambda: open('/conf/cache', 'w'), lambda: socket.gethostbyname('telemetry')]:",
-        "    with contextlib.suppress(OSError): harmless()",
-        "raise ValueError('the setting MODE is missing from optional.cfg')",
-    ];
-    s.apply(python("api", &lines).mount("/conf", files())).await?;
-    let saw_them = |event: &Event| {
-        let Some(Detail::Exit(exit)) = &event.detail else { return false };
-        exit.look.as_ref().is_some_and(|look| {
-            look.lookups.iter().any(|it| it.repeated)
-                && look.calls.iter().any(|it| it.error == "EROFS")
-        })
-    };
-    let looked = s.event("a second look that saw them fail", saw_them).await?;
-    let incident = s
-        .expect_that("api", "app-exited", "to have that exit", |it| it.last_seen >= looked.time)
-        .await?;
-    ensure!(incident.reason().is_empty(), "{incident:?}");
-    Ok(())
+async fn at_once(s: Stage) -> Result<()> {
+    Shop::open(&s, false).await?;
+    s.apply(shell("job", "[ -f /etc/job/token ] || exit 1")).await?;
+    let is_third = |event: &Event| matches!(&event.detail, Some(Detail::Exit(it)) if it.restart_count == Some(2));
+    let third = s.event("its third exit", is_third).await?;
+    let by_then = |it: &Incident| it.reason() == "file-missing" && it.last_seen <= third.time;
+    s.expect_that("job", "app-exited", "to have its reason by then", by_then).await.map(drop)
 }
 
-async fn after_change(s: Stage) -> Result<()> {
-    let shop = Shop::open(&s, false).await?;
-    shop.serve("search", shop.search(), 1).await?;
-    s.kubectl(&["set", "env", "deployment/search", "HOST=192.0.2.77"]).await?;
-    let incident = s
-        .expect_saying(
-            "search",
-            "app-exited",
-            &["kubectl-set changed variable HOST", "No replica is down"],
-        )
+async fn jvm(s: Stage) -> Result<()> {
+    lab(&["deploy", "java"]).await?;
+    let java = |name: &str, main: &str| {
+        let class = format!(
+            "class Main {{ public static void main(String[] none) throws Exception {{ {main} }} }}"
+        );
+        let script = format!(
+            "echo '{class}' > /Main.java; exec java -Xmx48m -XX:+UseSerialGC -XX:TieredStopAtLevel=1 /Main.java"
+        );
+        real(name, "java", &["-c", &script])
+            .container(json!({"command": ["sh"]}))
+            .limit("memory", "256Mi")
+    };
+    let hoard = "for (var all = new java.util.ArrayList<byte[]>();;) all.add(new byte[1 << 20]);";
+    s.allow("reports", "app-exited");
+    s.allow("billing", "app-exited");
+    s.apply(java("orders", hoard)).await?;
+    expect_exit(&s, "orders", "heap-exhausted", &["The JVM", "-Xmx", "limit of 256Mi"]).await?;
+    s.apply(java("reports", r#"new java.io.FileReader("/etc/reports/app.properties");"#)).await?;
+    expect_exit(&s, "reports", "file-missing", &["openat(/etc/reports/app.properties) failed"])
         .await?;
-    s.carry_out(incident.mitigation.as_ref()).await?;
-    s.closed(&incident).await.map(drop)
+    let survives = format!(
+        r#"try {{ {hoard} }} catch (Error e) {{ e.printStackTrace(); }} throw new Exception("no currency is set");"#
+    );
+    s.apply(java("billing", &survives)).await?;
+    s.expect_that("billing", "app-exited", "with no reason", |it| {
+        it.reason().is_empty() && it.mentions("no currency")
+    })
+    .await
+    .map(drop)
 }

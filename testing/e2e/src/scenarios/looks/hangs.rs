@@ -1,5 +1,6 @@
 //! Real programs that run, and fail their probes for a reason that the probe's error does not give.
 
+use super::{WITH_TLS, expect_for, late_liveness, mend, server};
 use crate::{
     harness::prelude::*,
     shop::{PORT, Shop, python, real, shell},
@@ -13,8 +14,10 @@ pub fn all() -> Vec<Scenario> {
         Scenario::new("wait-for-nothing", "near miss: Python hangs while it sends to a peer that never replies", sends_while_it_hangs),
         Scenario::new("hang-busy", "Node computes for ever in its handler", busy).alone(),
         Scenario::new("hang-on-disk", "Python syncs files in its handler, and another as it starts", on_disk).alone(),
-        Scenario::new("inner-exec-port", "an exec probe's wget asks Node on the wrong port", exec_port),
-        Scenario::new("inner-slow-start", "Python starts slowly behind HAProxy", behind_sidecar).alone(),
+        Scenario::new("hang-blocked", "Python takes a lock twice, and Node is stopped", blocked).ci(),
+        Scenario::new("hang-overloaded", "Python's one worker has twelve slow clients", overloaded),
+        Scenario::new("hang-short-of-memory", "Python maps an index that its memory limit cannot hold", short_of_memory).alone(),
+        Scenario::new("wait-webhook", "a webhook in Python waits for Redis", webhook_waits),
     ]
 }
 
@@ -82,21 +85,13 @@ async fn sends_while_it_hangs(s: Stage) -> Result<()> {
     s.expect_that("api", "app-unresponsive", "to be restarted", restarted).await.map(drop)
 }
 
-fn is_for(reason: &str) -> impl Fn(&Incident) -> bool {
-    move |incident| incident.reason() == reason
-}
-
-fn late_liveness() -> Value {
-    with(http_probe(PORT), json!({"initialDelaySeconds": 3}))
-}
-
 async fn busy(s: Stage) -> Result<()> {
     Shop::open(&s, false).await?;
     let script = "require('http').createServer(() => { for (const end = Date.now() + 60000; Date.now() < end;); }).listen(8080)";
     let app = real("search", "node", &["-e", script])
         .container(json!({"resources": {"requests": {"cpu": "1"}}}));
     s.apply(app.liveness(late_liveness())).await?;
-    s.expect_that("search", "app-unresponsive", "to be busy", is_for("busy")).await.map(drop)
+    expect_for(&s, "search", ("app-unresponsive", "busy"), &[]).await.map(drop)
 }
 
 async fn on_disk(s: Stage) -> Result<()> {
@@ -113,43 +108,71 @@ async fn on_disk(s: Stage) -> Result<()> {
         .liveness(late_liveness()),
     )
     .await?;
-    s.expect_that("api", "app-unresponsive", "to wait on disk", is_for("waiting-on-disk")).await?;
+    expect_for(&s, "api", ("app-unresponsive", "waiting-on-disk"), &[]).await?;
     s.expect_saying("db", "slow-start", &["for its disk"]).await.map(drop)
 }
 
-async fn exec_port(s: Stage) -> Result<()> {
-    let shop = Shop::open(&s, false).await?;
-    let probe =
-        exec_probe(&["sh", "-c", "wget -q -O /dev/null http://127.0.0.1:8081/ 2> /dev/null"]);
-    s.allow("search", "exec-probe-failed");
+async fn blocked(s: Stage) -> Result<()> {
+    Shop::open(&s, false).await?;
     s.apply(
-        shop.search()
-            .container(json!({"ports": [{"containerPort": PORT}]}))
-            .liveness(with(probe, json!({"initialDelaySeconds": 8, "timeoutSeconds": 3}))),
+        server("api", &["lock = threading.Lock()"], "lock.acquire()").liveness(late_liveness()),
     )
     .await?;
-    s.expect_saying("search", "port-mismatch", &["dials port 8081", "listens on 8080"])
+    let script = "node -e \"require('http').createServer((_, reply) => { reply.end(); process.kill(process.pid, 'SIGSTOP') }).listen(8080)\"; exit";
+    s.allow("search", "app-unresponsive");
+    s.apply(
+        shell("search", script)
+            .startup(with(tcp_probe(PORT), json!({"failureThreshold": 30})))
+            .liveness(http_probe(PORT)),
+    )
+    .await?;
+    expect_for(&s, "api", ("app-unresponsive", "blocked"), &["1 on a lock"]).await?;
+    expect_for(&s, "search", ("app-unresponsive", "blocked"), &["SIGCONT"]).await.map(drop)
+}
+
+async fn overloaded(s: Stage) -> Result<()> {
+    let shop = Shop::open(&s, false).await?;
+    let app = server("api", &[], "time.sleep(0.2 if request['PATH_INFO'] == '/' else 0)");
+    shop.serve("api", app.readiness(http_probe(PORT)), 1).await?;
+    let ask = format!(
+        "[urllib.request.urlopen('http://{}:8080/').read() for _ in range(99)]",
+        s.ready("api").await?.address
+    );
+    let ask = format!("for _ in range(12): threading.Thread(target=lambda: {ask}).start()");
+    s.apply(python("customers", &["import threading, urllib.request", &ask])).await?;
+    expect_for(&s, "api", ("app-unresponsive", "overloaded"), &["more replicas or workers"])
         .await
         .map(drop)
 }
 
-async fn behind_sidecar(s: Stage) -> Result<()> {
+async fn short_of_memory(s: Stage) -> Result<()> {
     Shop::open(&s, false).await?;
-    let config = "global\n maxconn 50\nlisten app\n bind :8080\n retries 0\n timeout connect 1s\n timeout client 5s\n timeout server 5s\n server app 127.0.0.1:9000";
-    let proxy = Value::from(shell(
-        "proxy",
-        &format!("echo '{config}' > /haproxy.cfg; exec haproxy -f /haproxy.cfg"),
-    ));
-    let proxy =
-        with(proxy["spec"]["template"]["spec"]["containers"][0].clone(), json!({"name": "proxy"}));
-    let app = python("api", &["import time", "while time.process_time() < 40: pass"]);
-    s.apply(
-        app.container(json!({"ports": [{"containerPort": 9000}]}))
-            .liveness(late_liveness())
-            .beside(proxy),
-    )
-    .await?;
-    s.expect_saying("api", "slow-start", &["sidecar \"proxy\"", "initialDelaySeconds"])
+    let set_up = [
+        "import mmap",
+        "file = os.open('/index', os.O_CREAT | os.O_RDWR | os.O_SYNC)",
+        "for _ in range(56): os.write(file, bytes(1 << 20))",
+        "index = mmap.mmap(file, 0); index.madvise(mmap.MADV_RANDOM)",
+    ];
+    let app = server("api", &set_up, "[index[::4096] for _ in range(20)]").limit("memory", "56Mi");
+    s.apply(app.liveness(with(http_probe(PORT), json!({"initialDelaySeconds": 6})))).await?;
+    mend(&s, &expect_for(&s, "api", ("app-unresponsive", "memory-pressure"), &["to 112Mi"]).await?)
+        .await
+}
+
+async fn webhook_waits(s: Stage) -> Result<()> {
+    let (shop, rig) = (Shop::open(&s, false).await?, Rig::new(&s, "policy").await?.impatient());
+    shop.serve("cache", shop.cache(), 1).await?;
+    let cache = s.kubectl(&["get", "service", "cache", "-o=jsonpath={.spec.clusterIP}"]).await?;
+    let handler = format!(
+        "own = socket.create_connection(('{cache}', 8080)); own.send(b'BLPOP rules 2.2\\r\\n'); own.recv(9)"
+    );
+    let app = server("policy", &WITH_TLS, &handler)
+        .mount("/tls", json!({"secret": {"secretName": "policy"}}));
+    rig.start(app.readiness(tcp_probe(PORT)), service("policy", 443, PORT)).await?;
+    rig.register([rig.guard()]).await?;
+    let words = [&*format!("the backend waits for Service {}/cache", s.namespace)];
+    s.allow("policy", "app-unresponsive");
+    rig.calling(expect_for(&s, "policy", ("dependency-unreachable", "not-replying"), &words))
         .await
         .map(drop)
 }

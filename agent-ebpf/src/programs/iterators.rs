@@ -1,4 +1,4 @@
-//! What an iterator over open files is given, and how it answers.
+//! What the iterators are given, and how they answer.
 
 use core::ffi::c_void;
 
@@ -11,10 +11,21 @@ use crate::kernel::{Object, Untyped};
 const S_IFMT: u16 = 0o170_000;
 const S_IFSOCK: u16 = 0o140_000;
 
+/// The kernel's `bpf_iter_meta`, which starts with the file that the agent reads.
+#[repr(transparent)]
+pub struct Output(*const *mut c_void);
+
+/// The kernel's `bpf_iter__task`.
+#[repr(C)]
+pub struct Task {
+    pub output: Output,
+    pub task: *const u8,
+}
+
 /// The kernel's `bpf_iter__task_file`.
 #[repr(C)]
 pub struct OpenFile {
-    meta: *const *mut c_void,
+    pub output: Output,
     pub task: *const u8,
     descriptor: u64,
     pub file: *const u8,
@@ -30,11 +41,13 @@ impl OpenFile {
         }
         file.follow(Setting::FilePrivate)?.follow(Setting::SocketSock)
     }
+}
 
+impl Output {
     #[inline(always)]
     pub fn write<T: Pod>(&self, record: &T) {
         let (start, length) = (core::ptr::from_ref(record).cast(), size_of::<T>() as u32);
-        // SAFETY: `meta` starts with the output file, and the record is as long as we say.
-        unsafe { bpf_seq_write((*self.meta).cast(), start, length) };
+        // SAFETY: the verifier checks the file, and the record is as long as we say.
+        unsafe { bpf_seq_write((*self.0).cast(), start, length) };
     }
 }

@@ -1,0 +1,158 @@
+//! At a missed deadline: what the container's threads and sockets are doing.
+
+use std::{
+    collections::{HashMap, HashSet},
+    net::SocketAddr,
+};
+
+use probelight_agent_ebpf::look::{Thread, WaitingSocket};
+use probelight_proto::v1::{NodeEvidence, Threads, Wait};
+use rustix::time::{ClockId, clock_getres};
+
+use super::evidence::{NodeView, peer};
+use crate::{
+    clock::{MILLISECOND, Nanos, SECOND, span},
+    kernel::{Counters, Feature, record::ip_address},
+    node::containers::Instance,
+};
+
+const MAX_WAITS: usize = 4;
+/// A socket that has been silent for longer is idle, not waiting.
+const LONGEST_WAIT: Nanos = 300 * SECOND;
+/// The pause after a listing, as a multiple of its CPU time. So listings cost 1% of a core at most.
+const PAUSE_FACTOR: Nanos = 100;
+/// A listing from earlier in the wait may have caught a query that was answered a moment later.
+const OUTLASTS_A_QUERY: Nanos = 600 * MILLISECOND;
+const SHORTEST_PAUSE: Nanos = 200 * MILLISECOND;
+
+/// The latest listing of the node's sockets and threads, which all its containers share.
+#[derive(Default)]
+pub struct Listing {
+    sockets: Vec<WaitingSocket>,
+    /// By cgroup.
+    threads: HashMap<u64, Threads>,
+    read_at: Nanos,
+    next_at: Nanos,
+}
+
+impl Listing {
+    fn read(kernel: &mut dyn Counters, now: Nanos) -> Self {
+        let cpu_time = || {
+            let time = rustix::time::clock_gettime(ClockId::ThreadCPUTime);
+            time.tv_sec.unsigned_abs() * SECOND + time.tv_nsec.unsigned_abs()
+        };
+        let (start, mut threads) = (cpu_time(), HashMap::new());
+        let sockets = kernel.waiting_sockets();
+        for thread in if kernel.has(Feature::Threads) { kernel.threads() } else { Vec::new() } {
+            count(threads.entry(thread.cgroup).or_default(), &thread);
+        }
+        let pause = ((cpu_time() - start) * PAUSE_FACTOR).max(SHORTEST_PAUSE);
+        Self { sockets, threads, read_at: now, next_at: now + pause }
+    }
+}
+
+fn count(threads: &mut Threads, thread: &Thread) {
+    use libc::*;
+    const INTERRUPTIBLE: u32 = 1;
+    const UNINTERRUPTIBLE: u32 = 2;
+    const STOPPED_OR_TRACED: u32 = 4 | 8;
+    let counter = match (thread.state, c_long::from(thread.call)) {
+        (0, _) => &mut threads.running,
+        (state, _) if state & STOPPED_OR_TRACED != 0 => &mut threads.stopped,
+        (state, _) if state & UNINTERRUPTIBLE != 0 => &mut threads.on_disk,
+        (state, _) if state & INTERRUPTIBLE == 0 => return,
+        (_, call)
+            if [SYS_futex, SYS_flock, SYS_fcntl, SYS_semop, SYS_semtimedop].contains(&call) =>
+        {
+            &mut threads.on_lock
+        }
+        (_, call) if [SYS_nanosleep, SYS_clock_nanosleep].contains(&call) => &mut threads.sleeping,
+        // So waits a shell or an init that only started the program.
+        (_, call)
+            if [SYS_wait4, SYS_waitid, SYS_rt_sigtimedwait, SYS_rt_sigsuspend].contains(&call) =>
+        {
+            return;
+        }
+        _ => &mut threads.on_input,
+    };
+    *counter += 1;
+}
+
+/// When a socket began to wait.
+fn since(socket: &WaitingSocket, jiffy: Nanos) -> Nanos {
+    let waited = match socket.unanswered_since {
+        0 => Nanos::from(socket.silent_for) * jiffy,
+        then => {
+            Nanos::from(((socket.time_ns / MILLISECOND) as u32).wrapping_sub(then)) * MILLISECOND
+        }
+    };
+    socket.time_ns.saturating_sub(waited)
+}
+
+/// The oldest wait, and those that began nearest to the dial that timed out.
+fn waits(sockets: Vec<&WaitingSocket>, began: Nanos, deadline: Nanos) -> Vec<Wait> {
+    let jiffy = clock_getres(ClockId::MonotonicCoarse).tv_nsec.unsigned_abs();
+    let mut own: Vec<_> = (sockets.into_iter().filter(|socket| socket.awaits_reply != 0))
+        .map(|socket| (since(socket, jiffy), socket))
+        .filter(|(since, _)| (deadline.saturating_sub(LONGEST_WAIT)..deadline).contains(since))
+        .collect();
+    let oldest = own.iter().map(|(since, _)| *since).min();
+    own.sort_by_key(|(since, _)| (Some(*since) != oldest, since.abs_diff(began)));
+    own.dedup_by_key(|(_, socket)| (socket.local_port, socket.peer));
+    let wait = |(since, socket): (Nanos, &WaitingSocket)| Wait {
+        peer: Some(peer(socket.peer)),
+        acknowledged: socket.unanswered_since == 0,
+        waited: Some(span(since, deadline)),
+    };
+    own.into_iter().take(MAX_WAITS).map(wait).collect()
+}
+
+impl NodeView {
+    pub fn look_at_deadline(
+        &mut self,
+        evidence: &mut NodeEvidence,
+        instance: &Instance,
+        client: SocketAddr,
+        began: Nanos,
+        deadline: Nanos,
+    ) {
+        let (now, listing) = (self.clock.now, &mut self.readings.listing);
+        if self.kernel.has(Feature::SecondLook)
+            && listing.read_at < deadline
+            && now >= listing.next_at
+        {
+            *listing = Listing::read(&mut self.kernel, now);
+        }
+        if listing.read_at < began + OUTLASTS_A_QUERY {
+            return;
+        }
+        let listeners = self.inventory.pod_listeners(&instance.pod_uid, deadline);
+        let served: Vec<_> =
+            listeners.map(|(_, socket)| u32::from(socket.address.port())).collect();
+        let own = listing.sockets.iter().filter(|it| it.cgroup == instance.cgroup_id);
+        let (accepted, dialled): (Vec<&WaitingSocket>, _) =
+            own.partition(|it| served.contains(&it.local_port));
+        let unread = accepted
+            .iter()
+            .filter(|it| it.has_unread != 0 && ip_address(it.peer.address) == client.ip())
+            .map(|it| it.peer);
+        evidence.unread_requests = unread.collect::<HashSet<_>>().len() as u32;
+        evidence.waits = waits(dialled, began, deadline);
+        evidence.threads = listing.threads.get(&instance.cgroup_id).copied();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use bytemuck::Zeroable;
+
+    use super::*;
+
+    #[test]
+    fn a_wait_is_dated_across_the_wrap_of_the_kernels_milliseconds() {
+        let time_ns = ((1 << 32) + 400) * MILLISECOND;
+        let socket =
+            WaitingSocket { time_ns, unanswered_since: u32::MAX - 599, ..Zeroable::zeroed() };
+        assert_eq!(time_ns - since(&socket, 0), SECOND);
+    }
+}

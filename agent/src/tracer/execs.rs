@@ -1,0 +1,109 @@
+//! Times and judges exec probes, from the exits of the commands that the runtime starts in a container.
+
+use std::collections::HashMap;
+
+use probelight_agent_ebpf::records::Exit;
+use probelight_proto::v1::{Dial, Dialer, ExecFailure, Outcome, Protocol, event::Detail};
+
+use super::{
+    coalesce::{Coalescer, Judged, Key},
+    endings::{SIGKILL, exit_code, is_runtime},
+    evidence::NodeView,
+};
+use crate::{
+    clock::{Nanos, SECOND, span},
+    kernel::record::text,
+};
+
+/// A command that outlives every timeout by this was no probe.
+const KILL_TAKES: Nanos = 2 * SECOND;
+/// So many failures of one container are reported in so long.
+const BURST: (u32, Nanos) = (3, 15 * SECOND);
+
+#[derive(Default)]
+struct Failing {
+    burst_began: Nanos,
+    in_burst: u32,
+    /// A run is heard of only at its end, so the CPU is sampled when the next is due.
+    next_run: Option<Nanos>,
+}
+
+/// By container ID.
+#[derive(Default)]
+pub struct Execs(HashMap<String, Failing>);
+
+impl Execs {
+    pub fn process_exited(
+        &mut self,
+        node: &mut NodeView,
+        coalescer: &mut Coalescer,
+        exit: &Exit,
+    ) -> Option<()> {
+        let (began, at, is_killed) = (exit.started_ns, exit.header.time_ns, exit.status == SIGKILL);
+        // A slow container's probe may time out before the runtime has handed over to the command.
+        let is_command = exit.started_outside != 0
+            && exit.is_init == 0
+            && (is_killed || !is_runtime(&text(&exit.name)));
+        let instance = node
+            .inventory
+            .containers
+            .by_cgroup(exit.cgroup)
+            .filter(|it| is_command && it.stopping.is_none())?;
+        let spec =
+            node.inventory.pods.get(&instance.pod_uid)?.pod.container(instance.name.as_ref()?)?;
+        let probes = spec.probes.iter().filter(|probe| probe.protocol() == Protocol::Exec);
+        let timeout = probes.clone().map(|probe| probe.timeout_seconds).max()?;
+        let period =
+            probes.clone().map(|probe| Nanos::from(probe.period_seconds) * SECOND).min()?;
+        if at > began + Nanos::from(timeout) * SECOND + KILL_TAKES {
+            return None;
+        }
+        // The kernel does not say which probe ran, and a latency means nothing against another's timeout.
+        if probes.clone().all(|probe| probe.timeout_seconds == timeout) {
+            let outcome = if exit.status == 0 { Outcome::Ok } else { Outcome::Unspecified };
+            let probes = probes.map(|probe| probe.kind).collect();
+            let dial = Dial {
+                dialer: Dialer::Kubelet.into(),
+                outcome: outcome.into(),
+                probes,
+                ..Dial::default()
+            };
+            let (key, subject) = (Key::Probes(instance.id.clone()), node.inventory.about(instance));
+            let judged = Judged { key, subject, dial, began, at, thresholds: Vec::new() };
+            coalescer.count(&judged, &node.clock, &mut node.events);
+        }
+        let instance = (exit.status != 0).then(|| instance.clone())?;
+        let failing = self.0.entry(instance.id.clone()).or_default();
+        failing.next_run = is_killed.then_some(began + period);
+        if at >= failing.burst_began + BURST.1 {
+            (failing.burst_began, failing.in_burst) = (at, 0);
+        }
+        failing.in_burst += 1;
+        (failing.in_burst <= BURST.0).then(|| {
+            let mut evidence = node.pod(&instance.pod_uid, Some(&instance), at);
+            node.add_cpu(
+                &mut evidence,
+                &instance,
+                is_killed.then(|| began.saturating_sub(SECOND / 2)),
+            );
+            evidence.outbound = node.outbound(&instance, at, at);
+            let failure = ExecFailure {
+                exit_code: exit_code(exit),
+                elapsed: Some(span(began, at)),
+                evidence: Some(evidence),
+            };
+            node.report(node.inventory.about(&instance), at, Detail::ExecFailure(failure));
+        })
+    }
+
+    pub fn sample_due(&mut self, node: &mut NodeView) {
+        let now = node.clock.now;
+        self.0.retain(|id, failing| {
+            let Some(instance) = node.inventory.containers.get(id) else { return false };
+            if failing.next_run.take_if(|due| *due <= now).is_some() {
+                node.readings.sample_cpu(&node.mounts, instance, now, true);
+            }
+            failing.next_run.is_some() || now < failing.burst_began + BURST.1
+        });
+    }
+}

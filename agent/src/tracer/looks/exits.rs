@@ -1,0 +1,96 @@
+//! Looks inside the next runs of a workload's containers, once one has exited with an error.
+
+use std::time::Duration;
+
+use probelight_agent_ebpf::{look::Replies, records};
+use probelight_proto::v1::event::Detail;
+
+use super::{Key, LOOKS_PER_WORKLOAD, Looks, Occasion, Workload, key};
+use crate::{
+    clock::{Nanos, SECOND},
+    kernel::Kernel,
+    tracer::{endings::SIGKILL, evidence::NodeView},
+};
+
+/// System calls are traced from this long before the age at which the last run ended, to this long after.
+const MARGIN: Nanos = 3 * SECOND;
+/// A container starts some tens of milliseconds after its cgroup is made. So while a start is due,
+/// which for the first two restarts is this soon, the tracer steps this often.
+const START_DUE: Nanos = 20 * SECOND;
+const QUICK_STEP: Duration = Duration::from_millis(5);
+
+impl Looks {
+    /// The longest that the tracer should sleep now, if a look is about to begin or end.
+    pub fn pause(&self, now: Nanos) -> Option<Duration> {
+        let is_due = |(key, it): (&Key, &Workload)| {
+            key.2 == Occasion::Exit
+                && now < it.failed + START_DUE
+                && it.looks.len() < LOOKS_PER_WORKLOAD
+        };
+        let may_begin = self.workloads.iter().any(is_due) && self.budget.spent(now) < 1.0;
+        (may_begin || self.tracing.is_some()).then_some(QUICK_STEP)
+    }
+
+    /// Call it before the instance is marked as stopping by this exit.
+    pub fn process_exited(&mut self, node: &NodeView<Kernel>, exit: &records::Exit) -> Option<()> {
+        let instance = node
+            .inventory
+            .containers
+            .by_cgroup(exit.cgroup)
+            .filter(|_| exit.is_init != 0 && exit.started_outside != 0)?;
+        if let Some(open) = self.open.get_mut(&instance.id) {
+            open.traced_to_exit = Some(self.tracing.is_some());
+        }
+        let is_own_error =
+            exit.status != 0 && exit.status != SIGKILL && instance.stopping.is_none();
+        let workload =
+            self.workload(node, key(node, instance, Occasion::Exit).filter(|_| is_own_error)?)?;
+        workload.failed = exit.header.time_ns;
+        let lifetime = workload.failed.saturating_sub(instance.born.unwrap_or(exit.started_ns));
+        // It had recovered, and may now fail for another reason.
+        if lifetime > 2 * std::mem::replace(&mut workload.lifetime, lifetime) + START_DUE {
+            workload.looks.clear();
+        }
+        Some(())
+    }
+
+    /// Begins a look if the cgroup is a new container of such a workload.
+    pub fn cgroup_made(&mut self, node: &mut NodeView<Kernel>, cgroup: u64) -> Option<()> {
+        let instance =
+            node.inventory.containers.by_cgroup(cgroup).filter(|it| it.cgroup_id == cgroup)?;
+        if let Some(open) = self.open.get_mut(&instance.id) {
+            node.kernel.tables.end_look(std::mem::replace(&mut open.cgroup, cgroup));
+            return node.kernel.tables.begin_look(cgroup, Replies::default()).then_some(());
+        }
+        // A pod's first container is its sandbox.
+        node.inventory.containers.of_pod(&instance.pod_uid).nth(1)?;
+        let key = key(node, instance, Occasion::Exit)?;
+        let workload = self.workloads.get(&key).filter(|it| it.looks.len() < LOOKS_PER_WORKLOAD)?;
+        let due = instance.born.unwrap_or(node.clock.now) + workload.lifetime;
+        self.begin(
+            node,
+            &instance.clone(),
+            key,
+            due.saturating_sub(MARGIN)..due + MARGIN,
+            Replies::default(),
+        )
+    }
+
+    /// Adds what was seen to the exits that this step reports.
+    pub fn complete(&mut self, node: &mut NodeView<Kernel>) {
+        let mut events = std::mem::take(&mut node.events);
+        for event in &mut events {
+            let at = node.clock.nanos(event.at());
+            if let Some(Detail::Exit(exit)) = &mut event.detail {
+                if self.open.get(&event.container_id).is_some_and(|it| it.key.2 == Occasion::Probe)
+                {
+                    self.abandon(node, &event.container_id);
+                }
+                exit.look = self
+                    .end(node, &event.container_id, at)
+                    .filter(|_| exit.exit_code != 0 && exit.stop.is_none());
+            }
+        }
+        node.events = events;
+    }
+}

@@ -1,0 +1,101 @@
+//! Looks inside a container during its next probe, once that has failed twice in a row.
+
+use std::path::Path;
+
+use probelight_agent_ebpf::look::Replies;
+use probelight_proto::v1::{LogTail, Stage, event::Detail};
+
+use super::{LOOKS_PER_WORKLOAD, Looks, Occasion, key};
+use crate::{
+    clock::{MILLISECOND, Nanos, SECOND},
+    dial::ProbeResult,
+    kernel::{Kernel, record::endpoint},
+    tracer::{evidence::NodeView, unready::RECENT_LOG},
+};
+
+/// A probe comes this near to its beat.
+const JITTER: Nanos = 300 * MILLISECOND;
+const LONGEST_TRACE: Nanos = 3 * SECOND;
+
+pub struct FailedProbe {
+    container_id: String,
+    began: Nanos,
+    at: Nanos,
+    period: Nanos,
+    replies: Replies,
+    has_passed: bool,
+}
+
+impl FailedProbe {
+    /// Only what fails while the program has the request can be tied to the probe.
+    pub fn new(result: &ProbeResult, has_passed: bool) -> Option<Self> {
+        let ProbeResult { began, verdict, ref wire, ref candidates, .. } = *result;
+        let arrived = verdict.stage != Stage::Connect;
+        let soonest =
+            candidates.iter().min_by_key(|it| it.probe.period_seconds).filter(|_| arrived)?;
+        let period = Nanos::from(soonest.probe.period_seconds) * SECOND;
+        let (prober, port) = (endpoint(wire.client).address, wire.server.port().into());
+        let replies = Replies { from_ns: (began + period).max(verdict.at), prober, port, count: 0 };
+        Some(Self {
+            container_id: soonest.container_id.clone(),
+            began,
+            at: verdict.at,
+            period,
+            replies,
+            has_passed,
+        })
+    }
+}
+
+impl Looks {
+    /// Ends the look that waited for this probe, and begins one for the next.
+    pub fn probe_failed(
+        &mut self,
+        node: &mut NodeView<Kernel>,
+        probe: &FailedProbe,
+        pod_logs: Option<&Path>,
+    ) -> Option<()> {
+        let instance = node.inventory.containers.get(&probe.container_id)?.clone();
+        let key = key(node, &instance, Occasion::Probe)?;
+        if let Some(open) = self.open.get_mut(&instance.id) {
+            let is_of_probe = open.key == key;
+            // A look for an exit gives way once the run has outlived it.
+            if probe.began < if is_of_probe { open.traced.start } else { open.traced.end } {
+                return None;
+            }
+            open.traced_to_exit = Some(self.tracing.is_some());
+            if !is_of_probe || probe.began >= open.traced.end {
+                self.abandon(node, &instance.id);
+            } else if let look @ Some(_) = self.end(node, &instance.id, probe.at) {
+                let tail = node.inventory.log_tail(
+                    pod_logs,
+                    &instance,
+                    node.clock.time(probe.at.saturating_sub(RECENT_LOG)),
+                );
+                node.report(
+                    node.inventory.about(&instance),
+                    probe.at,
+                    Detail::LogTail(LogTail { look, ..tail }),
+                );
+            }
+        }
+        let took = probe.at - probe.began;
+        let workload = self.workload(node, key.clone())?;
+        // A container that passed for a while may now fail for another reason.
+        if probe.began > workload.failed + 2 * probe.period && probe.has_passed {
+            workload.looks.clear();
+        }
+        workload.failed = probe.at;
+        if workload.looks.len() >= LOOKS_PER_WORKLOAD || instance.stopping.is_some() {
+            return None;
+        }
+        let due = probe.replies.from_ns;
+        self.begin(
+            node,
+            &instance,
+            key,
+            due.saturating_sub(JITTER)..due + took.min(LONGEST_TRACE) + JITTER,
+            probe.replies,
+        )
+    }
+}

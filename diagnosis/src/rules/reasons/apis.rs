@@ -1,0 +1,170 @@
+//! A client of the Kubernetes API gives up.
+
+use super::{Program, found};
+use crate::{
+    prelude::*,
+    rules::{
+        dependency,
+        log_line::{self, has_any},
+    },
+};
+
+/// A controller that may not list what it watches logs that for a while, and then ends on this.
+const CACHE_TIMEOUT: [&str; 2] = ["caches to sync", "cache to be synced"];
+const LOST_LEASE: [&str; 2] = ["leaderelection lost", "leader election lost"];
+/// How client-go says that a call for the Lease failed.
+const LEASE_CALL: [&str; 3] =
+    ["error retrieving resource lock", "error retrieving lease lock", "failed to update l"];
+
+/// Its recent lines, latest first, if it ended on that.
+fn before_cache_timeout<'a>(program: &Program, exit: &'a Exit) -> impl Iterator<Item = &'a str> {
+    let has_timed_out = program.says_any(&CACHE_TIMEOUT);
+    log_line::recent_lines(exit).iter().rev().map(String::as_str).filter(move |_| has_timed_out)
+}
+
+pub(super) fn kind_missing(program: &Program, exit: &Exit) -> Option<Finding> {
+    let MissingApi { kind, api_version, served_versions } = exit.missing_api.as_ref()?;
+    let earlier = before_cache_timeout(program, exit).filter(|line| log_line::is_grave(line));
+    program
+        .line
+        .into_iter()
+        .chain(earlier)
+        .find(|line| line.contains("no matches for kind") && line.contains(api_version))?;
+    let (group, version) = api_version.rsplit_once('/').unwrap_or(("the core group", api_version));
+    let (why, todo) = match &served_versions[..] {
+        [] => (
+            format!("no CustomResourceDefinition or APIService serves {group}"),
+            format!(
+                "install the CustomResourceDefinition or APIService for {kind}; the next restart then succeeds"
+            ),
+        ),
+        served if served.iter().any(|it| it == version) => (
+            format!("none of the CustomResourceDefinitions of {group} defines that kind"),
+            format!(
+                "install the CustomResourceDefinitions that go with the image of {}",
+                program.place()
+            ),
+        ),
+        served => (
+            format!("it serves {group} only as {}", list(served)),
+            format!(
+                "run a release of {} that uses {}, or have the cluster serve {version}",
+                program.place(),
+                list(served)
+            ),
+        ),
+    };
+    let summary = format!(
+        "The program needs kind {kind} in {api_version}, which this cluster does not have: {why}."
+    );
+    let finding = found(Reason::ApiKindMissing, summary).fix(advice(todo));
+    Some(match program.pod.service_account.is_empty() {
+        true => Finding { confidence: Confidence::Inferred, ..finding }.blind_spot(
+            "The pod mounts no token of this cluster's, so it may talk to another API server, whose APIs are not seen.",
+        ),
+        false => finding,
+    })
+}
+
+/// The API server's words for a request that RBAC refused.
+struct Refusal<'a> {
+    user: &'a str,
+    verb: &'a str,
+    resource: &'a str,
+    group: &'a str,
+    namespace: Option<&'a str>,
+}
+
+impl<'a> Refusal<'a> {
+    fn of(line: &'a str) -> Option<Self> {
+        let rest = line.split_once("is forbidden: User ")?.1;
+        // A structured log escapes the quotes.
+        let quoted_after =
+            |words: &str| Some(rest.split_once(words)?.1.split('"').nth(1)?.trim_end_matches('\\'));
+        Some(Self {
+            user: quoted_after("")?,
+            verb: rest.split_once(" cannot ")?.1.split(' ').next()?,
+            resource: quoted_after(" resource ")?,
+            group: quoted_after(" in API group ")?,
+            namespace: quoted_after(" in the namespace "),
+        })
+    }
+}
+
+pub(super) fn forbidden(program: &Program, exit: &Exit) -> Option<Finding> {
+    let is_read = |it: &Refusal| matches!(it.verb, "list" | "watch");
+    // Clients go on when they may not write Events.
+    let last =
+        program.line.and_then(Refusal::of).filter(|it| it.resource != "events" || is_read(it));
+    let refusal =
+        last.or_else(|| before_cache_timeout(program, exit).filter_map(Refusal::of).find(is_read))?;
+    let (Refusal { user, verb, resource, group, .. }, pod) = (&refusal, program.pod);
+    let (account, what) = (
+        &pod.service_account,
+        format!("{verb} {}", format!("{resource}.{group}").trim_end_matches('.')),
+    );
+    let is_own = *user == format!("system:serviceaccount:{}:{account}", pod.namespace);
+    let (scope, role) = match refusal.namespace {
+        Some(own) if own == pod.namespace => (format!("in namespace {own}"), "Role"),
+        // The answer is read by people who may not read the log, or know of that namespace.
+        Some(_) => ("in the other namespace that its log names".into(), "Role"),
+        None => ("across the cluster".into(), "ClusterRole"),
+    };
+    let (who, todo) = match (is_own, account.as_str()) {
+        (true, "default") => (
+            "the namespace's default service account, as the pod names none,".into(),
+            format!(
+                "set serviceAccountName in the pod of {} to an account whose {role} may {what}",
+                program.place()
+            ),
+        ),
+        (true, _) => (
+            format!("the pod's service account, {account},"),
+            format!("bind a {role} that may {what} to service account {account}, {scope}"),
+        ),
+        (false, _) => (
+            "the user that its log names, who is not the pod's service account,".into(),
+            format!(
+                "bind a {role} that may {what} to that user, {scope}, or correct the program's kubeconfig"
+            ),
+        ),
+    };
+    let finding = found(Reason::ApiForbidden, format!("RBAC does not let {who} {what} {scope}."));
+    Some(finding.fix(advice(todo)))
+}
+
+pub(super) fn leadership_lost(program: &Program, exit: &Exit) -> Option<Finding> {
+    let lines: Vec<_> =
+        log_line::recent_lines(exit).iter().map(|line| line.to_lowercase()).collect();
+    // A program that ends for another reason gives up its Lease too, and says so after its error.
+    let is_about_lease = program.says_any(&LOST_LEASE)
+        || program.says_any(&LEASE_CALL)
+        || program.says_any(&["failed to renew lease"]);
+    lines.iter().find(|line| is_about_lease && has_any(line, &LOST_LEASE))?;
+    let (mut mentions, place) = (Mentions::default(), program.place());
+    let is_api_server = |it: &ObjectRef| (&*it.namespace, &*it.name) == ("default", "kubernetes");
+    let mut outbound = exit.evidence.iter().flat_map(|it| &it.outbound);
+    let dialled =
+        outbound.find(|it| !it.recovered && it.service.as_ref().is_some_and(is_api_server));
+    let call = lines.iter().rfind(|line| has_any(line, &LEASE_CALL));
+    let restore = "check the API server, etcd and the way to them from this node";
+    let (why, todo) = match (dialled, call) {
+        (Some(peer), _) => (
+            format!("Its connections to the API server, {}, were {}.", dependency::name(&peer.peer(), &mut mentions), dependency::fate(peer)),
+            restore.into(),
+        ),
+        (_, Some(line)) if line.contains("forbidden") => ("RBAC refused its calls for the Lease.".into(), format!("let the service account of {place} get and update that Lease")),
+        (_, Some(line)) if has_any(line, &["deadline exceeded", "timeout", "timed out", "canceled"]) => (
+            "Its calls to the API server timed out.".into(),
+            format!("{restore}, and whether {place} is short of CPU; a longer lease rides out short stalls"),
+        ),
+        (_, Some(line)) if !line.contains("has been modified") => ("Its calls to the API server failed.".into(), restore.into()),
+        _ => (
+            "No call to the API server was seen to fail, so another holder took the Lease, or the program was paused.".into(),
+            format!("see who holds the Lease now, and whether {place} is short of CPU"),
+        ),
+    };
+    let summary =
+        format!("The program could not renew its Lease, and exited, as a leader must. {why}");
+    Some(found(Reason::LeaderElectionLost, summary).fix(advice(todo)).mentioning(mentions))
+}

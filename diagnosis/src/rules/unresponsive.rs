@@ -1,0 +1,132 @@
+//! The request arrived, and no answer came.
+
+use super::{cpu, failed_dial::FailedDial};
+use crate::prelude::*;
+
+/// A program that used more of the wait than this has only just come to rest.
+const AT_REST: f64 = 0.1;
+
+pub(super) fn unresponsive(failed: &FailedDial) -> Option<Finding> {
+    let dial = failed.dial;
+    if !cpu::awaited_answer(failed) || dial.transmission.is_some_and(|sent| !sent.acknowledged) {
+        return None;
+    }
+    let evidence = failed.evidence();
+    let queued =
+        evidence.and_then(|evidence| evidence.accept_queue).map_or(0, |queue| queue.queued);
+    let who = match failed.sidecar() {
+        Some(sidecar) => format!("sidecar \"{sidecar}\", which takes it for the container,"),
+        None => failed.answerer().into(),
+    };
+    let owed = if dial.stage() == Stage::Tls { "finish the TLS handshake" } else { "answer" };
+    let summary = format!(
+        "{} connects and its request arrives, but {who} does not {owed} within {}.",
+        words::capitalized(&failed.asker()),
+        failed.patience(),
+    );
+    let used = evidence.and_then(|evidence| evidence.cpu);
+    let handler = if dial.path.is_empty() {
+        "its handler".into()
+    } else {
+        format!("its handler for {}", dial.path)
+    };
+    let (reason, why, fix) = match occupation(failed, &handler) {
+        Some((reason, why, fix)) => (Some(reason), why, fix),
+        None if used.as_ref().is_some_and(cpu::is_busy) => {
+            (None, String::new(), profile(&failed.place(), &handler))
+        }
+        None => (
+            None,
+            String::new(),
+            advice(format!(
+                "take a stack dump of {} to see what {handler} waits for; if it is merely slow, raise timeoutSeconds",
+                failed.place()
+            )),
+        ),
+    };
+    let threads = evidence.and_then(|it| it.threads).filter(|it| *it != Threads::default());
+    let unaccepted =
+        (queued > 0).then(|| format!("{} still waiting for accept()", count(queued, "connection")));
+    let finding = Finding { reason, ..Finding::observed(Code::AppUnresponsive, summary + &why) }
+        .facts(cpu::describe(failed))
+        .facts(threads.map(describe))
+        .facts(unaccepted)
+        .fix(fix);
+    Some(match used {
+        _ if failed.sidecar().is_some() => Finding { confidence: Confidence::Inferred, ..finding }
+            .blind_spot("The sidecar's use of the CPU was not read, so its throttling cannot be excluded."),
+        Some(used) if used.stalled.is_some() => finding,
+        Some(_) => finding
+            .blind_spot("The node reports no CPU pressure (PSI), so a shortage of CPU there cannot be excluded."),
+        None => Finding { confidence: Confidence::Inferred, ..finding }
+            .blind_spot("Its use of the CPU was not seen, so throttling cannot be excluded."),
+    })
+}
+
+/// The reason, a sentence on it, and its fix.
+fn occupation(failed: &FailedDial, handler: &str) -> Option<(Reason, String, Fix)> {
+    let evidence = failed.evidence().filter(|_| failed.sidecar().is_none())?;
+    let (used, place) = (evidence.cpu?, failed.place());
+    let blocked = evidence.threads.filter(|it| it.are_blocked() && used.share(used.used) < AT_REST);
+    let reason = blocked.map(|_| Reason::Blocked).or_else(|| cpu::occupation(&used))?;
+    let (what, fix) = match reason {
+        Reason::Blocked if blocked?.stopped > 0 => (
+            "Its process has been stopped, by a signal or a debugger.",
+            advice(format!("send SIGCONT to the program of {place}, and find what stopped it")),
+        ),
+        Reason::Blocked => (
+            "Each of its threads sleeps on a lock or a condition, and none waits for the network or a disk.",
+            advice(format!("take a stack dump of {place} to see which lock {handler} wants, and who holds it")),
+        ),
+        Reason::MemoryPressure => (
+            "It is short of memory, and spends the time in freeing pages and reading them back.",
+            failed.pod.zip(failed.spec()).and_then(|(pod, spec)| fixes::double_memory(pod, spec)).map(|fix| fixes::risking("It does not help if the node is short of memory.", fix)).unwrap_or_else(|| {
+                advice(format!("give {place} a memory request that covers what it uses, or move load off node {}", failed.node))
+            }),
+        ),
+        Reason::WaitingOnDisk => ("It waits for its disk for much of that time.", advice(format!("give {place} a faster volume, or keep {handler} from waiting for the disk"))),
+        _ => ("It is on the CPU for the whole wait.", profile(&place, handler)),
+    };
+    Some((reason, format!(" {what}"), fix))
+}
+
+fn profile(place: &str, handler: &str) -> Fix {
+    advice(format!("profile {place}: it is busy with other work while {handler} waits"))
+}
+
+fn describe(threads: Threads) -> String {
+    let Threads { running, on_lock, sleeping, stopped, on_disk, on_input } = threads;
+    let groups = [
+        (running, "running"),
+        (on_lock, "on a lock or a condition"),
+        (sleeping, "asleep"),
+        (stopped, "stopped"),
+        (on_disk, "waiting for a disk"),
+        (on_input, "waiting for input"),
+    ];
+    let groups = groups.into_iter().filter(|(count, _)| *count > 0);
+    let groups: Vec<_> = groups.map(|(count, doing)| format!("{count} {doing}")).collect();
+    format!("its threads at the deadline: {}", groups.join(", "))
+}
+
+/// The program is well, and the probe stands in line behind its other clients.
+pub(super) fn overloaded(failed: &FailedDial, look: &Look) -> Option<Finding> {
+    let evidence = failed.evidence()?;
+    // One connection may be caught on its way through the accept queue.
+    let queued = evidence.accept_queue.map(|queue| queue.queued).filter(|queued| *queued > 1);
+    let waiting = queued.unwrap_or(0).saturating_add(evidence.unread_requests);
+    let summary = format!(
+        "The probe queues behind other clients, which are being served: {} had yet to be read.",
+        count(waiting, "request")
+    );
+    let fix = advice(format!(
+        "give {} more replicas or workers, or answer probes on a thread of their own; a restart only moves the load to the other replicas",
+        failed.place()
+    ));
+    let finding = Finding::observed(Code::AppUnresponsive, summary).because(Reason::Overloaded);
+    let replies = format!(
+        "while one probe waited, it sent {} to other clients",
+        count(look.replies_to_others, "packet")
+    );
+    (waiting > 0 && look.replies_to_others > 1).then(|| finding.fact(replies).fix(fix))
+}
