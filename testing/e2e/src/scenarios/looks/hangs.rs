@@ -1,6 +1,6 @@
 //! Real programs that run, and fail their probes for a reason that the probe's error does not give.
 
-use super::{WITH_TLS, expect_for, late_liveness, mend, server};
+use super::{WITH_TLS, expect_for, late_liveness, mend, server, until_it_listens};
 use crate::{
     harness::prelude::*,
     shop::{PORT, Shop, python, real, shell},
@@ -65,6 +65,7 @@ async fn sends_while_it_hangs(s: Stage) -> Result<()> {
             "import socket",
             "own, _ = socket.create_server(('', 8080)).accept()",
             "while own.recv(99): pass",
+            "import time; time.sleep(900)",
         ],
     );
     shop.serve("sink", sink, 1).await?;
@@ -120,12 +121,7 @@ async fn blocked(s: Stage) -> Result<()> {
     .await?;
     let script = "node -e \"require('http').createServer((_, reply) => { reply.end(); process.kill(process.pid, 'SIGSTOP') }).listen(8080)\"; exit";
     s.allow("search", "app-unresponsive");
-    s.apply(
-        shell("search", script)
-            .startup(with(tcp_probe(PORT), json!({"failureThreshold": 30})))
-            .liveness(http_probe(PORT)),
-    )
-    .await?;
+    s.apply(shell("search", script).startup(until_it_listens()).liveness(http_probe(PORT))).await?;
     expect_for(&s, "api", ("app-unresponsive", "blocked"), &["1 on a lock"]).await?;
     expect_for(&s, "search", ("app-unresponsive", "blocked"), &["SIGCONT"]).await.map(drop)
 }

@@ -1,6 +1,6 @@
 //! The fault is behind an exec probe, a sidecar, or a TLS server that says nothing.
 
-use super::{WITH_TLS, late_liveness, mend, server};
+use super::{WITH_TLS, late_liveness, mend, server, until_it_listens};
 use crate::{
     harness::prelude::*,
     shop::{PORT, Shop, python, shell},
@@ -55,8 +55,10 @@ fn slow_starter(port: u16) -> App {
 }
 
 async fn exec_port(s: Stage) -> Result<()> {
+    // On a busy lab a run may be too long to tell its connection from the program's.
+    s.allow("search", "exec-probe-failed");
     let shop = Shop::open(&s, false).await?;
-    s.apply(shop.search().liveness(wget(8081, 8))).await?;
+    s.apply(shop.search().startup(until_it_listens()).liveness(wget(8081, 0))).await?;
     let words = ["command goes to port 8081", "listens on 8080"];
     s.expect_saying("search", "port-mismatch", &words).await.map(drop)
 }

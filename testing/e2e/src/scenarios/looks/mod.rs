@@ -37,6 +37,11 @@ fn files() -> Value {
     json!({"configMap": {"name": "files", "defaultMode": 0o755}})
 }
 
+/// Beside other scenarios a start may take ten times as long.
+fn until_it_listens() -> Value {
+    with(tcp_probe(PORT), json!({"periodSeconds": 1, "failureThreshold": 90}))
+}
+
 fn late_liveness() -> Value {
     with(http_probe(PORT), json!({"initialDelaySeconds": 3}))
 }
@@ -53,7 +58,7 @@ fn server(name: &str, set_up: &[&str], handler: &str) -> App {
         "server = make_server('', 8080, app)",
         "server.socket.listen(128)",
     ];
-    python(name, &[&head, set_up, &["server.serve_forever()"]].concat())
+    python(name, &[&head, set_up, &["server.serve_forever()"]].concat()).startup(until_it_listens())
 }
 
 /// One of the lab's own Kubernetes programs, which a shell script runs as a client of the cluster.

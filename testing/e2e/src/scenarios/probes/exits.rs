@@ -24,7 +24,7 @@ pub fn all() -> Vec<Scenario> {
 
 async fn exits(s: Stage) -> Result<()> {
     let app = cart(&["log starting with password=hunter2secret", "read /etc/cart/config.yaml"]);
-    let incident = restarts_for(&s, app, "app-exited", &["code 1"]).await?;
+    let incident = restarts_for(&s, app, "app-exited", &["(exit 1)"]).await?;
     s.kubernetes_says("Back-off restarting").await?;
     let key_line = incident.log.as_ref().map_or("", |log| &log.key_line);
     ensure!(key_line.contains("/etc/cart/config.yaml"), "the key line is {key_line:?}");

@@ -38,6 +38,11 @@ pub fn all() -> Vec<Scenario> {
             "a reset follows a good, long reply",
             reset_after_reply,
         ),
+        Scenario::new(
+            "port-mismatch-behind-sidecar",
+            "a sidecar relays to a closed port",
+            sidecar_relays,
+        ),
         Scenario::new("exec-probe-failed", "the probe's command exits 1", exec_fails),
         Scenario::new("exec-probe-failed-timeout", "the probe's command hangs", exec_hangs),
         Scenario::new(
@@ -52,9 +57,13 @@ async fn plain_against_tls(s: Stage) -> Result<()> {
     let app = cart(&["listen 8443 tls"]).kind("StatefulSet").liveness(http_probe(8443));
     let incident = killed_for(&s, app, "scheme-mismatch", &["expects TLS"]).await?;
     let old = s.restarted(CART, 1).await?;
+    let revision = format!(
+        "--selector=controller-revision-hash={}",
+        incident.labels["controller-revision-hash"]
+    );
     s.carry_out(incident.fix.as_ref()).await?;
-    // As the fix says: a StatefulSet may wait for ever for a pod that is not ready.
-    s.kubectl(&["delete", "pod", &old.name, "--wait=false", "--ignore-not-found"]).await?;
+    // As the fix says: a StatefulSet may wait for ever for a pod that is not ready. Its next has the same name.
+    s.kubectl(&["delete", "pod", &revision, "--wait=false"]).await?;
     stays_up(&s, &incident, &old).await
 }
 
@@ -136,9 +145,17 @@ async fn resets(s: Stage) -> Result<()> {
 }
 
 async fn sidecar_resets(s: Stage) -> Result<()> {
-    let proxy = container("proxy", &["listen 15006 forward=127.0.0.1:1"]);
+    let proxy = container("proxy", &["listen 15006 reset"]);
     let app = cart(&["listen 8080"]).init(with(proxy, json!({"restartPolicy": "Always"})));
     killed_for(&s, app.liveness(http_probe(15006)), "connection-reset", &["Sidecar \"proxy\""])
+        .await
+        .map(drop)
+}
+
+async fn sidecar_relays(s: Stage) -> Result<()> {
+    let proxy = container("proxy", &["listen 15006 forward=127.0.0.1:1"]);
+    let app = cart(&["listen 8080"]).init(with(proxy, json!({"restartPolicy": "Always"})));
+    killed_for(&s, app.liveness(http_probe(15006)), "port-mismatch", &["goes to port 1,"])
         .await
         .map(drop)
 }
