@@ -181,6 +181,11 @@ impl Looks {
         };
         for (_, open) in self.open.extract_if(is_over) {
             node.kernel.tables.end_look(open.cgroup);
+            // It has recovered. Looks at its healthy starts would use up those for its next fault.
+            let is_well = |it: &Workload| now > it.failed + it.lifetime + OUTLIVED;
+            if open.key.2 == Occasion::Exit && self.workloads.get(&open.key).is_some_and(is_well) {
+                self.workloads.remove(&open.key);
+            }
         }
         self.workloads.retain(|_, workload| {
             workload.looks.retain(|began| now < began + PERIOD);

@@ -1,7 +1,7 @@
 //! Folds a workload's failures into episodes, and drafts an incident for each.
 
 use std::{
-    collections::{BTreeSet, HashSet},
+    collections::{BTreeSet, HashMap, HashSet},
     ops::Range,
 };
 
@@ -39,10 +39,22 @@ pub(super) fn fold<'a>(
     let mut failures: Vec<_> = failures.collect();
     failures
         .sort_by_key(|it| (it.code == Code::HttpErrorStatus, it.since, it.instance, it.symptom));
+    let endings =
+        failures.iter().filter(|it| it.code == Code::AppExited).filter_map(|it| it.ending);
+    let reasons: HashMap<_, _> = endings.filter_map(|it| Some((it.likeness, it.reason?))).collect();
+    let reason = |failure: &Failure| failure.ending.map(|it| reasons.get(&it.likeness));
     let mut episodes: Vec<Episode> = Vec::new();
     for failure in failures {
         let relayed = episodes.iter().rposition(|episode| episode.is_relayed_by(failure));
-        match relayed.or_else(|| episodes.iter().rposition(|it| it.is_continued_by(failure))) {
+        // An incident has one reason, so after a recovery an exit for another is a new incident.
+        let is_past = |earlier: &&Failure| {
+            reason(earlier).zip(reason(failure)).is_some_and(|(then, now)| then != now)
+        };
+        let is_continued = |it: &Episode| {
+            it.is_continued_by(failure)
+                && !(it.failures.iter().all(is_past) && it.had_recovered_by(failure.since))
+        };
+        match relayed.or_else(|| episodes.iter().rposition(is_continued)) {
             Some(index) => episodes[index].add(failure),
             None => episodes.push(Episode {
                 span: failure.span(),
@@ -95,6 +107,11 @@ impl<'a> Episode<'a> {
     fn is_continued_by(&self, failure: &Failure) -> bool {
         self.failures[0].is_like(failure)
             && self.span.is_near(&failure.span(), self.gap.min(failure.fold_gap()))
+    }
+
+    fn had_recovered_by(&self, time: Timestamp) -> bool {
+        let latest = self.failures.iter().flat_map(|it| &it.spells).max_by_key(|spell| spell.to);
+        latest.is_some_and(|it| it.doubted_until.is_none() && it.to + periods::BLIP < time)
     }
 
     /// While the workload cannot reach a peer, a proxy passes on the error of the peer's last pod, and

@@ -74,8 +74,8 @@ pub(super) struct Failure {
 pub(super) struct Ending {
     /// A hash that is the same for exits that look alike from outside.
     pub(super) likeness: u64,
-    /// A look inside it found the reason.
-    pub(super) is_explained: bool,
+    /// What a look inside it found.
+    pub(super) reason: Option<Reason>,
 }
 
 /// A failure in words.
@@ -132,7 +132,7 @@ impl Failure {
     pub(super) fn explains(&self, other: &Self) -> bool {
         let both = self.ending.zip(other.ending);
         both.is_some_and(|(own, other)| {
-            own.is_explained && !other.is_explained && own.likeness == other.likeness
+            own.reason.is_some() && other.reason.is_none() && own.likeness == other.likeness
         })
     }
 

@@ -20,6 +20,8 @@ const MOST_INSTANCES: usize = 64;
 const SETTLING_TIME: Duration = Duration::from_secs(120);
 /// The same for the streaks of a probe that flaps.
 const KEPT_STREAKS: usize = 8;
+/// Once so many failures are settled, exits are absorbed whatever they look like.
+const MOST_KEPT_APART: usize = 8;
 
 #[derive(Default)]
 pub(super) struct WorkloadContainer {
@@ -190,9 +192,14 @@ impl WorkloadContainer {
     }
 
     fn settle(&mut self, failure: Failure) {
+        // Exits that look different may turn out to have different reasons.
+        let has_room = failure.code == Code::AppExited && self.settled.len() < MOST_KEPT_APART;
+        let likeness = |it: &Failure| it.ending.filter(|_| has_room).map(|it| it.likeness);
         let same_episode = |settled: &&mut Failure| {
             let gap = settled.fold_gap().min(failure.fold_gap());
-            settled.is_like(&failure) && settled.span().is_near(&failure.span(), gap)
+            settled.is_like(&failure)
+                && settled.span().is_near(&failure.span(), gap)
+                && likeness(settled) == likeness(&failure)
         };
         match self.settled.iter_mut().find(same_episode) {
             Some(settled) => settled.absorb(failure),

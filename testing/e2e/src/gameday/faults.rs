@@ -65,7 +65,7 @@ pub const FAULTS: [Fault; 19] = [
     fault("api-hangs", Part::Orders, "api", "app-unresponsive", Means::KnobOfOnePod("hang")),
     fault("api-worker-leaks", Part::Orders, "api", "oom-killed", Means::WorkerLeaks),
     fault("api-waits", Part::Orders, "api", "dependency-unreachable/not-replying", Means::KnobOfOnePod("wait")),
-    fault("api-loses-file", Part::Orders, "api", "http-error-status/file-missing", Means::KnobOfOnePod("lose")),
+    fault("api-loses-file", Part::Orders, "api", "connection-reset/file-missing", Means::KnobOfOnePod("lose")),
     fault("search-loses-file", Part::Search, "search", "app-exited/file-missing", Means::KnobThatKills("lose")),
     fault("search-wrong-name", Part::Search, "search", "app-exited/name-unknown", Means::KnobThatKills("name")),
     fault("search-crashes", Part::Search, "search", "app-exited", Means::KnobThatKills("crash")),

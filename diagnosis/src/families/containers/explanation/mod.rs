@@ -53,7 +53,7 @@ impl Explanation {
         let (_, dial) = self.dial.as_ref()?;
         let likeness = fnv1a(&format!("{} {} {:?}", dial.outcome, dial.status, pod.labels));
         (self.finding.has_deep_reason() == self.has_look)
-            .then_some(Ending { likeness, is_explained: self.has_look })
+            .then_some(Ending { likeness, reason: self.finding.reason.filter(|_| self.has_look) })
     }
 
     /// Some servers open their port first, and load their code or their data afterwards.

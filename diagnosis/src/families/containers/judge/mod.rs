@@ -140,7 +140,7 @@ impl ContainerRun<'_> {
                     .replace(|it: char| it.is_ascii_digit(), "");
                 Ending {
                     likeness: fnv1a(&format!("{} {words} {:?}", end.code, self.pod.labels)),
-                    is_explained: exit.look.is_some() && explanation.finding.reason.is_some(),
+                    reason: explanation.finding.reason.filter(|_| exit.look.is_some()),
                 }
             });
         let ending = ending.or_else(|| explanation.as_kill(self.pod));

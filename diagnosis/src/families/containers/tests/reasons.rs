@@ -147,6 +147,20 @@ fn what_one_look_found_holds_while_the_exits_stay_alike() {
 }
 
 #[test]
+fn an_exit_for_another_reason_after_a_recovery_is_another_incident() {
+    let (mut story, line) = (Story::new(), "open /srv/a: no such file");
+    story.wait(1.0).ends(crash(1, &["fatal: bad flag"]));
+    story.is_ready(true).wait(300.0).ends(crash(1, &["fatal: no index"]));
+    story.is_ready(true).wait(300.0).ends(crash(1, &[line]));
+    story.wait(1.0).ends(looked(&[line], &[call("ENOENT", "/srv/a")]));
+    story.is_ready(true).wait(300.0).ends(crash(1, &[line]));
+    let mut reasons: Vec<_> =
+        story.incidents().into_iter().map(|it| it.cause.unwrap().reason).collect();
+    reasons.sort();
+    assert_eq!(reasons, ["", "file-missing"]);
+}
+
+#[test]
 fn a_look_up_is_the_reason_only_where_the_log_speaks_of_it() {
     for (line, expected) in [
         ("Error: getaddrinfo ENOTFOUND paymnts", "name-unknown observed"),
