@@ -19,9 +19,9 @@ fn main() -> Result<(), Box<dyn Error>> {
     let linker = find_linker(&tools).ok_or(
         "bpf-linker is not on PATH; run `cargo install bpf-linker --version 0.10.4 --locked`",
     )?;
-    // One folder for clippy, test and release builds alike, and not the one that cargo has locked.
-    let target_dir = workspace.join("target/ebpf");
     let arch = env::var("CARGO_CFG_TARGET_ARCH")?;
+    // One folder for clippy, test and release builds alike, and not the one that cargo has locked.
+    let target_dir = workspace.join("target/ebpf").join(&arch);
     let flags = [
         format!("--cfg=bpf_target_arch=\"{arch}\""),
         format!("-Clinker={}", linker.display()),
