@@ -2,9 +2,21 @@
 image:
   repository: probelight
   tag: dev
+  # Such as sha256:..., in place of the tag.
+  digest: ""
   pullPolicy: IfNotPresent
   # Names of Secrets in probelight's namespace.
   pullSecrets: []
+
+# For every object, pods too.
+commonLabels: {}
+
+# On OpenShift the aggregator takes its IDs from the namespace, and the agent may use the `privileged`
+# SecurityContextConstraints. `auto` asks the cluster, which `helm template` cannot.
+openShift: auto
+
+# GKE admits critical pods outside kube-system only where a ResourceQuota names their priority class.
+priorityQuota: true
 
 agent:
   # Keep a dead container's last log lines, with credentials masked. When false, the node's logs
@@ -26,7 +38,7 @@ agent:
     cgroups: /sys/fs/cgroup
     podLogs: /var/log/pods
     containerLogs: /var/log/containers
-  # For nodes that enforce SELinux, such as {type: spc_t}.
+  # When empty it is {type: spc_t}, without which a node that enforces SELinux forbids bpf().
   seLinuxOptions: {}
   # Some runtimes' default profile forbids bpf() without CAP_SYS_ADMIN; use {type: Unconfined} there.
   seccompProfile: {type: RuntimeDefault}
@@ -40,6 +52,7 @@ agent:
     kubernetes.io/os: linux
   tolerations:
     - operator: Exists
+  # Fargate and virtual-kubelet nodes are always left out, since they run no DaemonSet's pod.
   affinity: {}
   podAnnotations: {}
   podLabels: {}

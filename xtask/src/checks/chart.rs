@@ -12,8 +12,11 @@ const EVERY_OPTION: &str = "networkPolicy.enabled=true,networkPolicy.nodeCIDRs={
     tls.existingSecret=mine,storage.kind=volume,image.pullSecrets={registry},\
     access.viewers[0].kind=Group,access.viewers[0].name=developers";
 
+const DIGEST: &str =
+    "image.digest=sha256:0000000000000000000000000000000000000000000000000000000000000000";
+
 /// Values, text that they must bring into the manifests, and text that must then be absent.
-const PROMISES: [(&str, &str, &str); 10] = [
+const PROMISES: [(&str, &str, &str); 19] = [
     ("postgres.existingSecret=db,storage.kind=volume", "replicas: 2", "PersistentVolumeClaim"),
     ("postgres.existingSecret=db,postgres.caKey=ca", "--database-ca-file", "--ephemeral"),
     ("", "add: [BPF, PERFMON, NET_ADMIN]", "privileged: true"),
@@ -23,6 +26,15 @@ const PROMISES: [(&str, &str, &str); 10] = [
     ("agent.logLines=false", "--no-log-lines", "/var/log/pods"),
     ("agent.secondLook=false", "--without=second-look", "--no-log-lines"),
     ("agent.certificateCheck=false", "--no-certificate-check", "--no-log-lines"),
+    ("aggregator.configMapChanges=false", "kind: ClusterRole", "[configmaps], verbs: [list"),
+    ("", "kind: ResourceQuota", "PodDisruptionBudget"),
+    ("priorityQuota=false", "type: spc_t", "ResourceQuota"),
+    ("agent.seLinuxOptions.type=own_t", "type: own_t", "spc_t"),
+    ("openShift=true", "resourceNames: [privileged]", "65532"),
+    ("agent.affinity.podAntiAffinity.own=kept", "- fargate", "securitycontextconstraints"),
+    ("postgres.existingSecret=db", "kind: PodDisruptionBudget", "WARNING"),
+    ("commonLabels.team=sre", "team: sre", "@sha256"),
+    (DIGEST, "probelight@sha256:00", "probelight:dev"),
     ("tls.existingSecret=mine", "--tls-dir", "secrets]"),
 ];
 

@@ -3,6 +3,9 @@
 {{- define "probelight.labels" -}}
 app.kubernetes.io/name: probelight
 app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
+{{- with omit (.Values.commonLabels | default dict) "app.kubernetes.io/name" "app.kubernetes.io/version" "app.kubernetes.io/component" }}
+{{ toYaml . }}
+{{- end }}
 {{- end }}
 
 {{/* Takes the component's name. */}}
@@ -12,7 +15,8 @@ app.kubernetes.io/component: {{ . }}
 {{- end }}
 
 {{- define "probelight.image" -}}
-image: {{ printf "%s:%s" .Values.image.repository (toString .Values.image.tag) | quote }}
+{{- $image := .Values.image -}}
+image: {{ $image.digest | empty | ternary (printf "%s:%v" $image.repository $image.tag) (printf "%s@%v" $image.repository $image.digest) | quote }}
 imagePullPolicy: {{ .Values.image.pullPolicy }}
 {{- end }}
 
@@ -21,18 +25,20 @@ imagePullPolicy: {{ .Values.image.pullPolicy }}
 {{- $values := index (first .).Values (last .) -}}
 labels:
   {{- include "probelight.selector" (last .) | nindent 2 }}
-  {{- with $values.podLabels }}
+  {{- with omit (merge dict ($values.podLabels | default dict) ((first .).Values.commonLabels | default dict)) "app.kubernetes.io/name" "app.kubernetes.io/component" }}
   {{- toYaml . | nindent 2 }}
   {{- end }}
-{{- with $values.podAnnotations }}
 annotations:
-  {{- toYaml . | nindent 2 }}
-{{- end }}
+  {{- /* A mesh may be what is broken, and its proxy would take our TLS for plain HTTP/2. */}}
+  {{- toYaml (merge dict ($values.podAnnotations | default dict) (dict "sidecar.istio.io/inject" "false" "linkerd.io/inject" "disabled")) | nindent 2 }}
 {{- end }}
 
 {{/* Takes the root context and a component's name. */}}
 {{- define "probelight.podSettings" -}}
-{{- $values := index (first .).Values (last .) -}}
+{{- $values := deepCopy (index (first .).Values (last .)) -}}
+{{- if eq (last .) "agent" -}}
+{{- $_ := set $values "affinity" (include "probelight.onRealNodes" ($values.affinity | default dict) | fromYaml) -}}
+{{- end -}}
 serviceAccountName: probelight-{{ last . }}
 # Cluster DNS may be what is broken.
 dnsPolicy: Default
@@ -47,6 +53,23 @@ imagePullSecrets:
   - name: {{ . | quote }}
   {{- end }}
 {{- end }}
+{{- end }}
+
+{{/* Takes an affinity, and narrows each of its terms. A pod for a node with no kernel would be Pending for ever. */}}
+{{- define "probelight.onRealNodes" -}}
+{{- $real := list (dict "key" "eks.amazonaws.com/compute-type" "operator" "NotIn" "values" (list "fargate")) (dict "key" "type" "operator" "NotIn" "values" (list "virtual-kubelet")) -}}
+{{- $required := "requiredDuringSchedulingIgnoredDuringExecution" -}}
+{{- $terms := dig "nodeAffinity" $required "nodeSelectorTerms" list . | default (list dict) -}}
+{{- range $terms -}}
+{{- $_ := set . "matchExpressions" (concat (.matchExpressions | default list) $real) -}}
+{{- end -}}
+{{ mergeOverwrite . (dict "nodeAffinity" (dict $required (dict "nodeSelectorTerms" $terms))) | toYaml }}
+{{- end }}
+
+{{/* Not empty on OpenShift. */}}
+{{- define "probelight.openShift" -}}
+{{- $said := toString .Values.openShift -}}
+{{- if or (eq $said "true") (and (ne $said "false") (.Capabilities.APIVersions.Has "security.openshift.io/v1")) }}yes{{ end -}}
 {{- end }}
 
 {{/* The claim that holds the data, or nothing for an emptyDir. */}}

@@ -75,10 +75,8 @@ spec:
             capabilities:
               drop: [ALL]
               add: [BPF, PERFMON, NET_ADMIN]
-            {{- with $agent.seLinuxOptions }}
             seLinuxOptions:
-              {{- toYaml . | nindent 14 }}
-            {{- end }}
+              {{- toYaml ($agent.seLinuxOptions | default (dict "type" "spc_t")) | nindent 14 }}
           volumeMounts:
             - {name: state, mountPath: /var/lib/probelight}
             - {name: cgroups, mountPath: /host/cgroup, readOnly: true}

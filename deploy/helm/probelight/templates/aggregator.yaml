@@ -41,9 +41,11 @@ spec:
       terminationGracePeriodSeconds: 10
       securityContext:
         runAsNonRoot: true
+        {{- if not (include "probelight.openShift" .) }}
         runAsUser: 65532
         runAsGroup: 65532
         fsGroup: 65532
+        {{- end }}
         fsGroupChangePolicy: OnRootMismatch
         seccompProfile: {type: RuntimeDefault}
       containers:
@@ -126,6 +128,9 @@ spec:
           {{- if $claim }}
           persistentVolumeClaim: {claimName: {{ $claim | quote }}}
           {{- else }}
+          {{- if not $postgres.existingSecret }}
+          # WARNING: the history is lost with this pod. For a volume, set storage.kind=volume.
+          {{- end }}
           emptyDir: {}
           {{- end }}
         {{- if and $postgres.existingSecret $postgres.caKey }}
@@ -152,8 +157,25 @@ spec:
     {{- include "probelight.selector" "aggregator" | nindent 4 }}
   # The agents take the first port.
   ports:
-    - {name: grpc, port: 7443, targetPort: grpc}
-    - {name: metrics, port: 7464, targetPort: metrics}
+    - {name: grpc, port: 7443, targetPort: grpc, appProtocol: tls}
+    - {name: metrics, port: 7464, targetPort: metrics, appProtocol: tls}
+{{- if and $postgres.existingSecret (gt (int $postgres.replicas) 1) }}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: probelight-aggregator
+  namespace: {{ .Release.Namespace }}
+  labels:
+    {{- include "probelight.labels" . | nindent 4 }}
+spec:
+  maxUnavailable: 1
+  # A replica that has lost its database must not hold up a drain.
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels:
+      {{- include "probelight.selector" "aggregator" | nindent 6 }}
+{{- end }}
 {{- if and $claim (not .Values.storage.existingClaim) }}
 ---
 apiVersion: v1

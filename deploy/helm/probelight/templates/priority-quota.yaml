@@ -1,6 +1,6 @@
-{{- /* GKE admits critical pods outside kube-system only where a quota names their class. */ -}}
+{{- /* It is not left to the cluster's version: Argo CD and Helm strip the suffix that shows GKE. */ -}}
 {{- $classes := list .Values.agent.priorityClassName .Values.aggregator.priorityClassName | compact | uniq -}}
-{{- if and $classes (contains "-gke" .Capabilities.KubeVersion.Version) -}}
+{{- if and $classes (ne (toString .Values.priorityQuota) "false") -}}
 apiVersion: v1
 kind: ResourceQuota
 metadata:

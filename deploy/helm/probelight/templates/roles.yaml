@@ -17,6 +17,10 @@ metadata:
 rules:
   - {apiGroups: [""], resources: [services], resourceNames: [probelight], verbs: [get]}
   - {apiGroups: [""], resources: [configmaps], resourceNames: [probelight-ca], verbs: [get]}
+  {{- if include "probelight.openShift" . }}
+  # No other of OpenShift's own allows the node's network, processes and folders.
+  - {apiGroups: [security.openshift.io], resources: [securitycontextconstraints], resourceNames: [privileged], verbs: [use]}
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
