@@ -47,6 +47,20 @@ tests:
               summary: 'Nodes with no connected agent: 1'
               description: 'To see which, run: probelight status'
 
+  - name: a blind agent alerts, and a kubelet's restart does not
+    interval: 1m
+    input_series:
+      - {series: 'probelight_agents_blind{reason="unfound_containers"}', values: 2+0x30}
+      - {series: 'probelight_agents_blind{reason="no_kubelet"}', values: 0+0x17 1+0x12}
+    alert_rule_test:
+      - alertname: ProbelightAgentBlind
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: warning, reason: unfound_containers}
+            exp_annotations:
+              summary: 'Agents that miss what runs on their node (unfound_containers): 2'
+              description: 'For the nodes and the remedy, run: probelight status'
+
   - name: a loss alerts while it is recent
     interval: 1m
     input_series:

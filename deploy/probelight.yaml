@@ -8,6 +8,20 @@ metadata:
     pod-security.kubernetes.io/enforce: privileged
 ---
 apiVersion: v1
+kind: ResourceQuota
+metadata:
+  name: probelight-critical-pods
+  namespace: probelight
+  labels:
+    app.kubernetes.io/name: probelight
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  hard: {pods: 100k}
+  scopeSelector:
+    matchExpressions:
+      - {scopeName: PriorityClass, operator: In, values: ["system-node-critical","system-cluster-critical"]}
+---
+apiVersion: v1
 kind: ServiceAccount
 metadata:
   name: probelight-agent
@@ -167,10 +181,12 @@ spec:
   selector:
     app.kubernetes.io/name: probelight
     app.kubernetes.io/component: aggregator
+  # When its node's kubelet stops, the pod is marked as not ready, yet it runs and is most needed.
+  publishNotReadyAddresses: true
   # The agents take the first port.
   ports:
-    - {name: grpc, port: 7443, targetPort: grpc}
-    - {name: metrics, port: 7464, targetPort: metrics}
+    - {name: grpc, port: 7443, targetPort: grpc, appProtocol: tls}
+    - {name: metrics, port: 7464, targetPort: metrics, appProtocol: tls}
 ---
 apiVersion: apps/v1
 kind: DaemonSet
@@ -194,6 +210,9 @@ spec:
       labels:
         app.kubernetes.io/name: probelight
         app.kubernetes.io/component: agent
+      annotations:
+        linkerd.io/inject: disabled
+        sidecar.istio.io/inject: "false"
     spec:
       serviceAccountName: probelight-agent
       # Cluster DNS may be what is broken.
@@ -203,6 +222,19 @@ spec:
         kubernetes.io/os: linux
       tolerations:
       - operator: Exists
+      affinity:
+        nodeAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+            nodeSelectorTerms:
+            - matchExpressions:
+              - key: eks.amazonaws.com/compute-type
+                operator: NotIn
+                values:
+                - fargate
+              - key: type
+                operator: NotIn
+                values:
+                - virtual-kubelet
       hostNetwork: true
       hostPID: true
       terminationGracePeriodSeconds: 10
@@ -245,6 +277,8 @@ spec:
             capabilities:
               drop: [ALL]
               add: [BPF, PERFMON, NET_ADMIN]
+            seLinuxOptions:
+              type: spc_t
           volumeMounts:
             - {name: state, mountPath: /var/lib/probelight}
             - {name: cgroups, mountPath: /host/cgroup, readOnly: true}
@@ -292,6 +326,9 @@ spec:
       labels:
         app.kubernetes.io/name: probelight
         app.kubernetes.io/component: aggregator
+      annotations:
+        linkerd.io/inject: disabled
+        sidecar.istio.io/inject: "false"
     spec:
       serviceAccountName: probelight-aggregator
       # Cluster DNS may be what is broken.
@@ -357,4 +394,5 @@ spec:
             - {name: data, mountPath: /data}
       volumes:
         - name: data
+          # WARNING: the history is lost with this pod. For a volume, set storage.kind=volume.
           emptyDir: {}

@@ -12,10 +12,8 @@ pub const MAX_FLOWS: u32 = 8192;
 pub const MAX_CGROUPS: u32 = 4096;
 /// Addresses of webhooks and their backends.
 pub const MAX_TARGETS: u32 = 16384;
-/// Counters of failed outbound connections; the least lately used goes first.
-pub const MAX_OUTBOUND: u32 = 1024;
-/// Counters of dropped SYNs; the least lately used goes first.
-pub const MAX_DROPS: u32 = 1024;
+/// Entries that each LRU map is sure to hold, such as counters of failed connections.
+pub const LRU_ENTRIES: u32 = 1024;
 /// Words in the bitmap of watched ports.
 pub const PORT_WORDS: u32 = 1024;
 

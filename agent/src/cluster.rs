@@ -15,16 +15,15 @@ use tokio::sync::{mpsc, watch};
 
 use crate::node::pods::{PodChange, PodFacts};
 
-/// Small pages keep the memory of a list low.
-const PAGE_SIZE: u32 = 20;
 const LOOKUP_RETRY: Duration = Duration::from_secs(5);
 /// A Service that is made anew has a new address.
 const LOOKUP_INTERVAL: Duration = Duration::from_secs(300);
 
 /// Follows the node's pods for ever.
 pub async fn watch_pods(client: Client, node: String, changes: mpsc::Sender<PodChange>) {
-    let config =
-        watcher::Config::default().fields(&format!("spec.nodeName={node}")).page_size(PAGE_SIZE);
+    // Only a list at any version comes from the API server's index by node. For any other, or in
+    // pages, it reads every pod of the cluster.
+    let config = watcher::Config::default().fields(&format!("spec.nodeName={node}")).any_semantic();
     let mut stream = pin!(watcher(Api::<Pod>::all(client), config).default_backoff());
     let mut listed = Vec::new();
     let mut is_failing = false;

@@ -1,8 +1,13 @@
 //! Puts one Kubernetes Event for each incident on the affected object, for `kubectl describe`.
 
-use std::{collections::HashMap, convert::Infallible, time::Duration as StdDuration};
+use std::{
+    collections::{HashMap, VecDeque},
+    convert::Infallible,
+    sync::{Arc, Mutex},
+    time::Duration as StdDuration,
+};
 
-use backon::{ConstantBuilder, Retryable as _};
+use backon::{ExponentialBuilder, Retryable as _};
 use k8s_openapi::{
     api::core::v1::{Event, EventSource, ObjectReference},
     apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time},
@@ -14,9 +19,16 @@ use probelight_proto::{
     Duration, Timestamp,
     v1::{Filter, Incident, ObjectRef},
 };
-use tokio::time::{Instant, sleep, timeout, timeout_at};
+use tokio::{
+    task::{AbortHandle, JoinSet},
+    time::{Instant, sleep, timeout, timeout_at},
+};
 
-use crate::{cluster::Resource, state::State};
+use crate::{
+    cluster::{Cluster, Resource},
+    lock,
+    state::State,
+};
 
 /// Kubernetes drops an Event an hour after its last change.
 const REFRESH: StdDuration = StdDuration::from_secs(30 * 60);
@@ -25,11 +37,24 @@ const RECENT: Duration = Duration::from_secs(10 * 60);
 /// At most five a second, however large the storm.
 const PAUSE: StdDuration = StdDuration::from_millis(200);
 const RETRY: StdDuration = StdDuration::from_secs(5);
+/// A webhook on Events may hold one up for 30 s, and then let it pass.
+const WRITE_TIMEOUT: StdDuration = StdDuration::from_secs(35);
+const BACKOFF: ExponentialBuilder =
+    ExponentialBuilder::new().with_min_delay(RETRY).with_jitter().without_max_times();
+/// Beyond these, the Event that has waited longest is left to the next refresh.
+const MAX_WAITING: usize = 128;
 const MAX_SUMMARY_BYTES: usize = 850;
 
 /// The Event's name comes from the incident's ID, so a restart or another leader changes the same one.
 pub(crate) async fn run(state: &State, client: &Client) -> Infallible {
     state.cluster.tried(&[Resource::Pods, Resource::Deployments, Resource::Services]).await;
+    let failures = Failures { cluster: state.cluster.clone(), by_incident: Mutex::default() };
+    let mut writer = Writer {
+        client: client.clone(),
+        failures: failures.into(),
+        tasks: JoinSet::new(),
+        waiting: VecDeque::new(),
+    };
     loop {
         let refresh = Instant::now() + REFRESH;
         let recent = Filter { since: Some(Timestamp::now() - RECENT), ..Default::default() };
@@ -43,7 +68,9 @@ pub(crate) async fn run(state: &State, client: &Client) -> Infallible {
                 let verdict = (incident.cause.clone().map(|cause| cause.code), is_over(incident));
                 let earlier = announced.get(&incident.id);
                 let is_news = earlier.map_or(incident.merged_into.is_empty(), |e| *e != verdict);
-                if is_news && announce(state, client, incident).await {
+                if is_news && let Some((object, uid)) = state.cluster.affected_object(incident) {
+                    sleep(PAUSE).await;
+                    writer.start(&incident.id, event(incident, object, uid));
                     announced.insert(incident.id.clone(), verdict);
                 }
             }
@@ -59,25 +86,72 @@ fn is_over(incident: &Incident) -> bool {
     incident.closed.is_some() || !incident.merged_into.is_empty()
 }
 
-/// Says whether there was an object to put it on.
-async fn announce(state: &State, client: &Client, incident: &Incident) -> bool {
-    let Some((object, uid)) = state.cluster.affected_object(incident) else { return false };
-    let event = event(incident, object, uid);
-    sleep(PAUSE).await;
-    let attempt = || async {
-        match timeout(6 * RETRY, write(client, &event)).await {
-            Ok(Ok(())) => Ok(None),
-            Ok(Err(kube::Error::Api(it))) if it.code < 500 && it.code != 429 => Ok(Some(it)),
-            _ => Err(()),
+/// Writes each Event in a task of its own, so that a namespace that takes none holds up no other.
+struct Writer {
+    client: Client,
+    failures: Arc<Failures>,
+    tasks: JoinSet<()>,
+    /// By incident ID, oldest first.
+    waiting: VecDeque<(String, AbortHandle)>,
+}
+
+impl Writer {
+    fn start(&mut self, id: &str, event: Event) {
+        while self.tasks.try_join_next().is_some() {}
+        self.waiting.retain(|(_, task)| !task.is_finished());
+        let earlier = self.waiting.iter().position(|(other, _)| other == id);
+        let replaced = earlier.or((self.waiting.len() >= MAX_WAITING).then_some(0));
+        if let Some((id, task)) = replaced.and_then(|at| self.waiting.remove(at)) {
+            task.abort();
+            self.failures.set(&id, None);
         }
-    };
-    let pauses = ConstantBuilder::new().with_delay(RETRY).without_max_times();
-    let refusal = attempt.retry(pauses).await.unwrap_or_default();
-    // A namespace that is being deleted takes no Events either.
-    let refusal = refusal.filter(|r| r.code != 404 && !r.message.contains("being terminated"));
-    let spot = refusal.map(|r| format!("Kubernetes Events cannot be written: {}.", r.message));
-    state.cluster.set_blind_spot("events", spot);
-    true
+        let (client, failures, own) = (self.client.clone(), self.failures.clone(), id.to_owned());
+        let task = self.tasks.spawn(async move {
+            let attempt = || async {
+                let failure = match timeout(WRITE_TIMEOUT, write(&client, &event)).await {
+                    Ok(Ok(())) => None,
+                    // A namespace that is gone, or going, takes no Events.
+                    Ok(Err(kube::Error::Api(it)))
+                        if it.code == 404 || it.message.contains("being terminated") =>
+                    {
+                        None
+                    }
+                    Ok(Err(error)) => Some(probelight_facts::root_cause(&error)),
+                    Err(_) => Some("the API server did not answer".into()),
+                };
+                failures.set(&own, failure.clone());
+                failure.map_or(Ok(()), Err)
+            };
+            attempt.retry(BACKOFF).await.unwrap_or_default();
+        });
+        self.waiting.push_back((id.into(), task));
+    }
+}
+
+/// Why the Events that wait were last not written.
+struct Failures {
+    cluster: Arc<Cluster>,
+    by_incident: Mutex<HashMap<String, String>>,
+}
+
+impl Failures {
+    fn set(&self, id: &str, failure: Option<String>) {
+        let mut all = lock(&self.by_incident);
+        match failure {
+            Some(why) if all.get(id) != Some(&why) => {
+                tracing::warn!("cannot write the Event of incident {id}: {why}");
+                all.insert(id.into(), why);
+            }
+            Some(_) => {}
+            None => drop(all.remove(id)),
+        }
+        // Every reader sees this, and the API server's words may name a namespace.
+        let spot = format!(
+            "Kubernetes Events cannot be written for {} of the incidents. The aggregator's log says why.",
+            all.len()
+        );
+        self.cluster.set_blind_spot("events", (!all.is_empty()).then_some(spot));
+    }
 }
 
 async fn write(client: &Client, event: &Event) -> kube::Result<()> {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use probelight_proto::v1::{Filter, Incident};
+use probelight_proto::v1::{AgentState, Filter, Incident};
 use prometheus_client::{
     encoding::text,
     metrics::{family::Family, gauge::Gauge},
@@ -73,6 +73,12 @@ impl Gauges {
         self.one("nodes", "Nodes in the cluster", nodes.len() as u64);
         self.one("agents_connected", "Nodes whose agent is connected", connected().count() as u64);
         self.one("agent_unacknowledged_events", "Events that wait on nodes", waiting);
+        let mut blind = BTreeMap::<Labels, i64>::new();
+        let states = connected().filter_map(|node| node.health.as_ref()?.state.as_ref());
+        for (reason, holds) in states.flat_map(AgentState::blindness) {
+            *blind.entry(vec![("reason", reason.into())]).or_default() += i64::from(holds);
+        }
+        self.family("agents_blind", "Connected agents that miss what runs on their node", blind);
     }
 
     fn incidents(&mut self, mut open: Vec<Incident>) {

@@ -49,6 +49,8 @@ impl Cluster {
             )
         })?;
         config.connect_timeout = Some(Duration::from_secs(10));
+        // Its retries would hide the API server's answer until our own patience ends.
+        config.default_retry = false;
         let url = config.cluster_url.to_string().trim_end_matches('/').into();
         let client = Client::try_from(config)
             .map_err(|error| anyhow!("cannot use the kubeconfig's credentials: {error}"))?;

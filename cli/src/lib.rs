@@ -4,6 +4,7 @@
 
 mod args;
 mod check;
+mod client_key;
 mod cluster;
 mod export;
 mod feeds;
@@ -53,6 +54,7 @@ pub fn main() -> ExitCode {
 }
 
 fn start(cli: Cli, output: Output) -> Result<Outcome> {
+    client_key::accept_any_version();
     // The command runs on this thread, so connections stay alive while a pager holds up its output.
     let runtime =
         tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?;

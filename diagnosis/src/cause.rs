@@ -96,6 +96,7 @@ worded! {
         CutShort = "cut-short",
         DiskFull = "disk-full",
         DnsUnanswered = "dns-unanswered",
+        PeerUnreachable = "peer-unreachable",
         FileMissing = "file-missing",
         HeapExhausted = "heap-exhausted",
         KubeletStopped = "kubelet-stopped",

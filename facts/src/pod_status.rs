@@ -124,6 +124,14 @@ fn will_restart(pod: &core::Pod, container: &str, exit_code: i32) -> bool {
     let Some(spec) = pod.spec.as_ref().filter(|_| !over) else { return false };
     let init = spec.init_containers.iter().flatten().find(|init| init.name == container);
     let own = init.or(spec.containers.iter().find(|app| app.name == container));
+    // The first rule that matches decides, and every action is a restart.
+    let mut rules = own.into_iter().flat_map(|own| own.restart_policy_rules.iter().flatten());
+    let matches = |codes: &core::ContainerRestartRuleOnExitCodes| {
+        codes.values.iter().flatten().any(|code| *code == exit_code) == (codes.operator == "In")
+    };
+    if rules.any(|rule| rule.exit_codes.as_ref().is_some_and(matches)) {
+        return true;
+    }
     match (own.and_then(|own| own.restart_policy.as_deref()), spec.restart_policy.as_deref()) {
         (Some("Always"), _) => init.is_none() || !work_is_done(pod, spec),
         (Some("Never"), _) | (None, Some("Never")) => false,
@@ -217,6 +225,20 @@ mod tests {
             let pod: core::Pod = object(json!({"metadata": {}, "spec": spec,
                 "status": {"initContainerStatuses": proxy, "containerStatuses": app}}));
             assert_eq!(terminations(&pod)[0].termination.restarts, restarts, "{policy}");
+        }
+    }
+
+    #[test]
+    fn a_rule_restarts_a_container_that_its_policy_would_not() {
+        for (operator, code, restarts) in [("In", 42, true), ("In", 1, false), ("NotIn", 1, true)] {
+            let rule =
+                json!({"action": "Restart", "exitCodes": {"operator": operator, "values": [42]}});
+            let app =
+                json!({"name": "app", "restartPolicy": "Never", "restartPolicyRules": [rule]});
+            let status = status("app", "a", 0, terminated("a", code), json!({}));
+            let pod: core::Pod = object(json!({"metadata": {}, "spec": {"containers": [app]},
+                "status": {"containerStatuses": status}}));
+            assert_eq!(terminations(&pod)[0].termination.restarts, restarts, "{operator} {code}");
         }
     }
 

@@ -83,8 +83,22 @@ impl Event {
             Detail::HookCounters(counters) => counters.service.as_ref(),
             Detail::CertificateCheck(check) => check.service.as_ref(),
             Detail::InboundFailure(failure) => failure.service.as_ref(),
+            _ if self.is_hearsay() => None,
             _ => self.call_target()?.service.as_ref(),
         }
+    }
+
+    /// Whether it tells of a workload's calls beyond its own namespace. Any program can name
+    /// itself kube-apiserver, so those say nothing of what was called.
+    pub fn is_hearsay(&self) -> bool {
+        let Some((pod, target)) = self.pod.as_ref().zip(self.call_target()) else { return false };
+        let dialer = match &self.detail {
+            Some(Detail::Summary(summary)) => summary.dials.first().map(|it| it.dialer()),
+            _ => self.any_dial().map(Dial::dialer),
+        };
+        matches!(dialer, Some(Dialer::ApiServer | Dialer::Konnectivity))
+            && !pod.is_clusters_own()
+            && target.service.as_ref().is_none_or(|service| service.namespace != pod.namespace)
     }
 
     /// The value for its `namespace` field.
@@ -107,7 +121,38 @@ impl Event {
     }
 }
 
+impl AgentState {
+    /// The ways in which the agent misses what it is there to see, and whether each holds.
+    pub fn blindness(&self) -> [(&'static str, bool); 3] {
+        [
+            ("no_kubelet", !self.traces_kubelet),
+            ("unfound_containers", self.unfound_containers > 0),
+            ("unprobed_containers", self.unprobed_containers > 0),
+        ]
+    }
+}
+
+impl Look {
+    /// Whom its container failed to reach: DNS servers, and the peers of failed calls.
+    pub fn peers(&self) -> impl Iterator<Item = &Peer> {
+        let resolvers = self.lookups.iter().flat_map(|it| &it.resolver);
+        resolvers.chain(self.calls.iter().flat_map(|it| &it.peer))
+    }
+
+    /// The same, to change them.
+    pub fn peers_mut(&mut self) -> impl Iterator<Item = &mut Peer> {
+        let resolvers = self.lookups.iter_mut().flat_map(|it| &mut it.resolver);
+        resolvers.chain(self.calls.iter_mut().flat_map(|it| &mut it.peer))
+    }
+}
+
 impl Pod {
+    /// Whether only the cluster's administrators can have made it. The kubelet names a static pod
+    /// by a hash, so an ordinary pod's UUID shows a mirror that someone made up.
+    pub fn is_clusters_own(&self) -> bool {
+        self.namespace == "kube-system" || self.is_static && !self.uid.contains('-')
+    }
+
     /// The hash by which its controller tells the versions of its template apart.
     pub fn revision(&self) -> Option<&str> {
         let mut labels = ["pod-template-hash", "controller-revision-hash"].into_iter();

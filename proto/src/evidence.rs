@@ -100,3 +100,6 @@ impl Threads {
         self.on_input > 0 || self.running > 0
     }
 }
+
+/// The kubelet's reason for the end of a container whose sibling's rule restarts the whole pod.
+pub const RESTARTING_ALL: &str = "RestartingAllContainers";

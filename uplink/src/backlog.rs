@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use bytes::Bytes;
-use probelight_proto::{Duration, Timestamp};
+use probelight_proto::{Duration, Timestamp, ingest::v1::Delivered};
 
 use crate::{
     clock::Moment,
@@ -46,6 +46,15 @@ impl Backlog {
 
     pub fn unacknowledged(&self) -> u64 {
         self.runs().map(Run::unacknowledged).fold(0, u64::saturating_add)
+    }
+
+    pub fn delivered(&self) -> Vec<Delivered> {
+        let delivered = |run: &Run| Delivered {
+            run: run.id,
+            sequence: run.acknowledged,
+            time: Some(self.corrected(run, run.acknowledged_at)),
+        };
+        self.runs().filter(|run| run.acknowledged > 0).map(delivered).collect()
     }
 
     /// Notes that the agent is alive now.

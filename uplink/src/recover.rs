@@ -61,7 +61,14 @@ pub fn recover(state_dir: &Path, memory_dir: &Path) -> (Backlog, Vec<Gap>) {
         gaps.push(gap(GapReason::SpoolDamaged, current.acknowledged_at, 0, detail));
     }
 
-    runs.retain(|run| run.unacknowledged() > 0 || segments.iter().any(|s| s.run == run.id));
+    // A delivered run is remembered while there is room, to show what a restored database lacks.
+    let mut spare = runs.len().saturating_sub(ledger::SLOTS - 1);
+    runs.retain(|run| {
+        let is_needed = run.unacknowledged() > 0 || segments.iter().any(|s| s.run == run.id);
+        let goes = !is_needed && spare > 0;
+        spare -= usize::from(goes);
+        !goes
+    });
     let excess = runs.len().saturating_sub(ledger::SLOTS - 1);
     for run in runs.drain(..excess).filter(|run| run.unacknowledged() > 0) {
         let detail = "The agent restarted more often than its spool can remember.";

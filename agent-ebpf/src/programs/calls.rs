@@ -19,7 +19,7 @@ use probelight_agent_ebpf::{
 };
 
 use crate::{
-    kernel::{Object, Untyped, current_cgroup, now_ns, setting},
+    kernel::{AF_INET6, Object, Untyped, current_cgroup, now_ns, setting},
     maps::{LOOKS, TRACED, value},
 };
 
@@ -70,8 +70,12 @@ fn note(registers: Untyped, error: u64) -> Option<()> {
         argument::PATH_AT => (first as i32, second),
         argument::DESCRIPTOR => (first as i32, 0),
         argument::ADDRESS => {
-            // SAFETY: the helper catches faults, and the family and the port fit.
-            unsafe { bpf_probe_read_user(to, 4, second as *const _) };
+            // SAFETY: the helper catches faults, and a socket address of either family fits.
+            unsafe { bpf_probe_read_user(to, 8, second as *const _) };
+            if u16::from_ne_bytes([call.argument[0], call.argument[1]]) == AF_INET6 {
+                // SAFETY: the same.
+                unsafe { bpf_probe_read_user(to, 24, second as *const _) };
+            }
             return None;
         }
         _ => return None,

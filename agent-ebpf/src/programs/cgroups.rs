@@ -18,7 +18,15 @@ use crate::{
 
 #[btf_tracepoint(function = "cgroup_mkdir")]
 fn cgroup_made(context: BtfTracePointContext) -> u32 {
-    made(&context);
+    made(&context, true);
+    0
+}
+
+/// For a kernel in lockdown, which lets no program read a string. The agent looks the name up,
+/// and is too late for a cgroup that is gone by then.
+#[btf_tracepoint(function = "cgroup_mkdir")]
+fn nameless_cgroup_made(context: BtfTracePointContext) -> u32 {
+    made(&context, false);
     0
 }
 
@@ -40,7 +48,7 @@ fn unified_id(cgroup: Typed) -> Option<u64> {
 }
 
 #[inline(always)]
-fn made(context: &BtfTracePointContext) -> Option<()> {
+fn made(context: &BtfTracePointContext, reads_name: bool) -> Option<()> {
     let cgroup = Typed::new(context.arg(0));
     let id = unified_id(cgroup)?;
     let parent =
@@ -54,10 +62,12 @@ fn made(context: &BtfTracePointContext) -> Option<()> {
         return None;
     }
     let mut record = Cgroup { header: header(kind::CGROUP), id, parent, name: [0; 128] };
-    let node = Untyped::new(cgroup.pointer()).follow(Setting::CgroupNode)?;
-    let name = node.follow(Setting::NodeName)?;
-    // SAFETY: the helper catches faults, and stays within the array.
-    let _ = unsafe { bpf_probe_read_kernel_str_bytes(name.pointer(), &mut record.name) };
+    if reads_name {
+        let node = Untyped::new(cgroup.pointer()).follow(Setting::CgroupNode)?;
+        let name = node.follow(Setting::NodeName)?;
+        // SAFETY: the helper catches faults, and stays within the array.
+        let _ = unsafe { bpf_probe_read_kernel_str_bytes(name.pointer(), &mut record.name) };
+    }
     send(&record);
     Some(())
 }

@@ -11,8 +11,8 @@ use probelight_agent_ebpf::{
     look::{CALL_NUMBERS, MAX_LOOKS, Notes, Traced},
     records::Header,
     tables::{
-        CGROUP_SLOTS, DropCount, DropKey, Endpoint, LastPeer, MAX_CGROUPS, MAX_DROPS, MAX_FLOWS,
-        MAX_OUTBOUND, MAX_TARGETS, OutboundCount, OutboundKey, PORT_WORDS, RING_BYTES, loss, slot,
+        CGROUP_SLOTS, DropCount, DropKey, Endpoint, LRU_ENTRIES, LastPeer, MAX_CGROUPS, MAX_FLOWS,
+        MAX_TARGETS, OutboundCount, OutboundKey, PORT_WORDS, RING_BYTES, loss, slot,
     },
 };
 
@@ -49,18 +49,18 @@ pub static PORTS: Array<u64> = Array::with_max_entries(PORT_WORDS, 0);
 
 #[map]
 pub static OUTBOUND: LruHashMap<OutboundKey, OutboundCount> =
-    LruHashMap::with_max_entries(MAX_OUTBOUND, 0);
+    LruHashMap::with_max_entries(LRU_ENTRIES, 0);
 
 /// By cgroup. Only the agent adds entries, for containers that answer a probe with an error.
 #[map]
-pub static LAST_PEERS: LruHashMap<u64, LastPeer> = LruHashMap::with_max_entries(MAX_OUTBOUND, 0);
+pub static LAST_PEERS: LruHashMap<u64, LastPeer> = LruHashMap::with_max_entries(LRU_ENTRIES, 0);
 
 /// The cgroup of each pod's socket that is connecting, on kernels whose sockets do not tell.
 #[map]
-pub static CONNECTING: LruHashMap<u64, u64> = LruHashMap::with_max_entries(MAX_OUTBOUND, 0);
+pub static CONNECTING: LruHashMap<u64, u64> = LruHashMap::with_max_entries(LRU_ENTRIES, 0);
 
 #[map]
-pub static DROPS: LruHashMap<DropKey, DropCount> = LruHashMap::with_max_entries(MAX_DROPS, 0);
+pub static DROPS: LruHashMap<DropKey, DropCount> = LruHashMap::with_max_entries(LRU_ENTRIES, 0);
 
 /// By cgroup. Only the agent adds entries.
 #[map]

@@ -1,12 +1,12 @@
 //! The system calls and errors that a look notes.
 
 use libc::{
-    EACCES, EADDRINUSE, EAGAIN, EDQUOT, EMFILE, ENFILE, ENOENT, ENOEXEC, ENOSPC, EPERM, EROFS,
-    c_long,
+    EACCES, EADDRINUSE, EAGAIN, EDQUOT, EHOSTUNREACH, EMFILE, ENFILE, ENOENT, ENOEXEC, ENOSPC,
+    EPERM, EROFS, c_long,
 };
 use probelight_agent_ebpf::look::{Traced, argument::*};
 
-const ERRORS: [(i32, &str); 11] = [
+const ERRORS: [(i32, &str); 12] = [
     (EPERM, "EPERM"),
     (ENOENT, "ENOENT"),
     (ENOEXEC, "ENOEXEC"),
@@ -18,6 +18,7 @@ const ERRORS: [(i32, &str); 11] = [
     (EROFS, "EROFS"),
     (EADDRINUSE, "EADDRINUSE"),
     (EDQUOT, "EDQUOT"),
+    (EHOSTUNREACH, "EHOSTUNREACH"),
 ];
 
 const OF_FILES: &[i32] = &[EPERM, ENOENT, ENOEXEC, EACCES, ENFILE, EMFILE, ENOSPC, EROFS, EDQUOT];
@@ -45,6 +46,8 @@ const GROUPS: &[Group] = &[
         calls![SYS_write SYS_writev SYS_pwrite64 SYS_pwritev SYS_fallocate SYS_fsync SYS_fdatasync],
     ),
     (ADDRESS, &[EACCES, EADDRINUSE], calls![SYS_bind]),
+    // An eBPF load balancer gives these for a Service with no endpoints, and TCP never hears of it.
+    (ADDRESS, &[EPERM, EHOSTUNREACH], calls![SYS_connect]),
     (
         NONE,
         OF_DESCRIPTORS,

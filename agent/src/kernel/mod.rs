@@ -21,14 +21,16 @@ pub use layout::Layout;
 use probelight_agent_ebpf::{
     look::{Thread, WaitingSocket},
     records::Listen,
-    tables::{DropCount, DropKey, LastPeer, OutboundCount, OutboundKey},
+    tables::{DropCount, DropKey, LRU_ENTRIES, LastPeer, OutboundCount, OutboundKey},
 };
 pub use tables::Tables;
 
 static PROGRAMS: &[u8] = aya::include_bytes_aligned!(concat!(env!("OUT_DIR"), "/programs.o"));
 
-/// Bounds what an iterator lists; a socket counts once for each process that holds it.
+/// Bounds what an iterator or a map lists; a socket counts once for each process that holds it.
 const MAX_LISTED: u64 = 65_536;
+/// Each CPU takes this many entries of an LRU map for itself, and evicts live ones to get them.
+const LRU_BATCH: u32 = 128;
 
 #[derive(Debug, thiserror::Error)]
 pub enum KernelError {
@@ -201,6 +203,7 @@ fn start(ebpf: &mut Ebpf, btf: &Btf, feature: Feature) -> Result<(), KernelError
         }),
         Feature::Drops => trace(ebpf, btf, "packet_dropped", "kfree_skb"),
         Feature::CgroupHooks => trace(ebpf, btf, "cgroup_made", "cgroup_mkdir")
+            .or_else(|_| trace(ebpf, btf, "nameless_cgroup_made", "cgroup_mkdir"))
             .and_then(|()| trace(ebpf, btf, "cgroup_removed", "cgroup_rmdir")),
         Feature::ExistingListeners => step("the file iterator", || {
             Ok(program::<Iter>(ebpf, "existing_listeners")?.load("task_file", btf)?)
@@ -227,13 +230,17 @@ impl Kernel {
         preflight::check()?;
         let kernel = Self::load_programs(without);
         release_freed_memory();
-        kernel
+        kernel.map_err(preflight::blame_locked_memory)
     }
 
     fn load_programs(without: &[Feature]) -> Result<Self, KernelError> {
         let layout = Layout::read(without)?;
         let mut ebpf = step("the maps", || {
             let mut loader = EbpfLoader::new();
+            let cpus = aya::util::online_cpus().map_err(|(_, error)| error)?.len() as u32;
+            for name in ["OUTBOUND", "LAST_PEERS", "CONNECTING", "DROPS"] {
+                loader.map_max_entries(name, LRU_ENTRIES + cpus * LRU_BATCH);
+            }
             Ok(loader
                 .btf(None)
                 .override_global("SETTINGS", &layout.settings, true)

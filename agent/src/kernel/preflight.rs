@@ -16,20 +16,39 @@ pub fn release() -> String {
 pub fn check() -> Result<(), KernelError> {
     check_release(&release())?;
     check_capabilities(capabilities(None).map_or(CapabilitySet::all(), |sets| sets.effective))?;
-    // Before Linux 5.11 maps count against this limit.
-    let maximum = getrlimit(Resource::Memlock).maximum;
-    let _ = setrlimit(Resource::Memlock, Rlimit { current: maximum, maximum });
+    // Only CAP_SYS_RESOURCE may raise the hard limit.
+    let set = |limit| setrlimit(Resource::Memlock, Rlimit { current: limit, maximum: limit });
+    let _ = set(None).or_else(|_| set(getrlimit(Resource::Memlock).maximum));
     Ok(())
 }
 
-fn check_release(release: &str) -> Result<(), KernelError> {
-    let mut numbers = release.split(|c: char| !c.is_ascii_digit()).map(str::parse::<u32>);
-    match (numbers.next(), numbers.next()) {
-        (Some(Ok(major)), Some(Ok(minor))) if (major, minor) < OLDEST => {
-            Err(KernelError::Unsupported(format!("Linux {release} is older than 5.10")))
+/// Before Linux 5.11 maps and programs count against a limit, and EPERM is all that tells of it.
+pub fn blame_locked_memory(error: KernelError) -> KernelError {
+    match (error, getrlimit(Resource::Memlock).current) {
+        (KernelError::Load { what, reason }, Some(limit))
+            if is_older(&release(), (5, 11)) && reason.contains("os error 1)") =>
+        {
+            let reason = format!(
+                "the limit on locked memory (RLIMIT_MEMLOCK) is {} KiB; set the chart's \
+                 agent.raiseLockedMemory=true, or LimitMEMLOCK=infinity in the container runtime's unit",
+                limit >> 10
+            );
+            KernelError::Load { what, reason }
         }
-        _ => Ok(()),
+        (error, _) => error,
     }
+}
+
+fn is_older(release: &str, than: (u32, u32)) -> bool {
+    let mut numbers = release.split(|c: char| !c.is_ascii_digit()).map(str::parse::<u32>);
+    matches!((numbers.next(), numbers.next()), (Some(Ok(major)), Some(Ok(minor))) if (major, minor) < than)
+}
+
+fn check_release(release: &str) -> Result<(), KernelError> {
+    if is_older(release, OLDEST) {
+        return Err(KernelError::Unsupported(format!("Linux {release} is older than 5.10")));
+    }
+    Ok(())
 }
 
 fn check_capabilities(held: CapabilitySet) -> Result<(), KernelError> {

@@ -10,8 +10,8 @@ use probelight_agent_ebpf::{
     flow::Flow,
     look::{Notes, Replies, Thread, Traced, WaitingSocket},
     tables::{
-        DropCount, DropKey, Endpoint, LastPeer, MAX_DROPS, MAX_FLOWS, MAX_OUTBOUND, OutboundCount,
-        OutboundKey, PORT_WORDS, RING_BYTES, loss, role, slot,
+        DropCount, DropKey, Endpoint, LastPeer, MAX_FLOWS, OutboundCount, OutboundKey, PORT_WORDS,
+        RING_BYTES, loss, role, slot,
     },
 };
 
@@ -182,12 +182,12 @@ impl Counters for Kernel {
     }
 
     fn outbound(&self) -> std::collections::HashMap<OutboundKey, OutboundCount> {
-        let entries = self.tables.outbound.iter().take(MAX_OUTBOUND as usize).flatten();
+        let entries = self.tables.outbound.iter().take(super::MAX_LISTED as usize).flatten();
         entries.map(|(key, count)| (key.0, count.0)).collect()
     }
 
     fn drops(&self) -> std::collections::HashMap<DropKey, DropCount> {
-        let entries = self.tables.drops.iter().take(MAX_DROPS as usize).flatten();
+        let entries = self.tables.drops.iter().take(super::MAX_LISTED as usize).flatten();
         entries.map(|(key, count)| (key.0, count.0)).collect()
     }
 

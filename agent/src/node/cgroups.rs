@@ -60,15 +60,17 @@ impl Mounts {
         let mut next = 0;
         while next < found.len() && found.len() < MAX_VISITED {
             let parent = found[next].path.clone();
-            let entries = fs::read_dir(self.unified.join(&parent)).into_iter().flatten().flatten();
-            found.extend(
-                entries
-                    .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()))
-                    .map(|entry| Found { id: entry.ino(), path: parent.join(entry.file_name()) }),
-            );
+            found.extend(self.children(&parent));
             next += 1;
         }
         found
+    }
+
+    pub fn children(&self, parent: &Path) -> impl Iterator<Item = Found> {
+        let entries = fs::read_dir(self.unified.join(parent)).into_iter().flatten().flatten();
+        entries
+            .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()))
+            .map(|entry| Found { id: entry.ino(), path: parent.join(entry.file_name()) })
     }
 
     /// The processes in a cgroup that this PID namespace can see.
@@ -96,7 +98,7 @@ impl Mounts {
 /// Where in the pods' tree a cgroup is.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Place {
-    /// The pod's UID and its cgroup.
+    /// The pod's UID and its cgroup, or its container's where it has none.
     pub pod: Option<(String, PathBuf)>,
     /// The container's ID and its cgroup. Cgroups that a container makes for itself count as it.
     pub container: Option<(String, PathBuf)>,
@@ -111,6 +113,16 @@ impl Place {
             so_far.push(part);
             let name = part.to_str().unwrap_or_default();
             match &mut place {
+                // A runtime on the cgroupfs driver takes a systemd kubelet's "slice:prefix:ID" for one name.
+                None if let Some((slice, _)) = name.split_once(':')
+                    && slice.contains("kubepods") =>
+                {
+                    let (uid, id) = (pod_uid(slice)?, container_id(name)?.to_owned());
+                    return Some(Self {
+                        pod: Some((uid, so_far.clone())),
+                        container: Some((id, so_far)),
+                    });
+                }
                 None => place = name.contains("kubepods").then(Self::default),
                 Some(Self { pod: pod @ None, .. }) => {
                     *pod = pod_uid(name).map(|uid| (uid, so_far.clone()))
@@ -122,6 +134,11 @@ impl Place {
             }
         }
         place
+    }
+
+    /// Whether this is a container that lies among the node's services, with no pod's cgroup above it.
+    pub fn is_stray(&self) -> bool {
+        self.pod.as_ref().zip(self.container.as_ref()).is_some_and(|(pod, own)| pod.1 == own.1)
     }
 }
 
@@ -176,6 +193,7 @@ mod tests {
                 format!("kubepods.slice/kubepods-pod{escaped}.slice/crio-{id}.scope/container"),
                 format!("kubelet.slice/kubelet-kubepods.slice/kubelet-kubepods-besteffort.slice/\
                     kubelet-kubepods-besteffort-pod{escaped}.slice/cri-containerd-{id}.scope"),
+                format!("system.slice/kubepods-burstable-pod{escaped}.slice:cri-containerd:{id}"),
                 format!("kubepods/pod{uid}/{id}/kubepods/podinner/{}", "f".repeat(64)),
             ] {
                 prop_assert_eq!(names(&path), Some((Some(uid.clone()), Some(id.clone()))));

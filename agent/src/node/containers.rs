@@ -83,9 +83,14 @@ impl Containers {
         true
     }
 
-    pub fn add_child(&mut self, id: u64, parent: u64, name: &str, at: Nanos) -> bool {
-        let path = self.groups.get(&parent).map(|parent| parent.path.join(name));
-        path.is_some_and(|path| self.add(id, &path, Some(at)))
+    /// Takes in a cgroup outside the pods' tree in which containers are made. Says whether it is new.
+    pub fn add_parent(&mut self, id: u64, path: &Path) -> bool {
+        let group = Group { path: path.to_owned(), place: Place::default(), removed: None };
+        !self.groups.contains_key(&id) && self.groups.insert(id, group).is_none()
+    }
+
+    pub fn path(&self, cgroup: u64) -> Option<&Path> {
+        Some(&self.groups.get(&cgroup)?.path)
     }
 
     pub fn remove(&mut self, id: u64, at: Nanos) {
@@ -134,8 +139,12 @@ impl Containers {
         self.instances.values()
     }
 
-    pub fn pod_cgroup(&self, uid: &str) -> Option<&Path> {
-        Some(&self.pods.get(uid)?.0)
+    /// The cgroups that hold all of a pod: its own or, where it has none, its containers'.
+    pub fn pod_cgroups(&self, uid: &str) -> Vec<&Path> {
+        match self.pods.get(uid) {
+            Some((own, _)) if Place::of(own).is_some_and(|place| !place.is_stray()) => vec![own],
+            _ => self.of_pod(uid).map(|instance| &*instance.cgroup).collect(),
+        }
     }
 
     /// A pod's instances, oldest first.

@@ -5,7 +5,7 @@ use std::{collections::HashMap, fs, path::PathBuf};
 use probelight_agent_ebpf::tables::role;
 use probelight_proto::v1::Dialer;
 
-use super::cgroups::{Found, Mounts};
+use super::cgroups::{Found, Mounts, Place};
 
 /// What a program does. One may do several things.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -49,7 +49,10 @@ pub fn find(mounts: &Mounts, cgroups: &[Found]) -> HashMap<u64, (PathBuf, Duties
     let duties = |pid| Duties::of(fs::read_to_string(format!("/proc/{pid}/comm")).ok()?.trim_end());
     let dialer = |cgroup: &Found| {
         let processes = mounts.processes(&cgroup.path).into_iter();
-        Some((cgroup.id, (cgroup.path.clone(), processes.filter_map(duties).reduce(Duties::and)?)))
+        let mut duties = processes.filter_map(duties).reduce(Duties::and)?;
+        // Any program can take any name, and no kubelet runs among its own pods.
+        duties.probes &= Place::of(&cgroup.path).is_none();
+        Some((cgroup.id, (cgroup.path.clone(), duties)))
     };
     cgroups.iter().filter_map(dialer).collect()
 }

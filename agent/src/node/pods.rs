@@ -99,6 +99,8 @@ struct PodsFile {
 #[derive(Default)]
 pub struct Pods {
     by_uid: HashMap<String, PodFacts>,
+    /// The API server has listed them since they were read from disk.
+    is_listed: bool,
     /// UIDs by address, and under `None` those with a probe that names a host. Made when needed.
     by_address: OnceCell<HashMap<Option<IpAddr>, Vec<String>>>,
 }
@@ -139,6 +141,7 @@ impl Pods {
             PodChange::Applied(facts) => drop(self.by_uid.insert(facts.pod.uid.clone(), *facts)),
             PodChange::Deleted(uid) => self.by_uid.get_mut(&uid).into_iter().for_each(delete),
             PodChange::Listed(uids) => {
+                self.is_listed = true;
                 let from_api = self.by_uid.values_mut().filter(|facts| facts.pod.created.is_some());
                 from_api.filter(|facts| !uids.contains(&facts.pod.uid)).for_each(delete);
             }
@@ -207,6 +210,13 @@ impl Pods {
 
     pub fn all(&self) -> impl Iterator<Item = &PodFacts> {
         self.by_uid.values()
+    }
+
+    /// Those that the API server has shown to this run, and that are not being deleted.
+    pub fn current(&self) -> impl Iterator<Item = &PodFacts> {
+        self.all().filter(|it| {
+            self.is_listed && it.deleted.is_none() && it.pod.terminating_since.is_none()
+        })
     }
 
     pub fn live_count(&self) -> usize {

@@ -4,7 +4,7 @@ use std::{
     collections::BTreeSet,
     fs::{self, File},
     io::{BufRead as _, BufReader},
-    net::{IpAddr, UdpSocket},
+    net::{IpAddr, Ipv4Addr, Ipv6Addr, UdpSocket},
 };
 
 use probelight_proto::v1::{Conntrack, PortRange};
@@ -45,6 +45,14 @@ pub fn is_local(address: IpAddr) -> bool {
     address.is_loopback()
         || address.is_unspecified()
         || source().is_ok_and(|from| from.ip() == address)
+}
+
+/// Whether a connection from this address comes from the node. Istio's ambient mode gives the
+/// kubelet's probes a source of their own.
+pub fn is_from_node(source: IpAddr) -> bool {
+    const AMBIENT_V4: Ipv4Addr = Ipv4Addr::new(169, 254, 7, 127);
+    const AMBIENT_V6: Ipv6Addr = Ipv6Addr::from_bits(0xfd16_9254_7127_1337_ffff_ffff_ffff_ffff);
+    source == AMBIENT_V4 || source == AMBIENT_V6 || is_local(source)
 }
 
 /// The addresses in the network namespace of a process, loopback aside.

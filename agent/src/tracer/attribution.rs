@@ -104,6 +104,10 @@ impl Attribution {
         }
     }
 
+    pub fn was_probed(&self, container_id: &str) -> bool {
+        self.0.contains_key(container_id)
+    }
+
     pub fn forget_old(&mut self, is_known: impl Fn(&str) -> bool) {
         self.0.retain(|id, _| is_known(id));
     }

@@ -5,7 +5,9 @@ use std::{fs, mem, path::Path};
 use clap::ValueEnum as _;
 use probelight_proto::v1::{AgentState, Dialer, Event, Gap, GapReason, event::Detail};
 
-use super::{attachments::Attachments, evidence::NodeView};
+use super::{
+    attachments::Attachments, attribution::Attribution, evidence::NodeView, self_check::SelfCheck,
+};
 use crate::{
     clock::{Clock, Nanos, SECOND},
     kernel::{Feature, preflight},
@@ -15,6 +17,14 @@ use crate::{
 /// A storm of losses is one gap this often.
 const GAP_INTERVAL: Nanos = SECOND;
 
+const NO_KUBELET: &str = "No kubelet process was found, so probes are not seen. If it runs, check \
+    that the agent has hostPID, and that agent.hostPaths.cgroups is the root of the node's cgroups.";
+const UNFOUND: &str = "The cgroups of some running containers were not found, so their probes, \
+    listeners and exits are not seen. Check that agent.hostPaths.cgroups is the root of the node's \
+    cgroups, and that the kubelet and the runtime use the same cgroup driver.";
+const UNPROBED: &str = "No probe was seen of some containers that have one. Check that the kubelet \
+    is not stuck, and that the agent has hostNetwork and so shares the kubelet's network.";
+
 #[derive(Default)]
 pub struct Coverage {
     /// As it was last reported.
@@ -23,6 +33,7 @@ pub struct Coverage {
     pub lost: u64,
     counted_at: Nanos,
     has_pressure: bool,
+    self_check: SelfCheck,
 }
 
 impl Coverage {
@@ -41,7 +52,7 @@ impl Coverage {
             ..Default::default()
         };
         let has_pressure = fs::read("/proc/pressure/cpu").is_ok();
-        Self { state, lost: 0, counted_at: clock.now, has_pressure }
+        Self { state, counted_at: clock.now, has_pressure, ..Self::default() }
     }
 
     /// Reports the rise of a count of all that was lost.
@@ -60,23 +71,37 @@ impl Coverage {
     }
 
     /// Reports what the agent can see, if that has changed.
-    pub fn report_state(&mut self, node: &mut NodeView, attachments: &Attachments) {
+    pub fn report_state(
+        &mut self,
+        node: &mut NodeView,
+        attachments: &Attachments,
+        probes: &Attribution,
+    ) {
         let mut state = AgentState { blind_spots: Vec::new(), ..self.state.clone() };
         (state.traces_kubelet, state.traces_api_server, state.traces_konnectivity) =
             (false, false, false);
         for (cgroup, duties) in attachments.dialers() {
             let instance = node.inventory.containers.by_cgroup(cgroup);
             let pod = instance.and_then(|instance| node.inventory.pods.get(&instance.pod_uid));
-            let is_nodes_own = instance.is_none() || pod.is_some_and(|facts| facts.pod.is_static);
-            state.traces_kubelet |= duties.probes && is_nodes_own;
-            state.traces_api_server |= duties.calls_as == Some(Dialer::ApiServer) && is_nodes_own;
+            if instance.is_some() && !pod.is_some_and(|facts| facts.pod.is_clusters_own()) {
+                continue;
+            }
+            state.traces_kubelet |= duties.probes;
+            state.traces_api_server |= duties.calls_as == Some(Dialer::ApiServer);
             // A k3s worker can tunnel calls, but by default the server dials pods itself.
             state.traces_konnectivity |=
                 duties.calls_as == Some(Dialer::Konnectivity) && !duties.probes;
         }
-        if !state.traces_kubelet {
-            state.blind_spots.push("No kubelet process was found, so probes are not seen.".into());
-        }
+        let sees_probes = state.traces_kubelet && node.kernel.has(Feature::Packets);
+        let was_probed = sees_probes.then_some(|id: &str| probes.was_probed(id));
+        let missed = self.self_check.run(&node.inventory, was_probed, node.clock.now);
+        (state.unfound_containers, state.unprobed_containers) = (missed.unfound, missed.unprobed);
+        let faults = [
+            (!state.traces_kubelet, NO_KUBELET),
+            (missed.unfound > 0, UNFOUND),
+            (missed.unprobed > 0, UNPROBED),
+        ];
+        state.blind_spots.extend(faults.iter().filter(|it| it.0).map(|it| it.1.to_owned()));
         let missing = Feature::value_variants().iter().filter(|it| !node.kernel.has(**it));
         let missing = missing.filter_map(|feature| feature.blind_spot());
         state.blind_spots.extend(missing.map(String::from).chain(attachments.problem.clone()));

@@ -31,7 +31,7 @@ pub struct Dials {
     pub count: u64,
     /// The probes that failed again, since the tracer last took them.
     pub failed_probes: Vec<FailedProbe>,
-    attribution: Attribution,
+    pub attribution: Attribution,
     /// Absent if the agent may make no handshake.
     tls_ports: Option<TlsPorts>,
     /// Until when a container's foreign answer on an address is not reported again.

@@ -252,7 +252,7 @@ impl NodeView {
         if found.iter().any(|(key, _)| ip_address(key.client) == client.ip()) {
             found.retain(|(key, _)| ip_address(key.client) == client.ip());
         } else {
-            found.retain(|(key, _)| procfs::is_local(ip_address(key.client)));
+            found.retain(|(key, _)| procfs::is_from_node(ip_address(key.client)));
         }
         found.sort_by_key(|(_, count)| std::cmp::Reverse(count.count));
         found

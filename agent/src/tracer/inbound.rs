@@ -88,7 +88,8 @@ impl Inbound {
 
         // The kubelet's own probes are reported as dials.
         drops.retain(|(key, ..)| {
-            node.place_of(key).is_some() && !(is_probed && procfs::is_local(ip_address(key.client)))
+            node.place_of(key).is_some()
+                && !(is_probed && procfs::is_from_node(ip_address(key.client)))
         });
         let (first, ..) = drops.first()?;
         let count = drops.iter().map(|(_, rise, _)| rise).sum::<u64>();

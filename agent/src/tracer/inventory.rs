@@ -191,7 +191,7 @@ impl Inventory {
 
     pub fn forget_old(&mut self, now: Nanos) {
         self.containers.forget_old(now);
-        self.pods.forget_old(now, |uid| self.containers.pod_cgroup(uid).is_some());
+        self.pods.forget_old(now, |uid| !self.containers.pod_cgroups(uid).is_empty());
         self.listeners.forget_old(now, |id| self.containers.get(id).is_some());
         self.own_ports.retain(|(_, until)| now < *until);
     }

@@ -15,6 +15,7 @@ mod inbound;
 mod inventory;
 mod listening;
 mod looks;
+mod self_check;
 mod sync;
 #[cfg(test)]
 mod tests;
@@ -201,13 +202,7 @@ impl Tracer {
                     self.node.inventory.containers.remove(cgroup.id, cgroup.header.time_ns);
                 }
                 Record::Cgroup(cgroup) => {
-                    let (name, at) = (text(&cgroup.name), cgroup.header.time_ns);
-                    self.sync.needs_watching |= self.node.inventory.containers.add_child(
-                        cgroup.id,
-                        cgroup.parent,
-                        &name,
-                        at,
-                    );
+                    self.sync.cgroup_made(&mut self.node, &cgroup);
                     self.looks.cgroup_made(&mut self.node, cgroup.id);
                 }
                 Record::Signal(signal) => {
@@ -270,7 +265,7 @@ impl Tracer {
                 self.unready.report(node, &self.options.pod_logs);
             }
             self.sync.needs_survey |= self.sync.attachments.misses_a_kubelet(&node.mounts);
-            self.coverage.report_state(node, &self.sync.attachments);
+            self.coverage.report_state(node, &self.sync.attachments, &self.dials.attribution);
             if self.options.checks_certificates {
                 self.certificates.check(node);
             }

@@ -2,13 +2,16 @@
 
 use std::{collections::HashSet, path::Path};
 
-use probelight_agent_ebpf::tables::{OUTBOUND_KEPT_NS, role};
+use probelight_agent_ebpf::{
+    records::Cgroup,
+    tables::{OUTBOUND_KEPT_NS, role},
+};
 
 use super::{attachments::Attachments, evidence::NodeView, listening::ListenerChanges};
 use crate::{
     clock::{Every, SECOND},
-    kernel::{Counters as _, Feature, Kernel},
-    node::{dialers, targets::backend_address},
+    kernel::{Counters as _, Feature, Kernel, record::text},
+    node::{cgroups::Place, dialers, targets::backend_address},
 };
 
 #[derive(Default)]
@@ -34,6 +37,20 @@ impl KernelSync {
         }
     }
 
+    pub fn cgroup_made(&mut self, node: &mut NodeView<Kernel>, made: &Cgroup) {
+        let containers = &mut node.inventory.containers;
+        let path = containers.path(made.parent).and_then(|parent| match &*text(&made.name) {
+            "" => Some(node.mounts.children(parent).find(|child| child.id == made.id)?.path),
+            name => Some(parent.join(name)),
+        });
+        let born = Some(made.header.time_ns);
+        self.needs_watching |= path.is_some_and(|path| containers.add(made.id, &path, born));
+        // A service may be made beside stray containers, and the kernel has taken it for one.
+        if containers.path(made.id).is_none() && !self.attachments.is_dialer(made.id) {
+            node.kernel.tables.set_roles(made.id, 0);
+        }
+    }
+
     /// Reads the cgroup tree and finds the dialers. The hooks keep the picture fresh in between.
     fn survey(&mut self, node: &mut NodeView<Kernel>, container_logs: &Path) {
         self.needs_survey = false;
@@ -50,6 +67,14 @@ impl KernelSync {
             if node.inventory.containers.add(cgroup.id, &cgroup.path, None) {
                 node.kernel.tables.set_roles(cgroup.id, role::POD);
                 has_news = true;
+                // The kernel tells only of cgroups whose parent it knows.
+                if Place::of(&cgroup.path).is_some_and(|place| place.is_stray())
+                    && let Some(parent) =
+                        cgroups.iter().find(|it| Some(&*it.path) == cgroup.path.parent())
+                    && node.inventory.containers.add_parent(parent.id, &parent.path)
+                {
+                    node.kernel.tables.set_roles(parent.id, role::POD);
+                }
             }
         }
         self.attachments.set_dialers(
@@ -100,7 +125,7 @@ impl KernelSync {
         let backends =
             inventory.targets.backends().filter(|(_, backend)| backend_address(backend).is_some());
         let pods =
-            backends.filter_map(|(_, backend)| inventory.containers.pod_cgroup(&backend.pod_uid));
+            backends.flat_map(|(_, backend)| inventory.containers.pod_cgroups(&backend.pod_uid));
         self.attachments.set_backends(pods, &mut node.kernel, &node.mounts);
     }
 }

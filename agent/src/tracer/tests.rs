@@ -10,7 +10,10 @@ use probelight_agent_ebpf::{
 };
 use probelight_proto::{
     evidence::NO_SOCKET,
-    v1::{Container, ContainerPort, Pod, event::Detail},
+    v1::{
+        Container, ContainerPort, ContainerState, Pod, PodState, Probe, ProbeKind, Protocol,
+        event::Detail,
+    },
 };
 
 use super::{coalesce::Coalescer, *};
@@ -167,7 +170,7 @@ fn a_new_boot_is_news_once_and_each_loss_is_counted_once() {
     let mut node = node(folder.path());
     let mut coverage = Coverage::new(&node.clock, Some(folder.path()), true);
     for lost in [0, 5, 5, 7] {
-        coverage.report_state(&mut node, &Default::default());
+        coverage.report_state(&mut node, &Default::default(), &Default::default());
         coverage.report_losses(&mut node, lost);
     }
     let [Detail::AgentState(state), Detail::Gap(first), Detail::Gap(second)] =
@@ -177,4 +180,38 @@ fn a_new_boot_is_news_once_and_each_loss_is_counted_once() {
     };
     assert_eq!((&*state.previous_boot_id, first.lost, second.lost), ("earlier", 5, 2));
     assert!(state.blind_spots[0].starts_with("No kubelet"));
+}
+
+#[test]
+fn a_running_container_that_is_not_found_or_never_probed_is_missed_after_a_while() {
+    let mut inventory = node(Path::new("/nonexistent")).inventory;
+    let (kind, protocol) = (ProbeKind::Liveness.into(), Protocol::Http.into());
+    let probe = Probe { kind, protocol, port: 8080, period_seconds: 10, ..Default::default() };
+    let mut pod = Pod::clone(&inventory.pods.get("1").unwrap().pod);
+    pod.containers[0].probes = vec![probe];
+    let running = |name: &str| ContainerState {
+        name: name.into(),
+        container_id: name[..1].repeat(64),
+        running: true,
+        started: true,
+        ..Default::default()
+    };
+    let state =
+        PodState { containers: vec![running("app"), running("beside")], ..Default::default() };
+    let facts = PodFacts::new(pod, state, Default::default());
+    for change in [PodChange::Applied(facts.into()), PodChange::Listed(vec!["1".into()])] {
+        inventory.pods.change(change, 0, Default::default());
+    }
+    let mut check = self_check::SelfCheck::default();
+    let mut missed = |inventory: &Inventory, second, was_probed: bool| {
+        let missed = check.run(inventory, Some(|_: &str| was_probed), second * SECOND);
+        (missed.unfound, missed.unprobed)
+    };
+    let seen =
+        [(0, false), (30, false), (50, false), (51, true)].map(|it| missed(&inventory, it.0, it.1));
+    assert_eq!(seen, [(0, 0), (1, 0), (1, 1), (1, 0)]);
+    // It has ended, and its status does not say so, as while the API server is away.
+    inventory.containers.remove(CGROUP, 60 * SECOND);
+    inventory.containers.forget_old(200 * SECOND);
+    assert_eq!([200, 300].map(|second| missed(&inventory, second, false)), [(1, 0); 2]);
 }

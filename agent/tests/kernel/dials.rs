@@ -65,7 +65,10 @@ pub fn every_program_loads(node: &mut Node) {
     };
     let missing: Vec<_> =
         <Feature as clap::ValueEnum>::value_variants().iter().filter(unseen).collect();
-    assert!(missing.iter().all(|feature| **feature == Feature::DropReasons), "{missing:?}");
+    let is_oldest = state.kernel.starts_with("5.10.");
+    let is_newer =
+        |it: &&Feature| **it == Feature::DropReasons || is_oldest && **it == Feature::Threads;
+    assert!(missing.iter().all(is_newer), "{missing:?}");
 }
 
 pub fn a_refusal_names_the_listeners_old_and_new(node: &mut Node) {

@@ -5,6 +5,7 @@
 #![allow(clippy::unwrap_used, reason = "a test fails by panicking")]
 
 mod dials;
+mod hosts;
 mod inside;
 mod node;
 
@@ -16,9 +17,12 @@ use std::{
 
 use probelight_agent::{kernel::Feature, tracer::Tracer};
 use probelight_rig::node::part;
-use rustix::thread::{CapabilitySet, capabilities, set_capabilities};
+use rustix::{
+    process::{Resource, Rlimit, setrlimit},
+    thread::{CapabilitySet, CpuSet, capabilities, sched_setaffinity, set_capabilities},
+};
 
-use crate::{dials::*, inside::*, node::Node};
+use crate::{dials::*, hosts::*, inside::*, node::Node};
 
 type Case = (&'static str, fn(&mut Node));
 
@@ -53,6 +57,10 @@ const GROUPS: &[(&[Feature], &[Case])] = &[
             a_restarted_kubelet_is_traced,
             a_killed_agent_leaves_no_program_and_harms_no_other,
             a_missing_capability_is_named,
+            a_small_limit_on_locked_memory_is_named_where_it_counts,
+            no_cpu_evicts_a_counter_while_there_is_room,
+            a_container_with_no_pods_cgroup_above_it_is_traced,
+            a_probe_with_the_source_that_istio_ambient_gives_it_is_the_nodes,
         ],
     ),
     (
@@ -77,6 +85,17 @@ const GROUPS: &[(&[Feature], &[Case])] = &[
 /// These change machine-wide settings, and join the first group in a VM.
 const IN_A_VM: &[Case] = cases![a_full_conntrack_table_is_diagnosed_as_the_nodes];
 
+/// What must still work where no program may read the kernel's memory at will.
+const IN_LOCKDOWN: &[(&[Feature], &[Case])] = &[(
+    &[],
+    cases![
+        in_lockdown_a_new_pods_listeners_are_known_and_the_rest_is_named,
+        the_status_and_the_path_are_read_but_not_the_query,
+        a_rejected_certificate_names_the_backend_behind_nat,
+        an_exit_says_who_stopped_it_and_what_it_could_not_reach,
+    ],
+)];
+
 /// The commands that only these tests give an actor.
 fn act(command: &[&str], tracer: &mut Option<Tracer>) -> io::Result<String> {
     match command {
@@ -84,6 +103,19 @@ fn act(command: &[&str], tracer: &mut Option<Tracer>) -> io::Result<String> {
             let mut sets = capabilities(None)?;
             sets.effective -= CapabilitySet::PERFMON | CapabilitySet::SYS_ADMIN;
             set_capabilities(None, sets)?;
+        }
+        ["lock-little-memory"] => {
+            let limit = Some(64 << 10);
+            setrlimit(Resource::Memlock, Rlimit { current: limit, maximum: limit })?;
+            let mut sets = capabilities(None)?;
+            sets.effective &=
+                CapabilitySet::BPF | CapabilitySet::PERFMON | CapabilitySet::NET_ADMIN;
+            set_capabilities(None, sets)?;
+        }
+        ["pin", cpu] => {
+            let mut cpus = CpuSet::new();
+            cpus.set(cpu.parse().unwrap());
+            sched_setaffinity(None, &cpus)?;
         }
         ["signal-from-child"] => drop(Command::new("sh").args(["-c", "kill 1"]).status()?),
         ["park-a-thread"] => drop(std::thread::spawn(std::thread::park)),
@@ -117,9 +149,12 @@ fn main() -> ExitCode {
     let filter =
         env::args().skip(1).find(|argument| !argument.starts_with('-')).unwrap_or_default();
     let (mut passed, mut failed) = (0, 0);
-    for (without, cases) in GROUPS {
+    let is_locked_down = std::fs::read_to_string("/proc/cmdline")
+        .is_ok_and(|it| it.contains("lockdown=confidentiality"));
+    for (without, cases) in if is_locked_down { IN_LOCKDOWN } else { GROUPS } {
         let mut node = None;
-        let is_in_vm = without.is_empty() && env::var_os("PROBELIGHT_VM").is_some();
+        let is_in_vm =
+            without.is_empty() && !is_locked_down && env::var_os("PROBELIGHT_VM").is_some();
         let cases = IN_A_VM.iter().filter(|_| is_in_vm).chain(*cases);
         for (name, case) in cases.filter(|(name, _)| name.contains(&filter)) {
             let node = node.get_or_insert_with(|| Node::start(without));

@@ -54,6 +54,8 @@ pub struct Node {
     pub api_server: Actor,
     /// It listened on 0.0.0.0:7000 before the tracer started.
     pub old_pod: Option<TestPod>,
+    /// As the agent's own pod does, it shows where stray containers are made.
+    _stray_pod: TestPod,
     pub without: &'static [Feature],
     pub events: Vec<Event>,
     pub tree: Tree,
@@ -66,12 +68,14 @@ impl Node {
         let api_server = tree.service("kube-apiserver", "kube-apiserver.service");
         let mut old_pod = tree.pod();
         old_pod.process.ask("listen 0.0.0.0:7000 200");
+        let _stray_pod = tree.stray_pod();
         let tracer = Tracer::start(options(&tree.cgroups, tree.folder.path(), without)).unwrap();
         Self {
             tracer,
             kubelet,
             api_server,
             old_pod: Some(old_pod),
+            _stray_pod,
             without,
             events: Vec::new(),
             tree,

@@ -10,7 +10,7 @@ use tracing::warn;
 
 use super::{Rate, lock};
 
-/// For agents, and as many again for subscribers, so that neither can lock out the other.
+/// For each role, so that none can lock out another.
 const REVIEWS_PER_SECOND: u32 = 100;
 
 const QUEUE_TIME: Duration = Duration::from_secs(10);
@@ -24,6 +24,8 @@ const PAUSE: Duration = Duration::from_secs(2);
 pub enum Role {
     Agent,
     Viewer,
+    /// A would-be viewer whose token is not known yet.
+    Stranger,
 }
 
 /// How long a review is worth waiting for.
@@ -64,15 +66,15 @@ impl From<NoAnswer> for Status {
 
 pub struct ApiServer {
     client: kube::Client,
-    agents: Mutex<Rate>,
-    viewers: Mutex<Rate>,
+    /// By role.
+    rates: [Mutex<Rate>; 3],
     failed_at: Mutex<Option<Instant>>,
 }
 
 impl ApiServer {
     pub fn new(client: kube::Client) -> Self {
         let rate = || Mutex::new(Rate::new(REVIEWS_PER_SECOND, REVIEWS_PER_SECOND));
-        Self { client, agents: rate(), viewers: rate(), failed_at: Mutex::default() }
+        Self { client, rates: [rate(), rate(), rate()], failed_at: Mutex::default() }
     }
 
     pub async fn review<K>(&self, review: &K, role: Role, urgency: Urgency) -> Result<K, NoAnswer>
@@ -80,7 +82,7 @@ impl ApiServer {
         K: Resource<DynamicType = ()> + Clone + Debug + Serialize + DeserializeOwned,
     {
         self.check_pause()?;
-        let rate = if role == Role::Agent { &self.agents } else { &self.viewers };
+        let rate = &self.rates[role as usize];
         let (queue_time, call_time) = match urgency {
             Urgency::IfIdle => (Duration::ZERO, SHORT_TIMEOUT),
             Urgency::Short => (QUEUE_TIME, SHORT_TIMEOUT),

@@ -24,7 +24,7 @@ pub use listener::Connection;
 use probelight_proto::Timestamp;
 pub(crate) use token::Token;
 use token::Tokens;
-use tonic::{Status, metadata::MetadataMap};
+use tonic::{Request, Status};
 pub use viewer::Viewer;
 use viewer::Viewers;
 
@@ -81,8 +81,9 @@ impl Access {
     }
 
     /// Identifies the caller of a query. The call counts as open until the `Viewer` is dropped.
-    pub async fn viewer(&self, metadata: &MetadataMap) -> Result<Viewer, Status> {
-        self.viewers.identify(Token::from_metadata(metadata)?).await
+    pub async fn viewer(&self, call: &Request<()>) -> Result<Viewer, Status> {
+        let peer = call.remote_addr().map(|address| address.ip());
+        self.viewers.identify(Token::from_metadata(call.metadata())?, peer).await
     }
 
     /// Passes if the token is that of an agent on this node.

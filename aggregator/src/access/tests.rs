@@ -56,8 +56,8 @@ async fn a_user_that_calls_too_fast_is_told_the_limit() {
     let tokens = Arc::new(Tokens::new(api_server.clone(), folder.path()));
     let viewers = Arc::new(Viewers::new(api_server, tokens, folder.path()));
     for _ in 0..100 {
-        viewers.identify(token(0)).await.unwrap();
+        viewers.identify(token(0), None).await.unwrap();
     }
-    let refusal = viewers.identify(token(0)).await.err().unwrap();
+    let refusal = viewers.identify(token(0), None).await.err().unwrap();
     assert_eq!(refusal.message(), "team is over the limit of 20 calls a second");
 }

@@ -144,6 +144,7 @@ impl Tokens {
                 return Err(Status::resource_exhausted(why));
             }
         }
+        let role = if role == Role::Viewer { Role::Stranger } else { role };
         let verdict = self.review(token, role, Urgency::Long).await?;
         if let (Some(peer), Ok(_)) = (peer, &verdict) {
             lock(&self.strangers).entry(peer).and_modify(Rate::give_back);
@@ -186,7 +187,7 @@ const EXPIRED: &str = "the token has expired";
 fn longest(role: Role) -> i64 {
     match role {
         Role::Agent => 900,
-        Role::Viewer => 60,
+        Role::Viewer | Role::Stranger => 60,
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::{
     collections::HashMap,
+    net::IpAddr,
     path::Path,
     sync::{
         Arc, Mutex,
@@ -57,8 +58,12 @@ impl Viewers {
         Self { api_server, tokens, decisions, usage: Mutex::default() }
     }
 
-    pub async fn identify(self: &Arc<Self>, token: Token) -> Result<Viewer, Status> {
-        let identity = self.tokens.identify(&token, Role::Viewer, None).await?;
+    pub async fn identify(
+        self: &Arc<Self>,
+        token: Token,
+        peer: Option<IpAddr>,
+    ) -> Result<Viewer, Status> {
+        let identity = self.tokens.identify(&token, Role::Viewer, peer).await?;
         self.open_call(&identity.user).map_err(Status::resource_exhausted)?;
         let call = Call {
             viewers: self.clone(),

@@ -18,17 +18,26 @@ impl Inventory {
         let (time, has_failed) = (event.at(), event.evidence().is_some());
         let namespace = event.pod.as_ref().map_or("", |pod| &pod.namespace);
         match &mut event.detail {
-            Some(Detail::Dial(dial)) => self.name_dial(dial, time),
+            Some(Detail::Dial(dial)) => {
+                self.name_dial(dial, time);
+                if dial.dialer() == Dialer::Peer
+                    && let Some(client) = self.pods.at_address(&dial.source_address, 0, time)
+                    && !client.is_clusters_own()
+                    && client.namespace != namespace
+                {
+                    dial.set_expected(Expectation::Stranger);
+                }
+            }
             Some(Detail::Recovery(recovery)) => {
                 recovery.dial.iter_mut().for_each(|dial| self.name_dial(dial, time));
             }
             Some(Detail::Exit(exit)) => {
                 self.name_peers(exit.evidence.as_mut(), time);
-                self.name_lookups(exit.look.as_mut(), namespace, time);
+                self.name_look(exit.look.as_mut(), namespace, time);
                 exit.missing_api = self.missing_api(&exit.log_lines);
             }
             Some(Detail::ExecFailure(failure)) => self.name_peers(failure.evidence.as_mut(), time),
-            Some(Detail::LogTail(tail)) => self.name_lookups(tail.look.as_mut(), namespace, time),
+            Some(Detail::LogTail(tail)) => self.name_look(tail.look.as_mut(), namespace, time),
             _ => {}
         }
         // An agent that was cut off from the API server may know a pod only from the node's files.
@@ -86,9 +95,10 @@ impl Inventory {
         }
     }
 
-    fn name_lookups(&self, look: Option<&mut Look>, namespace: &str, time: Timestamp) {
-        for lookup in look.into_iter().flat_map(|look| &mut look.lookups) {
-            lookup.resolver.iter_mut().for_each(|resolver| self.name_peer(resolver, time));
+    fn name_look(&self, look: Option<&mut Look>, namespace: &str, time: Timestamp) {
+        let Some(look) = look else { return };
+        look.peers_mut().for_each(|peer| self.name_peer(peer, time));
+        for lookup in &mut look.lookups {
             let labels: Vec<_> = lookup.name.split('.').collect();
             lookup.similar = match labels[..] {
                 _ if lookup.result() != LookupResult::UnknownName => Vec::new(),
@@ -138,9 +148,9 @@ impl Inventory {
 /// The Services that an event's failed connections were for, each with its port if an API server
 /// dialled it.
 pub(super) fn dialled_services(event: &Event) -> impl Iterator<Item = (&ObjectRef, Option<u32>)> {
-    let resolvers = event.look().into_iter().flat_map(|it| &it.lookups).flat_map(|it| &it.resolver);
+    let looked_at = event.look().into_iter().flat_map(Look::peers);
     let (evidence, call) = match &event.detail {
-        Some(Detail::Dial(dial)) if dial.dialer() == Dialer::ApiServer => {
+        Some(Detail::Dial(dial)) if dial.dialer() == Dialer::ApiServer && !event.is_hearsay() => {
             (event.evidence(), dial.target.as_ref())
         }
         _ => (event.evidence(), None),
@@ -148,7 +158,7 @@ pub(super) fn dialled_services(event: &Event) -> impl Iterator<Item = (&ObjectRe
     let outbound = evidence.into_iter().flat_map(|evidence| &evidence.outbound);
     let outbound = outbound.filter_map(|failure| Some((failure.service.as_ref()?, None)));
     let waits = evidence.into_iter().flat_map(|it| &it.waits).flat_map(|wait| &wait.peer);
-    let peers = waits.chain(evidence.and_then(|it| it.last_peer.as_ref())).chain(resolvers);
+    let peers = waits.chain(evidence.and_then(|it| it.last_peer.as_ref())).chain(looked_at);
     let reached = peers.filter_map(|peer| Some((peer.service.as_ref()?, None)));
     outbound
         .chain(reached)

@@ -71,8 +71,8 @@ impl Cluster {
     /// Returns once the first listing of these resources has ended, well or badly.
     pub(crate) async fn tried(&self, resources: &[Resource]) {
         let has_tried = |watches: &BTreeMap<Resource, WatchState>| {
-            let mut states = resources.iter().filter_map(|resource| watches.get(resource));
-            states.all(|state| *state != WatchState::Starting)
+            let mut states = resources.iter().map(|resource| watches.get(resource));
+            states.all(|state| state.is_some_and(|state| *state != WatchState::Starting))
         };
         drop(self.watches.subscribe().wait_for(has_tried).await);
     }
@@ -178,4 +178,14 @@ fn id<const N: usize>(parts: [impl AsRef<[u8]>; N]) -> String {
         hash.update(part.as_ref());
     }
     hash.finish().as_ref()[..12].iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+#[cfg(test)]
+#[test]
+fn nothing_has_been_tried_before_the_watches_start() {
+    use futures::FutureExt as _;
+    let cluster = Cluster::default();
+    assert_eq!(cluster.tried(&[Resource::Services]).now_or_never(), None);
+    cluster.watches.send_replace([(Resource::Services, WatchState::Up)].into());
+    assert_eq!(cluster.tried(&[Resource::Services]).now_or_never(), Some(()));
 }

@@ -4,6 +4,7 @@ use k8s_openapi::api::core::v1 as core;
 use probelight_facts::{self as facts, Ended};
 use probelight_proto::{
     Duration, Timestamp,
+    evidence::RESTARTING_ALL,
     v1::{ContainerState, Event, KubernetesEvent, ObjectRef, Pod, PodState, event::Detail},
 };
 
@@ -57,15 +58,22 @@ pub(super) fn terminations(
             let mut termination = end.termination.clone();
             termination.missed = next.map_or(0, |next| count.saturating_sub(next));
             next = next.map(|next| next.max(count + 1));
+            // The kubelet removes the containers of a pod that restarts as a whole, and forgets their IDs.
+            let removed = before
+                .filter(|it| it.restart_count == count && termination.reason == RESTARTING_ALL);
+            let container_id = match removed {
+                Some(removed) if end.container_id.is_empty() => &removed.container_id,
+                _ => &end.container_id,
+            };
             let number = count.to_string();
-            let instance = if end.container_id.is_empty() { &number } else { &end.container_id };
+            let instance = if container_id.is_empty() { &number } else { container_id };
             events.push(Event {
                 id: id(["termination", &pod.uid, &end.container, instance]),
                 time: end.finished,
                 node: pod.node.clone(),
                 pod: Some(pod.clone()),
                 container: end.container.clone(),
-                container_id: end.container_id.clone(),
+                container_id: container_id.clone(),
                 detail: Some(Detail::Termination(termination)),
                 ..Default::default()
             });

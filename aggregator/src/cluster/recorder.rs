@@ -118,6 +118,7 @@ impl Recorder {
             Change::Applied(seen) => self.take_object(step, resource, seen, false),
             Change::Deleted(seen) => self.take_object(step, resource, seen, true),
             Change::Listed => self.finish_listing(step, resource),
+            Change::Resumed => self.come_up(step, resource),
             Change::Down { forbidden, cause } => {
                 let state = if forbidden { WatchState::Forbidden } else { WatchState::Down(cause) };
                 let was_up = self.watches.insert(resource, state) == Some(WatchState::Up);
@@ -169,10 +170,16 @@ impl Recorder {
     fn finish_listing(&mut self, step: &mut Step, resource: Resource) {
         let listing = self.listings.get(&resource).copied().unwrap_or_default();
         self.listing.remove(&resource);
-        self.watches.insert(resource, WatchState::Up);
         step.inventory.keep_only(resource, listing);
         if resource == Resource::Pods {
             self.record_vanished_pods(step, listing);
+        }
+        self.come_up(step, resource);
+    }
+
+    fn come_up(&mut self, step: &mut Step, resource: Resource) {
+        self.watches.insert(resource, WatchState::Up);
+        if resource == Resource::Pods {
             self.watched_since.get_or_insert(step.now);
             if let Some(since) = self.blind_since.take().filter(|t| step.now - *t >= SHORTEST_GAP) {
                 self.journal.push(watch_gap(since, step.now));

@@ -1,8 +1,8 @@
 //! One watch for each resource, all feeding one queue.
 
-use std::{fmt::Debug, pin::pin, time::Duration};
+use std::{fmt::Debug, time::Duration};
 
-use backon::{BackoffBuilder as _, ExponentialBuilder};
+use backon::{BackoffBuilder as _, ExponentialBuilder, Retryable as _};
 use futures::{StreamExt as _, future::BoxFuture};
 use k8s_openapi::{
     api::admissionregistration::v1::{
@@ -13,6 +13,7 @@ use k8s_openapi::{
 };
 use kube::{
     Api, Client,
+    api::ListParams,
     core::ApiResource,
     runtime::watcher::{self, Event},
 };
@@ -20,19 +21,23 @@ use probelight_facts as facts;
 use serde::de::DeserializeOwned;
 use tokio::{
     sync::mpsc,
-    time::{Instant, sleep},
+    time::{Instant, sleep, timeout},
 };
 
 use super::objects::{self, Object, Resource, Seen};
 
+/// Jitter adds up to as much again. The delay grows only slowly, since an API server that is
+/// starting forbids everything for a moment.
 const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
     .with_min_delay(Duration::from_millis(250))
-    .with_max_delay(FORBIDDEN_RETRY)
+    .with_max_delay(Duration::from_secs(30))
+    .with_jitter()
     .without_max_times();
-const LAST_RETRY: Duration = Duration::from_secs(3);
-/// Each try fills the audit log. The delay grows only slowly to this, since an API server that is
-/// starting forbids everything for a moment.
-const FORBIDDEN_RETRY: Duration = Duration::from_secs(60);
+/// Asking whether the API server is back costs it next to nothing.
+const ASKING: ExponentialBuilder = BACKOFF.with_max_delay(Duration::from_millis(1_500));
+const ASKING_TIMEOUT: Duration = Duration::from_secs(10);
+/// After this long with no error the back-off starts over.
+const STEADY: Duration = Duration::from_secs(30);
 /// Also how long a connection that died silently goes unnoticed.
 const WATCH_SECONDS: u32 = 60;
 
@@ -44,6 +49,8 @@ pub(super) enum Change {
     Deleted(Seen),
     /// Whatever did not come since `Listing` is gone.
     Listed,
+    /// It goes on from where it was before it went down.
+    Resumed,
     Down {
         forbidden: bool,
         cause: String,
@@ -88,47 +95,67 @@ pub(super) fn watch(client: &Client, resource: Resource, to: Changes) -> BoxFutu
     }
 }
 
-/// After any error it lists again. kube's watcher would resume by itself, but silently, and the end
-/// of a list is the one sure sign that the watch is back.
+/// After an error it resumes, and lists again only where the API server asks for that.
 async fn follow<K>(api: Api<K>, resource: Resource, cut: fn(K) -> Seen, to: Changes)
 where
     K: kube::Resource + Clone + DeserializeOwned + Debug + Send + 'static,
 {
     let page = if resource == Resource::CustomResourceDefinitions { 25 } else { 500 };
     let config = watcher::Config::default().timeout(WATCH_SECONDS).page_size(page);
-    let mut pauses = BACKOFF.build();
-    while !to.is_closed() {
-        let began = Instant::now();
-        let mut events = pin!(watcher::watcher(api.clone(), config.clone()));
-        let error = loop {
-            let change = match events.next().await {
-                Some(Ok(Event::Init)) => Change::Listing,
-                Some(Ok(Event::InitApply(object) | Event::Apply(object))) => match cut(object) {
-                    Seen { object: Object::Other, .. } if resource == Resource::Events => continue,
-                    seen => Change::Applied(seen),
-                },
-                Some(Ok(Event::Delete(_))) if resource == Resource::Events => continue,
-                Some(Ok(Event::Delete(object))) => Change::Deleted(cut(object)),
-                Some(Ok(Event::InitDone)) => Change::Listed,
-                Some(Err(error)) => break error,
-                None => return,
-            };
-            if to.send((resource, change)).await.is_err() {
-                return;
+    let start = || Box::pin(watcher::watcher(api.clone(), config.clone()));
+    let (mut events, mut is_listed) = (start(), false);
+    let (mut pauses, mut began) = (BACKOFF.build(), Instant::now());
+    while let Some(event) = events.next().await {
+        let change = match event {
+            Ok(Event::Init) => (is_listed = false, Change::Listing).1,
+            Ok(Event::InitApply(object) | Event::Apply(object)) => match cut(object) {
+                Seen { object: Object::Other, .. } if resource == Resource::Events => continue,
+                seen => Change::Applied(seen),
+            },
+            Ok(Event::Delete(_)) if resource == Resource::Events => continue,
+            Ok(Event::Delete(object)) => Change::Deleted(cut(object)),
+            Ok(Event::InitDone) => (is_listed = true, Change::Listed).1,
+            Err(error) => {
+                let (code, cause) =
+                    (status_code(&error), facts::message(&facts::root_cause(&error)));
+                // A quiet watch expires now and then, and that is no outage.
+                if code != Some(410) {
+                    let down = Change::Down { forbidden: code == Some(403), cause };
+                    drop(to.send((resource, down)).await);
+                }
+                if began.elapsed() > STEADY {
+                    pauses = BACKOFF.build();
+                }
+                sleep(pauses.next().unwrap_or_default()).await;
+                if matches!(code, Some(403 | 410)) {
+                    (events, is_listed) = (start(), false);
+                } else {
+                    until_it_answers(&api).await;
+                }
+                began = Instant::now();
+                if !is_listed {
+                    continue;
+                }
+                Change::Resumed
             }
         };
-        if began.elapsed() > 10 * LAST_RETRY {
-            pauses = BACKOFF.build();
+        if to.send((resource, change)).await.is_err() {
+            return;
         }
-        let forbidden = status_code(&error) == Some(403);
-        let cause = facts::message(&facts::root_cause(&error));
-        // A quiet watch expires now and then, and that is no outage.
-        if status_code(&error) != Some(410) {
-            drop(to.send((resource, Change::Down { forbidden, cause })).await);
-        }
-        let longest = if forbidden { FORBIDDEN_RETRY } else { LAST_RETRY };
-        sleep(pauses.next().unwrap_or(longest).min(longest)).await;
     }
+}
+
+/// kube's watcher resumes in silence, so this is the sign that the API server is back.
+async fn until_it_answers<K: Clone + DeserializeOwned + Debug>(api: &Api<K>) {
+    let one = ListParams::default().limit(1);
+    let ask = || async {
+        match timeout(ASKING_TIMEOUT, api.list_metadata(&one)).await {
+            Ok(Ok(_)) => Ok(()),
+            Ok(Err(kube::Error::Api(status))) if status.code < 500 && status.code != 429 => Ok(()),
+            _ => Err(()),
+        }
+    };
+    ask.retry(ASKING).await.unwrap_or_default();
 }
 
 fn status_code(error: &watcher::Error) -> Option<u16> {

@@ -10,14 +10,14 @@ use prost::Message as _;
 use tonic::Status;
 
 /// Far beyond any real run, and small enough that no count overflows.
-const MAX_SEQUENCE: u64 = 1 << 48;
+pub(super) const MAX_SEQUENCE: u64 = 1 << 48;
 /// An event further in the future than this is moved back to the present.
 const FUTURE_TOLERANCE: Duration = Duration::from_secs(5);
 
 /// Consecutive numbers of one run, and what became of their events.
 pub struct Report {
     pub run: u64,
-    first: u64,
+    pub first: u64,
     pub last: u64,
     content: Content,
 }
@@ -61,20 +61,8 @@ impl Report {
     /// What to store, given that the run is stored up to `stored`.
     pub fn into_events(self, node: &str, stored: u64, now: Timestamp) -> Vec<Event> {
         let Self { run, first, last, content } = self;
-        let gap = |last, time: Timestamp, gap| Event {
-            id: format!("{}-gap", event_id(node, run, last)),
-            time: Some(time),
-            node: node.into(),
-            detail: Some(Detail::Gap(gap)),
-            ..Default::default()
-        };
+        let gap = |last, time, what| gap(node, run, last, time, what);
         let mut events = Vec::new();
-        // With no mark at all the store is new, and it says for itself how far back it goes.
-        if stored > 0 && first > stored + 1 {
-            let detail = "These events were stored once, but the database has lost them since.";
-            let lost = counted(GapReason::StoreDamaged, now, first - stored - 1, detail);
-            events.push(gap(first - 1, now, lost));
-        }
         match content {
             _ if last <= stored => {}
             Content::Lost(loss) => {
@@ -112,7 +100,18 @@ impl Report {
     }
 }
 
-fn counted(reason: GapReason, since: Timestamp, lost: u64, detail: &str) -> Gap {
+/// The gap that stands for a run's numbers up to `last`.
+pub(super) fn gap(node: &str, run: u64, last: u64, time: Timestamp, gap: Gap) -> Event {
+    Event {
+        id: format!("{}-gap", event_id(node, run, last)),
+        time: Some(time),
+        node: node.into(),
+        detail: Some(Detail::Gap(gap)),
+        ..Default::default()
+    }
+}
+
+pub(super) fn counted(reason: GapReason, since: Timestamp, lost: u64, detail: &str) -> Gap {
     Gap { reason: reason.into(), since: Some(since), lost, detail: detail.into() }
 }
 

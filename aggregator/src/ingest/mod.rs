@@ -1,6 +1,7 @@
 //! Takes events from agents, and stores each exactly once.
 
 mod admit;
+mod restored;
 mod stream;
 
 use std::{

@@ -10,7 +10,7 @@ use probelight_proto::{
     Timestamp,
     delivery::{FULL_BATCH_BYTES, MAX_RESPONSE_BYTES},
     ingest::v1::{
-        Acknowledgement, Heartbeat, ReportRequest, ReportResponse, WatchList,
+        Acknowledgement, Delivered, Heartbeat, ReportRequest, ReportResponse, WatchList,
         report_request::Message, report_response::Message as Answer,
     },
 };
@@ -22,8 +22,8 @@ use tokio::{
 use tonic::{Status, Streaming};
 use tracing::{debug, warn};
 
-use super::{Context, Node, admit::Report};
-use crate::{access::Token, lock, rate::Rate};
+use super::{Context, Node, admit::Report, restored};
+use crate::{access::Token, lock, rate::Rate, store::StoreError};
 
 /// Agents send a heartbeat every ten seconds.
 const SILENCE_TIMEOUT: Duration = Duration::from_secs(35);
@@ -100,7 +100,10 @@ impl Stream<'_> {
                 next = next => next?,
             };
             let answer = match message {
-                Some(Message::Heartbeat(heartbeat)) => self.heartbeat(heartbeat)?,
+                Some(Message::Heartbeat(heartbeat)) => {
+                    Box::pin(self.record_losses(&heartbeat.delivered)).await?;
+                    self.heartbeat(heartbeat)?
+                }
                 Some(Message::Batch(batch)) => {
                     Box::pin(self.store(batch.try_into()?, kib, &mut mark)).await?
                 }
@@ -141,6 +144,17 @@ impl Stream<'_> {
         Ok(Answer::Time(Timestamp::now()))
     }
 
+    async fn record_losses(&self, delivered: &[Delivered]) -> Result<(), Status> {
+        let recorded =
+            restored::record_losses(&self.context.state.store, &self.node.name, delivered);
+        recorded.await.map_err(|error| self.cannot_store(error))
+    }
+
+    fn cannot_store(&self, error: StoreError) -> Status {
+        warn!("cannot store events from node {}: {error:#}", self.node.name);
+        Status::unavailable(format!("the aggregator cannot store events: {error:#}"))
+    }
+
     /// `mark` remembers the run that was stored last, and how far.
     async fn store(
         &self,
@@ -149,15 +163,17 @@ impl Stream<'_> {
         mark: &mut Option<(u64, u64)>,
     ) -> Result<Answer, Status> {
         let (state, node) = (&self.context.state, self.node.name.as_str());
-        let failed = |error: crate::store::StoreError| {
-            warn!("cannot store events from node {node}: {error:#}");
-            Status::unavailable(format!("the aggregator cannot store events: {error:#}"))
-        };
+        let failed = |error| self.cannot_store(error);
         let (run, last) = (report.run, report.last);
-        let stored = match *mark {
+        let mut stored = match *mark {
             Some((marked, stored)) if marked == run => stored,
             _ => state.store.high_water(node, run).await.map_err(failed)?,
         };
+        // An agent of an earlier release does not say what it has delivered.
+        if stored > 0 && report.first > stored + 1 {
+            stored = report.first - 1;
+            self.record_losses(&[Delivered { run, sequence: stored, time: None }]).await?;
+        }
         if last > stored {
             let _room = self.context.decoded.acquire_many(kib as u32).await;
             let events = report.into_events(node, stored, Timestamp::now());

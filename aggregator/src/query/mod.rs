@@ -18,7 +18,7 @@ use probelight_proto::{
 };
 use tokio::{sync::mpsc, time::Instant};
 use tokio_stream::wrappers::ReceiverStream;
-use tonic::{Request, Response, Status, metadata::MetadataMap};
+use tonic::{Request, Response, Status};
 
 use self::{cursor::Cursor, subscription::Subscription};
 use crate::{
@@ -56,11 +56,11 @@ impl From<StoreError> for Status {
 impl Service {
     async fn admit(
         &self,
-        metadata: &MetadataMap,
+        call: &Request<()>,
         filter: Option<Filter>,
     ) -> Result<(Viewer, Matcher), Status> {
         let viewer = match &self.access {
-            Some(access) => access.viewer(metadata).await?,
+            Some(access) => access.viewer(call).await?,
             None => Viewer::admin(),
         };
         let filter = filter.unwrap_or_default();
@@ -79,9 +79,10 @@ impl Query for Service {
         &self,
         request: Request<SubscribeRequest>,
     ) -> Result<Response<Self::SubscribeStream>, Status> {
-        let (metadata, _, SubscribeRequest { feed, filter, follow, cursor, last }) =
+        let (metadata, extensions, SubscribeRequest { feed, filter, follow, cursor, last }) =
             request.into_parts();
-        let (viewer, matcher) = self.admit(&metadata, filter).await?;
+        let (viewer, matcher) =
+            self.admit(&Request::from_parts(metadata, extensions, ()), filter).await?;
         let feed = match Feed::try_from(feed) {
             Ok(Feed::Unspecified) => Feed::Events,
             Ok(feed) => feed,
@@ -122,7 +123,7 @@ impl Query for Service {
         &self,
         request: Request<GetStatusRequest>,
     ) -> Result<Response<GetStatusResponse>, Status> {
-        let (viewer, _) = self.admit(request.metadata(), None).await?;
+        let (viewer, _) = self.admit(&request.map(drop), None).await?;
         let State { store, cluster, .. } = &*self.state;
         let losses = store.losses().await?;
         let mut status = GetStatusResponse {
@@ -156,8 +157,9 @@ impl Query for Service {
         &self,
         request: Request<ListWarningsRequest>,
     ) -> Result<Response<ListWarningsResponse>, Status> {
-        let (metadata, _, request) = request.into_parts();
-        let (viewer, matcher) = self.admit(&metadata, request.filter).await?;
+        let (metadata, extensions, request) = request.into_parts();
+        let (viewer, matcher) =
+            self.admit(&Request::from_parts(metadata, extensions, ()), request.filter).await?;
         let matching: Vec<_> =
             lock(&self.state.warnings).iter().filter(|w| matcher.warning(w)).cloned().collect();
         let mut warnings = Vec::new();

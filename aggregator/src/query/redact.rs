@@ -172,8 +172,10 @@ async fn hide_in_look(sight: &impl Sight, look: Option<&mut Look>) -> Result<(),
             call.holder = None;
         }
     }
+    for peer in look.peers_mut().collect::<Vec<_>>() {
+        hide_in_peer(sight, Some(peer)).await?;
+    }
     for lookup in &mut look.lookups {
-        hide_in_peer(sight, lookup.resolver.as_mut()).await?;
         keep_visible(sight, &mut lookup.similar).await?;
     }
     Ok(())

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use probelight_proto::{
     Timestamp,
+    delivery::event_id,
     v1::{Event, ObjectRef, event::Detail},
 };
 use prost::Message as _;
@@ -109,6 +110,28 @@ impl Store {
         let node = node.to_owned();
         let sql = "SELECT high_water FROM marks WHERE node = ?1 AND run = ?2";
         self.read(move |db| Ok(db.number(sql, &values![&node, run as i64])? as u64)).await
+    }
+
+    /// The same for each run of a node.
+    pub async fn marks(&self, node: &str) -> Result<BTreeMap<u64, u64>> {
+        let (node, sql) = (node.to_owned(), "SELECT run, high_water FROM marks WHERE node = ?1");
+        let rows = self.read(move |db| db.query(sql, &values![&node])).await?;
+        Ok(rows.iter().map(|row| (row.int(0) as u64, row.int(1) as u64)).collect())
+    }
+
+    /// When the latest event that a run of this node's agent has stored happened.
+    pub async fn last_marked(&self, node: &str) -> Result<Option<Timestamp>> {
+        let marks = self.marks(node).await?.into_iter();
+        let ids: Vec<_> = marks.map(|(run, last)| event_id(node, run, last)).collect();
+        self.read(move |db| {
+            let (sql, mut latest) = ("SELECT body FROM events WHERE id = ?1 OR id = ?2", None);
+            for id in &ids {
+                let events: Vec<Event> = db.messages(sql, &values![id, &format!("{id}-gap")])?;
+                latest = latest.max(events.iter().map(Event::at).max());
+            }
+            Ok(latest)
+        })
+        .await
     }
 }
 

@@ -1,6 +1,7 @@
 //! Keeps events and incidents. Everything else reads them back from here, in the order in which they
 //! were committed, so a restart, a slow subscriber and a second replica are all the same case.
 
+mod any_name;
 mod append;
 mod incidents;
 mod leadership;

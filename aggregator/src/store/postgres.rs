@@ -1,6 +1,6 @@
 //! The shared engine: PostgreSQL, in a schema named `probelight`.
 
-use std::{collections::HashMap, error::Error, path::Path, time::Duration};
+use std::{collections::HashMap, error::Error, path::Path, sync::Arc, time::Duration};
 
 use bytes::BytesMut;
 use futures::{StreamExt as _, TryStreamExt as _, stream};
@@ -18,6 +18,7 @@ use tokio_postgres_rustls::MakeRustlsConnect;
 
 use super::{
     StoreError,
+    any_name::AnyName,
     sql::{Connection, Engine, Result, Row, Value},
 };
 
@@ -40,7 +41,8 @@ pub(super) struct Postgres {
 
 impl Postgres {
     /// Unless the URL says `sslmode=disable`, TLS is required and the server is verified: against
-    /// `ca_file`, else the URL's `sslrootcert`, else the system's roots.
+    /// `ca_file`, else the URL's `sslrootcert`, else the system's roots. `sslmode=verify-ca` leaves
+    /// out the server's name, but not with the system's roots, which vouch for anyone.
     pub(super) fn new(url: &str, ca_file: Option<&Path>) -> Result<Self> {
         let (base, query) = url.trim().split_once('?').unwrap_or((url.trim(), ""));
         let (tls_options, others): (Vec<_>, Vec<_>) = query
@@ -60,9 +62,15 @@ impl Postgres {
             .connect_timeout(CONNECT_TIMEOUT)
             .tcp_user_timeout(3 * CONNECT_TIMEOUT);
         let in_url = option("sslrootcert=").filter(|file| *file != "system").map(Path::new);
-        let roots = if is_plain { RootCertStore::empty() } else { roots(ca_file.or(in_url))? };
+        let ca_file = ca_file.or(in_url);
+        let roots = Arc::new(if is_plain { RootCertStore::empty() } else { roots(ca_file)? });
         #[allow(deprecated, reason = "ring is the one provider that is built in")]
-        let tls = ClientConfig::builder().with_root_certificates(roots).with_no_client_auth();
+        let mut tls =
+            ClientConfig::builder().with_root_certificates(roots.clone()).with_no_client_auth();
+        if option("sslmode=") == Some("verify-ca") && ca_file.is_some() {
+            let algorithms = tls.crypto_provider().signature_verification_algorithms;
+            tls.dangerous().set_certificate_verifier(Arc::new(AnyName { roots, algorithms }));
+        }
         Ok(Self { config, tls: MakeRustlsConnect::new(tls), runtime: Handle::current() })
     }
 }

@@ -3,13 +3,15 @@
 use probelight_proto::{
     delivery::MAX_REQUEST_BYTES,
     ingest::v1::{Batch, ReportRequest, ReportResponse, report_request::Message},
-    v1::{Filter, SubscribeRequest},
+    v1::{Filter, GetStatusRequest, SubscribeRequest, query_client::QueryClient},
 };
 use serde_json::json;
-use tokio::net::TcpStream;
-use tonic::{Code, Status, Streaming};
+use tokio::{net::TcpStream, sync::watch, task::JoinSet, time::timeout};
+use tonic::{Code, Status, Streaming, transport::Channel};
 
-use probelight_rig::aggregator::{Rig, agent_claims, drained, event, names, token, until};
+use probelight_rig::aggregator::{
+    PATIENCE, Rig, agent_claims, drained, event, names, token, until, with_token,
+};
 
 async fn end_of(mut responses: Streaming<ReportResponse>) -> Status {
     loop {
@@ -86,4 +88,34 @@ async fn neither_a_flooding_node_nor_silent_connections_hold_up_another_node() {
     };
     tokio::select! { () = flood => {}, () = beside_it => {} }
     assert_eq!(names(&rig.stored("quiet").await), ["one", "two", "three"]);
+}
+
+#[tokio::test]
+async fn a_flood_of_unknown_tokens_takes_no_review_from_a_known_reader() {
+    let rig = Rig::start(&[]).await;
+    rig.api_server.grant("team", "shop", "list");
+    let team = token(json!({"sub": "team"}));
+    let status = async |channel: Channel, token: String| {
+        QueryClient::new(channel).get_status(with_token(GetStatusRequest::default(), &token)).await
+    };
+    status(rig.channel().await, team.clone()).await.unwrap();
+
+    // Each caller tries again at once, so the queue for reviews stays full.
+    let (mut callers, (full, mut is_full)) = (JoinSet::new(), watch::channel(false));
+    for connection in 0..20 {
+        let channel = rig.channel().await;
+        for caller in 0..60 {
+            let (channel, full) = (channel.clone(), full.clone());
+            callers.spawn(async move {
+                for attempt in 0.. {
+                    let forged = token(json!({"sub": [connection, caller, attempt]})) + "not";
+                    let refusal = status(channel.clone(), forged).await.unwrap_err();
+                    full.send_modify(|full| *full |= refusal.code() == Code::Unavailable);
+                }
+            });
+        }
+    }
+    timeout(PATIENCE, is_full.wait_for(|full| *full)).await.unwrap().unwrap();
+    let filter = Some(Filter { namespaces: vec!["shop".into()], ..Default::default() });
+    rig.subscribe(&team, SubscribeRequest { filter, ..Default::default() }).await.unwrap();
 }

@@ -4,6 +4,7 @@
 
 mod access;
 mod certificates;
+mod cluster;
 mod faults;
 mod limits;
 mod replicas;

@@ -34,6 +34,8 @@ pub struct Live {
     route: Route,
     link: Mutex<Option<Link>>,
     output: Output,
+    /// Why a follower was last said to be cut off.
+    told: Mutex<String>,
 }
 
 enum Failure {
@@ -48,7 +50,7 @@ impl Live {
             Some(server) => Route::Network(Network::new(server, connection).await?),
             None => Route::PortForward(PortForward::new(connection).await?),
         };
-        let live = Self { route, link: Mutex::new(None), output };
+        let live = Self { route, link: Mutex::new(None), output, told: Mutex::default() };
         live.link().await?;
         Ok(live)
     }
@@ -86,12 +88,15 @@ impl Live {
     async fn recover(&self, failure: Failure, tries: &mut usize, follow: bool) -> Result<()> {
         *self.link.lock().await = None;
         match failure {
-            Failure::Passing(error) if follow && *tries == 0 => {
+            Failure::Passing(error) if follow => {
                 let error = format!("{error:#}");
                 let why = error.split(HINT).next().unwrap_or_default();
-                self.output.warn(&format!("{why}; will resume where it left off"));
+                if std::mem::replace(&mut *self.told.lock().await, why.into()) != why || *tries == 0
+                {
+                    self.output.warn(&format!("{why}; will resume where it left off"));
+                }
             }
-            Failure::Passing(_) if follow || *tries < RETRIES => {}
+            Failure::Passing(_) if *tries < RETRIES => {}
             Failure::Passing(error) | Failure::Final(error) => return Err(error),
         }
         tokio::time::sleep(BACKOFF.build().nth(*tries).unwrap_or_default()).await;

@@ -1,6 +1,6 @@
 //! Finds the aggregator's pod and tunnels to its loopback listener. No local port is opened.
 
-use std::{collections::BTreeSet, future::ready};
+use std::{collections::BTreeSet, future::ready, time::Duration};
 
 use anyhow::{Context, Result, anyhow, bail};
 use hyper_util::rt::TokioIo;
@@ -8,6 +8,7 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::{Api, ResourceExt, api::ListParams};
 use probelight_proto::v1::PodState;
 use probelight_report::words;
+use tokio::time::timeout;
 use tonic::transport::Endpoint;
 
 use super::link::{Link, kept_alive};
@@ -20,6 +21,8 @@ use crate::{
 const LABELS: &str = "app.kubernetes.io/name=probelight,app.kubernetes.io/component=aggregator";
 pub const USUAL_NAMESPACE: &str = "probelight";
 const PORT: u16 = 7070;
+/// The API server waits half a minute for a node that does not answer.
+const KUBELET_PATIENCE: Duration = Duration::from_secs(10);
 
 pub struct PortForward {
     cluster: Cluster,
@@ -44,15 +47,16 @@ impl PortForward {
         let Self { cluster, namespace } = self;
         let pod = running(aggregators(cluster, Some(namespace)).await?, namespace)?;
         let pods = Api::<Pod>::namespaced(cluster.client.clone(), namespace);
-        let mut tunnel = match cluster.ask(pods.portforward(&pod, &[PORT])).await {
+        let tunnel = timeout(KUBELET_PATIENCE, cluster.ask(pods.portforward(&pod, &[PORT]))).await;
+        let mut tunnel = match tunnel.unwrap_or_else(|_| Err(ApiError::Other("no answer".into()))) {
             Ok(tunnel) => tunnel,
             Err(ApiError::Forbidden(_)) => bail!(
                 "you may not port-forward to pod {namespace}/{pod}{HINT}that takes get and create on \
                  pods/portforward there; without them, use --server with a token"
             ),
             Err(error) => bail!(
-                "cannot port-forward to pod {namespace}/{pod}: {error}{HINT}its node's kubelet may be \
-                 down; --server does not need it"
+                "cannot port-forward to pod {namespace}/{pod}: {error}{HINT}the API server answers, so \
+                 the kubelet of the pod's node is likely down; --server does not need it"
             ),
         };
         // The tunnel carries one connection. When that ends, the caller looks for the pod again.

@@ -1,12 +1,17 @@
 //! Finding, reaching and keeping hold of an aggregator.
 
+use std::{
+    io::{BufRead as _, BufReader, Write as _},
+    sync::mpsc,
+};
+
 use probelight_proto::v1::{Feed, SubscribeRequest};
 use serde_json::{Value, json};
 use tonic::{Status, transport::Identity};
 
 use crate::{
     mock::{self, TOKEN},
-    support::{NOW, Ran, file, run},
+    support::{NOW, Ran, command, file, finish, run},
 };
 
 fn event(number: u32) -> Result<Value, Status> {
@@ -153,4 +158,37 @@ fn the_aggregator_is_looked_for_in_any_namespace_and_each_obstacle_is_named() {
     status_with(&[("mine", "running")], |it| it == "mine").assert_failed("pod mine/it");
     status_with(&[("ops", "running")], |it| it == "mine").assert_failed("--probelight-namespace");
     run("status").assert_failed("cannot load the kubeconfig");
+}
+
+#[test]
+fn a_follower_is_told_when_the_ca_is_replaced() {
+    let [(ca, own), (_, other)] = [(); 2].map(|()| {
+        let made = rcgen::generate_simple_self_signed(["probelight".into()]).unwrap();
+        let identity = Identity::from_pem(made.cert.pem(), made.signing_key.serialize_pem());
+        (file(made.cert.pem()), mock::aggregator(unsteady, Some(identity)))
+    });
+    let mut servers = [own.clone(), other.clone(), other].into_iter();
+    let server = mock::relay(move |_| servers.next().unwrap_or(own.clone()));
+    let ran =
+        run(&format!("events -f --server {server} --token a --ca-file {}", ca.path().display()));
+    assert_eq!(ran.err.matches("invalid peer certificate").count(), 1, "{ran:?}");
+}
+
+#[test]
+fn the_api_server_is_reached_through_a_proxy_unless_it_is_exempt() {
+    let config = mock::api_server(|_| (200, json!({"metadata": {}, "items": []})));
+    let (tunnelled, tunnels) = mpsc::channel();
+    let proxy = mock::relay(move |mut client| {
+        let lines = BufReader::new(client).lines().map_while(Result::ok);
+        let head: Vec<_> = lines.take_while(|line| !line.is_empty()).collect();
+        client.write_all(b"HTTP/1.1 200 OK\r\n\r\n").unwrap();
+        tunnelled.send(()).unwrap();
+        head[0].strip_prefix("CONNECT ").unwrap().split(' ').next().unwrap().into()
+    });
+    for (exempt, is_used) in [("", true), ("127.0.0.0/8", false)] {
+        let mut status = command(&["status", "--kubeconfig", config.path().to_str().unwrap()]);
+        status.env("HTTPS_PROXY", format!("http://{proxy}")).env("NO_PROXY", exempt);
+        finish(&mut status, "").assert_failed("found no aggregator");
+        assert_eq!(tunnels.try_iter().count() > 0, is_used);
+    }
 }

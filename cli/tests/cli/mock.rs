@@ -1,8 +1,8 @@
 //! An API server and an aggregator on loopback. They live as long as the test's process.
 
 use std::{
-    io::{BufRead, BufReader, Write},
-    net::TcpListener,
+    io::{self, BufRead, BufReader, Write},
+    net::{Shutdown, TcpListener, TcpStream},
     thread,
 };
 
@@ -43,6 +43,22 @@ pub fn api_server(answer: impl Fn(&str) -> (u16, Value) + Send + 'static) -> Nam
         "current-context": "mock",
     });
     file(config.to_string())
+}
+
+/// Passes each connection on to the address that `choose` gives for it. Returns its own address.
+pub fn relay(mut choose: impl FnMut(&TcpStream) -> String + Send + 'static) -> String {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = listener.local_addr().unwrap().to_string();
+    thread::spawn(move || {
+        for client in listener.incoming().flatten() {
+            let server = TcpStream::connect(choose(&client)).unwrap();
+            for (from, to) in [(&client, &server), (&server, &client)] {
+                let (mut from, mut to) = (from.try_clone().unwrap(), to.try_clone().unwrap());
+                thread::spawn(move || (io::copy(&mut from, &mut to), to.shutdown(Shutdown::Write)));
+            }
+        }
+    });
+    address
 }
 
 pub fn forbidden() -> (u16, Value) {

@@ -38,6 +38,8 @@ agent:
     cgroups: /sys/fs/cgroup
     podLogs: /var/log/pods
     containerLogs: /var/log/containers
+  # Adds the capability SYS_RESOURCE. Only Linux 5.10 needs it, where the runtime limits locked memory.
+  raiseLockedMemory: false
   # When empty it is {type: spc_t}, without which a node that enforces SELinux forbids bpf().
   seLinuxOptions: {}
   # Some runtimes' default profile forbids bpf() without CAP_SYS_ADMIN; use {type: Unconfined} there.

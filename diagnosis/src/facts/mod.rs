@@ -88,6 +88,7 @@ impl Facts {
             (Some(Detail::KubernetesEvent(said)), _) => self.hooks.subjects_named(&said.webhook),
             (_, Some(service)) => vec![subject::of_service(service)],
             (Some(Detail::HookCounters(counters)), None) => vec![by_url(&counters.webhook)],
+            _ if event.is_hearsay() => Vec::new(),
             _ => event.call_target().iter().flat_map(|it| &it.webhooks).map(by_url).collect(),
         }
     }

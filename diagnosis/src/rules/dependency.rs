@@ -10,7 +10,7 @@ use crate::prelude::*;
 
 const SLACK: Duration = Duration::from_secs(5);
 /// A program that gives up on a connection exits within this.
-const EXIT_DELAY: Duration = Duration::from_secs(2);
+pub(super) const EXIT_DELAY: Duration = Duration::from_secs(2);
 /// With no log to confirm it, the exit must follow as closely as this.
 const SILENT_EXIT_DELAY: Duration = Duration::from_millis(250);
 /// A failure inside a probe as quick as this is the handler's own doing.

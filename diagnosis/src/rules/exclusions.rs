@@ -98,7 +98,14 @@ impl Exclusion {
         match self {
             Self::OutOfMemory => cause == OomKilled,
             Self::ProbeKill => false,
-            Self::Network if finding.reason == Some(Reason::DnsUnanswered) => true,
+            Self::Network
+                if matches!(
+                    finding.reason,
+                    Some(Reason::DnsUnanswered | Reason::PeerUnreachable)
+                ) =>
+            {
+                true
+            }
             Self::Network => matches!(
                 cause,
                 PacketsDropped

@@ -68,6 +68,7 @@ pub fn failure(dial: &Dial) -> String {
     text + match dial.expected() {
         Expectation::Terminating => " [expected: terminating]",
         Expectation::Starting => " [expected: starting]",
+        Expectation::Stranger => " [from another namespace's workload]",
         Expectation::Unspecified => "",
     }
 }

@@ -26,6 +26,11 @@ pub struct Postgres {
 impl Postgres {
     /// `None` if PostgreSQL is not installed, which is said loudly and is a failure in CI.
     pub fn start() -> Option<Self> {
+        Self::start_as(&["127.0.0.1"])
+    }
+
+    /// The same, with these alternative names in its certificate.
+    pub fn start_as(names: &[&str]) -> Option<Self> {
         let Some(programs) = find_programs() else {
             let missing = "PostgreSQL is not installed: run `cargo xtask setup`";
             assert!(env::var_os("CI").is_none(), "{missing}");
@@ -35,7 +40,8 @@ impl Postgres {
         };
         let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
         let server = Self { programs, folder: TempDir::new().unwrap(), port };
-        let made = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
+        let names: Vec<_> = names.iter().map(ToString::to_string).collect();
+        let made = rcgen::generate_simple_self_signed(names).unwrap();
         server.own(server.folder.path(), 0o700);
         server.write("server.crt", &made.cert.pem());
         server.write("server.key", &made.signing_key.serialize_pem());

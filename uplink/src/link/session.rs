@@ -6,8 +6,8 @@ use std::{convert::Infallible, sync::Arc, time::Duration};
 use probelight_proto::{
     delivery::{MAX_RESPONSE_BYTES, NODE_HEADER},
     ingest::v1::{
-        Acknowledgement, Heartbeat, ReportRequest, ReportResponse, ingest_client::IngestClient,
-        report_request::Message, report_response::Message as Answer,
+        Acknowledgement, Delivered, Heartbeat, ReportRequest, ReportResponse,
+        ingest_client::IngestClient, report_request::Message, report_response::Message as Answer,
     },
 };
 use tokio::{
@@ -72,9 +72,10 @@ impl<'a> Session<'a> {
         let mut outbox = Outbox::default();
         let mut health = shared.health.subscribe();
         let mut heartbeat_due = Instant::now();
+        let mut delivered = shared.backlog().delivered();
         loop {
             if heartbeat_due <= Instant::now() {
-                let offset_changed = self.heartbeat().await?;
+                let offset_changed = self.heartbeat(std::mem::take(&mut delivered)).await?;
                 let pause =
                     if offset_changed { Duration::from_secs(1) } else { HEARTBEAT_INTERVAL };
                 heartbeat_due = Instant::now() + pause;
@@ -93,7 +94,7 @@ impl<'a> Session<'a> {
     }
 
     /// True if the clock offset is now another than the one that it reported.
-    async fn heartbeat(&mut self) -> Result<bool, LinkError> {
+    async fn heartbeat(&mut self, delivered: Vec<Delivered>) -> Result<bool, LinkError> {
         let mut health = self.shared.health.borrow().clone();
         let clock_offset = {
             let mut backlog = self.shared.backlog();
@@ -104,7 +105,8 @@ impl<'a> Session<'a> {
         };
         let replaced = self.connector.token().ok().filter(|token| *token != self.token);
         let token = replaced.inspect(|token| self.token.clone_from(token)).unwrap_or_default();
-        let heartbeat = Message::Heartbeat(Heartbeat { health: Some(health), clock_offset, token });
+        let heartbeat =
+            Message::Heartbeat(Heartbeat { health: Some(health), clock_offset, token, delivered });
 
         let asked = since_boot();
         let time = self

@@ -1,13 +1,21 @@
 //! Turns the kernel's notes of failed system calls into evidence.
 
+use std::net::{IpAddr, SocketAddr};
+
 use probelight_agent_ebpf::look::{Call, argument};
 use probelight_facts::mask;
 use probelight_proto::v1::{FailedCall, Pod, PortHolder};
 
 use crate::{
     clock::{Nanos, span},
-    kernel::{calls::describe, record::text},
-    tracer::{endings::is_runtime, evidence::NodeView},
+    kernel::{
+        calls::describe,
+        record::{endpoint, text},
+    },
+    tracer::{
+        endings::is_runtime,
+        evidence::{NodeView, peer},
+    },
 };
 
 /// Oldest first. Of calls that failed alike, only the last is kept.
@@ -29,12 +37,14 @@ pub fn read(node: &NodeView, notes: &[Call], pod: &Pod, exit: Nanos) -> Vec<Fail
         };
         match (kind, note.argument) {
             (argument::NONE, _) => {}
-            (argument::ADDRESS, [a, b, high, low, ..]) => {
-                if ![libc::AF_INET, libc::AF_INET6].contains(&u16::from_ne_bytes([a, b]).into()) {
-                    continue;
+            (argument::ADDRESS, bytes) => {
+                let Some(address) = socket_address(&bytes) else { continue };
+                call.port = address.port().into();
+                if name == "connect" {
+                    call.peer = Some(peer(endpoint(address)));
+                } else {
+                    call.holder = holder(node, pod, call.port, note.time_ns);
                 }
-                call.port = u16::from_be_bytes([high, low]).into();
-                call.holder = holder(node, pod, call.port, note.time_ns);
             }
             _ => call.path = mask(&path(note)),
         }
@@ -42,6 +52,16 @@ pub fn read(node: &NodeView, notes: &[Call], pod: &Pod, exit: Nanos) -> Vec<Fail
         calls.push(call);
     }
     calls
+}
+
+/// Reads a `sockaddr_in` or a `sockaddr_in6`.
+fn socket_address(bytes: &[u8]) -> Option<SocketAddr> {
+    let address: IpAddr = match u16::from_ne_bytes(*bytes.first_chunk()?).into() {
+        libc::AF_INET => (*bytes[4..].first_chunk::<4>()?).into(),
+        libc::AF_INET6 => (*bytes[8..].first_chunk::<16>()?).into(),
+        _ => return None,
+    };
+    Some((address, u16::from_be_bytes(*bytes[2..].first_chunk()?)).into())
 }
 
 fn path(note: &Call) -> String {

@@ -51,12 +51,6 @@ fn a_loss_does_not_count_what_was_stored_before_it_was_lost() {
 }
 
 #[test]
-fn a_database_restored_from_a_backup_gets_a_gap_and_a_new_one_does_not() {
-    assert_eq!(losses(&admit(batch(100, &[summary()]), 40)), [(GapReason::StoreDamaged, 59)]);
-    assert_eq!(losses(&admit(batch(100, &[summary()]), 0)), []);
-}
-
-#[test]
 fn bad_events_are_counted_and_their_neighbours_kept() {
     let elsewhere = Some(Pod { node: "cp".into(), ..Default::default() });
     let events = [

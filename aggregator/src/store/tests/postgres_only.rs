@@ -88,6 +88,11 @@ async fn a_bad_url_an_unknown_server_and_a_newer_schema_are_refused_with_the_cau
         (url.replace("sesame", "wrong-word"), None, "password authentication failed"),
         (format!("{url}&colour=wrong-word"), None, "colour"),
         (url.clone(), Some(stranger.path()), "invalid peer certificate"),
+        (
+            url.replace("verify-full", "verify-ca"),
+            Some(stranger.path()),
+            "invalid peer certificate",
+        ),
     ] {
         let refusal = Store::open_postgres(&url, ca_file, Retention::default()).await;
         let refusal = refusal.err().unwrap().to_string();
@@ -97,4 +102,16 @@ async fn a_bad_url_an_unknown_server_and_a_newer_schema_are_refused_with_the_cau
     let plain = open(&url.replace("verify-full", "disable")).await.unwrap();
     plain.writer.transact(|db, _| db.script("UPDATE version SET number = 99")).await.unwrap();
     assert!(matches!(open(&url).await, Err(StoreError::Newer { found: 99, .. })));
+}
+
+#[tokio::test]
+async fn a_certificate_with_only_a_common_name_passes_verify_ca_and_nothing_else() {
+    let Some(server) = Postgres::start_as(&[]) else { return };
+    for (mode, passes) in [("verify-ca", true), ("verify-full", false), ("require", false)] {
+        assert_eq!(
+            open(&server.url().replace("verify-full", mode)).await.is_ok(),
+            passes,
+            "{mode}"
+        );
+    }
 }

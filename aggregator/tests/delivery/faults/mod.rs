@@ -6,7 +6,12 @@ mod agent;
 mod audit;
 mod disk;
 
-use std::{env, fs, path::PathBuf, time::Duration};
+use std::{
+    env, fs,
+    path::{Path, PathBuf},
+    process::Command,
+    time::Duration,
+};
 
 use agent::Agent;
 use disk::Disk;
@@ -32,9 +37,10 @@ enum Fault {
     FillDisk,
     FillDiskAndKill,
     ReadOnlyDisk,
+    RestoreBackup,
 }
 
-const FAULTS: [Fault; 13] = {
+const FAULTS: [Fault; 14] = {
     use Fault::*;
     [
         KillAgent,
@@ -50,6 +56,7 @@ const FAULTS: [Fault; 13] = {
         FillDisk,
         FillDiskAndKill,
         ReadOnlyDisk,
+        RestoreBackup,
     ]
 };
 
@@ -155,11 +162,31 @@ async fn inflict(fault: Fault, node: &mut Node, rig: &mut Rig, events: u64, rand
             until("delivery without a disk", async || node.agent.owed().await == 0).await;
             node.disk.remount("rw");
         }
+        Fault::RestoreBackup => {
+            rig.kill().await;
+            copy_folder(&rig.path("data"), &rig.path("backup"));
+            rig.revive().await;
+            // The agent's runs are one that the backup knows, one that it does not, and a new one.
+            for _ in 0..2 {
+                node.send(events).await;
+                until("delivery", async || node.agent.owed().await == 0).await;
+                node.agent.kill().await;
+                node.agent.revive();
+            }
+            rig.kill().await;
+            copy_folder(&rig.path("backup"), &rig.path("data"));
+            rig.revive().await;
+        }
     }
     node.disk.free();
     if !matches!(fault, Fault::FillDisk) {
         node.link.set(Condition::Up);
     }
+}
+
+fn copy_folder(from: &Path, to: &Path) {
+    let _ = fs::remove_dir_all(to);
+    assert!(Command::new("cp").arg("-a").args([from, to]).status().unwrap().success());
 }
 
 fn setting(name: &str, default: u64) -> u64 {
@@ -207,6 +234,8 @@ async fn every_event_is_stored_once_or_covered_by_a_gap() {
 
     let mut tally = audit::Tally::default();
     for node in &mut nodes {
+        // A node that owes nothing shows only with its next event that it has connected again.
+        node.send(1).await;
         until("every event to be acknowledged", async || node.agent.owed().await == 0).await;
         audit::audit(&node.agent.lives, &rig.stored(node.agent.node()).await, &mut tally);
     }

@@ -37,6 +37,14 @@ groups:
         annotations:
           summary: 'Nodes with no connected agent: {{ $value }}'
           description: 'To see which, run: probelight status'
+      - alert: ProbelightAgentBlind
+        expr: max by (reason) (probelight_agents_blind) > 0
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: 'Agents that miss what runs on their node ({{ $labels.reason }}): {{ $value }}'
+          description: 'For the nodes and the remedy, run: probelight status'
       - alert: ProbelightLosingEvents
         expr: sum by (reason) (increase(probelight_lost_events_total[15m])) > 0
         labels:

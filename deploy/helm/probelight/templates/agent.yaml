@@ -74,7 +74,7 @@ spec:
               {{- toYaml $agent.seccompProfile | nindent 14 }}
             capabilities:
               drop: [ALL]
-              add: [BPF, PERFMON, NET_ADMIN]
+              add: [BPF, PERFMON, NET_ADMIN{{ if $agent.raiseLockedMemory }}, SYS_RESOURCE{{ end }}]
             seLinuxOptions:
               {{- toYaml ($agent.seLinuxOptions | default (dict "type" "spc_t")) | nindent 14 }}
           volumeMounts:

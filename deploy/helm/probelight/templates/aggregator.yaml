@@ -155,6 +155,10 @@ metadata:
 spec:
   selector:
     {{- include "probelight.selector" "aggregator" | nindent 4 }}
+  {{- if not (and $postgres.existingSecret (gt (int $postgres.replicas) 1)) }}
+  # When its node's kubelet stops, the pod is marked as not ready, yet it runs and is most needed.
+  publishNotReadyAddresses: true
+  {{- end }}
   # The agents take the first port.
   ports:
     - {name: grpc, port: 7443, targetPort: grpc, appProtocol: tls}

@@ -1,5 +1,7 @@
 //! Who ended a container. Exit codes alone decide nothing.
 
+use probelight_proto::evidence::RESTARTING_ALL;
+
 use super::{container_run::ContainerRun, history::ProbeKinds};
 use crate::{
     prelude::*,
@@ -47,7 +49,8 @@ impl ContainerRun<'_> {
     }
 
     pub(super) fn ended_by(&self, end: &End) -> EndedBy {
-        if self.ends_with_its_pod(end) || self.is_ephemeral() {
+        let goes_with_sibling = end.reason() == RESTARTING_ALL && !end.unprompted();
+        if self.ends_with_its_pod(end) || self.is_ephemeral() || goes_with_sibling {
             return EndedBy::Ordinary;
         }
         if end.out_of_memory() {

@@ -301,8 +301,10 @@ impl<'a> Episode<'a> {
             }
             incident.event_ids.push(gap.event_id);
         }
-        if self.span.code == Code::Unknown
-            && let Some(agent) = facts.nodes.agent(&pod.node)
+        let is_observed = incident.cause.as_ref().is_some_and(|it| it.confidence == "observed");
+        if let Some(agent) = facts.nodes.agent(&pod.node)
+            && (self.span.code == Code::Unknown
+                || !is_observed && agent.what.blindness().iter().any(|(_, holds)| *holds))
         {
             incident.blind_spots.extend(agent.what.blind_spots.iter().cloned());
         }

@@ -1,7 +1,10 @@
 //! Picks the failed system call that a program fails for.
 
 use super::{AT_ONCE, Explained, Program, files, found, without_a_word};
-use crate::prelude::*;
+use crate::{
+    prelude::*,
+    rules::{dependency, log_line},
+};
 
 /// Errors that mean the same, and how programs word them. The first words are the C library's.
 struct Error {
@@ -11,7 +14,8 @@ struct Error {
 }
 
 #[rustfmt::skip]
-const ERRORS: [Error; 7] = [
+const ERRORS: [Error; 8] = [
+    Error { names: &["EHOSTUNREACH"], words: &["no route to host", "ehostunreach", "host is unreachable", "noroutetohost"], explain: unreachable_peer },
     Error { names: &["EROFS"], words: &["read-only file system", "erofs"], explain: files::read_only },
     Error { names: &["ENOSPC", "EDQUOT"], words: &["no space left", "enospc", "quota exceeded"], explain: files::disk_full },
     Error { names: &["EACCES", "EPERM"], words: &["permission denied", "not permitted", "eacces", "eperm", "accessdenied"], explain: denied },
@@ -68,6 +72,11 @@ pub(super) fn failed_call(program: &Program) -> Option<Finding> {
     let path = absolute_path_in(line);
     // A database says "permission denied" too, so only the rarer errors need not name their file.
     let is_meant = |call: &&FailedCall| match call.error.as_str() {
+        _ if let Some(peer) = &call.peer => {
+            let is_timely = call.before_exit <= Some(dependency::EXIT_DELAY);
+            let is_needed = !dependency::COLLECTOR_PORTS.contains(&peer.port);
+            log_line::names_port(line, peer.port) || is_timely && is_needed && path.is_none()
+        }
         _ if call.port > 0 => {
             program.says_any(&["bind", "listen", "address", "errno", &call.port.to_string()])
         }
@@ -134,6 +143,9 @@ fn describe(program: &Program, call: &FailedCall) -> String {
 }
 
 fn denied(program: &Program, call: &FailedCall) -> Explained {
+    if call.peer.is_some() {
+        return unreachable_peer(program, call);
+    }
     if call.port == 0 {
         return files::denied(program, call);
     }
@@ -156,6 +168,19 @@ fn denied(program: &Program, call: &FailedCall) -> Explained {
         fixes::risking("It replaces the pod's other sysctls, if it has any.", fix)
     };
     (found(Reason::PermissionDenied, summary).fix(fix), port < 1024)
+}
+
+fn unreachable_peer(_: &Program, call: &FailedCall) -> Explained {
+    let (mut mentions, peer) = (Mentions::default(), call.peer.clone().unwrap_or_default());
+    let name = dependency::name(&peer, &mut mentions);
+    let summary =
+        format!("The program's connections to {name} fail in connect(), with {}.", call.error);
+    let fix = advice(format!(
+        "restore {name}, or correct its address; an eBPF load balancer such as Cilium's gives this \
+         error for a Service with no ready endpoint, and so does a missing route"
+    ));
+    let finding = found(Reason::PeerUnreachable, summary).fix(fix).mentioning(mentions);
+    (Finding { peer: Some(peer.into()), ..finding }, false)
 }
 
 fn address_in_use(program: &Program, call: &FailedCall) -> Explained {

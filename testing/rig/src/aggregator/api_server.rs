@@ -47,6 +47,11 @@ pub struct State {
     pub token_reviews: Vec<Instant>,
     /// The names of the Kubernetes Events that were made.
     pub events: BTreeSet<String>,
+    /// A namespace in which a webhook on Events fails.
+    pub without_events: Option<&'static str>,
+    /// How many watches of pods it has yet to break off, and how many lists of them it has begun.
+    pub broken_watches: usize,
+    pub pod_lists: usize,
     /// How many pods there are, and how to make each. They never change.
     pub pods: Option<(usize, MakePod)>,
 }
@@ -90,6 +95,10 @@ impl ApiServer {
         let body: Value = serde_json::from_slice(&body).unwrap_or_default();
         let query = head.uri.query().unwrap_or_default();
         if query.contains("watch=true") {
+            if head.uri.path().ends_with("/pods") && self.state().broken_watches > 0 {
+                self.state().broken_watches -= 1;
+                return Err(io::ErrorKind::ConnectionReset.into());
+            }
             std::future::pending::<()>().await;
         }
         if head.method != Method::GET {
@@ -114,11 +123,22 @@ impl ApiServer {
                 let status = json!({"allowed": state.grants.contains(&asked)});
                 Some(json!({"metadata": {}, "spec": {}, "status": status}))
             }
+            (Method::POST, "events")
+                if state.without_events == body["metadata"]["namespace"].as_str() =>
+            {
+                let failure =
+                    json!({"status": "Failure", "message": "failed calling webhook", "code": 500});
+                return Ok(Response::builder()
+                    .status(500)
+                    .body(failure.to_string().into())
+                    .unwrap());
+            }
             (Method::POST, "events") => {
                 state.events.insert(body["metadata"]["name"].as_str().unwrap().into());
                 Some(body)
             }
             (Method::GET, "pods") => {
+                state.pod_lists += usize::from(!query.split('&').any(|pair| pair == "limit=1"));
                 state.pods.as_ref().map(|(count, pod)| page(query, *count, pod))
             }
             (Method::GET, resource) => state.objects.get(resource).cloned(),

@@ -70,6 +70,15 @@ impl Tree {
 
     /// A pod in namespaces of its own, joined to the node by a veth pair.
     pub fn pod(&mut self) -> TestPod {
+        self.pod_in(|pod, id| format!("kubepods.slice/{pod}/cri-containerd-{id}.scope"))
+    }
+
+    /// The same, where the kubelet uses the systemd driver and containerd does not.
+    pub fn stray_pod(&mut self) -> TestPod {
+        self.pod_in(|pod, id| format!("system.slice/{pod}:cri-containerd:{id}"))
+    }
+
+    fn pod_in(&mut self, cgroup: fn(&str, &str) -> String) -> TestPod {
         self.pods += 1;
         let n = self.pods;
         let (uid, container_id) = (format!("uid-{n}"), format!("{n:064x}"));
@@ -77,8 +86,7 @@ impl Tree {
         fs::create_dir_all(log.parent().unwrap()).unwrap();
         symlink(&log, self.folder.path().join(format!("pod-{n}_test_app-{container_id}.log")))
             .unwrap();
-        let cgroup =
-            format!("kubepods.slice/kubepods-poduid_{n}.slice/cri-containerd-{container_id}.scope");
+        let cgroup = cgroup(&format!("kubepods-poduid_{n}.slice"), &container_id);
         let namespaces = UnshareFlags::NEWNET | UnshareFlags::NEWPID;
         let mut process =
             Actor::start("app", self.folder.path(), &self.cgroups.join(cgroup), namespaces);

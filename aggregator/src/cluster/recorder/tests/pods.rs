@@ -101,3 +101,19 @@ fn an_address_names_the_pod_that_had_it_at_the_time() {
     let holder = |second| rig.inventory.pods.at_address("10.0.0.2", 80, at(second)).unwrap().name;
     assert_eq!([holder(40), holder(70)], ["old", "new"]);
 }
+
+#[test]
+fn a_container_that_restarts_with_its_pod_keeps_its_id() {
+    let mut pod = pod("p", 0);
+    let (mut rig, _) = Rig::new(&[pod.clone()]);
+    let status = &mut pod["status"]["containerStatuses"][0];
+    let id = status["containerID"].take();
+    status["state"] = json!({"waiting": {"reason": "RestartingAllContainers"}});
+    status["lastState"] =
+        json!({"terminated": {"reason": "RestartingAllContainers", "exitCode": 137}});
+    let end = rig.apply(10, &pod).remove(0);
+    assert_eq!(
+        (end.kind(), json!(format!("containerd://{}", end.container_id))),
+        ("termination", id)
+    );
+}

@@ -114,7 +114,7 @@ fn a_bare_dial_gets_its_service_which_is_recorded_and_watched_from_then_on() {
     let (mut rig, events) = Rig::new(&[pod("p", 0), service(), slice(true)]);
     assert_eq!(kinds(&events), ["pod_state"]);
     let mut dial: Event =
-        from_value(json!({"time": at(1), "pod": {"namespace": "nested"}, "dial": {
+        from_value(json!({"time": at(1), "pod": {"namespace": "kube-system"}, "dial": {
             "dialer": "DIALER_API_SERVER", "address": "10.96.0.9", "port": 443,
             "target": {"backendAddress": "10.0.0.2", "backendPort": 8443},
         }}))

@@ -240,3 +240,12 @@ fn an_exec_readiness_probe_counts_when_the_kubelet_marks_the_container_unready()
     assert_eq!(code(&story.wait(20.0).is_ready(false).incident()), "exec-probe-failed");
     assert!(story.wait(20.0).is_ready(true).wait(20.0).incident().closed.is_some());
 }
+
+#[test]
+fn a_restart_of_the_whole_pod_is_laid_only_to_the_container_that_exited() {
+    for (exit, causes) in [(stopped_by("runc", 137), &[][..]), (crash(42, &[]), &["app-exited"])] {
+        let mut story = unprobed();
+        story.wait(50.0).exits(exit).terminates(137, "RestartingAllContainers");
+        assert_eq!(story.restarts().is_ready(true).wait(40.0).codes(), causes);
+    }
+}

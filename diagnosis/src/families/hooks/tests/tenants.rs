@@ -45,11 +45,20 @@ fn pods_that_were_admitted_unchecked_are_concealed() {
 }
 
 #[test]
-fn a_nested_api_server_is_concealed() {
-    let story = Story::default().endpoints(0, vec![endpoint("policy", 1)]);
-    let story = story.crash(100, pod("controller", 5), "no matches for kind \"Cluster\"");
-    let dial = Detail::Dial(call(1, Stage::Connect, Outcome::Timeout));
-    assert_concealed(&story.add(90, Some(their_pod()), dial));
+fn a_pods_word_counts_only_for_its_own_namespace_unless_it_is_the_clusters() {
+    let in_namespace = |namespace: &str| Pod { namespace: namespace.into(), ..their_pod() };
+    let mirror = |uid: &str| Pod { is_static: true, uid: uid.into(), ..their_pod() };
+    for (dialer, counts) in [
+        (their_pod(), false),
+        (mirror("0b5e-77"), false),
+        (mirror("0b5e77"), true),
+        (in_namespace("kube-system"), true),
+        (in_namespace(NAMESPACE), true),
+    ] {
+        let dial = Dial { count: 5, ..call(1, Stage::Tls, Outcome::Timeout) };
+        let story = Story::healthy().add(100, Some(dialer.clone()), Detail::Dial(dial));
+        assert_eq!(story.incidents(140).len(), usize::from(counts), "{dialer:?}");
+    }
 }
 
 #[test]
