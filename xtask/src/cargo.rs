@@ -39,3 +39,7 @@ pub fn build(programs: &[&str], profile: Profile) -> Result<()> {
     }
     build.args(programs.iter().flat_map(|program| ["--bin", program])).run()
 }
+
+pub fn build_for_scenarios() -> Result<()> {
+    build(&[&PRODUCT[..], &[WORKLOAD, RUNNER]].concat(), Profile::Dev)
+}

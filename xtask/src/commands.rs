@@ -12,11 +12,12 @@ use crate::cargo::{self, Profile};
 use crate::checks::Test;
 use crate::image::Image;
 use crate::lab::{self, Lab, node::Node};
+use crate::matrix::Matrix;
 use crate::process::{self, Run, in_parallel};
 use crate::programs::{self, Bundle};
 use crate::{dist, files, manifests, paths, progress, setup, vm};
 
-const VM_KERNEL: &str = setup::kernels::SERIES[1];
+const VM_KERNEL: &str = setup::kernels::USUAL.name;
 
 /// Builds, tries out and tests probelight
 #[derive(Parser)]
@@ -62,6 +63,8 @@ pub enum Task {
         #[arg(long)]
         record: bool,
     },
+    /// Run scenarios and kernel tests on other clusters and machines than CI does
+    Matrix(Matrix),
     /// Work with the lab, a real two-node cluster on this machine
     #[command(subcommand)]
     Lab(Lab),
@@ -145,6 +148,7 @@ impl Task {
                 flags.extend(record.then(|| "--record".into()));
                 venue.play("gameday", "gameday", &flags)
             }
+            Self::Matrix(matrix) => matrix.run(),
             Self::Lab(command) => command.run(),
             Self::Vm { kernel, command } => {
                 process::catch_interrupts()?;
@@ -174,7 +178,7 @@ impl Venue {
             } else {
                 || programs::for_scenarios(&[Bundle::Debian, Bundle::CondaForge, Bundle::Java])
             };
-            let jobs: [fn() -> Result<()>; 2] = [tools, build_everything];
+            let jobs: [fn() -> Result<()>; 2] = [tools, cargo::build_for_scenarios];
             in_parallel(&jobs, |job| job())?;
         }
         let after = |words: &[&str]| -> Vec<String> {
@@ -185,8 +189,4 @@ impl Venue {
         }
         lab::play(&after(&[runner_verb]), self.keep)
     }
-}
-
-fn build_everything() -> Result<()> {
-    cargo::build(&[&cargo::PRODUCT[..], &[cargo::WORKLOAD, cargo::RUNNER]].concat(), Profile::Dev)
 }

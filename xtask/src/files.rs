@@ -55,6 +55,18 @@ fn make_parent(path: &Path) -> Result<()> {
     path.parent().map_or(Ok(()), make_folder)
 }
 
+/// Has `fill` make a folder unless it exists. One that was cut short does not count.
+pub fn make_once(folder: &Path, fill: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
+    let partial = PathBuf::from(format!("{}.partial", folder.display()));
+    let _lock = lock(folder.parent().unwrap_or(folder))?;
+    if !folder.exists() {
+        empty_folder(&partial)?;
+        fill(&partial)?;
+        fs::rename(partial, folder)?;
+    }
+    Ok(())
+}
+
 pub fn empty_folder(path: &Path) -> Result<()> {
     remove(path)?;
     make_folder(path)

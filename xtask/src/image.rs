@@ -9,11 +9,12 @@ use serde_json::{Value, json};
 use crate::cargo::{self, Profile};
 use crate::process::Run;
 use crate::rootfs::Rootfs;
-use crate::{files, paths, progress};
+use crate::{files, paths, progress, released};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Image {
     Product(Profile),
+    Released,
     Workload,
     Pause,
 }
@@ -34,6 +35,7 @@ impl Image {
     pub fn tag(self) -> &'static str {
         match self {
             Self::Product(_) => "probelight:dev",
+            Self::Released => "probelight:released",
             Self::Workload => "lab.local/workload:1",
             Self::Pause => "lab.local/pause:1",
         }
@@ -43,6 +45,7 @@ impl Image {
         paths::target().join("images").join(match self {
             Self::Product(Profile::Release) => "probelight-release",
             Self::Product(Profile::Dev) => "probelight-dev",
+            Self::Released => "probelight-released",
             Self::Workload => "workload",
             Self::Pause => "pause",
         })
@@ -57,6 +60,7 @@ impl Image {
             Self::Product(profile) => {
                 cargo::PRODUCT.map(|name| profile.programs().join(name)).into()
             }
+            Self::Released => cargo::PRODUCT.map(|name| released::programs().join(name)).into(),
             Self::Workload => vec![paths::dev_programs().join(cargo::WORKLOAD)],
             Self::Pause => Vec::new(),
         }
@@ -65,7 +69,9 @@ impl Image {
     fn settings(self) -> Value {
         let path = ["PATH=/usr/local/bin:/bin"];
         match self {
-            Self::Product(_) => json!({"Env": path, "Cmd": ["probelight"], "User": "65532:65532"}),
+            Self::Product(_) | Self::Released => {
+                json!({"Env": path, "Cmd": ["probelight"], "User": "65532:65532"})
+            }
             Self::Workload => {
                 json!({"Env": path, "Entrypoint": ["/usr/local/bin/probelight-workload"]})
             }
@@ -119,7 +125,7 @@ impl Image {
             rootfs.add_stripped(&program, &inside)?;
             digests[&*name] = files::sha256(&rootfs.path(inside))?.into();
         }
-        if !matches!(self, Self::Product(_)) {
+        if matches!(self, Self::Workload | Self::Pause) {
             rootfs.add_busybox()?;
         }
         Ok(digests)

@@ -42,8 +42,10 @@ pub fn tool(name: &str) -> PathBuf {
     tools().join("bin").join(name)
 }
 
+pub const CHART: &str = "deploy/helm/probelight";
+
 pub fn chart() -> PathBuf {
-    root().join("deploy/helm/probelight")
+    root().join(CHART)
 }
 
 fn user_and_system_path() -> Vec<PathBuf> {

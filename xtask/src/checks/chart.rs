@@ -16,7 +16,7 @@ const DIGEST: &str =
     "image.digest=sha256:0000000000000000000000000000000000000000000000000000000000000000";
 
 /// Values, text that they must bring into the manifests, and text that must then be absent.
-const PROMISES: [(&str, &str, &str); 19] = [
+const PROMISES: [(&str, &str, &str); 20] = [
     ("postgres.existingSecret=db,storage.kind=volume", "replicas: 2", "PersistentVolumeClaim"),
     ("postgres.existingSecret=db,postgres.caKey=ca", "--database-ca-file", "--ephemeral"),
     ("", "add: [BPF, PERFMON, NET_ADMIN]", "privileged: true"),
@@ -27,6 +27,7 @@ const PROMISES: [(&str, &str, &str); 19] = [
     ("agent.secondLook=false", "--without=second-look", "--no-log-lines"),
     ("agent.certificateCheck=false", "--no-certificate-check", "--no-log-lines"),
     ("aggregator.configMapChanges=false", "kind: ClusterRole", "[configmaps], verbs: [list"),
+    ("agent.raiseLockedMemory=true", "NET_ADMIN, SYS_RESOURCE]", "privileged: true"),
     ("", "kind: ResourceQuota", "PodDisruptionBudget"),
     ("priorityQuota=false", "type: spc_t", "ResourceQuota"),
     ("agent.seLinuxOptions.type=own_t", "type: own_t", "spc_t"),

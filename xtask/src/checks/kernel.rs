@@ -7,20 +7,22 @@ use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
 use crate::process::{self, Run};
+use crate::setup::{Tool, kernels::Guest};
 use crate::vm::{self, Machine, modules};
-use crate::{paths, progress, setup, sudo};
+use crate::{files, progress, setup, sudo};
 
 pub const HOST: &str = "host";
 
 pub fn run(kernels: &[String], test_arguments: &[String]) -> Result<()> {
     setup::ensure(setup::KERNEL_TESTS)?;
-    let tests = build()?;
     let mut failed = Vec::new();
     for kernel in kernels {
         progress::say(format!("kernel tests on {kernel}"));
+        let is_arm = Guest::named(kernel).is_some_and(|guest| guest.is_arm);
+        let tests = build(is_arm)?;
         let outcome = match kernel.as_str() {
             HOST => sudo::command(&tests)?.args(test_arguments).run(),
-            _ => run_in_vm(kernel, &tests, test_arguments),
+            _ => run_in_vm(kernel, is_arm, &tests, test_arguments),
         };
         process::check_interrupt()?;
         failed.extend(outcome.err().map(|error| format!("on {kernel}: {error:#}")));
@@ -29,10 +31,15 @@ pub fn run(kernels: &[String], test_arguments: &[String]) -> Result<()> {
     Ok(())
 }
 
-fn build() -> Result<PathBuf> {
+fn build(is_arm: bool) -> Result<PathBuf> {
     setup::rust::ensure()?;
     let mut build = process::cargo();
-    build.args(["test", "--workspace", "--test", "kernel", "--no-run"]);
+    build.args(["test", "--test", "kernel", "--no-run"]);
+    if is_arm {
+        setup::arm64::cross_build(build.args(["--package", "probelight-agent"]))?;
+    } else {
+        build.arg("--workspace");
+    }
     build.arg("--message-format=json-render-diagnostics").stderr(Stdio::inherit());
     let output = build.output().context("starting cargo")?;
     ensure!(output.status.success(), "the kernel tests do not build");
@@ -44,16 +51,23 @@ fn build() -> Result<PathBuf> {
         .context("cargo built no test program called `kernel`")
 }
 
-fn run_in_vm(kernel: &str, tests: &Path, test_arguments: &[String]) -> Result<()> {
+fn run_in_vm(kernel: &str, is_arm: bool, tests: &Path, test_arguments: &[String]) -> Result<()> {
     let machine = Machine::new("kernel-tests", kernel, modules::NETWORK)?;
     let root = &machine.initramfs;
-    root.add_stripped(tests, "/kernel-tests")?;
     // The tests know the agent by the path at which it was built.
-    let agent = paths::dev_programs().join("probelight-agent");
-    root.add_stripped(&agent, &agent)?;
-    for tool in setup::KERNEL_TESTS {
-        root.add_program(&setup::real_file(tool.name)?, format!("/usr/local/bin/{}", tool.name))?;
+    let agent = tests.ancestors().nth(2).unwrap_or(tests).join("probelight-agent");
+    if is_arm {
+        files::copy(tests, &root.path("/kernel-tests"))?;
+        files::copy(&agent, &root.path(&agent))?;
+    } else {
+        root.add_stripped(tests, "/kernel-tests")?;
+        root.add_stripped(&agent, &agent)?;
+        for Tool { name, .. } in setup::KERNEL_TESTS {
+            root.add_program(&setup::real_file(name)?, format!("/usr/local/bin/{name}"))?;
+        }
     }
-    vm::write_job(root, "", &[&["/kernel-tests".to_owned()], test_arguments].concat())?;
-    machine.run(2, 10)
+    // An older systemd gives its services this much locked memory.
+    let job = [&["/kernel-tests".to_owned()], test_arguments].concat();
+    vm::write_job(root, "ulimit -l 64", &job)?;
+    machine.run(2, 15)
 }

@@ -1,7 +1,7 @@
 //! `cargo xtask test`: every check that CI runs, in stages that can also run alone.
 
 mod chart;
-mod kernel;
+pub mod kernel;
 mod scenarios;
 mod scripts;
 
@@ -42,8 +42,8 @@ enum Stage {
 pub struct Test {
     /// The stages to run; all of them if none is named
     stages: Vec<Stage>,
-    /// Where the kernel tests run: `host`, a series of Debian's, or the path of any kernel image
-    #[arg(long = "kernel", value_name = "KERNEL", default_values = [kernel::HOST, kernels::SERIES[0], kernels::SERIES[1]])]
+    /// Where the kernel tests run: `host`, 5.10, 6.1, 6.12, lockdown, many-cpus, arm64, or the path of any kernel image
+    #[arg(long = "kernel", value_name = "KERNEL", default_values = [&[kernel::HOST][..], &kernels::IN_CI.map(|guest| guest.name)].concat())]
     kernels: Vec<String>,
     /// For the test programs of the unit, browser and kernel stages, such as a name to filter by
     #[arg(last = true)]
@@ -64,26 +64,8 @@ impl Test {
     }
 
     fn run_stages(&self, stages: &[Stage]) -> Result<()> {
-        let (mut table, mut failed) = (String::new(), Vec::new());
-        for stage in stages {
-            let (name, started) = (format!("{stage:?}").to_lowercase(), Instant::now());
-            progress::say(format!("stage: {name}"));
-            let outcome = self.run_stage(*stage);
-            process::check_interrupt()?;
-            let verdict = if outcome.is_ok() { "ok" } else { "FAILED" };
-            table += &format!("{name:8} {verdict:6} {:4} s\n", started.elapsed().as_secs());
-            if let Err(error) = outcome {
-                eprintln!("error: {error:#}");
-                failed.push(name);
-            }
-        }
-        println!(
-            "\n{table}stages: {} passed, {} failed",
-            stages.len() - failed.len(),
-            failed.len()
-        );
-        ensure!(failed.is_empty(), "to try again: cargo xtask test {}", failed.join(" "));
-        Ok(())
+        let name = |stage: &Stage| format!("{stage:?}").to_lowercase();
+        run_each("test", stages.iter().map(|stage| (name(stage), *stage)), |it| self.run_stage(it))
     }
 
     fn run_stage(&self, stage: Stage) -> Result<()> {
@@ -113,6 +95,33 @@ impl Test {
             Stage::Lab => scenarios::run(),
         }
     }
+}
+
+/// Runs a task's stages, goes on after one that fails, and prints a table.
+pub fn run_each<T>(
+    task: &str,
+    stages: impl Iterator<Item = (String, T)>,
+    run: impl Fn(T) -> Result<()>,
+) -> Result<()> {
+    let (mut table, mut passed, mut failed) = (String::new(), 0, Vec::new());
+    for (name, stage) in stages {
+        let started = Instant::now();
+        progress::say(format!("stage: {name}"));
+        let outcome = run(stage);
+        process::check_interrupt()?;
+        let verdict = if outcome.is_ok() { "ok" } else { "FAILED" };
+        table += &format!("{name:9} {verdict:6} {:4} s\n", started.elapsed().as_secs());
+        match outcome {
+            Ok(()) => passed += 1,
+            Err(error) => {
+                eprintln!("error: {error:#}");
+                failed.push(name);
+            }
+        }
+    }
+    println!("\n{table}stages: {passed} passed, {} failed", failed.len());
+    ensure!(failed.is_empty(), "to try again: cargo xtask {task} {}", failed.join(" "));
+    Ok(())
 }
 
 fn cargo_with(arguments: &str) -> Command {

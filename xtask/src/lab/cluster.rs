@@ -5,6 +5,7 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 
 use super::daemons::{API_SERVER, Daemon, Extras, Service};
+use super::makeup::{self, Part};
 use super::node::{NODES, Node, kubectl};
 use super::state::{self, Flag};
 use super::{cgroups, config, deploy, network};
@@ -20,7 +21,7 @@ pub fn is_up() -> bool {
 }
 
 /// Starts a lab, or the stopped daemons of the one that runs. Says whether the lab is new.
-pub fn up() -> Result<bool> {
+pub fn up(parts: &[Part]) -> Result<bool> {
     let _lock = state::lock()?;
     if is_up() {
         // Its nodes run that checkout's tools, and show that checkout's programs.
@@ -28,6 +29,10 @@ pub fn up() -> Result<bool> {
         ensure!(
             paths::root() == Path::new(&owner),
             "the lab that is up belongs to the checkout {owner}; `cargo xtask lab down` removes it"
+        );
+        ensure!(
+            parts.is_empty() || parts == makeup::current(),
+            "the lab that is up has other parts; `cargo xtask lab down` removes it"
         );
         return start_daemons(&NODES).map(|()| false);
     }
@@ -37,7 +42,7 @@ pub fn up() -> Result<bool> {
             files::list(&state::folder()).iter().try_for_each(|path| files::remove(path))
         })?;
     }
-    match progress::step("starting the lab", create) {
+    match progress::step("starting the lab", || makeup::set(parts).and_then(|()| create())) {
         Ok(()) => Ok(true),
         Err(error) => remove().and(Err(error)),
     }

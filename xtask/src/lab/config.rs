@@ -5,6 +5,7 @@ use std::process::Command;
 use anyhow::Result;
 use serde_json::{Value, json};
 
+use super::makeup::Part;
 use super::node::Node;
 use super::{network, node_paths, state};
 use crate::image::Image;
@@ -80,13 +81,14 @@ disabled_plugins = ["io.containerd.internal.v1.opt"]
   disable_hugetlb_controller = true
 [plugins."io.containerd.grpc.v1.cri".containerd.runtimes.runc]
   runtime_type = "io.containerd.runc.v2"
-  options = {{ SystemdCgroup = {systemd} }}
+  options = {{ SystemdCgroup = {systemd}, BinaryName = "{runtime}" }}
 [plugins."io.containerd.grpc.v1.cri".cni]
   bin_dir = "{tools}/bin/{plugins}"
   conf_dir = "{folder}/cni"
 "#,
         pause = Image::Pause.tag(),
-        systemd = node_paths::uses_systemd(),
+        systemd = node_paths::uses_systemd() && !Part::DriverMismatch.is_used(),
+        runtime = if Part::Crun.is_used() { "crun" } else { "runc" },
         tools = node_paths::TOOLS,
         plugins = setup::CNI_PLUGINS,
         folder = node.folder().display(),
@@ -94,7 +96,7 @@ disabled_plugins = ["io.containerd.internal.v1.opt"]
 }
 
 fn kubelet(node: Node) -> Value {
-    json!({
+    let mut settings = json!({
         "apiVersion": "kubelet.config.k8s.io/v1beta1",
         "kind": "KubeletConfiguration",
         "containerRuntimeEndpoint": "unix:///run/containerd/containerd.sock",
@@ -115,11 +117,16 @@ fn kubelet(node: Node) -> Value {
         // Images cannot be pulled again, and the disk is the host's to fill.
         "imageGCHighThresholdPercent": 100,
         "evictionHard": {"nodefs.available": "0%", "imagefs.available": "0%"},
-        "featureGates": {"KubeletInUserNamespace": true, "KubeletCrashLoopBackOffMax": true},
-        "crashLoopBackOff": {"maxContainerRestartPeriod": "10s"},
+        "featureGates": {"KubeletInUserNamespace": true},
         "authentication": {"anonymous": {"enabled": true}, "webhook": {"enabled": false}},
         "authorization": {"mode": "AlwaysAllow"},
-    })
+    });
+    if !Part::OldestKubernetes.is_used() {
+        settings["featureGates"]["KubeletCrashLoopBackOffMax"] = true.into();
+        settings["featureGates"]["ContainerRestartRules"] = true.into();
+        settings["crashLoopBackOff"] = json!({"maxContainerRestartPeriod": "10s"});
+    }
+    settings
 }
 
 /// A default StorageClass with a few volumes on the control-plane node, one for each claim.

@@ -10,6 +10,7 @@ use rustix::process::Signal;
 
 use super::cgroups::{self, Cgroup};
 use super::config::API_REQUESTS_PER_SECOND;
+use super::makeup::Part;
 use super::network;
 use super::node::{Node, kubectl};
 use super::state::{self, Flag};
@@ -183,10 +184,11 @@ impl Service {
                  --service-account-key-file={lab}/sa.key
                  --service-account-signing-key-file={lab}/sa.key
                  --service-account-issuer=https://kubernetes.default.svc
-                 --kubelet-preferred-address-types=InternalIP",
+                 --kubelet-preferred-address-types=InternalIP {}",
                 network::API_SERVER,
                 network::SERVICE_RANGES.join(","),
                 Flag::Managed.is_set(),
+                if Part::OldestKubernetes.is_used() { "" } else { "--feature-gates=ContainerRestartRules=true" },
             ),
             Daemon::KubeControllerManager => format!(
                 "{controller} --root-ca-file={lab}/ca.crt --flex-volume-plugin-dir=/run/volume-plugins
@@ -199,8 +201,9 @@ impl Service {
             ),
             // A conntrack limit of 0 leaves that machine-wide setting alone.
             Daemon::KubeProxy => format!(
-                "{client} --proxy-mode=nftables --cluster-cidr={} --masquerade-all={}
+                "{client} --proxy-mode={} --cluster-cidr={} --masquerade-all={}
                  --oom-score-adj=0 --conntrack-max-per-core=0",
+                if Part::Iptables.is_used() { "iptables" } else { "nftables" },
                 network::POD_RANGES,
                 !network::bridges_are_filtered(),
             ),

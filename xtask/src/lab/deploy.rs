@@ -12,7 +12,7 @@ use crate::cargo::Profile;
 use crate::image::Image;
 use crate::process::{self, Run, in_parallel};
 use crate::programs::Bundle;
-use crate::{files, paths, progress};
+use crate::{files, paths, progress, released};
 
 pub const NAMESPACE: &str = "probelight";
 const AGENTS: &str = "--selector=app.kubernetes.io/component=agent";
@@ -63,11 +63,14 @@ pub fn install(image: Image, values: &[String]) -> Result<()> {
     let digests = image.digests()?;
     progress::step("installing the chart", || {
         let mut helm = Node::Cp.network_command("helm")?;
-        helm.args(["upgrade", "--install", "probelight"]).arg(paths::chart());
+        let source = if image == Image::Released { released::folder() } else { paths::root() };
+        let (_, tag) = image.tag().split_once(':').unwrap_or_default();
+        helm.args(["upgrade", "--install", "probelight"]).arg(source.join(paths::CHART));
+        helm.arg(format!("--set-string=image.tag={tag}"));
         helm.args(["--namespace", NAMESPACE, "--create-namespace", "--history-max=2", "--values"]);
-        helm.arg(paths::root().join("deploy/lab-values.yaml"));
-        if image == Image::Product(Profile::Dev) {
-            helm.arg("--values").arg(paths::root().join("deploy/lab-dev-values.yaml"));
+        helm.arg(source.join("deploy/lab-values.yaml"));
+        if image != Image::Product(Profile::Release) {
+            helm.arg("--values").arg(source.join("deploy/lab-dev-values.yaml"));
         }
         for component in ["agent", "aggregator"] {
             let digest = digests.program(&format!("probelight-{component}"));

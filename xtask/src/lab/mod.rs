@@ -6,6 +6,7 @@ mod config;
 mod daemons;
 mod deploy;
 pub mod init;
+pub mod makeup;
 mod network;
 pub mod node;
 pub mod node_paths;
@@ -23,14 +24,19 @@ use crate::cargo::{self, Profile};
 use crate::image::Image;
 use crate::process::Run;
 use crate::programs::Bundle;
-use crate::{files, paths, process, progress, setup, sudo};
+use crate::{files, paths, process, progress, released, setup, sudo};
+pub use cluster::is_up;
 use daemons::{Daemon, Extras, Service};
 use node::Node;
 
 #[derive(Subcommand)]
 pub enum Lab {
     /// Start the lab, or the stopped daemons of the one that runs
-    Up,
+    Up {
+        /// Make a new lab with this in place of the usual
+        #[arg(long = "with", value_name = "PART")]
+        parts: Vec<makeup::Part>,
+    },
     /// Remove the lab, or what is left of one
     Down,
     /// Show the daemons, the nodes and probelight's pods
@@ -103,6 +109,8 @@ enum Part {
     Shop,
     /// An image of a JVM
     Java,
+    /// The last release of probelight, with this one's image at hand for an upgrade
+    Released,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -120,7 +128,7 @@ impl Lab {
         process::keep_inherited_descriptors_private();
         process::catch_interrupts()?;
         match self {
-            Self::Up => cluster::up().map(|_| progress::say("the lab is up")),
+            Self::Up { parts } => cluster::up(&parts).map(|_| progress::say("the lab is up")),
             Self::Down => progress::step("removing the lab", cluster::down),
             Self::Status => cluster::status(),
             Self::Deploy(deploy) => deploy.install(),
@@ -145,7 +153,11 @@ impl Lab {
     /// The part that needs no root: downloads and builds.
     fn prepare(&self) -> Result<()> {
         match self {
-            Self::Up | Self::Hold => setup::ensure(setup::LAB).and_then(|()| Image::Pause.pack()),
+            Self::Up { parts } => {
+                parts.iter().try_for_each(|part| part.fetch())?;
+                Self::Hold.prepare()
+            }
+            Self::Hold => setup::ensure(setup::LAB).and_then(|()| Image::Pause.pack()),
             Self::Deploy(deploy) => deploy.pack(),
             _ => Ok(()),
         }
@@ -155,7 +167,8 @@ impl Lab {
 impl Deploy {
     fn product(&self) -> Option<Image> {
         let profile = if self.release { Profile::Release } else { Profile::Dev };
-        matches!(self.part, None | Some(Part::Product)).then_some(Image::Product(profile))
+        matches!(self.part, None | Some(Part::Product | Part::Released))
+            .then_some(Image::Product(profile))
     }
 
     fn workload(&self) -> Option<Image> {
@@ -181,6 +194,10 @@ impl Deploy {
             }
             image.pack()?;
         }
+        if self.part == Some(Part::Released) {
+            released::build()?;
+            Image::Released.pack()?;
+        }
         self.bundles().iter().try_for_each(|bundle| bundle.pack())
     }
 
@@ -191,7 +208,10 @@ impl Deploy {
             deploy::install_dns()?;
         }
         let _lock = self.product().map(|_| state::lock()).transpose()?;
-        self.product().map_or(Ok(()), |image| deploy::install(image, &self.values))
+        let Some(image) = self.product() else { return Ok(()) };
+        deploy::load(image)?;
+        let is_released = self.part == Some(Part::Released);
+        deploy::install(if is_released { Image::Released } else { image }, &self.values)
     }
 }
 

@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 use clap::ValueEnum;
 
 use super::cgroups::{self, Cgroup};
-use super::{node_paths, state};
+use super::{makeup, node_paths, state};
 use crate::process::{self, Run};
 use crate::{files, paths};
 
@@ -92,6 +92,9 @@ impl Node {
 
     /// The start of a command line that runs on the node, in the given cgroup.
     pub fn enter(self, cgroup: &Cgroup) -> Result<Command> {
+        let of_part =
+            |part: &makeup::Part| format!("{}/{}/bin:", node_paths::TOOLS, part.folder().display());
+        let parts: String = makeup::current().iter().map(of_part).collect();
         let mut command = cgroup.command();
         command
             .args(["nsenter", "--mount", "--uts", "--ipc", "--net", "--pid", "--cgroup"])
@@ -100,7 +103,7 @@ impl Node {
             .env(
                 "PATH",
                 format!(
-                    "{}:{}/bin:{}",
+                    "{parts}{}:{}/bin:{}",
                     node_paths::PROGRAMS,
                     node_paths::TOOLS,
                     paths::SYSTEM_PATH

@@ -42,7 +42,7 @@ pub fn command<const N: usize>(arguments: [&str; N]) -> Command {
 
 /// The holder's side. A lab that was up already is someone else's, and stays.
 pub fn hold() -> Result<()> {
-    if !cluster::up()? {
+    if !cluster::up(&[])? {
         progress::say("using the lab that is up");
         return Ok(writeln!(io::stdout(), "up")?);
     }

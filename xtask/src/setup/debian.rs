@@ -88,17 +88,45 @@ fn expose(name: &str) -> Result<()> {
 /// apt with package lists of its own: it needs no root, and leaves the machine's lists alone.
 pub struct Apt {
     folder: PathBuf,
+    options: Vec<String>,
     _lock: std::fs::File,
 }
 
 impl Apt {
     pub fn open() -> Result<Self> {
-        static UPDATED: Mutex<bool> = Mutex::new(false);
+        Self::with_lists_in(paths::tools().join("apt"), Vec::new())
+    }
+
+    /// For another of Debian's suites or architectures, from the mirror that the machine uses.
+    pub fn of(suite: &str, architecture: &str) -> Result<Self> {
+        let mut mirrors = Self::open()?.command("apt-get");
+        mirrors.args([
+            "indextargets",
+            "--format",
+            "$(REPO_URI)",
+            "Origin: Debian",
+            "Label: Debian",
+        ]);
+        let mirrors = mirrors.read()?;
+        let mirror = mirrors.lines().next().context("this machine's apt has no Debian mirror")?;
+        let folder = paths::tools().join(format!("apt-{suite}-{architecture}"));
+        let list = folder.join("sources.list");
+        files::write(&list, format!("deb [arch={architecture}] {mirror} {suite} main\n"))?;
+        let options = [
+            format!("Dir::Etc::SourceList={}", list.display()),
+            "Dir::Etc::SourceParts=/dev/null".into(),
+            format!("APT::Architecture={architecture}"),
+            AS_IF_BARE[1].into(),
+        ];
+        Self::with_lists_in(folder, options.into())
+    }
+
+    fn with_lists_in(folder: PathBuf, options: Vec<String>) -> Result<Self> {
+        static UPDATED: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
         ensure!(paths::on_path("apt-get").is_some(), "this machine has no apt-get to fetch with");
-        let folder = paths::tools().join("apt");
-        let apt = Self { _lock: files::lock(&folder)?, folder };
+        let apt = Self { _lock: files::lock(&folder)?, folder, options };
         let mut updated = UPDATED.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
-        if !*updated {
+        if !updated.contains(&apt.folder) {
             files::make_folder(apt.folder.join("lists/partial"))?;
             files::make_folder(apt.folder.join("cache/archives/partial"))?;
             let update = progress::step("reading Debian's package lists", || {
@@ -108,7 +136,7 @@ impl Apt {
             if !apt.has("busybox-static") {
                 update?;
             }
-            *updated = true;
+            updated.push(apt.folder.clone());
         }
         Ok(apt)
     }
@@ -119,7 +147,7 @@ impl Apt {
             command.arg("-o").arg(format!("{option}={}", self.folder.join(folder).display()));
         }
         command.args(["-o", "Dir::Cache::pkgcache=pkgcache.bin", "-o", "Debug::NoLocking=true"]);
-        command.env("LC_ALL", "C");
+        command.args(self.options.iter().flat_map(|option| ["-o", option])).env("LC_ALL", "C");
         command
     }
 
@@ -147,6 +175,11 @@ impl Apt {
         let plan = plan.arg("--no-install-recommends").args(packages).read()?;
         let names = plan.lines().filter_map(|line| line.strip_prefix("Inst ")?.split(' ').next());
         Ok(names.map(String::from).collect())
+    }
+
+    /// Unpacks these packages and all that they need, as the root of a machine.
+    pub fn unpack_root(&self, packages: &[&str], destination: &Path) -> Result<()> {
+        self.unpack(&self.with_dependencies(packages)?, destination)
     }
 
     pub fn unpack(&self, packages: &[String], destination: &Path) -> Result<()> {

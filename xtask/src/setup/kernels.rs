@@ -1,52 +1,75 @@
 //! Debian's cloud kernels, for the tests in QEMU.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
 use super::debian::Apt;
 use crate::{files, paths};
 
-pub const SERIES: [&str; 2] = ["6.1", "6.12"];
-
-fn folder(series: &str) -> PathBuf {
-    paths::tools().join("kernels").join(series)
+/// A kernel of Debian's, and the machine that boots it.
+#[derive(Clone, Copy)]
+pub struct Guest {
+    pub name: &'static str,
+    series: &'static str,
+    /// Where Debian 12 does not have it.
+    suite: Option<&'static str>,
+    pub is_arm: bool,
+    pub cpus: u32,
+    /// For the kernel's command line.
+    pub flags: &'static str,
 }
+
+pub const USUAL: Guest =
+    Guest { name: "6.12", series: "6.12", suite: None, is_arm: false, cpus: 2, flags: "" };
+const OLDEST: Guest = Guest { name: "5.10", series: "5.10", suite: Some("bullseye"), ..USUAL };
+const STABLE: Guest = Guest { name: "6.1", series: "6.1", ..USUAL };
+
+pub const IN_CI: [Guest; 3] = [OLDEST, STABLE, USUAL];
+pub const IN_MATRIX: [Guest; 3] = [
+    Guest { name: "lockdown", flags: "lockdown=confidentiality", ..USUAL },
+    Guest { name: "many-cpus", cpus: 16, ..OLDEST },
+    Guest { name: "arm64", suite: Some("bookworm"), is_arm: true, ..STABLE },
+];
 
 pub fn ensure() -> Result<()> {
-    SERIES.into_iter().try_for_each(|series| image(series).map(drop))
+    IN_CI.into_iter().try_for_each(|guest| guest.image().map(drop))
 }
 
-/// The kernel image of a series, fetched if need be. Its modules lie beside it as in the package.
-pub fn image(series: &str) -> Result<PathBuf> {
-    let folder = folder(series);
-    if !folder.exists() {
-        fetch(series)?;
+pub fn all() -> impl Iterator<Item = Guest> {
+    IN_CI.into_iter().chain(IN_MATRIX)
+}
+
+impl Guest {
+    pub fn named(name: &str) -> Option<Self> {
+        all().find(|guest| guest.name == name)
     }
-    files::list(&folder.join("boot"))
-        .into_iter()
-        .find(|path| {
+
+    /// Its kernel's image, fetched if need be. The modules lie beside it as in the package.
+    pub fn image(self) -> Result<PathBuf> {
+        let architecture = if self.is_arm { "arm64" } else { "amd64" };
+        let folder = paths::tools().join(format!("kernels/{}-{architecture}", self.series));
+        files::make_once(&folder, |folder| self.fetch(architecture, folder))?;
+        let is_image = |path: &PathBuf| {
             path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"vmlinuz"))
-        })
-        .with_context(|| format!("{} holds no kernel image", folder.display()))
-}
-
-fn fetch(series: &str) -> Result<()> {
-    let apt = Apt::open()?;
-    if folder(series).exists() {
-        return Ok(());
+        };
+        let image = files::list(&folder.join("boot")).into_iter().find(is_image);
+        image.with_context(|| format!("{} holds no kernel image", folder.display()))
     }
-    let pattern = format!("^linux-image-{}\\..*-cloud-amd64-unsigned$", series.replace('.', "\\."));
-    let package = newest(apt.search(&pattern)?).with_context(|| {
-        format!(
-            "this machine's package sources have no Debian cloud kernel {series} (Debian 12 has); \
-             name other kernels with `--kernel IMAGE`"
-        )
-    })?;
-    let partial = folder("partial");
-    files::remove(&partial)?;
-    apt.unpack(&[package], &partial)?;
-    Ok(std::fs::rename(partial, folder(series))?)
+
+    fn fetch(self, architecture: &str, folder: &Path) -> Result<()> {
+        let apt = self.suite.map_or_else(Apt::open, |suite| Apt::of(suite, architecture))?;
+        let series = self.series.replace('.', "\\.");
+        let pattern = format!("^linux-image-{series}\\..*-cloud-{architecture}-unsigned$");
+        let package = newest(apt.search(&pattern)?).with_context(|| {
+            format!(
+                "this machine's package sources have no Debian cloud kernel {} (Debian 12 has); \
+                 name other kernels with `--kernel IMAGE`",
+                self.series
+            )
+        })?;
+        apt.unpack(&[package], folder)
+    }
 }
 
 fn newest(packages: Vec<String>) -> Option<String> {

@@ -1,5 +1,6 @@
 //! Gathers the tools in `target/tools/bin`: links to what the machine has, and the rest fetched.
 
+pub mod arm64;
 pub mod conda;
 pub mod debian;
 pub mod kernels;
@@ -52,6 +53,8 @@ pub const HELM: Tool = Tool { name: "helm", source: Source::Helm };
 pub const SYSTEMD: Tool = debian("systemd", &["systemd"]);
 pub const CHROMIUM: Tool = debian("chromium-headless-shell", &["chromium-headless-shell"]);
 pub const TCPSTATES: Tool = debian("tcpstates", &["libbpf-tools"]);
+pub const QEMU_ARM: Tool = debian("qemu-system-aarch64", &["qemu-system-arm"]);
+pub const CRUN: Tool = debian("crun", &["crun"]);
 const BUSYBOX: Tool = debian("busybox", &["busybox-static"]);
 const IP: Tool = debian("ip", &["iproute2"]);
 const NFT: Tool = debian("nft", &["nftables"]);

@@ -1,7 +1,7 @@
 #!/bin/sh
 # PID 1 of a VM: mounts what a cgroup-v2-only host has, runs /job, reports its status, powers off.
 # The first serial port is the kernel's console, the second the job's, the third the status's.
-export PATH=/usr/local/bin:/bin HOME=/root
+export PATH=/usr/local/bin:/usr/sbin:/bin HOME=/root
 mkdir -p /dev /proc /sys /run /root /var/tmp /var/lib /var/log
 mount -t devtmpfs dev /dev
 

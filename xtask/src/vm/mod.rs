@@ -12,13 +12,14 @@ use anyhow::{Context, Result, bail, ensure};
 
 use crate::process::{self, Run};
 use crate::rootfs::Rootfs;
-use crate::setup::{self, kernels};
+use crate::setup::{self, kernels, kernels::Guest};
 use crate::{files, paths, progress};
 
 /// How much longer than usual anything may take under emulation.
 const EMULATION_SLOWDOWN: u32 = 20;
 
 pub struct Machine {
+    guest: Guest,
     kernel: PathBuf,
     folder: PathBuf,
     pub initramfs: Rootfs,
@@ -27,23 +28,30 @@ pub struct Machine {
 }
 
 impl Machine {
-    /// `kernel` is one of the series that setup fetches, or the path of any kernel image.
+    /// `kernel` is a guest's name, or the path of any kernel image.
     pub fn new(purpose: &str, kernel: &str, module_names: &str) -> Result<Self> {
-        ensure!(cfg!(target_arch = "x86_64"), "the VMs are x86_64, and run this host's programs");
+        ensure!(cfg!(target_arch = "x86_64"), "the VMs are made for an x86_64 host");
         setup::ensure(setup::VM)?;
-        let kernel = if kernels::SERIES.contains(&kernel) {
-            kernels::image(kernel)?
-        } else {
-            let known = kernels::SERIES.join(", ");
-            let image = Path::new(kernel).canonicalize();
-            image
-                .with_context(|| format!("{kernel} is neither a kernel image nor one of {known}"))?
+        let (guest, kernel) = match Guest::named(kernel) {
+            Some(guest) => (guest, guest.image()?),
+            None => {
+                let known = kernels::all().map(|guest| guest.name).collect::<Vec<_>>().join(", ");
+                let neither = || format!("{kernel} is neither a kernel image nor one of {known}");
+                (kernels::USUAL, Path::new(kernel).canonicalize().with_context(neither)?)
+            }
         };
         let folder = paths::target().join("vm").join(purpose);
         let lock = files::lock(&folder)?;
         let initramfs = bootable(folder.join("initramfs"))?;
+        if guest.is_arm {
+            setup::ensure(&[setup::QEMU_ARM])?;
+            // Its busybox takes the place of the host's, under the same links.
+            let mut copy = Command::new("cp");
+            copy.args(["-aT", "--remove-destination"]).arg(setup::arm64::root()?);
+            copy.arg(&initramfs.folder).run()?;
+        }
         modules::unpack(&kernel, module_names, &initramfs.path("/modules"))?;
-        Ok(Self { kernel, folder, initramfs, disk: None, _lock: lock })
+        Ok(Self { guest, kernel, folder, initramfs, disk: None, _lock: lock })
     }
 
     /// Makes the root file system a disk, which `fill` stocks, in place of the initramfs.
@@ -67,7 +75,7 @@ impl Machine {
         cpio.args(["-c", r#"find . | "$0" cpio -o -H newc -R 0:0 > ../initramfs.cpio"#]);
         cpio.arg(paths::tool("busybox")).current_dir(&self.initramfs.folder).read()?;
         files::write(self.folder.join("status"), "")?;
-        let how = if has_kvm() { "with KVM" } else { "under emulation" };
+        let how = if has_kvm() && !self.guest.is_arm { "with KVM" } else { "under emulation" };
         let name = self.kernel.file_name().unwrap_or_default().display();
         progress::say(format!("booting {name} {how}"));
         let ended =
@@ -88,20 +96,30 @@ impl Machine {
     fn qemu(&self, memory_gib: u32, limit_minutes: u32) -> Command {
         let mut qemu = Command::new("timeout");
         qemu.args(["--foreground", &format!("{limit_minutes}m")]);
-        qemu.arg(paths::tool("qemu-system-x86_64")).current_dir(&self.folder);
-        if setup::debian::unpacked("qemu-system-x86_64").is_some() {
+        let Guest { is_arm, cpus, flags, .. } = self.guest;
+        let program = if is_arm { setup::QEMU_ARM.name } else { "qemu-system-x86_64" };
+        qemu.arg(paths::tool(program)).current_dir(&self.folder);
+        if setup::debian::unpacked(program).is_some() {
             let root = setup::debian::root();
             qemu.env("QEMU_MODULE_DIR", root.join("usr/lib/x86_64-linux-gnu/qemu"));
             qemu.arg("-L").arg(root.join("usr/share/qemu"));
             qemu.arg("-L").arg(root.join("usr/share/seabios"));
         }
         // Emulated vector instructions are slower than the plain code that programs fall back on.
-        let processor = if has_kvm() { ["kvm", "host"] } else { ["tcg", "Nehalem"] };
-        qemu.args(["-accel", processor[0], "-cpu", processor[1], "-smp", "2"])
-            .args(["-m", &format!("{memory_gib}G"), "-nodefaults", "-nic", "none"])
-            .args(["-display", "none", "-no-reboot", "-initrd", "initramfs.cpio"])
-            .args(["-serial", "file:console.log", "-serial", "stdio", "-serial", "file:status"])
-            .args(["-append", "console=ttyS0 quiet panic=-1 mitigations=off apparmor=0"])
+        let (machine, serial) = match (is_arm, has_kvm()) {
+            (true, _) => ("-machine virt -cpu cortex-a57", "pci-serial"),
+            (false, true) => ("-accel kvm -cpu host", "isa-serial"),
+            (false, false) => ("-accel tcg -cpu Nehalem", "isa-serial"),
+        };
+        for (id, end) in ["file,path=console.log", "stdio", "file,path=status"].iter().enumerate() {
+            qemu.args(["-chardev", &format!("{end},id=c{id}")]);
+            qemu.args(["-device", &format!("{serial},chardev=c{id}")]);
+        }
+        qemu.args(machine.split(' '))
+            .args(["-smp", &cpus.to_string(), "-m", &format!("{memory_gib}G")])
+            .args(["-nodefaults", "-nic", "none", "-display", "none", "-no-reboot"])
+            .args(["-initrd", "initramfs.cpio", "-append"])
+            .arg(format!("console=ttyS0 quiet panic=-1 mitigations=off apparmor=0 {flags}"))
             .arg("-kernel")
             .arg(&self.kernel);
         if self.disk.is_some() {

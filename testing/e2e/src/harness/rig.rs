@@ -105,12 +105,14 @@ impl Rig {
         let service = self.stage.apply(service).await?.get().await?;
         self.stage.apply(app).await?;
         let pod = self.stage.ready(self.name).await?;
-        let address =
-            format!("{} . tcp", service["spec"]["clusterIP"].as_str().unwrap_or_default());
+        let address = service["spec"]["clusterIP"].as_str().unwrap_or_default();
+        // Where kube-proxy keeps its routes in nftables mode, and in iptables mode.
         let routed = async || {
-            let routes =
-                run("nft", &["list", "map", "ip", "kube-proxy", "service-ips"], "").await?;
-            Ok(routes.contains(&address).then_some(()))
+            let routes = match run("nft", &["list map ip kube-proxy service-ips"], "").await {
+                Ok(routes) => routes,
+                Err(_) => run("nft", &["list chain ip nat KUBE-SERVICES"], "").await?,
+            };
+            Ok(routes.split_whitespace().any(|word| word == address).then_some(()))
         };
         self.stage.retry("kube-proxy to route the Service", routed).await?;
         Ok(pod)

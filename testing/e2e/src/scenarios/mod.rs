@@ -1,6 +1,7 @@
 //! Every scenario. To add one, write a function and register it in its family's `all`.
 
 mod aggregator;
+mod clusters;
 mod delivery;
 mod founding;
 mod looks;
@@ -19,6 +20,7 @@ pub fn all() -> Vec<Scenario> {
         webhooks::all(),
         delivery::all(),
         aggregator::all(),
+        clusters::all(),
     ]
     .into_iter()
     .flatten()

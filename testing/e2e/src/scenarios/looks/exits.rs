@@ -21,6 +21,8 @@ pub fn all() -> Vec<Scenario> {
         Scenario::new("exit-bad-executable", "a missing program, and a script with CRLF endings", bad_executable),
         Scenario::new("exit-heap-exhausted", "Node outgrows its heap, well below its memory limit", heap_exhausted),
         Scenario::new("exit-name-unknown", "nginx names an upstream with a typo", name_unknown),
+        Scenario::new("exit-peer-unreachable", "connect() fails before TCP, as under Cilium for an empty Service", |s| before_tcp(s, true)),
+        Scenario::new("exit-peer-unreachable-near", "the same is shrugged off, and Python then fails for another reason", |s| before_tcp(s, false)),
         Scenario::new("exit-dns-unanswered", "the questions of nginx to its DNS server are dropped", dns_unanswered),
         Scenario::new("exit-at-once", "a shell exits without a word, and has its reason by its third start", at_once).alone(),
         Scenario::new("exit-jvm", "the JVM outgrows its heap, lacks a file, and survives a full heap", jvm).alone(),
@@ -219,6 +221,29 @@ async fn dns_unanswered(s: Stage) -> Result<()> {
     )
     .await
     .map(drop)
+}
+
+/// A route of the kind `unreachable` gives the error that an eBPF load balancer does.
+async fn before_tcp(s: Stage, is_fatal: bool) -> Result<()> {
+    Shop::open(&s, false).await?;
+    let db = s.apply(service("db", 5432, 5432)).await?.get().await?;
+    let address = db["spec"]["clusterIP"].as_str().context("it has no address")?;
+    let route = json!({
+        "command": ["ip", "route", "add", "unreachable", address],
+        "securityContext": {"capabilities": {"add": ["NET_ADMIN"]}},
+    });
+    let call = if is_fatal { "connect" } else { "connect_ex" };
+    let lines =
+        ["import socket", &format!("socket.socket().{call}(('{address}', 5432))"), "{}['plan']"];
+    s.apply(python("api", &lines).init(with(container("route", &[]), route))).await?;
+    if is_fatal {
+        let words = [&format!("Service {}/db", s.namespace), "EHOSTUNREACH"];
+        return expect_exit(&s, "api", "peer-unreachable", &words).await.map(drop);
+    }
+    let has_call = |it: &Event| it.look().is_some_and(|look| look.peers().next().is_some());
+    s.event("the failed connect", has_call).await?;
+    s.restarted("api", 3).await?;
+    expect_exit(&s, "api", "", &["KeyError"]).await.map(drop)
 }
 
 async fn at_once(s: Stage) -> Result<()> {
