@@ -301,10 +301,9 @@ impl<'a> Episode<'a> {
             }
             incident.event_ids.push(gap.event_id);
         }
-        let is_observed = incident.cause.as_ref().is_some_and(|it| it.confidence == "observed");
         if let Some(agent) = facts.nodes.agent(&pod.node)
             && (self.span.code == Code::Unknown
-                || !is_observed && agent.what.blindness().iter().any(|(_, holds)| *holds))
+                || agent.what.blindness().iter().any(|(_, holds)| *holds))
         {
             incident.blind_spots.extend(agent.what.blind_spots.iter().cloned());
         }

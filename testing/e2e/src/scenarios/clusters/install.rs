@@ -62,29 +62,20 @@ pub async fn fargate(s: Stage) -> Result<()> {
         let labels = json!({"kubernetes.io/os": "linux", "eks.amazonaws.com/compute-type": kind});
         s.apply(json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": name, "labels": labels}})).await
     };
-    let agents_on = async |node: &str| {
-        in_probelight(&[
-            "get",
-            "pods",
-            AGENTS,
-            "-o=name",
-            &format!("--field-selector=spec.nodeName={node}"),
-        ])
-        .await
-    };
+    // Such a pod is never bound: only its affinity names its node.
+    let path = "-o=jsonpath={.items[*].spec.affinity..matchFields[*].values[*]}";
     // The controller has seen the first node by the time that it serves the second.
     let nodes = [join("fargate-1", "fargate").await?, join("ec2-1", "ec2").await?];
-    s.retry("an agent for the ordinary node", async || {
-        Ok((!agents_on("ec2-1").await?.is_empty()).then_some(()))
-    })
-    .await?;
-    let pending = agents_on("fargate-1").await?;
+    let served = async || {
+        let served = in_probelight(&["get", "pods", AGENTS, path]).await?;
+        Ok(served.contains("ec2-1").then_some(served))
+    };
+    let served = s.retry("an agent for the ordinary node", served).await?;
     for node in nodes {
         node.delete().await?;
     }
-    in_probelight(&["delete", "pods", AGENTS, "--force", "--field-selector=spec.nodeName=ec2-1"])
-        .await?;
-    ensure!(pending.is_empty(), "{pending} would be Pending for ever");
+    in_probelight(&["delete", "pods", AGENTS, "--field-selector=spec.nodeName="]).await?;
+    ensure!(!served.contains("fargate-1"), "an agent would be Pending for ever");
     Ok(())
 }
 
