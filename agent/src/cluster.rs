@@ -24,6 +24,7 @@ pub async fn watch_pods(client: Client, node: String, changes: mpsc::Sender<PodC
     // Only a list at any version comes from the API server's index by node. For any other, or in
     // pages, it reads every pod of the cluster.
     let config = watcher::Config::default().fields(&format!("spec.nodeName={node}")).any_semantic();
+    let config = watcher::Config { page_size: None, ..config };
     let mut stream = pin!(watcher(Api::<Pod>::all(client), config).default_backoff());
     let mut listed = Vec::new();
     let mut is_failing = false;

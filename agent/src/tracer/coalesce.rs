@@ -1,6 +1,9 @@
 //! Turns verdicts into few events: the first failure at once, repeats as a count, successes as summaries.
 
-use std::{collections::HashMap, net::SocketAddr};
+use std::{
+    collections::HashMap,
+    net::{IpAddr, SocketAddr},
+};
 
 use probelight_proto::{
     Duration, Histogram,
@@ -58,8 +61,8 @@ struct Line {
     folded_since: Nanos,
 }
 
-/// What must be equal for failures to be repeats.
-type Likeness = (i32, i32, u32, i32, i32, usize, [bool; 7]);
+/// What must be equal for failures to be repeats. The source keeps a tenant's from the API server's.
+type Likeness = (Option<IpAddr>, i32, i32, u32, i32, i32, usize, [bool; 7]);
 
 fn likeness(dial: &Dial) -> Likeness {
     let evidence = dial.evidence.as_ref();
@@ -76,7 +79,8 @@ fn likeness(dial: &Dial) -> Likeness {
     ];
     let listeners = evidence.into_iter().flat_map(|evidence| &evidence.listeners);
     let open = listeners.filter(|listener| listener.closed.is_none()).count();
-    (dial.outcome, dial.stage, dial.status, dial.refusal, dial.expected, open, shows)
+    let source = dial.source_address.parse().ok();
+    (source, dial.outcome, dial.stage, dial.status, dial.refusal, dial.expected, open, shows)
 }
 
 /// A bit for each kind of probe; bit 0 for calls.

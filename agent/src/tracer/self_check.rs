@@ -5,7 +5,10 @@ use std::collections::HashMap;
 use probelight_proto::v1::{Container, ContainerState, ProbeKind, Protocol};
 
 use super::inventory::Inventory;
-use crate::clock::{Nanos, SECOND};
+use crate::{
+    clock::{Nanos, SECOND},
+    node::pods::PodFacts,
+};
 
 /// A status may be this far ahead of the node or behind it.
 const PATIENCE: Nanos = 20 * SECOND;
@@ -38,7 +41,11 @@ impl SelfCheck {
         now: Nanos,
     ) -> Missed {
         let (earlier, mut missed) = (std::mem::take(&mut self.0), Missed::default());
-        for facts in inventory.pods.current() {
+        // Kata's containers have no cgroup on the node, and a finished pod's may be said to run.
+        let is_visible = |facts: &&PodFacts| {
+            !facts.pod.has_runtime_class && !matches!(&*facts.state.phase, "Failed" | "Succeeded")
+        };
+        for facts in inventory.pods.current().filter(is_visible) {
             for status in facts.state.containers.iter().filter(|status| status.running) {
                 let id = &status.container_id;
                 let instance = inventory.containers.get(id);

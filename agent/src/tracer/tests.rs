@@ -198,8 +198,12 @@ fn a_running_container_that_is_not_found_or_never_probed_is_missed_after_a_while
     };
     let state =
         PodState { containers: vec![running("app"), running("beside")], ..Default::default() };
-    let facts = PodFacts::new(pod, state, Default::default());
-    for change in [PodChange::Applied(facts.into()), PodChange::Listed(vec!["1".into()])] {
+    let in_a_vm = Pod { uid: "2".into(), has_runtime_class: true, ..pod.clone() };
+    let hidden = PodState { containers: vec![running("guest")], ..Default::default() };
+    let applied =
+        |(pod, state)| PodChange::Applied(PodFacts::new(pod, state, Default::default()).into());
+    let listed = PodChange::Listed(vec!["1".into(), "2".into()]);
+    for change in [(pod, state), (in_a_vm, hidden)].map(applied).into_iter().chain([listed]) {
         inventory.pods.change(change, 0, Default::default());
     }
     let mut check = self_check::SelfCheck::default();

@@ -17,16 +17,22 @@ impl Inventory {
     pub(super) fn enrich(&self, event: &mut Event) {
         let (time, has_failed) = (event.at(), event.evidence().is_some());
         let namespace = event.pod.as_ref().map_or("", |pod| &pod.namespace);
+        let is_stranger = |source: &String| {
+            let client = self.pods.at_address(source, 0, time);
+            client.is_some_and(|client| !client.is_clusters_own() && client.namespace != namespace)
+        };
         match &mut event.detail {
             Some(Detail::Dial(dial)) => {
                 self.name_dial(dial, time);
-                if dial.dialer() == Dialer::Peer
-                    && let Some(client) = self.pods.at_address(&dial.source_address, 0, time)
-                    && !client.is_clusters_own()
-                    && client.namespace != namespace
-                {
+                if dial.dialer() == Dialer::Peer && is_stranger(&dial.source_address) {
                     dial.set_expected(Expectation::Stranger);
                 }
+            }
+            // A NetworkPolicy that keeps tenants from a webhook is no outage of it.
+            Some(Detail::InboundFailure(failure))
+                if !failure.sources.is_empty() && failure.sources.iter().all(is_stranger) =>
+            {
+                failure.service = None;
             }
             Some(Detail::Recovery(recovery)) => {
                 recovery.dial.iter_mut().for_each(|dial| self.name_dial(dial, time));

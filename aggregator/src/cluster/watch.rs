@@ -95,7 +95,7 @@ pub(super) fn watch(client: &Client, resource: Resource, to: Changes) -> BoxFutu
     }
 }
 
-/// After an error it resumes, and lists again only where the API server asks for that.
+/// After an error it resumes, and lists again only if the API server asks for that or was long away.
 async fn follow<K>(api: Api<K>, resource: Resource, cut: fn(K) -> Seen, to: Changes)
 where
     K: kube::Resource + Clone + DeserializeOwned + Debug + Send + 'static,
@@ -126,11 +126,15 @@ where
                 if began.elapsed() > STEADY {
                     pauses = BACKOFF.build();
                 }
+                let failed = Instant::now();
                 sleep(pauses.next().unwrap_or_default()).await;
-                if matches!(code, Some(403 | 410)) {
-                    (events, is_listed) = (start(), false);
-                } else {
+                let must_list = matches!(code, Some(403 | 410));
+                if !must_list {
                     until_it_answers(&api).await;
+                }
+                // In a long outage etcd may have been restored, and no error would tell of that.
+                if must_list || failed.elapsed() > STEADY {
+                    (events, is_listed) = (start(), false);
                 }
                 began = Instant::now();
                 if !is_listed {
@@ -151,7 +155,7 @@ async fn until_it_answers<K: Clone + DeserializeOwned + Debug>(api: &Api<K>) {
     let ask = || async {
         match timeout(ASKING_TIMEOUT, api.list_metadata(&one)).await {
             Ok(Ok(_)) => Ok(()),
-            Ok(Err(kube::Error::Api(status))) if status.code < 500 && status.code != 429 => Ok(()),
+            Ok(Err(kube::Error::Api(status))) if matches!(status.code, 403 | 404) => Ok(()),
             _ => Err(()),
         }
     };

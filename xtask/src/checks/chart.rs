@@ -16,7 +16,7 @@ const DIGEST: &str =
     "image.digest=sha256:0000000000000000000000000000000000000000000000000000000000000000";
 
 /// Values, text that they must bring into the manifests, and text that must then be absent.
-const PROMISES: [(&str, &str, &str); 20] = [
+const PROMISES: [(&str, &str, &str); 22] = [
     ("postgres.existingSecret=db,storage.kind=volume", "replicas: 2", "PersistentVolumeClaim"),
     ("postgres.existingSecret=db,postgres.caKey=ca", "--database-ca-file", "--ephemeral"),
     ("", "add: [BPF, PERFMON, NET_ADMIN]", "privileged: true"),
@@ -33,6 +33,12 @@ const PROMISES: [(&str, &str, &str); 20] = [
     ("agent.seLinuxOptions.type=own_t", "type: own_t", "spc_t"),
     ("openShift=true", "resourceNames: [privileged]", "65532"),
     ("agent.affinity.podAntiAffinity.own=kept", "- fargate", "securitycontextconstraints"),
+    ("agent.affinity.nodeAffinity=null", "- fargate", "securitycontextconstraints"),
+    (
+        "commonLabels.own=a,serviceMonitor.enabled=true,serviceMonitor.labels.own=b",
+        "own: b",
+        "own: a\n    own",
+    ),
     ("postgres.existingSecret=db", "kind: PodDisruptionBudget", "WARNING"),
     ("commonLabels.team=sre", "team: sre", "@sha256"),
     (DIGEST, "probelight@sha256:00", "probelight:dev"),

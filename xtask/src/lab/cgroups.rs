@@ -165,6 +165,8 @@ fn offer_controllers(folder: &Path) -> Result<Vec<&'static str>> {
         (files::read(folder.join("cgroup.controllers"))?, files::read(&control)?);
     let names = |list: &str, name: &str| list.split_whitespace().any(|word| word == name);
     let mut added = Vec::from(CONTROLLERS);
+    // crun refuses a hybrid host whose v2 tree has any controller.
+    added.retain(|_| hierarchies().len() == 1);
     added.retain(|name| names(&available, name) && !names(&offered, name));
     added.iter().try_for_each(|name| files::write(&control, format!("+{name}")))?;
     Ok(added)

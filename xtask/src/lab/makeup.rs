@@ -6,7 +6,7 @@ use anyhow::Result;
 use clap::ValueEnum;
 
 use super::state;
-use crate::setup::{self, conda, debian::Apt};
+use crate::setup::{conda, debian::Apt};
 use crate::{files, paths};
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -65,7 +65,15 @@ impl Part {
                 files::symlink("usr/bin", &folder.join("bin"))
             }),
             Self::Iptables => files::make_once(&folder, unpack_iptables),
-            Self::Crun => setup::ensure(&[setup::CRUN]),
+            // Debian 12's is too old for containerd 2.
+            Self::Crun => files::make_once(&folder, |folder| {
+                let packages = ["crun=1.27", "yajl", "libseccomp", "libcap", "libattr"];
+                conda::with_packages("crun", &packages.map(String::from), |prefix| {
+                    Ok(std::fs::rename(prefix, folder.join("usr"))?)
+                })?;
+                let wrapper = "#!/bin/sh\nusr=${0%/*}/../usr\nLD_LIBRARY_PATH=$usr/lib exec $usr/bin/crun \"$@\"\n";
+                files::write_script(&folder.join("bin/crun"), wrapper)
+            }),
             Self::DriverMismatch => Ok(()),
         }
     }

@@ -54,7 +54,6 @@ pub const SYSTEMD: Tool = debian("systemd", &["systemd"]);
 pub const CHROMIUM: Tool = debian("chromium-headless-shell", &["chromium-headless-shell"]);
 pub const TCPSTATES: Tool = debian("tcpstates", &["libbpf-tools"]);
 pub const QEMU_ARM: Tool = debian("qemu-system-aarch64", &["qemu-system-arm"]);
-pub const CRUN: Tool = debian("crun", &["crun"]);
 const BUSYBOX: Tool = debian("busybox", &["busybox-static"]);
 const IP: Tool = debian("ip", &["iproute2"]);
 const NFT: Tool = debian("nft", &["nftables"]);

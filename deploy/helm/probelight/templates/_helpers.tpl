@@ -59,7 +59,7 @@ imagePullSecrets:
 {{- define "probelight.onRealNodes" -}}
 {{- $real := list (dict "key" "eks.amazonaws.com/compute-type" "operator" "NotIn" "values" (list "fargate")) (dict "key" "type" "operator" "NotIn" "values" (list "virtual-kubelet")) -}}
 {{- $required := "requiredDuringSchedulingIgnoredDuringExecution" -}}
-{{- $terms := dig "nodeAffinity" $required "nodeSelectorTerms" list . | default (list dict) -}}
+{{- $terms := (get (.nodeAffinity | default dict) $required | default dict).nodeSelectorTerms | default (list dict) -}}
 {{- range $terms -}}
 {{- $_ := set . "matchExpressions" (concat (.matchExpressions | default list) $real) -}}
 {{- end -}}
@@ -94,4 +94,9 @@ imagePullSecrets:
 {{- $size := .Values.storage.size -}}
 {{- $mib := mul (regexFind "^[0-9]+" $size | atoi) (hasSuffix "Gi" $size | ternary 1024 1) -}}
 {{ div (mul $mib 7) 10 }}
+{{- end }}
+
+{{/* Takes the root context and an object's own labels, which win over the common ones. */}}
+{{- define "probelight.labelsWith" -}}
+{{ merge dict (last . | default dict) (include "probelight.labels" (first .) | fromYaml) | toYaml }}
 {{- end }}

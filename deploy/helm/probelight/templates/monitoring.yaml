@@ -5,10 +5,7 @@ metadata:
   name: probelight
   namespace: {{ .Release.Namespace }}
   labels:
-    {{- include "probelight.labels" . | nindent 4 }}
-    {{- with .Values.serviceMonitor.labels }}
-    {{- toYaml . | nindent 4 }}
-    {{- end }}
+    {{- include "probelight.labelsWith" (list . .Values.serviceMonitor.labels) | nindent 4 }}
 spec:
   selector:
     matchLabels:
@@ -32,10 +29,7 @@ metadata:
   name: probelight
   namespace: {{ .Release.Namespace }}
   labels:
-    {{- include "probelight.labels" . | nindent 4 }}
-    {{- with .Values.prometheusRule.labels }}
-    {{- toYaml . | nindent 4 }}
-    {{- end }}
+    {{- include "probelight.labelsWith" (list . .Values.prometheusRule.labels) | nindent 4 }}
 spec:
   {{- .Files.Get "files/alerts.yaml" | nindent 2 }}
 {{- end }}
@@ -47,10 +41,7 @@ metadata:
   name: probelight-dashboard
   namespace: {{ .Release.Namespace }}
   labels:
-    {{- include "probelight.labels" . | nindent 4 }}
-    {{- with .Values.grafanaDashboard.labels }}
-    {{- toYaml . | nindent 4 }}
-    {{- end }}
+    {{- include "probelight.labelsWith" (list . .Values.grafanaDashboard.labels) | nindent 4 }}
 data:
   probelight.json: {{ .Files.Get "files/dashboard.json" | quote }}
 {{- end }}

@@ -75,7 +75,11 @@ pub(super) fn failed_call(program: &Program) -> Option<Finding> {
         _ if let Some(peer) = &call.peer => {
             let is_timely = call.before_exit <= Some(dependency::EXIT_DELAY);
             let is_needed = !dependency::COLLECTOR_PORTS.contains(&peer.port);
-            log_line::names_port(line, peer.port) || is_timely && is_needed && path.is_none()
+            let is_of_connecting = call.error != "EPERM"
+                || program.says_any(&["connect", "dial"])
+                    && program.says_any(&["not permitted", "eperm"]);
+            log_line::names_port(line, peer.port)
+                || is_timely && is_needed && is_of_connecting && path.is_none()
         }
         _ if call.port > 0 => {
             program.says_any(&["bind", "listen", "address", "errno", &call.port.to_string()])

@@ -170,3 +170,18 @@ fn an_agents_silence_is_recorded_when_it_begins_and_when_it_ends() {
     assert!(roll_call(&["worker"]).is_empty());
     assert_eq!(roll_call(&[]), [Value::Null]);
 }
+
+#[test]
+fn only_another_namespaces_pod_is_a_stranger_at_a_backend() {
+    let (rig, _) = Rig::new(&[pod("p", 0)]);
+    let counts = |namespace: &str, sources: &[&str]| {
+        let failure = json!({"sources": sources, "service": {"name": "policy"}});
+        let event =
+            json!({"time": at(1), "pod": {"namespace": namespace}, "inboundFailure": failure});
+        let mut event: Event = from_value(event).unwrap();
+        rig.inventory.enrich(&mut event);
+        event.service().is_some()
+    };
+    assert!(!counts("victim", &["10.0.0.2"]));
+    assert!(counts("victim", &["10.0.0.2", "172.16.0.1"]) && counts("shop", &["10.0.0.2"]));
+}

@@ -13,6 +13,11 @@ pub fn call(error: &str, path: &str) -> FailedCall {
     }
 }
 
+fn refused_by_balancer() -> FailedCall {
+    let peer = Peer { address: "10.96.0.7".into(), port: 6379, ..Default::default() };
+    FailedCall { call: "connect".into(), peer: Some(peer), ..call("EPERM", "") }
+}
+
 fn looked(log: &[&str], calls: &[FailedCall]) -> Exit {
     Exit {
         look: Some(Look { calls: calls.to_vec(), traced_to_exit: true, ..Default::default() }),
@@ -72,6 +77,12 @@ fn a_failed_call_is_the_reason_only_where_the_log_agrees() {
             call("ENOSPC", "/data/x"),
             "disk-full observed",
         ),
+        (
+            "fatal: dial tcp: connect: operation not permitted",
+            refused_by_balancer(),
+            "peer-unreachable observed",
+        ),
+        ("fatal: permission denied for table orders", refused_by_balancer(), ""),
         ("fatal: the queue is full", call("ENOSPC", "/data/x"), ""),
         ("accept: too many open files", call("EMFILE", ""), "limit-reached observed"),
         ("error: the name is already in use", call("EADDRINUSE", ""), ""),
