@@ -65,8 +65,10 @@ impl Row {
             Self::Newest => on_new_lab(&[Part::Containerd2, Part::Crun], "product", SCENARIOS),
             Self::Upgrade => on_new_lab(&[], "released", "upgrade move-to-postgres"),
             Self::Systemd => in_vm("", IN_A_VM),
-            Self::Mismatch => in_vm("--with=driver-mismatch", IN_A_VM),
-            Self::Kernels => kernel::run(&kernels::IN_MATRIX.map(|it| it.name.to_owned()), &[]),
+            Self::Mismatch => in_vm("--with=driver-mismatch", "founding-4"),
+            Self::Kernels => {
+                kernels::IN_MATRIX.iter().try_for_each(|it| kernel::run(&[it.name.into()], &[]))
+            }
         }
     }
 }
@@ -94,6 +96,8 @@ fn on_new_lab(parts: &[Part], product: &str, scenarios: &str) -> Result<()> {
 }
 
 fn in_vm(flags: &str, scenarios: &str) -> Result<()> {
-    let job = format!("xtask lab up {flags} && xtask scenario --no-build {scenarios}");
+    let job = format!("xtask lab up {flags} && xtask scenario --no-build --jobs=2 {scenarios}");
+    // Its disk goes with it, so it must tell now what became of probelight's own pods.
+    let job = format!("{job} || {{ xtask lab kubectl get events -n probelight; false; }}");
     vm::lab::run(kernels::USUAL.name, &["sh", "-c", &job])
 }

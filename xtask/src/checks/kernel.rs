@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
+use std::sync::{Mutex, PoisonError};
 
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
@@ -15,18 +16,29 @@ pub const HOST: &str = "host";
 
 pub fn run(kernels: &[String], test_arguments: &[String]) -> Result<()> {
     setup::ensure(setup::KERNEL_TESTS)?;
-    let mut failed = Vec::new();
-    for kernel in kernels {
-        progress::say(format!("kernel tests on {kernel}"));
-        let is_arm = Guest::named(kernel).is_some_and(|guest| guest.is_arm);
-        let tests = build(is_arm)?;
-        let outcome = match kernel.as_str() {
-            HOST => sudo::command(&tests)?.args(test_arguments).run(),
-            _ => run_in_vm(kernel, is_arm, &tests, test_arguments),
-        };
-        process::check_interrupt()?;
+    let tests = build(false)?;
+    let (host, guests): (Vec<_>, Vec<_>) = kernels.iter().partition(|kernel| *kernel == HOST);
+    let failed = Mutex::new(Vec::new());
+    let note = |kernel: &str, outcome: Result<()>| {
+        let mut failed = failed.lock().unwrap_or_else(PoisonError::into_inner);
         failed.extend(outcome.err().map(|error| format!("on {kernel}: {error:#}")));
+        process::check_interrupt()
+    };
+    if !host.is_empty() {
+        progress::say("kernel tests on the host");
+        note(HOST, sudo::command(&tests)?.args(test_arguments).run())?;
     }
+    // The tests mostly wait, so the machines share the cores.
+    let numbered: Vec<_> = guests.iter().enumerate().collect();
+    process::in_parallel(&numbered, |&(number, kernel)| {
+        let mut machine =
+            Machine::new(&format!("kernel-tests-{number}"), kernel, modules::NETWORK)?;
+        machine.holds_output = guests.len() > 1;
+        let is_arm = Guest::named(kernel).is_some_and(|guest| guest.is_arm);
+        let tests = if is_arm { build(true)? } else { tests.clone() };
+        note(kernel, run_in_vm(machine, is_arm, &tests, test_arguments))
+    })?;
+    let failed = failed.into_inner().unwrap_or_else(PoisonError::into_inner);
     ensure!(failed.is_empty(), "{}", failed.join("\n"));
     Ok(())
 }
@@ -51,8 +63,12 @@ fn build(is_arm: bool) -> Result<PathBuf> {
         .context("cargo built no test program called `kernel`")
 }
 
-fn run_in_vm(kernel: &str, is_arm: bool, tests: &Path, test_arguments: &[String]) -> Result<()> {
-    let machine = Machine::new("kernel-tests", kernel, modules::NETWORK)?;
+fn run_in_vm(
+    machine: Machine,
+    is_arm: bool,
+    tests: &Path,
+    test_arguments: &[String],
+) -> Result<()> {
     let root = &machine.initramfs;
     // The tests know the agent by the path at which it was built.
     let agent = tests.ancestors().nth(2).unwrap_or(tests).join("probelight-agent");

@@ -6,7 +6,7 @@ pub mod modules;
 use std::ffi::OsStr;
 use std::fs::{File, OpenOptions};
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, bail, ensure};
 
@@ -24,6 +24,8 @@ pub struct Machine {
     folder: PathBuf,
     pub initramfs: Rootfs,
     disk: Option<PathBuf>,
+    /// Shows the job's output at its end, so that machines can run side by side.
+    pub holds_output: bool,
     _lock: File,
 }
 
@@ -51,7 +53,7 @@ impl Machine {
             copy.arg(&initramfs.folder).run()?;
         }
         modules::unpack(&kernel, module_names, &initramfs.path("/modules"))?;
-        Ok(Self { guest, kernel, folder, initramfs, disk: None, _lock: lock })
+        Ok(Self { guest, kernel, folder, initramfs, disk: None, holds_output: false, _lock: lock })
     }
 
     /// Makes the root file system a disk, which `fill` stocks, in place of the initramfs.
@@ -78,8 +80,14 @@ impl Machine {
         let how = if has_kvm() && !self.guest.is_arm { "with KVM" } else { "under emulation" };
         let name = self.kernel.file_name().unwrap_or_default().display();
         progress::say(format!("booting {name} {how}"));
-        let ended =
-            process::finish(&mut process::start(&mut self.qemu(memory_gib, limit_minutes))?);
+        let (mut qemu, output) = (self.qemu(memory_gib, limit_minutes), self.folder.join("output"));
+        if self.holds_output {
+            qemu.stdin(Stdio::null()).stdout(File::create(&output)?);
+        }
+        let ended = process::finish(&mut process::start(&mut qemu)?);
+        if self.holds_output {
+            println!("\nOn {name}:\n{}", files::read(output)?);
+        }
         for scratch in ["initramfs", "initramfs.cpio", "disk.img"] {
             files::remove(&self.folder.join(scratch))?;
         }

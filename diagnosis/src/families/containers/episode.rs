@@ -303,7 +303,8 @@ impl<'a> Episode<'a> {
         }
         if let Some(agent) = facts.nodes.agent(&pod.node)
             && (self.span.code == Code::Unknown
-                || agent.what.blindness().iter().any(|(_, holds)| *holds))
+                || agent.at <= self.last_seen
+                    && agent.what.blindness().iter().any(|(_, holds)| *holds))
         {
             incident.blind_spots.extend(agent.what.blind_spots.iter().cloned());
         }

@@ -12,6 +12,8 @@ pub struct Notes {
     /// Subjects' names with their true causes.
     pub allowed: BTreeSet<(String, String)>,
     pub allows_any: bool,
+    /// Some revisions are the last release's, which gave no periods.
+    pub begins_with_release: bool,
     /// The expected incidents, in the order in which they were found.
     pub incidents: Vec<Incident>,
     pub kubernetes_said: Option<String>,

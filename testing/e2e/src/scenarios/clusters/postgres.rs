@@ -13,7 +13,7 @@ async fn start_database(s: &Stage) -> Result<()> {
     let tls = Authority::new("db-ca")?.secret("tls", address, 1)?;
     s.apply(tls.clone()).await?;
     let script = "initdb -A trust -N /data/pg && cd /data/pg && echo 'hostssl all all all trust' >> pg_hba.conf
-        cat /tls/tls.crt > server.crt && cat /tls/tls.key > server.key && chmod 600 server.key
+        umask 077 && cat /tls/tls.crt > server.crt && cat /tls/tls.key > server.key
         exec postgres -D . -k /tmp -h 0.0.0.0 -l";
     let server = real("db", "postgres", &[script])
         .container(json!({"command": ["sh", "-c"], "securityContext": {"runAsUser": 999}}))

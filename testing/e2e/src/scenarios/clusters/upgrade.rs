@@ -19,6 +19,7 @@ pub async fn play(s: Stage) -> Result<()> {
         agent_images().await? == "probelight:released probelight:released",
         "the last release is not what is installed: run `cargo xtask matrix upgrade`"
     );
+    s.begins_with_release();
     s.apply(crashing("lasting")).await?;
     let incident = s.expect("lasting", "app-exited").await?;
     let before = all_events().await?;
