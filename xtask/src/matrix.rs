@@ -27,8 +27,6 @@ enum Row {
     Upgrade,
     /// cgroup v2 alone, with systemd's driver, in a VM
     Systemd,
-    /// The same, where containerd is left on the cgroupfs driver
-    Mismatch,
     /// The kernel tests in lockdown, on 16 CPUs, and on arm64
     Kernels,
 }
@@ -64,8 +62,7 @@ impl Row {
             }
             Self::Newest => on_new_lab(&[Part::Containerd2, Part::Crun], "product", SCENARIOS),
             Self::Upgrade => on_new_lab(&[], "released", "upgrade move-to-postgres"),
-            Self::Systemd => in_vm("", IN_A_VM),
-            Self::Mismatch => in_vm("--with=driver-mismatch", "founding-4"),
+            Self::Systemd => in_vm(IN_A_VM),
             Self::Kernels => {
                 kernels::IN_MATRIX.iter().try_for_each(|it| kernel::run(&[it.name.into()], &[]))
             }
@@ -95,8 +92,8 @@ fn on_new_lab(parts: &[Part], product: &str, scenarios: &str) -> Result<()> {
     played
 }
 
-fn in_vm(flags: &str, scenarios: &str) -> Result<()> {
-    let job = format!("xtask lab up {flags} && xtask scenario --no-build --jobs=2 {scenarios}");
+fn in_vm(scenarios: &str) -> Result<()> {
+    let job = format!("xtask lab up && xtask scenario --no-build --jobs=2 {scenarios}");
     // Its disk goes with it, so it must tell now what became of probelight's own pods.
     let job = format!("{job} || {{ xtask lab kubectl get events -n probelight; false; }}");
     vm::lab::run(kernels::USUAL.name, &["sh", "-c", &job])

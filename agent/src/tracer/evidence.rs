@@ -15,8 +15,8 @@ use probelight_proto::{
 };
 
 use super::{
-    deadline::Listing,
     inventory::{Inventory, happened},
+    listing::Listing,
 };
 use crate::{
     clock::{Clock, MILLISECOND, Nanos, SECOND, span},

@@ -14,6 +14,7 @@ mod execs;
 mod inbound;
 mod inventory;
 mod listening;
+mod listing;
 mod looks;
 mod self_check;
 mod sync;

@@ -5,7 +5,7 @@
 
 use probelight_proto::evidence::connect_error;
 
-use super::{failed_dial, failing_probe::FailingProbe, listeners, log_line, not_listening, waits};
+use super::{failed_dial, failing_probe::FailingProbe, listeners, log_line, not_listening};
 use crate::prelude::*;
 
 const SLACK: Duration = Duration::from_secs(5);
@@ -44,7 +44,7 @@ pub(crate) fn fails_probe(failing: &FailingProbe) -> Option<Finding> {
             return is_needed
                 && during.is_some_and(|failed| {
                     (earliest..=failing.began + failed.patience() + period).contains(&first)
-                        && failed.evidence().is_some_and(waits::may_await_peer)
+                        && failed.evidence().is_some_and(may_await_peer)
                 });
         }
         let in_step = during
@@ -108,6 +108,11 @@ fn is_the_pod_itself(failing: &FailingProbe, peer: &OutboundFailure) -> bool {
 
 pub(crate) fn keeps_port_closed(failing: &FailingProbe) -> Option<Finding> {
     not_listening::shut(failing).and_then(|_| fails_probe(failing))
+}
+
+/// A handler that wrote to a log sink and then hung on a lock has no thread that waits for the reply.
+pub(super) fn may_await_peer(evidence: &NodeEvidence) -> bool {
+    evidence.threads.is_none_or(|threads| threads.may_await_peer())
 }
 
 /// A program that waits for a peer may have opened its metrics port, and only that.

@@ -9,12 +9,10 @@ const IN_STEP: Duration = Duration::from_millis(450);
 const JIFFY: Duration = Duration::from_millis(20);
 
 fn waits(dial: &Dial) -> impl Iterator<Item = &Wait> {
-    dial.evidence.iter().filter(|it| may_await_peer(it)).flat_map(|evidence| &evidence.waits)
-}
-
-/// A handler that wrote to a log sink and then hung on a lock has no thread that waits for the reply.
-pub(super) fn may_await_peer(evidence: &NodeEvidence) -> bool {
-    evidence.threads.is_none_or(|threads| threads.may_await_peer())
+    dial.evidence
+        .iter()
+        .filter(|it| dependency::may_await_peer(it))
+        .flat_map(|evidence| &evidence.waits)
 }
 
 fn began_with(wait: &Wait, deadline: Timestamp, probe_began: Timestamp) -> bool {

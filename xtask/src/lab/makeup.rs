@@ -19,7 +19,7 @@ pub enum Part {
     Crun,
     /// kube-proxy's iptables mode, which 1.30 needs
     Iptables,
-    /// In a VM: containerd on the cgroupfs driver, under a kubelet on systemd's
+    /// In a VM: containerd on the cgroupfs driver, under a kubelet on systemd's, which then replaces every sandbox about once a minute
     DriverMismatch,
 }
 

@@ -201,7 +201,7 @@ impl ContainerRun<'_> {
         // Where the kernel saw the exit, it would also have seen a probe fail.
         let may_be_killed = matches!(code, 137 | 143)
             || end.reason().ends_with("Unknown")
-            || (probe_could && end.exit.is_none());
+            || (probe_could || self.kills().next().is_some()) && end.exit.is_none();
         let agent_due = end.at + AGENT_DELAY;
         if may_be_killed {
             EndedBy::Unexplained(known, None)

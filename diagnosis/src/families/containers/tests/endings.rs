@@ -249,3 +249,17 @@ fn a_restart_of_the_whole_pod_is_laid_only_to_the_container_that_exited() {
         assert_eq!(story.restarts().is_ready(true).wait(40.0).codes(), causes);
     }
 }
+
+#[test]
+fn a_stop_by_the_kubelet_that_no_agent_saw_is_not_the_programs_own_end() {
+    for (is_stopped, cause) in [(true, "unknown"), (false, "app-exited")] {
+        let mut story = Story::new();
+        story.spec().probes.clear();
+        story.wait(29.0);
+        if is_stopped {
+            story.kubelet_says("Killing", ProbeKind::Unspecified, "Stopping container app");
+        }
+        story.terminates(0, "Completed").restarts().wait(60.0);
+        assert_eq!(story.codes(), [cause]);
+    }
+}
