@@ -2,6 +2,7 @@
 
 use std::{env, pin::pin, sync::Arc, time::Duration};
 
+use backon::ExponentialBuilder;
 use futures::StreamExt as _;
 use k8s_openapi::api::core::v1::{ConfigMap, Pod, Service};
 use kube::{
@@ -15,6 +16,11 @@ use tokio::sync::{mpsc, watch};
 
 use crate::node::pods::{PodChange, PodFacts};
 
+/// A new pod's probes are not recognized until the watch is back. Jitter adds up to as much again.
+const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
+    .with_max_delay(Duration::from_secs(5))
+    .with_jitter()
+    .without_max_times();
 const LOOKUP_RETRY: Duration = Duration::from_secs(5);
 /// A Service that is made anew has a new address.
 const LOOKUP_INTERVAL: Duration = Duration::from_secs(300);
@@ -25,7 +31,8 @@ pub async fn watch_pods(client: Client, node: String, changes: mpsc::Sender<PodC
     // pages, it reads every pod of the cluster.
     let config = watcher::Config::default().fields(&format!("spec.nodeName={node}")).any_semantic();
     let config = watcher::Config { page_size: None, ..config };
-    let mut stream = pin!(watcher(Api::<Pod>::all(client), config).default_backoff());
+    let pauses = watcher::ExponentialBackoff::from(BACKOFF);
+    let mut stream = pin!(watcher(Api::<Pod>::all(client), config).backoff(pauses));
     let mut listed = Vec::new();
     let mut is_failing = false;
     while let Some(event) = stream.next().await {

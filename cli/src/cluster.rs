@@ -51,9 +51,14 @@ impl Cluster {
         config.connect_timeout = Some(Duration::from_secs(10));
         // Its retries would hide the API server's answer until our own patience ends.
         config.default_retry = false;
-        let url = config.cluster_url.to_string().trim_end_matches('/').into();
-        let client = Client::try_from(config)
-            .map_err(|error| anyhow!("cannot use the kubeconfig's credentials: {error}"))?;
+        let mut url: String = config.cluster_url.to_string().trim_end_matches('/').into();
+        // Its host alone, since a proxy's URL may hold a password.
+        if let Some(proxy) = config.proxy_url.as_ref().and_then(|it| it.host()) {
+            url += &format!(" through the proxy {proxy}");
+        }
+        let client = Client::try_from(config).map_err(|error| {
+            anyhow!("cannot use the kubeconfig's credentials or proxy: {error}")
+        })?;
         Ok(Self { client, url })
     }
 

@@ -17,8 +17,8 @@ use crate::{
 /// A storm of losses is one gap this often.
 const GAP_INTERVAL: Nanos = SECOND;
 
-const NO_KUBELET: &str = "No kubelet process was found, so probes are not seen. If it runs, check \
-    that the agent has hostPID, and that agent.hostPaths.cgroups is the root of the node's cgroups.";
+const NO_KUBELET: &str = "No kubelet process was found, so probes are not seen. Start it if it has \
+    stopped. Otherwise check that the agent has hostPID, and that agent.hostPaths.cgroups is the root of the node's cgroups.";
 const UNFOUND: &str = "The cgroups of some running containers were not found, so their probes, \
     listeners and exits are not seen. Check that agent.hostPaths.cgroups is the root of the node's \
     cgroups, and that the kubelet and the runtime use the same cgroup driver.";

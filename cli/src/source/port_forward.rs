@@ -54,6 +54,11 @@ impl PortForward {
                 "you may not port-forward to pod {namespace}/{pod}{HINT}that takes get and create on \
                  pods/portforward there; without them, use --server with a token"
             ),
+            Err(error) if error.to_string().contains("not found") => {
+                bail!(
+                    "pod {namespace}/{pod} has just gone{HINT}try again; it may be being replaced"
+                )
+            }
             Err(error) => bail!(
                 "cannot port-forward to pod {namespace}/{pod}: {error}{HINT}the API server answers, so \
                  the kubelet of the pod's node is likely down; --server does not need it"

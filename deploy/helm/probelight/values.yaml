@@ -35,6 +35,7 @@ agent:
   summaryInterval: 300s
   hostPaths:
     state: /var/lib/probelight
+    # The root of the node's cgroups. From anywhere below it the agent finds no container.
     cgroups: /sys/fs/cgroup
     podLogs: /var/log/pods
     containerLogs: /var/log/containers
