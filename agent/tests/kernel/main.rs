@@ -12,7 +12,7 @@ mod node;
 use std::{
     env, io, panic,
     path::Path,
-    process::{Command, ExitCode},
+    process::{Command, ExitCode, Stdio},
 };
 
 use probelight_agent::{kernel::Feature, tracer::Tracer};
@@ -117,7 +117,11 @@ fn act(command: &[&str], tracer: &mut Option<Tracer>) -> io::Result<String> {
             cpus.set(cpu.parse().unwrap());
             sched_setaffinity(None, &cpus)?;
         }
-        ["signal-from-child"] => drop(Command::new("sh").args(["-c", "kill 1"]).status()?),
+        // The child waits until the spawn is over. Signals are blocked during it, and one that
+        // came then would end even a namespace's init.
+        ["signal-from-child"] => {
+            Command::new("sh").args(["-c", "read _; kill 1"]).stdin(Stdio::piped()).status()?;
+        }
         ["park-a-thread"] => drop(std::thread::spawn(std::thread::park)),
         ["create-in", folder, file] => {
             env::set_current_dir(folder)?;

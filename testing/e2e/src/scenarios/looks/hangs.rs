@@ -97,7 +97,7 @@ async fn busy(s: Stage) -> Result<()> {
 
 async fn on_disk(s: Stage) -> Result<()> {
     Shop::open(&s, false).await?;
-    let sync = "for _ in range(20000): os.pwrite(file, bytes(4096), 0)";
+    let sync = "for _ in range(1000000): os.pwrite(file, bytes(4096), 0)";
     let open = "file = os.open('/data', os.O_CREAT | os.O_WRONLY | os.O_SYNC)";
     s.allow("db", "slow-start");
     s.apply(python("db", &["import os", open, sync, sync]).liveness(late_liveness())).await?;
