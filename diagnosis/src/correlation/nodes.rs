@@ -2,7 +2,7 @@
 
 use crate::{
     facts::{Facts, nodes::AFTER_BOOT},
-    incidents::{Draft, Entry, Incidents, Link},
+    incidents::{Draft, Entry, Incidents, Link, SLACK},
     prelude::*,
 };
 
@@ -25,12 +25,21 @@ pub(super) fn own_node(facts: &Facts, incidents: &Incidents, entry: &Entry) -> O
     let (draft, onset) = (entry.draft(), entry.draft().onset());
     let explains = |cause: &Draft| match (cause.code, cause.reason) {
         (Code::NodeCpuStarved, _) => draft.code.may_be_starvation(),
-        (Code::NodeNotReady, Some(Reason::Unreachable) | None) => draft.code.may_be_isolation(),
+        (Code::NodeNotReady, Some(Reason::Unreachable) | None) => {
+            // A node whose agent is heard is not cut off, and what begins after its return is new.
+            let is_cut_off = cause.reason.is_some()
+                || draft.failed_on.iter().all(|it| facts.nodes.agent(it).is_none());
+            let covers = |it: &Period| {
+                it.start <= Some(onset + SLACK) && it.end.is_none_or(|end| onset <= end)
+            };
+            draft.code.may_be_isolation() && is_cut_off && cause.periods().iter().any(covers)
+        }
         _ => false,
     };
     let cause = if let Some(target) = facts.targets.get(&entry.subject()) {
         // The rules have read the calls, and found no fault short of the backend's node.
         let endpoints = target.state_at(onset).into_iter().flat_map(|state| &state.what.endpoints);
+        let endpoints = endpoints.filter(|it| !it.terminating);
         let is_unplaced =
             matches!(draft.code, Code::Unknown | Code::NoReadyEndpoints | Code::PacketsDropped);
         away(incidents, endpoints.map(|it| &it.node), onset).filter(|_| is_unplaced)?

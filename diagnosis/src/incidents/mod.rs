@@ -21,7 +21,7 @@ pub(crate) use self::{
 use crate::{hash::fnv1a, prelude::*, timers::Timers, window::REPLAY_WINDOW};
 
 /// A cause may show this much later than its effect, since probes come every ten seconds or so.
-const SLACK: Duration = Duration::from_secs(15);
+pub(crate) const SLACK: Duration = Duration::from_secs(15);
 /// And an effect may first show this long after its cause has ended.
 const AFTERMATH: Duration = Duration::from_secs(5);
 

@@ -82,3 +82,22 @@ fn what_has_failed_ever_since_a_reboot_goes_back_to_it() {
         assert_eq!(failing.caused_by == reboot.id, !has_passed);
     }
 }
+
+#[test]
+fn an_exit_goes_back_to_its_node_only_while_that_is_cut_off() {
+    for (agent_silent, is_back, is_linked) in
+        [(true, false, true), (true, true, false), (false, false, false)]
+    {
+        let mut story = Story::new();
+        let agent = AgentState { traces_kubelet: true, ..Default::default() };
+        story.tell(ready()).tell(Detail::AgentState(agent)).wait(100.0);
+        let away = NodeState { agent_silent, ..unready("NodeStatusUnknown", "") };
+        story.tell(Detail::NodeState(away)).wait(30.0);
+        if is_back {
+            story.tell(ready());
+        }
+        let incidents = story.wait(2.0).ends(crash(1, &["no widgets"])).incidents();
+        let [node, exit] = &incidents[..] else { panic!("{incidents:?}") };
+        assert_eq!(exit.caused_by == node.id, is_linked, "{agent_silent} {is_back}");
+    }
+}
