@@ -127,7 +127,7 @@ impl ContainerRun<'_> {
             .looks
             .iter()
             .rev()
-            .filter(|_| explanation.has_look)
+            .filter(|look| explanation.has_look && explanation.event_ids.contains(&look.id))
             .chain(self.instance.log_tails.iter());
         let tail = tails.find(|tail| tail.at >= explanation.since);
         if let Some(tail) = tail.filter(|_| symptom == Symptom::NotReady) {

@@ -212,7 +212,8 @@ impl ContainerRun<'_> {
             .looks
             .iter()
             .rev()
-            .filter(|it| since <= it.at && until.is_none_or(|end| it.at < end));
+            .filter(|it| since <= it.at && until.is_none_or(|end| it.at < end))
+            .take(2);
         for look in looks.clone() {
             finding = reasons::add_to_probe(
                 finding,

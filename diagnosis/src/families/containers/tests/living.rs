@@ -173,3 +173,18 @@ fn with_no_service_a_stuck_rollout_takes_no_replica_down() {
     let incident = story.wait(1.0).ends(crash(1, &[])).incident();
     assert!(mentions(&incident, "No replica is down"), "{incident:?}");
 }
+
+#[test]
+fn a_later_spells_looks_leave_an_earlier_reason_standing() {
+    let missing = Look { calls: vec![call("ENOENT", "/conf/a")], ..Default::default() };
+    let mut story = with_volume();
+    story.probe(|probe| probe.set_kind(ProbeKind::Readiness)).passes(READINESS);
+    story
+        .fails(READINESS, 6, &status(500))
+        .tell(look("error: open /conf/a: no such file", missing));
+    story.wait(1.0).passes(READINESS).wait(20.0).fails(READINESS, 6, &hang());
+    for _ in 0..4 {
+        story.wait(1.0).tell(look("", Look::default()));
+    }
+    assert_eq!(story.incidents()[0].cause.as_ref().unwrap().reason, "file-missing");
+}
