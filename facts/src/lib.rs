@@ -1,8 +1,10 @@
-//! Cuts Kubernetes objects down to the few fields that matter, and masks secrets on the way in.
+//! Cuts Kubernetes objects down to the few fields that matter, masks secrets on the way in, and
+//! turns their changes into events.
 
 #![forbid(unsafe_code)]
 
 mod certificate;
+pub mod cluster;
 mod filter;
 mod hook;
 mod kubernetes_event;
@@ -46,7 +48,7 @@ fn unsigned(number: i32) -> u32 {
 }
 
 #[cfg(test)]
-fn object<T: k8s_openapi::serde::de::DeserializeOwned>(json: serde_json::Value) -> T {
+fn object<T: serde::de::DeserializeOwned>(json: serde_json::Value) -> T {
     serde_json::from_value(json).unwrap()
 }
 

@@ -1,37 +1,26 @@
 //! Watches the cluster: its changes become events, and its present state gives names to the
 //! addresses in agents' events.
 
-mod apis;
 mod counters;
-mod enrich;
-mod inventory;
-mod journal;
-mod objects;
-mod pod_events;
-mod pods;
-mod recorder;
+mod hosts;
 mod run;
 mod scrape;
-mod service_state;
 mod watch;
-mod watch_list;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
     sync::{Arc, Mutex, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard},
 };
 
+use probelight_facts::cluster::{Inventory, Key, dialled_services};
+pub(crate) use probelight_facts::cluster::{Resource, WatchState};
 use probelight_proto::{
     ingest::v1::WatchList,
     v1::{Event, Incident, ObjectRef},
 };
-use ring::digest::{Context, SHA256};
 use tokio::sync::{Notify, watch as channel};
 
-use self::{inventory::Inventory, objects::Key};
 pub(crate) use self::{
-    objects::Resource,
-    recorder::WatchState,
     run::{WATCH_LIST_NOTE, run},
     scrape::scrape,
 };
@@ -60,7 +49,7 @@ impl Cluster {
 
     /// Has the Services that this event's failed connections were for recorded from now on.
     pub(crate) fn follow_services_in(&self, event: &Event) {
-        for (service, port) in enrich::dialled_services(event) {
+        for (service, port) in dialled_services(event) {
             let mut dialled = lock(&self.dialled);
             if dialled.len() < MAX_NEWLY_DIALLED && dialled.insert((service.into(), port)) {
                 self.newly_dialled.notify_one();
@@ -131,30 +120,8 @@ impl Cluster {
         };
     }
 
-    /// The object on which `kubectl describe` should show an incident, with the UID that it looks
-    /// for: the subject if that exists, else a webhook's configuration or a pod.
     pub(crate) fn affected_object(&self, incident: &Incident) -> Option<(ObjectRef, String)> {
-        let inventory = self.inventory();
-        let subject = incident.subject.as_ref()?;
-        let hooks = inventory.hooks().map(|(facts, _)| &facts.hook).filter(|hook| {
-            incident.webhooks.contains(&hook.name) || incident.api_services.contains(&hook.name)
-        });
-        let mut candidates = [ObjectRef::new(&subject.kind, &subject.namespace, &subject.name)]
-            .into_iter()
-            .chain(hooks.filter_map(|hook| hook.configuration.clone()))
-            .chain(incident.pods.iter().map(|pod| ObjectRef::new("Pod", &subject.namespace, pod)));
-        candidates.find_map(|object| {
-            let uid = match Resource::of_kind(&object.kind)? {
-                Resource::Pods => {
-                    let record = inventory.pods.named(&object.namespace, &object.name)?;
-                    (!record.is_deleted()).then(|| record.pod().uid)?
-                }
-                // As the kubelet does.
-                Resource::Nodes => object.name.clone(),
-                resource => inventory.get(resource, &Key::from(&object))?.uid.clone(),
-            };
-            Some((object, uid))
-        })
+        self.inventory().affected_object(incident)
     }
 
     fn take_dialled(&self) -> BTreeSet<(Key, Option<u32>)> {
@@ -168,16 +135,6 @@ impl Cluster {
     fn inventory_mut(&self) -> RwLockWriteGuard<'_, Inventory> {
         self.inventory.write().unwrap_or_else(PoisonError::into_inner)
     }
-}
-
-/// An event's ID, from the parts that make it the fact that it is.
-fn id<const N: usize>(parts: [impl AsRef<[u8]>; N]) -> String {
-    let mut hash = Context::new(&SHA256);
-    for part in parts {
-        hash.update(&part.as_ref().len().to_le_bytes());
-        hash.update(part.as_ref());
-    }
-    hash.finish().as_ref()[..12].iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
 #[cfg(test)]

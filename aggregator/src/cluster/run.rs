@@ -3,21 +3,17 @@
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use kube::Client;
+use probelight_facts::cluster::{
+    Change, Hosts, Inventory, Key, Recorder, Resource, Step, WatchState,
+};
 use probelight_proto::{Timestamp, ingest::v1::WatchList};
 use tokio::{
     sync::{mpsc, watch},
     task::JoinSet,
-    time::{Instant, interval, sleep},
+    time::interval,
 };
 
-use super::{
-    Cluster,
-    inventory::Inventory,
-    objects::{Key, Resource},
-    recorder::{Recorder, Step, WatchState},
-    watch::{Change, watch},
-    watch_list::{Hosts, resolve},
-};
+use super::{Cluster, hosts::look_up_hosts, watch::watch};
 use crate::{
     agents::Agents,
     store::{Append, Store, StoreError, Term, patiently},
@@ -29,7 +25,6 @@ const WATCHED_NOTE: &str = "watched-until";
 const WATCHED_NOTE_INTERVAL: Duration = Duration::from_secs(10);
 const HEARTBEAT_CHECK_INTERVAL: Duration = Duration::from_secs(1);
 const QUEUED_CHANGES: usize = 1024;
-const LOOKUP_INTERVAL: Duration = Duration::from_secs(60);
 
 /// Watches the cluster. With a term it also records what it sees and decides what agents watch.
 /// It ends only if the store cannot be read, or the term is over.
@@ -132,7 +127,8 @@ impl Run<'_> {
     }
 
     async fn store(&mut self) -> Result<(), StoreError> {
-        let append = Append { term: self.term, ..self.recorder.journal.take() };
+        let (events, forget) = self.recorder.journal.take();
+        let append = Append { term: self.term, events, forget, ..Default::default() };
         if self.term.is_none() || append.events.is_empty() && append.forget.is_empty() {
             return Ok(());
         }
@@ -176,17 +172,5 @@ fn log(resource: Resource, before: Option<&WatchState>, now: &WatchState) {
         (_, WatchState::Up) => tracing::info!("watching {name}"),
         (_, WatchState::Down(cause)) => tracing::warn!("cannot watch {name}: {cause}"),
         (_, WatchState::Forbidden) => tracing::warn!("not allowed to list and watch {name}"),
-    }
-}
-
-async fn look_up_hosts(cluster: Arc<Cluster>, found: watch::Sender<Hosts>) {
-    let mut last_lookup = Instant::now();
-    loop {
-        sleep(Duration::from_secs(1)).await;
-        let (names, earlier) = (cluster.inventory().url_hosts(), found.borrow().clone());
-        if !names.iter().eq(earlier.keys()) || last_lookup.elapsed() > LOOKUP_INTERVAL {
-            found.send_replace(resolve(names, &earlier).await);
-            last_lookup = Instant::now();
-        }
     }
 }

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, convert::Infallible, pin::pin, time::Duration};
 
 use futures::{AsyncBufReadExt as _, AsyncReadExt as _};
 use kube::Client;
-use probelight_facts::root_cause;
+use probelight_facts::{cluster::id, root_cause};
 use probelight_proto::{
     Timestamp,
     v1::{Event, HookCounters, HookKind, ObjectRef, event::Detail},
@@ -14,7 +14,6 @@ use tokio::time::{Instant, sleep, timeout};
 use super::{
     Cluster,
     counters::{Counters, Scrape, Webhook},
-    id,
 };
 use crate::store::{Append, Store, Term, patiently};
 

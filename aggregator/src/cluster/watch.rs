@@ -5,26 +5,24 @@ use std::{fmt::Debug, time::Duration};
 use backon::{BackoffBuilder as _, ExponentialBuilder, Retryable as _};
 use futures::{StreamExt as _, future::BoxFuture};
 use k8s_openapi::{
-    api::admissionregistration::v1::{
-        MutatingWebhookConfiguration, ValidatingWebhookConfiguration,
-    },
+    api::core::v1::ConfigMap,
     apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
-    kube_aggregator::pkg::apis::apiregistration::v1::APIService,
 };
 use kube::{
     Api, Client,
     api::ListParams,
-    core::ApiResource,
+    core::{ApiResource, NotUsed, PartialObjectMeta},
     runtime::watcher::{self, Event},
 };
-use probelight_facts as facts;
+use probelight_facts::{
+    self as facts,
+    cluster::{Change, Object, Resource, Seen, objects},
+};
 use serde::de::DeserializeOwned;
 use tokio::{
     sync::mpsc,
     time::{Instant, sleep, timeout},
 };
-
-use super::objects::{self, Object, Resource, Seen};
 
 /// Jitter adds up to as much again. The delay grows only slowly, since an API server that is
 /// starting forbids everything for a moment.
@@ -41,22 +39,6 @@ const STEADY: Duration = Duration::from_secs(30);
 /// Also how long a connection that died silently goes unnoticed.
 const WATCH_SECONDS: u32 = 60;
 
-/// What a watch reports.
-pub(super) enum Change {
-    /// Every object follows, and then `Listed`.
-    Listing,
-    Applied(Seen),
-    Deleted(Seen),
-    /// Whatever did not come since `Listing` is gone.
-    Listed,
-    /// It goes on from where it was before it went down.
-    Resumed,
-    Down {
-        forbidden: bool,
-        cause: String,
-    },
-}
-
 pub(super) type Changes = mpsc::Sender<(Resource, Change)>;
 
 /// Watches one resource until nobody listens.
@@ -72,26 +54,24 @@ pub(super) fn watch(client: &Client, resource: Resource, to: Changes) -> BoxFutu
         Resource::Events => all!(objects::event),
         Resource::Services => all!(objects::service),
         Resource::EndpointSlices => all!(objects::slice),
-        Resource::ValidatingWebhookConfigurations => all!(|c: ValidatingWebhookConfiguration| {
-            objects::hooks(&c.metadata, facts::validating_hooks(&c))
-        }),
-        Resource::MutatingWebhookConfigurations => all!(|c: MutatingWebhookConfiguration| {
-            objects::hooks(&c.metadata, facts::mutating_hooks(&c))
-        }),
+        Resource::ValidatingWebhookConfigurations => all!(objects::validating),
+        Resource::MutatingWebhookConfigurations => all!(objects::mutating),
         Resource::CustomResourceDefinitions => {
             let api = Api::all_with(client, &ApiResource::erase::<CustomResourceDefinition>(&()));
-            Box::pin(follow(api, resource, objects::definition, to))
+            let cut =
+                |it: kube::core::Object<_, NotUsed>| objects::definition(it.metadata, it.spec);
+            Box::pin(follow(api, resource, cut, to))
         }
-        Resource::ApiServices => {
-            all!(|api: APIService| objects::hooks(&api.metadata, facts::api_service_hook(&api)))
-        }
+        Resource::ApiServices => all!(objects::api_service),
         Resource::Nodes => all!(objects::node),
         Resource::Namespaces => all!(objects::namespace),
         Resource::NetworkPolicies => all!(objects::policy),
         Resource::Deployments => all!(objects::deployment),
         Resource::StatefulSets => all!(objects::stateful_set),
         Resource::DaemonSets => all!(objects::daemon_set),
-        Resource::ConfigMaps => all!(objects::config_map),
+        Resource::ConfigMaps => {
+            all!(|map: PartialObjectMeta<ConfigMap>| objects::config_map(&map.metadata))
+        }
     }
 }
 

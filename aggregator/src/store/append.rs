@@ -2,10 +2,11 @@
 
 use std::collections::BTreeMap;
 
+use probelight_facts::cluster::state_name;
 use probelight_proto::{
     Timestamp,
     delivery::event_id,
-    v1::{Event, ObjectRef, event::Detail},
+    v1::{Event, event::Detail},
 };
 use prost::Message as _;
 
@@ -38,24 +39,6 @@ pub struct Mark {
     pub run: u64,
     /// The number of its last event.
     pub high_water: u64,
-}
-
-/// Names the thing whose whole state an event gives, if it gives one.
-pub fn state_name(event: &Event) -> Option<String> {
-    let path = |object: &Option<ObjectRef>| {
-        object.as_ref().map(|object| format!("{}/{}", object.namespace, object.name))
-    };
-    Some(match event.detail.as_ref()? {
-        Detail::PodState(_) => format!("pod/{}", event.pod.as_ref()?.uid),
-        Detail::ServiceState(state) => format!("service/{}", path(&state.service)?),
-        Detail::Hook(hook) => {
-            format!("hook/{}{}/{}", hook.kind, path(&hook.configuration)?, hook.name)
-        }
-        Detail::NetworkPolicy(state) => format!("policy/{}", path(&state.policy)?),
-        Detail::NodeState(_) => format!("node/{}", event.node),
-        Detail::AgentState(_) => format!("agent/{}", event.node),
-        _ => return None,
-    })
 }
 
 /// An [`Append`] that its caller has encoded, to spare the one writer that work.

@@ -34,7 +34,7 @@ use tokio::sync::{Semaphore, watch};
 
 pub(crate) use self::schema::random_name;
 pub use self::{
-    append::{Append, Mark, state_name},
+    append::{Append, Mark},
     leadership::Term,
     retention::Retention,
     scan::{EventScan, Page},

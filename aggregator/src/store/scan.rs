@@ -67,7 +67,7 @@ impl Store {
         Ok(())
     }
 
-    /// Visits the latest event about each thing that exists, with its [`super::state_name`].
+    /// Visits the latest event about each thing that exists, with its [`probelight_facts::cluster::state_name`].
     pub async fn each_state(&self, mut visit: impl FnMut(String, Event)) -> Result<()> {
         let sql = "SELECT name, body FROM states JOIN events ON id = event_id \
                    WHERE name > ?1 ORDER BY name LIMIT 2048";

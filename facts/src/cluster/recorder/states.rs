@@ -8,9 +8,9 @@ use probelight_proto::{
 };
 
 use super::{Recorder, Step};
-use crate::{
-    cluster::objects::{Key, Object, Resource},
-    store::state_name,
+use crate::cluster::{
+    journal::state_name,
+    objects::{Key, Object, Resource},
 };
 
 /// Clients go on dialling a deleted Service for a while, and each failure would record its end anew.
@@ -79,11 +79,7 @@ impl Recorder {
         }
     }
 
-    pub(in crate::cluster) fn set_silent_agents(
-        &mut self,
-        step: &mut Step,
-        nodes: BTreeMap<String, Timestamp>,
-    ) {
+    pub fn set_silent_agents(&mut self, step: &mut Step, nodes: BTreeMap<String, Timestamp>) {
         let before = std::mem::replace(&mut self.silent_agents, nodes.clone());
         let changed =
             before.keys().chain(nodes.keys()).filter(|it| before.get(*it) != nodes.get(*it));

@@ -6,7 +6,7 @@ mod services;
 use serde_json::{Value, from_value, json};
 
 use super::*;
-use crate::{cluster::objects, store::state_name};
+use crate::cluster::state_name;
 
 const START: i64 = 1_800_000_000;
 
@@ -79,34 +79,17 @@ impl Rig {
         let mut step =
             Step { inventory: &mut self.inventory, now: self.now, clock_offset: &move |_| offset };
         work(&mut self.recorder, &mut step);
-        let mut append = self.recorder.journal.take();
-        append.events.retain(|event| self.ids.insert(event.id.clone()));
-        self.states.extend(append.events.iter().filter_map(|e| Some((state_name(e)?, e.clone()))));
-        self.states.retain(|name, _| !append.forget.contains(name));
-        append.events
+        let (mut events, forget) = self.recorder.journal.take();
+        events.retain(|event| self.ids.insert(event.id.clone()));
+        self.states.extend(events.iter().filter_map(|e| Some((state_name(e)?, e.clone()))));
+        self.states.retain(|name, _| !forget.contains(name));
+        events
     }
 }
 
 fn cut(object: &Value) -> (Resource, Seen) {
-    fn read<T: serde::de::DeserializeOwned>(object: &Value) -> T {
-        from_value(object.clone()).unwrap()
-    }
     let resource = Resource::of_kind(object["kind"].as_str().unwrap()).unwrap();
-    let seen = match resource {
-        Resource::Pods => objects::pod(read(object)),
-        Resource::Events => objects::event(read(object)),
-        Resource::Services => objects::service(read(object)),
-        Resource::EndpointSlices => objects::slice(read(object)),
-        Resource::Nodes => objects::node(read(object)),
-        Resource::NetworkPolicies => objects::policy(read(object)),
-        Resource::Deployments => objects::deployment(read(object)),
-        Resource::CustomResourceDefinitions => objects::definition(read(object)),
-        _ => objects::hooks(
-            &read(&object["metadata"]),
-            probelight_facts::validating_hooks(&read(object)),
-        ),
-    };
-    (resource, seen)
+    (resource, resource.read(object.clone()).unwrap())
 }
 
 fn object(kind: &str, name: &str, mut fields: Value) -> Value {

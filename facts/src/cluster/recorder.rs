@@ -1,4 +1,4 @@
-//! Turns what the watches report into events. It does no I/O and reads no clock.
+//! Turns what the watches report into events.
 //!
 //! It compares what is with what is on record, so a relist or a restart doubles nothing, and
 //! whatever changed unseen comes out as it would have then.
@@ -21,7 +21,6 @@ use super::{
     inventory::Inventory,
     journal::Journal,
     objects::{Key, Object, Resource, Seen},
-    watch::Change,
 };
 
 /// Services that are recorded only because a connection to them, or a pod of theirs, failed.
@@ -31,9 +30,25 @@ const MAX_WAITING_EVENTS: usize = 4_096;
 /// A shorter break is no gap worth the name.
 const SHORTEST_GAP: Duration = Duration::from_secs(2);
 
+/// What a watch reports.
+pub enum Change {
+    /// Every object follows, and then `Listed`.
+    Listing,
+    Applied(Seen),
+    Deleted(Seen),
+    /// Whatever did not come since `Listing` is gone.
+    Listed,
+    /// It goes on from where it was before it went down.
+    Resumed,
+    Down {
+        forbidden: bool,
+        cause: String,
+    },
+}
+
 /// How one watch is doing.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub(crate) enum WatchState {
+pub enum WatchState {
     #[default]
     Starting,
     Up,
@@ -42,24 +57,24 @@ pub(crate) enum WatchState {
 }
 
 /// What the recorder works with while it takes in one change.
-pub(super) struct Step<'a> {
-    pub(super) inventory: &'a mut Inventory,
-    pub(super) now: Timestamp,
+pub struct Step<'a> {
+    pub inventory: &'a mut Inventory,
+    pub now: Timestamp,
     /// The aggregator's clock less a node's.
-    pub(super) clock_offset: &'a dyn Fn(&str) -> Duration,
+    pub clock_offset: &'a dyn Fn(&str) -> Duration,
 }
 
 #[derive(Default)]
-pub(super) struct Recorder {
-    pub(super) journal: Journal,
-    pub(super) watches: BTreeMap<Resource, WatchState>,
+pub struct Recorder {
+    pub journal: Journal,
+    pub watches: BTreeMap<Resource, WatchState>,
     /// Something that agents are told of may have changed.
-    pub(super) watch_list_is_stale: bool,
+    pub watch_list_is_stale: bool,
     /// The Services that are recorded, with the ports on which an API server failed to reach them.
-    pub(super) services: BTreeMap<Key, BTreeSet<u32>>,
+    pub services: BTreeMap<Key, BTreeSet<u32>>,
     named_services: BTreeSet<Key>,
     /// By node: when it was last heard.
-    pub(super) silent_agents: BTreeMap<String, Timestamp>,
+    pub silent_agents: BTreeMap<String, Timestamp>,
     /// How many listings of each resource have begun, and which are under way.
     listings: BTreeMap<Resource, u64>,
     listing: BTreeSet<Resource>,
@@ -73,7 +88,7 @@ pub(super) struct Recorder {
 
 impl Recorder {
     /// `watched_until` is when an earlier process last knew that it saw everything.
-    pub(super) fn new(watched_until: Option<Timestamp>) -> Self {
+    pub fn new(watched_until: Option<Timestamp>) -> Self {
         Self {
             watches: Resource::all().map(|resource| (resource, WatchState::Starting)).collect(),
             blind_since: watched_until,
@@ -83,7 +98,7 @@ impl Recorder {
     }
 
     /// Takes in a state that an earlier process recorded.
-    pub(super) fn restore(&mut self, inventory: &mut Inventory, name: String, event: Event) {
+    pub fn restore(&mut self, inventory: &mut Inventory, name: String, event: Event) {
         match &event.detail {
             Some(Detail::PodState(_)) => return inventory.pods.put(&event),
             Some(Detail::AgentState(_)) => return,
@@ -97,7 +112,7 @@ impl Recorder {
     }
 
     /// Records this Service from now on.
-    pub(super) fn follow(&mut self, step: &mut Step, service: Key, api_server_port: Option<u32>) {
+    pub fn follow(&mut self, step: &mut Step, service: Key, api_server_port: Option<u32>) {
         let is_new = !self.services.contains_key(&service);
         if is_new && self.services.len() >= self.named_services.len() + MAX_DIALLED_SERVICES {
             return;
@@ -109,7 +124,7 @@ impl Recorder {
         }
     }
 
-    pub(super) fn apply(&mut self, step: &mut Step, resource: Resource, change: Change) {
+    pub fn apply(&mut self, step: &mut Step, resource: Resource, change: Change) {
         match change {
             Change::Listing => {
                 *self.listings.entry(resource).or_default() += 1;
@@ -140,12 +155,12 @@ impl Recorder {
     }
 
     /// Whether what the inventory holds of this resource is whole and current.
-    pub(super) fn is_current(&self, resource: Resource) -> bool {
+    pub fn is_current(&self, resource: Resource) -> bool {
         self.watches[&resource] == WatchState::Up && !self.listing.contains(&resource)
     }
 
     /// Whether it is current, or there is no use in waiting for that.
-    pub(super) fn is_settled(&self, resource: Resource) -> bool {
+    pub fn is_settled(&self, resource: Resource) -> bool {
         self.is_current(resource) || self.watches[&resource] == WatchState::Forbidden
     }
 

@@ -4,15 +4,32 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use probelight_proto::{
     Duration, Timestamp,
-    v1::{Event, event::Detail},
+    v1::{Event, ObjectRef, event::Detail},
 };
 use prost::Message as _;
 
 use super::id;
-use crate::store::{Append, state_name};
+
+/// Names the thing whose whole state an event gives, if it gives one.
+pub fn state_name(event: &Event) -> Option<String> {
+    let path = |object: &Option<ObjectRef>| {
+        object.as_ref().map(|object| format!("{}/{}", object.namespace, object.name))
+    };
+    Some(match event.detail.as_ref()? {
+        Detail::PodState(_) => format!("pod/{}", event.pod.as_ref()?.uid),
+        Detail::ServiceState(state) => format!("service/{}", path(&state.service)?),
+        Detail::Hook(hook) => {
+            format!("hook/{}{}/{}", hook.kind, path(&hook.configuration)?, hook.name)
+        }
+        Detail::NetworkPolicy(state) => format!("policy/{}", path(&state.policy)?),
+        Detail::NodeState(_) => format!("node/{}", event.node),
+        Detail::AgentState(_) => format!("agent/{}", event.node),
+        _ => return None,
+    })
+}
 
 #[derive(Default)]
-pub(super) struct Journal {
+pub struct Journal {
     /// The latest event about each object but pods, by its state's name.
     states: BTreeMap<String, Event>,
     events: Vec<Event>,
@@ -68,10 +85,9 @@ impl Journal {
         self.events.push(event);
     }
 
-    /// What there is to store.
-    pub(super) fn take(&mut self) -> Append {
-        let forget = std::mem::take(&mut self.forget).into_iter().collect();
-        Append { events: std::mem::take(&mut self.events), forget, ..Default::default() }
+    /// The events to store, and the names of the states that need no longer be kept.
+    pub fn take(&mut self) -> (Vec<Event>, Vec<String>) {
+        (std::mem::take(&mut self.events), std::mem::take(&mut self.forget).into_iter().collect())
     }
 }
 

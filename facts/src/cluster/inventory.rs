@@ -2,10 +2,10 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use probelight_facts::HookFacts;
+use crate::HookFacts;
 use probelight_proto::{
     Timestamp,
-    v1::{ObjectRef, ServiceState, TemplateChange},
+    v1::{Incident, ObjectRef, ServiceState, TemplateChange},
 };
 
 use super::{
@@ -16,7 +16,7 @@ use super::{
 /// The addresses of deleted Services are kept for late events until there are this many.
 const MAX_SERVICE_ADDRESSES: usize = 100_000;
 
-pub(super) struct Entry {
+pub struct Entry {
     pub(super) uid: String,
     pub(super) changed: Option<Timestamp>,
     pub(super) object: Object,
@@ -24,7 +24,7 @@ pub(super) struct Entry {
 }
 
 #[derive(Default)]
-pub(super) struct Inventory {
+pub struct Inventory {
     pub(super) pods: Pods,
     objects: BTreeMap<(Resource, Key), Entry>,
     service_addresses: HashMap<String, Key>,
@@ -35,7 +35,7 @@ impl Inventory {
         self.objects.get(&(resource, key.clone()))
     }
 
-    pub(super) fn all(&self, resource: Resource) -> impl Iterator<Item = (&Key, &Entry)> {
+    pub fn all(&self, resource: Resource) -> impl Iterator<Item = (&Key, &Entry)> {
         let entries = self.objects.range((resource, Key::default())..);
         entries.map_while(move |((of, key), entry)| (*of == resource).then_some((key, entry)))
     }
@@ -109,8 +109,33 @@ impl Inventory {
         }
     }
 
+    /// The object on which `kubectl describe` should show an incident, with the UID that it looks
+    /// for: the subject if that exists, else a webhook's configuration or a pod.
+    pub fn affected_object(&self, incident: &Incident) -> Option<(ObjectRef, String)> {
+        let subject = incident.subject.as_ref()?;
+        let hooks = self.hooks().map(|(facts, _)| &facts.hook).filter(|hook| {
+            incident.webhooks.contains(&hook.name) || incident.api_services.contains(&hook.name)
+        });
+        let mut candidates = [ObjectRef::new(&subject.kind, &subject.namespace, &subject.name)]
+            .into_iter()
+            .chain(hooks.filter_map(|hook| hook.configuration.clone()))
+            .chain(incident.pods.iter().map(|pod| ObjectRef::new("Pod", &subject.namespace, pod)));
+        candidates.find_map(|object| {
+            let uid = match Resource::of_kind(&object.kind)? {
+                Resource::Pods => {
+                    let record = self.pods.named(&object.namespace, &object.name)?;
+                    (!record.is_deleted()).then(|| record.pod().uid)?
+                }
+                // As the kubelet does.
+                Resource::Nodes => object.name.clone(),
+                resource => self.get(resource, &Key::from(&object))?.uid.clone(),
+            };
+            Some((object, uid))
+        })
+    }
+
     /// Every hook, with the entry that configures it.
-    pub(super) fn hooks(&self) -> impl Iterator<Item = (&HookFacts, &Entry)> {
+    pub fn hooks(&self) -> impl Iterator<Item = (&HookFacts, &Entry)> {
         let entries = Resource::HOOKS.into_iter().flat_map(|resource| self.all(resource));
         entries.flat_map(|(_, entry)| {
             let hooks = match &entry.object {

@@ -3,10 +3,9 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     net::IpAddr,
-    time::Duration,
 };
 
-use probelight_facts::{HookFacts, url_host};
+use crate::{HookFacts, url_host};
 use probelight_proto::{
     delivery::MAX_RESPONSE_BYTES,
     ingest::v1::{Backend, WatchList, WatchTarget, WatchedHook},
@@ -18,15 +17,14 @@ use super::{inventory::Inventory, objects::Key};
 
 const MAX_TARGETS: usize = 1_000;
 const MAX_BUNDLE_BYTES: usize = 64 << 10;
-const LOOKUP_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// The addresses of URL webhooks' hosts.
-pub(super) type Hosts = BTreeMap<String, Vec<String>>;
+pub type Hosts = BTreeMap<String, Vec<String>>;
 
 impl Inventory {
     /// The list, and how many targets did not fit in it. `dialled` are the ports of Services that
     /// an API server failed to reach, whether or not a hook names them.
-    pub(super) fn watch_list(
+    pub fn watch_list(
         &self,
         dialled: &BTreeMap<Key, BTreeSet<u32>>,
         hosts: &Hosts,
@@ -86,7 +84,7 @@ impl Inventory {
     }
 
     /// The names that URL webhooks are called by.
-    pub(super) fn url_hosts(&self) -> BTreeSet<String> {
+    pub fn url_hosts(&self) -> BTreeSet<String> {
         let urls = self.hooks().map(|(facts, _)| &facts.hook.url).filter(|url| !url.is_empty());
         let hosts = urls.map(|url| url_host(url).0).filter(|host| host.parse::<IpAddr>().is_err());
         hosts.take(MAX_TARGETS).map(String::from).collect()
@@ -103,18 +101,4 @@ fn watched(facts: &HookFacts) -> WatchedHook {
         ca_bundle: if fits { facts.ca_bundle.clone() } else { Vec::new() },
         skips_verification: facts.hook.skips_verification || !fits,
     }
-}
-
-/// Looks names up. One that does not resolve keeps its earlier addresses, since DNS may be the very
-/// thing that is broken.
-pub(super) async fn resolve(names: BTreeSet<String>, earlier: &Hosts) -> Hosts {
-    let mut hosts = Hosts::new();
-    for name in names {
-        let lookup = tokio::net::lookup_host((name.clone(), 0));
-        let found = tokio::time::timeout(LOOKUP_TIMEOUT, lookup).await.ok().and_then(Result::ok);
-        let found = found.map(|found| found.map(|a| a.ip().to_string()).collect::<BTreeSet<_>>());
-        let addresses = found.map(Vec::from_iter).or_else(|| earlier.get(&name).cloned());
-        hosts.insert(name, addresses.unwrap_or_default());
-    }
-    hosts
 }

@@ -14,7 +14,7 @@ use super::{
 };
 
 impl Inventory {
-    pub(super) fn enrich(&self, event: &mut Event) {
+    pub fn enrich(&self, event: &mut Event) {
         let (time, has_failed) = (event.at(), event.evidence().is_some());
         let namespace = event.pod.as_ref().map_or("", |pod| &pod.namespace);
         let is_stranger = |source: &String| {
@@ -153,7 +153,7 @@ impl Inventory {
 
 /// The Services that an event's failed connections were for, each with its port if an API server
 /// dialled it.
-pub(super) fn dialled_services(event: &Event) -> impl Iterator<Item = (&ObjectRef, Option<u32>)> {
+pub fn dialled_services(event: &Event) -> impl Iterator<Item = (&ObjectRef, Option<u32>)> {
     let looked_at = event.look().into_iter().flat_map(Look::peers);
     let (evidence, call) = match &event.detail {
         Some(Detail::Dial(dial)) if dial.dialer() == Dialer::ApiServer && !event.is_hearsay() => {

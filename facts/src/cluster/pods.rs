@@ -5,7 +5,7 @@ use std::{
     sync::Arc,
 };
 
-use probelight_facts::ProbeSecrets;
+use crate::ProbeSecrets;
 use probelight_proto::{
     Duration, Timestamp,
     v1::{Event, ObjectRef, Pod, PodState, ProbeKind, event::Detail},

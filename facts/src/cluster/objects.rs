@@ -2,8 +2,10 @@
 
 use std::collections::BTreeMap;
 
+use crate::{self as facts, Ended, HookFacts, ProbeSecrets, Selector, TemplateDigest};
 use k8s_openapi::{
     api::{
+        admissionregistration::v1::{MutatingWebhookConfiguration, ValidatingWebhookConfiguration},
         apps::v1::{DaemonSet, Deployment, StatefulSet},
         core::v1::{self as core, PodTemplateSpec},
         discovery::v1::EndpointSlice,
@@ -11,17 +13,17 @@ use k8s_openapi::{
     },
     apiextensions_apiserver::pkg::apis::apiextensions::v1 as extensions,
     apimachinery::pkg::apis::meta::v1::{ManagedFieldsEntry, ObjectMeta},
+    kube_aggregator::pkg::apis::apiregistration::v1::APIService,
 };
-use kube::core::{NotUsed, PartialObjectMeta};
-use probelight_facts::{self as facts, Ended, HookFacts, ProbeSecrets, Selector, TemplateDigest};
 use probelight_proto::{
     Timestamp,
     v1::{Endpoint, NodeState, ObjectRef, Pod, PodState, ServiceState, TemplateChange},
 };
+use serde_json::{Value, from_value};
 
 /// A kind of object that is watched.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Resource {
+pub enum Resource {
     Pods,
     Events,
     Services,
@@ -40,14 +42,13 @@ pub(crate) enum Resource {
 }
 
 impl Resource {
-    pub(super) const HOOKS: [Self; 4] = [
+    pub const HOOKS: [Self; 4] = [
         Self::ValidatingWebhookConfigurations,
         Self::MutatingWebhookConfigurations,
         Self::CustomResourceDefinitions,
         Self::ApiServices,
     ];
-    pub(super) const WORKLOADS: [Self; 3] =
-        [Self::Deployments, Self::StatefulSets, Self::DaemonSets];
+    pub const WORKLOADS: [Self; 3] = [Self::Deployments, Self::StatefulSets, Self::DaemonSets];
     const KINDS: [(Self, &str); 15] = [
         (Self::Pods, "Pod"),
         (Self::Events, "Event"),
@@ -66,36 +67,59 @@ impl Resource {
         (Self::ConfigMaps, "ConfigMap"),
     ];
 
-    pub(super) fn all() -> impl Iterator<Item = Self> {
+    pub fn all() -> impl Iterator<Item = Self> {
         Self::KINDS.into_iter().map(|(resource, _)| resource)
     }
 
-    pub(super) fn of_kind(kind: &str) -> Option<Self> {
+    pub fn of_kind(kind: &str) -> Option<Self> {
         Self::KINDS.into_iter().find(|(_, name)| *name == kind).map(|(resource, _)| resource)
     }
 
-    pub(super) fn kind(self) -> &'static str {
+    pub fn kind(self) -> &'static str {
         Self::KINDS[self as usize].1
     }
 
     /// As RBAC spells it.
-    pub(crate) fn plural(self) -> String {
+    pub fn plural(self) -> String {
         format!("{self:?}").to_lowercase()
+    }
+
+    /// Cuts down one item of a list.
+    pub fn read(self, mut json: Value) -> serde_json::Result<Seen> {
+        Ok(match self {
+            Self::Pods => pod(from_value(json)?),
+            Self::Events => event(from_value(json)?),
+            Self::Services => service(from_value(json)?),
+            Self::EndpointSlices => slice(from_value(json)?),
+            Self::ValidatingWebhookConfigurations => validating(from_value(json)?),
+            Self::MutatingWebhookConfigurations => mutating(from_value(json)?),
+            Self::CustomResourceDefinitions => {
+                definition(from_value(json["metadata"].take())?, from_value(json["spec"].take())?)
+            }
+            Self::ApiServices => api_service(from_value(json)?),
+            Self::Nodes => node(from_value(json)?),
+            Self::Namespaces => namespace(from_value(json)?),
+            Self::NetworkPolicies => policy(from_value(json)?),
+            Self::Deployments => deployment(from_value(json)?),
+            Self::StatefulSets => stateful_set(from_value(json)?),
+            Self::DaemonSets => daemon_set(from_value(json)?),
+            Self::ConfigMaps => config_map(&from_value(json["metadata"].take())?),
+        })
     }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(super) struct Key {
-    pub(super) namespace: String,
-    pub(super) name: String,
+pub struct Key {
+    pub namespace: String,
+    pub name: String,
 }
 
 impl Key {
-    pub(super) fn new(namespace: &str, name: &str) -> Self {
+    pub fn new(namespace: &str, name: &str) -> Self {
         Self { namespace: namespace.into(), name: name.into() }
     }
 
-    pub(super) fn to_ref(&self, kind: &str) -> ObjectRef {
+    pub fn to_ref(&self, kind: &str) -> ObjectRef {
         ObjectRef::new(kind, &self.namespace, &self.name)
     }
 }
@@ -107,16 +131,16 @@ impl From<&ObjectRef> for Key {
 }
 
 /// One object as the API server sent it, cut down.
-pub(super) struct Seen {
-    pub(super) key: Key,
-    pub(super) uid: String,
+pub struct Seen {
+    pub key: Key,
+    pub uid: String,
     /// When it last changed, as far as its own fields tell.
-    pub(super) changed: Option<Timestamp>,
-    pub(super) object: Object,
+    pub changed: Option<Timestamp>,
+    pub object: Object,
 }
 
 #[derive(PartialEq)]
-pub(super) enum Object {
+pub enum Object {
     Pod(Box<PodFacts>),
     /// Whole, since masking it takes its pod.
     Event(Box<core::Event>),
@@ -136,38 +160,36 @@ pub(super) enum Object {
 }
 
 #[derive(PartialEq)]
-pub(super) struct PodFacts {
-    pub(super) pod: Pod,
-    pub(super) state: PodState,
-    pub(super) ended: Vec<Ended>,
-    pub(super) secrets: ProbeSecrets,
+pub struct PodFacts {
+    pub pod: Pod,
+    pub state: PodState,
+    pub ended: Vec<Ended>,
+    pub secrets: ProbeSecrets,
 }
 
 #[derive(PartialEq)]
-pub(super) struct Workload {
-    pub(super) replicas: Option<u32>,
-    pub(super) labels: BTreeMap<String, String>,
-    pub(super) has_readiness_probe: bool,
+pub struct Workload {
+    pub replicas: Option<u32>,
+    pub labels: BTreeMap<String, String>,
+    pub has_readiness_probe: bool,
     /// How many pods it should have: a DaemonSet has no `replicas`.
-    pub(super) wanted: u32,
+    pub wanted: u32,
     /// The names of its template's containers.
-    pub(super) containers: Vec<String>,
-    pub(super) template: TemplateDigest,
+    pub containers: Vec<String>,
+    pub template: TemplateDigest,
     /// The latest change to its template that was seen. As it arrives, only the time and manager are set.
-    pub(super) change: Option<TemplateChange>,
+    pub change: Option<TemplateChange>,
 }
 
-/// A CustomResourceDefinition without its schemas, which are large and may nest too deep to parse.
-pub(super) type Definition = kube::core::Object<DefinitionSpec, NotUsed>;
-
+/// A CustomResourceDefinition's spec without its schemas, which are large and may nest too deep to parse.
 #[derive(Clone, Debug, serde::Deserialize)]
-pub(super) struct DefinitionSpec {
+pub struct DefinitionSpec {
     group: String,
     names: extensions::CustomResourceDefinitionNames,
     conversion: Option<extensions::CustomResourceConversion>,
 }
 
-pub(super) fn seen(meta: &ObjectMeta, object: Object) -> Seen {
+fn seen(meta: &ObjectMeta, object: Object) -> Seen {
     let edits = meta.managed_fields.iter().flatten().map(|edit| &edit.time);
     let times = edits.chain([&meta.creation_timestamp]).flatten();
     Seen {
@@ -181,7 +203,7 @@ pub(super) fn seen(meta: &ObjectMeta, object: Object) -> Seen {
     }
 }
 
-pub(super) fn pod(pod: core::Pod) -> Seen {
+pub fn pod(pod: core::Pod) -> Seen {
     let facts = PodFacts {
         pod: facts::pod(&pod),
         state: facts::pod_state(&pod),
@@ -193,7 +215,7 @@ pub(super) fn pod(pod: core::Pod) -> Seen {
     Seen { changed: seen.changed.max(terminating), ..seen }
 }
 
-pub(super) fn event(event: core::Event) -> Seen {
+pub fn event(event: core::Event) -> Seen {
     let other = seen(&event.metadata, Object::Other);
     match facts::bears_on_incidents(&event) {
         true => Seen { object: Object::Event(event.into()), ..other },
@@ -201,12 +223,12 @@ pub(super) fn event(event: core::Event) -> Seen {
     }
 }
 
-pub(super) fn service(service: core::Service) -> Seen {
+pub fn service(service: core::Service) -> Seen {
     seen(&service.metadata, Object::Service(facts::service(&service).into()))
 }
 
 /// It is named `service/slice`, so that a Service's slices sort together.
-pub(super) fn slice(slice: EndpointSlice) -> Seen {
+pub fn slice(slice: EndpointSlice) -> Seen {
     let labels = slice.metadata.labels.as_ref();
     let service = labels.and_then(|labels| labels.get("kubernetes.io/service-name"));
     let mut seen = seen(&slice.metadata, Object::Slice(facts::endpoints(&slice)));
@@ -214,23 +236,31 @@ pub(super) fn slice(slice: EndpointSlice) -> Seen {
     seen
 }
 
-pub(super) fn hooks(meta: &ObjectMeta, hooks: impl IntoIterator<Item = HookFacts>) -> Seen {
-    seen(meta, Object::Hooks(hooks.into_iter().collect()))
+pub fn validating(configuration: ValidatingWebhookConfiguration) -> Seen {
+    seen(&configuration.metadata, Object::Hooks(facts::validating_hooks(&configuration)))
 }
 
-pub(super) fn definition(definition: Definition) -> Seen {
-    let DefinitionSpec { group, names, conversion } = definition.spec;
+pub fn mutating(configuration: MutatingWebhookConfiguration) -> Seen {
+    seen(&configuration.metadata, Object::Hooks(facts::mutating_hooks(&configuration)))
+}
+
+pub fn api_service(api: APIService) -> Seen {
+    seen(&api.metadata, Object::Hooks(facts::api_service_hook(&api).into_iter().collect()))
+}
+
+pub fn definition(
+    metadata: ObjectMeta,
+    DefinitionSpec { group, names, conversion }: DefinitionSpec,
+) -> Seen {
     let spec =
         extensions::CustomResourceDefinitionSpec { group, names, conversion, ..Default::default() };
-    let whole =
-        extensions::CustomResourceDefinition { metadata: definition.metadata, spec, status: None };
+    let whole = extensions::CustomResourceDefinition { metadata, spec, status: None };
     let hooks = facts::conversion_hook(&whole).into_iter().collect();
     seen(&whole.metadata, Object::Definition(whole.spec.names.kind, hooks))
 }
 
 /// Only metadata is asked for. It says who last wrote each field, and when.
-pub(super) fn config_map(map: PartialObjectMeta<core::ConfigMap>) -> Seen {
-    let meta = &map.metadata;
+pub fn config_map(meta: &ObjectMeta) -> Seen {
     let edits = meta.managed_fields.iter().flatten().filter(|edit| {
         edit.fields_v1
             .iter()
@@ -250,7 +280,7 @@ fn latest_edit<'a>(edits: impl Iterator<Item = &'a ManagedFieldsEntry>) -> Optio
     edits.map(change).max_by_key(|change| change.time)
 }
 
-pub(super) fn node(node: core::Node) -> Seen {
+pub fn node(node: core::Node) -> Seen {
     let status = node.status.unwrap_or_default();
     let conditions = status.conditions.unwrap_or_default();
     let ready = conditions.iter().find(|c| c.type_ == "Ready").cloned();
@@ -276,12 +306,12 @@ pub(super) fn node(node: core::Node) -> Seen {
     }
 }
 
-pub(super) fn namespace(namespace: core::Namespace) -> Seen {
+pub fn namespace(namespace: core::Namespace) -> Seen {
     let labels = namespace.metadata.labels.clone().unwrap_or_default();
     seen(&namespace.metadata, Object::Namespace(labels))
 }
 
-pub(super) fn policy(policy: NetworkPolicy) -> Seen {
+pub fn policy(policy: NetworkPolicy) -> Seen {
     let spec = policy.spec.unwrap_or_default();
     let object = match spec.policy_types.is_none_or(|types| types.iter().any(|t| t == "Ingress")) {
         true => Object::Policy(spec.pod_selector.as_ref().into()),
@@ -290,17 +320,17 @@ pub(super) fn policy(policy: NetworkPolicy) -> Seen {
     seen(&policy.metadata, object)
 }
 
-pub(super) fn deployment(workload: Deployment) -> Seen {
+pub fn deployment(workload: Deployment) -> Seen {
     let spec = workload.spec.unwrap_or_default();
     template(&workload.metadata, spec.replicas, spec.template)
 }
 
-pub(super) fn stateful_set(workload: StatefulSet) -> Seen {
+pub fn stateful_set(workload: StatefulSet) -> Seen {
     let spec = workload.spec.unwrap_or_default();
     template(&workload.metadata, spec.replicas, spec.template)
 }
 
-pub(super) fn daemon_set(workload: DaemonSet) -> Seen {
+pub fn daemon_set(workload: DaemonSet) -> Seen {
     let mut seen = template(&workload.metadata, None, workload.spec.unwrap_or_default().template);
     if let (Object::Workload(own), Some(status)) = (&mut seen.object, workload.status) {
         own.wanted = status.desired_number_scheduled.try_into().unwrap_or_default();

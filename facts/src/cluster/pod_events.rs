@@ -1,7 +1,7 @@
 //! The events that follow from a pod's status, and from Kubernetes' Events.
 
+use crate::{self as facts, Ended};
 use k8s_openapi::api::core::v1 as core;
-use probelight_facts::{self as facts, Ended};
 use probelight_proto::{
     Duration, Timestamp,
     evidence::RESTARTING_ALL,
