@@ -57,6 +57,7 @@ async fn diagnose(state: &State, term: Term, replay: bool) -> Result<Infallible,
         let position = diagnosis.position;
         if !changed.is_empty() || position > saved_position && saved.elapsed() > PROGRESS_INTERVAL {
             patiently(|| state.store.save_incidents(term, changed.clone(), position)).await?;
+            changed.iter().for_each(|incident| state.cluster.ask_for_logs(incident));
             let new = changed.iter().filter(|incident| incident.revision == 1);
             new.for_each(|incident| state.metrics.count_incident(incident));
             (saved, saved_position) = (Instant::now(), position);

@@ -17,7 +17,7 @@ Examples:
   probelight export ID --file report.html   a post-mortem
   helm template ... | probelight check -    find faults before they ship";
 
-/// Says why a Kubernetes probe or webhook call failed
+/// Says why a Kubernetes pod, probe or webhook call fails
 #[derive(Debug, Parser)]
 #[command(name = "probelight", version, after_help = EXAMPLES)]
 pub struct Cli {
@@ -29,7 +29,7 @@ pub struct Cli {
 
 #[derive(Debug, Subcommand)]
 pub enum Command {
-    /// Explain a workload, a webhook, an incident or a pasted error
+    /// Explain a workload, a webhook, an incident or a pasted error; works with nothing installed
     Why(Why),
     /// List incidents
     Incidents(Incidents),
@@ -74,6 +74,15 @@ pub struct Flags {
     /// Read an export in place of a cluster; - for stdin
     #[arg(long, global = true, value_name = "FILE")]
     pub from: Option<PathBuf>,
+    /// Where `why` and `export` get their answer; auto takes the API server if no aggregator answers
+    #[arg(
+        long,
+        global = true,
+        value_name = "WHERE",
+        default_value = "auto",
+        env = "PROBELIGHT_SOURCE"
+    )]
+    pub source: SourceChoice,
     #[command(flatten)]
     pub connection: Connection,
 }
@@ -113,6 +122,13 @@ pub enum Format {
     Table,
     Wide,
     Json,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
+pub enum SourceChoice {
+    Auto,
+    Aggregator,
+    ApiServer,
 }
 
 #[derive(Debug, Args)]

@@ -5,8 +5,11 @@ use std::time::Duration;
 use anyhow::{Result, anyhow};
 use kube::{
     Client, Config,
+    api::ListParams,
     config::{KubeConfigOptions, Kubeconfig},
+    core::Request,
 };
+use serde_json::Value;
 
 use crate::{args::Connection, output::HINT};
 
@@ -60,6 +63,26 @@ impl Cluster {
             anyhow!("cannot use the kubeconfig's credentials or proxy: {error}")
         })?;
         Ok(Self { client, url })
+    }
+
+    /// Lists objects, and hands over each page.
+    pub async fn list(
+        &self,
+        path: &str,
+        mut parameters: ListParams,
+        mut take: impl FnMut(Value),
+    ) -> Result<(), ApiError> {
+        loop {
+            let request = Request::new(path).list(&parameters);
+            let request = request.map_err(|error| ApiError::Other(error.to_string()))?;
+            let page: Value = self.ask(self.client.request(request)).await?;
+            let next = page["metadata"]["continue"].as_str().filter(|token| !token.is_empty());
+            parameters.continue_token = next.map(String::from);
+            take(page);
+            if parameters.continue_token.is_none() {
+                return Ok(());
+            }
+        }
     }
 
     /// Awaits a request for a bounded time, and puts its failure in plain words.

@@ -28,6 +28,7 @@ use crate::{
     args::{Cli, Command},
     output::Output,
     session::Session,
+    source::Wanted,
 };
 
 /// How a command that ran to its end went. One that could not exits with 2.
@@ -62,13 +63,21 @@ fn start(cli: Cli, output: Output) -> Result<Outcome> {
 }
 
 async fn run(Cli { flags, command }: Cli, output: Output) -> Result<Outcome> {
-    let open = || Session::open(flags.clone(), output);
+    let open = || Session::open(flags.clone(), None, output);
     match command {
         Command::Status => status::run(&open().await?).await,
         Command::Events(args) => feeds::events(&open().await?, args).await,
         Command::Incidents(args) => feeds::incidents(&open().await?, args).await,
-        Command::Why(args) => why::run(why::Question::read(&args, &flags)?, &open().await?).await,
-        Command::Export(args) => export::run(&open().await?, args).await,
+        Command::Why(args) => {
+            let question = why::Question::read(&args, &flags)?;
+            let session = Session::open(flags, question.wanted(), output).await?;
+            why::run(question, &session).await
+        }
+        Command::Export(args) => {
+            let wanted =
+                Wanted { targets: args.target.iter().cloned().collect(), ..Default::default() };
+            export::run(&Session::open(flags, Some(wanted), output).await?, args).await
+        }
         Command::Check(args) => check::run(args, &flags, output).await,
         Command::Ui(args) => ui::run(open().await?, args).await,
         Command::Completions { shell } => {

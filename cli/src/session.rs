@@ -6,9 +6,10 @@ use probelight_proto::v1::Filter;
 use probelight_report::words;
 
 use crate::{
-    args::{Flags, Places, USUAL_SERVER_NAME},
+    args::{Flags, Places, SourceChoice, USUAL_SERVER_NAME},
     output::Output,
-    source::{Live, Recording, Source},
+    source::{Source, Wanted},
+    target::Target,
 };
 
 pub struct Session {
@@ -20,13 +21,11 @@ pub struct Session {
 }
 
 impl Session {
-    pub async fn open(flags: Flags, output: Output) -> Result<Self> {
+    /// `wanted` is given by the commands that the API server can answer.
+    pub async fn open(flags: Flags, wanted: Option<Wanted>, output: Output) -> Result<Self> {
         let selector = flags.selector.clone().unwrap_or_default();
         selector.parse::<Selector>().context("-l is not a label selector")?;
-        let source = match &flags.from {
-            Some(path) => Source::Recording(Recording::open(path, output)?.into()),
-            None => Source::Live(Live::connect(&flags.connection, output).await?.into()),
-        };
+        let source = Source::open(&flags, wanted, output).await?;
         let [since, until] = [flags.since, flags.until].map(|at| Some(at?.resolve(source.now())));
         if let Some((since, until)) = since.zip(until) {
             let [from, to] = [since, until].map(words::date_time);
@@ -44,12 +43,11 @@ impl Session {
 
     /// That, or as in kubectl the context's. An export and `--server` have no context.
     pub fn namespace(&self) -> Option<&str> {
-        match &self.source {
-            Source::Live(live) if !self.flags.all_namespaces => {
-                self.named_namespace().or(live.context_namespace())
-            }
-            _ => self.named_namespace(),
-        }
+        let context = match &self.source {
+            Source::Live(live) => live.context_namespace(),
+            source => source.snapshot().map(|taken| taken.context_namespace.as_str()),
+        };
+        self.named_namespace().or(context.filter(|_| !self.flags.all_namespaces))
     }
 
     /// All the flags as a filter. Nodes and webhooks are in no namespace unless one is named.
@@ -69,6 +67,15 @@ impl Session {
         self.window.since.is_some() || self.window.until.is_some()
     }
 
+    /// The command that explains a target.
+    pub fn why(&self, target: &Target) -> Vec<String> {
+        let mut command = self.command(&["why", &target.to_string()]);
+        if !target.namespace.is_empty() {
+            command.extend(["-n".into(), target.namespace.clone()]);
+        }
+        command
+    }
+
     /// A command of ours that asks the same cluster or export.
     pub fn command(&self, arguments: &[&str]) -> Vec<String> {
         let Flags { from, connection, .. } = &self.flags;
@@ -76,6 +83,10 @@ impl Session {
         let server_name = &connection.tls_server_name;
         let flags = [
             ("--from", path(from)),
+            (
+                "--source",
+                (self.flags.source == SourceChoice::ApiServer).then(|| "api-server".into()),
+            ),
             ("--kubeconfig", path(&connection.kubeconfig)),
             ("--context", connection.context.clone()),
             ("--probelight-namespace", connection.probelight_namespace.clone()),

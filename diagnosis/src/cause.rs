@@ -47,13 +47,18 @@ worded! {
         CertUntrusted = "cert-untrusted",
         ConnectionReset = "connection-reset",
         ConntrackFull = "conntrack-full",
+        ContainerConfigError = "container-config-error",
         ControlPlaneBlocked = "control-plane-blocked",
         CpuThrottled = "cpu-throttled",
         DependencyUnreachable = "dependency-unreachable",
         DnsFailure = "dns-failure",
+        Evicted = "evicted",
         ExecProbeFailed = "exec-probe-failed",
         GrpcNotServing = "grpc-not-serving",
+        HookError = "hook-error",
         HttpErrorStatus = "http-error-status",
+        ImagePullFailed = "image-pull-failed",
+        InitStalled = "init-stalled",
         ListenerAddressMismatch = "listener-address-mismatch",
         ListenerClosed = "listener-closed",
         MtuBlackHole = "mtu-black-hole",
@@ -71,6 +76,7 @@ worded! {
         ProbeHostMismatch = "probe-host-mismatch",
         ProxyInPath = "proxy-in-path",
         ReadyBeforeListening = "ready-before-listening",
+        SandboxFailed = "sandbox-failed",
         SchemeMismatch = "scheme-mismatch",
         SelectorTooWide = "selector-too-wide",
         ServiceMissing = "service-missing",
@@ -79,6 +85,8 @@ worded! {
         StaleConnection = "stale-connection",
         #[default]
         Unknown = "unknown",
+        Unschedulable = "unschedulable",
+        VolumeUnavailable = "volume-unavailable",
         WebhookDeadlock = "webhook-deadlock",
     }
 }
@@ -93,26 +101,46 @@ worded! {
         Blocked = "blocked",
         Busy = "busy",
         Child = "child",
+        ClaimUnbound = "claim-unbound",
+        ConfigMapMissing = "config-map-missing",
+        ConversionFailed = "conversion-failed",
         CutShort = "cut-short",
+        Died = "died",
         DiskFull = "disk-full",
         DnsUnanswered = "dns-unanswered",
-        PeerUnreachable = "peer-unreachable",
         FileMissing = "file-missing",
         HeapExhausted = "heap-exhausted",
+        ImageNotFound = "image-not-found",
+        InsufficientResources = "insufficient-resources",
+        KeyMissing = "key-missing",
         KubeletStopped = "kubelet-stopped",
         LeaderElectionLost = "leader-election-lost",
         LimitReached = "limit-reached",
+        MalformedReview = "malformed-review",
         MemoryPressure = "memory-pressure",
         NameUnknown = "name-unknown",
+        NetworkSetup = "network-setup",
+        NeverPull = "never-pull",
+        NoMatchingNode = "no-matching-node",
+        NotAttached = "not-attached",
         NotReplying = "not-replying",
         Overloaded = "overloaded",
+        PathNotServed = "path-not-served",
+        PeerUnreachable = "peer-unreachable",
         PermissionDenied = "permission-denied",
         Pressure = "pressure",
+        RateLimited = "rate-limited",
         ReadOnlyFilesystem = "read-only-filesystem",
         Refused = "refused",
+        RegistryUnreachable = "registry-unreachable",
         RuntimeDown = "runtime-down",
+        SecretMissing = "secret-missing",
+        ServerError = "server-error",
+        SettingRefused = "setting-refused",
         Signalled = "signalled",
+        StorageLimit = "storage-limit",
         Unanswered = "unanswered",
+        Unauthorized = "unauthorized",
         Unreachable = "unreachable",
         WaitingOnDisk = "waiting-on-disk",
     }
@@ -154,7 +182,7 @@ worded! {
 worded! {
     /// What the evidence rules out.
     Exclusion {
-                OutOfMemory = "out of memory",
+        OutOfMemory = "out of memory",
         ProbeKill = "a failed liveness or startup probe",
         Network = "the network",
         WrongPort = "a wrong port",
@@ -165,7 +193,7 @@ worded! {
         NodeCpu = "a node short of CPU",
         Certificate = "the certificate",
         UnreadyPods = "pods that are not ready",
-}
+    }
 }
 
 /// Each of these is false for a code that it does not list, which suits most new ones.
@@ -177,7 +205,8 @@ impl Code {
 
     /// Workloads on one node may have it in common.
     pub(crate) fn may_be_node_scoped(self) -> bool {
-        self.is_node_scoped() || matches!(self, Self::PortsExhausted | Self::PacketsDropped)
+        self.is_node_scoped()
+            || matches!(self, Self::PortsExhausted | Self::PacketsDropped | Self::SandboxFailed)
     }
 
     /// A container shows it when its node is short of CPU.

@@ -7,7 +7,8 @@ use probelight_proto::v1::{Hook, HookKind, LabelRequirement};
 
 use crate::facts::pods::NewPod;
 
-pub(crate) fn guards_new_pods(hook: &Hook) -> bool {
+/// Whether it is called for the creation of a core resource, such as "pods".
+pub(crate) fn guards_new(hook: &Hook, resource: &str) -> bool {
     let has = |values: &[String], wanted: &[&str]| {
         values.iter().any(|value| wanted.contains(&value.as_str()))
     };
@@ -16,7 +17,7 @@ pub(crate) fn guards_new_pods(hook: &Hook) -> bool {
             !rule.only_cluster_scoped
                 && has(&rule.operations, &["CREATE", "*"])
                 && has(&rule.groups, &["", "*"])
-                && has(&rule.resources, &["pods", "pods/*", "*", "*/*"])
+                && has(&rule.resources, &[resource, &format!("{resource}/*"), "*", "*/*"])
         })
 }
 
@@ -29,7 +30,7 @@ pub(crate) fn applies_to(hook: &Hook, pod: &NewPod) -> Option<bool> {
     let by_labels = terms(&hook.object_selector).map(|term| Some(term.is_met_by(&pod.labels)));
     let conditions = hook.has_match_conditions.then_some(None);
     let all: Vec<_> = by_namespace.chain(by_labels).chain(conditions).collect();
-    if all.contains(&Some(false)) || !guards_new_pods(hook) {
+    if all.contains(&Some(false)) || !guards_new(hook, "pods") {
         return Some(false);
     }
     all.iter().all(Option::is_some).then_some(true)

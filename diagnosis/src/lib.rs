@@ -10,6 +10,7 @@
 #![forbid(unsafe_code)]
 
 pub mod cause;
+mod changes;
 mod correlation;
 mod facts;
 mod families;
@@ -20,8 +21,10 @@ mod hook_scope;
 mod incidents;
 pub mod lint;
 pub mod mentions;
+mod packed;
 mod patch;
 mod prelude;
+mod reach;
 mod rules;
 mod spec;
 mod subject;

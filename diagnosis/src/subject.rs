@@ -13,6 +13,16 @@ pub(crate) fn of_container(pod: &Pod, container: &str) -> Subject {
     Subject { kind, namespace: pod.namespace.clone(), name, container: container.into() }
 }
 
+/// A workload's pods as a whole.
+pub(crate) fn of_workload(pod: &Pod) -> Subject {
+    of_container(pod, "")
+}
+
+/// A workload, or one of its containers.
+pub(crate) fn is_workload(subject: &Subject) -> bool {
+    !subject.container.is_empty() || !subject.namespace.is_empty() && subject.kind != "Service"
+}
+
 pub(crate) fn of_service(service: &ObjectRef) -> Subject {
     Subject { namespace: service.namespace.clone(), ..named("Service", &service.name) }
 }

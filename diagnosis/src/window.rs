@@ -53,6 +53,10 @@ impl<T, const FIRST: usize, const LAST: usize> Window<T, FIRST, LAST> {
         self.0.insert(place, fact);
         (self.0.len() > FIRST + LAST).then(|| self.0.remove(FIRST))
     }
+
+    pub(crate) fn keep_latest(&mut self, count: usize) {
+        self.0.drain(..self.0.len().saturating_sub(count));
+    }
 }
 
 impl<T, const FIRST: usize, const LAST: usize> Deref for Window<T, FIRST, LAST> {
@@ -89,7 +93,6 @@ pub(crate) fn add<K: Eq + Hash, T, const FIRST: usize, const LAST: usize>(
 pub(crate) struct Seen<T> {
     pub(crate) node: String,
     pub(crate) pod: Option<Pod>,
-    pub(crate) container: String,
     pub(crate) detail: T,
 }
 
@@ -102,6 +105,5 @@ impl<T> Deref for Seen<T> {
 }
 
 pub(crate) fn seen<T>(event: &Event, detail: T) -> Fact<Seen<T>> {
-    let (node, pod, container) = (event.node.clone(), event.pod.clone(), event.container.clone());
-    Fact::new(event, Seen { node, pod, container, detail })
+    Fact::new(event, Seen { node: event.node.clone(), pod: event.pod.clone(), detail })
 }

@@ -12,7 +12,7 @@ use k8s_openapi::{
 };
 use probelight_proto::v1::{Availability, Hook, HookKind, HookRule, ObjectRef};
 
-use crate::{Selector, certificates, message, unsigned};
+use crate::{Selector, certificates, failed_conversion, failed_webhook, message, unsigned};
 
 const MAX_RULES: usize = 32;
 const MAX_CERTIFICATES: usize = 8;
@@ -60,7 +60,8 @@ impl HookFacts {
         Self { hook, ca_bundle, ..Default::default() }
     }
 
-    fn set_service(&mut self, namespace: &str, name: &str, port: Option<i32>) {
+    fn set_service(&mut self, namespace: &str, name: &str, port: Option<i32>, path: Option<&str>) {
+        self.hook.path = message(path.unwrap_or_default());
         self.hook.service = Some(ObjectRef::new("Service", namespace, name));
         self.hook.port = port.map_or(443, unsigned);
     }
@@ -93,7 +94,7 @@ macro_rules! admission_hooks {
                 let client = &webhook.client_config;
                 let mut facts = HookFacts::new($kind, &webhook.name, owner.clone(), &client.ca_bundle);
                 match (&client.service, &client.url) {
-                    (Some(to), _) => facts.set_service(&to.namespace, &to.name, to.port),
+                    (Some(to), _) => facts.set_service(&to.namespace, &to.name, to.port, to.path.as_deref()),
                     (None, url) => facts.set_url(url.as_deref().unwrap_or_default()),
                 }
                 facts.namespace_selector = webhook.namespace_selector.as_ref().into();
@@ -147,7 +148,7 @@ pub fn conversion_hook(definition: &CustomResourceDefinition) -> Option<HookFact
     let owner = ObjectRef::new("CustomResourceDefinition", "", name);
     let mut facts = HookFacts::new(HookKind::Conversion, name, owner, &client.ca_bundle);
     match (&client.service, &client.url) {
-        (Some(to), _) => facts.set_service(&to.namespace, &to.name, to.port),
+        (Some(to), _) => facts.set_service(&to.namespace, &to.name, to.port, to.path.as_deref()),
         (None, url) => facts.set_url(url.as_ref()?),
     }
     facts.hook.timeout_seconds = CONVERSION_TIMEOUT_SECONDS;
@@ -163,7 +164,7 @@ pub fn api_service_hook(api: &APIService) -> Option<HookFacts> {
     let name = api.metadata.name.as_deref().unwrap_or_default();
     let owner = ObjectRef::new("APIService", "", name);
     let mut facts = HookFacts::new(HookKind::ApiService, name, owner, &spec.ca_bundle);
-    facts.set_service(to.namespace.as_deref()?, to.name.as_deref()?, to.port);
+    facts.set_service(to.namespace.as_deref()?, to.name.as_deref()?, to.port, None);
     let mut conditions = api.status.iter().flat_map(|status| &status.conditions).flatten();
     let hook = &mut facts.hook;
     hook.timeout_seconds = API_SERVICE_TIMEOUT_SECONDS;
@@ -174,6 +175,28 @@ pub fn api_service_hook(api: &APIService) -> Option<HookFacts> {
         reason: condition.reason.clone().unwrap_or_default(),
         message: message(&without_source_ports(condition.message.as_deref().unwrap_or_default())),
     });
+    Some(facts)
+}
+
+/// What the API server's error gives away of a webhook, for a user who may not read its configuration.
+pub fn hook_in_error(error: &str) -> Option<HookFacts> {
+    let (kind, name) = match failed_conversion(error) {
+        Some((group, kind)) => (HookKind::Conversion, format!("{}.{group}", kind.to_lowercase())),
+        None => (HookKind::Unspecified, failed_webhook(error)?.into()),
+    };
+    let mut facts = HookFacts {
+        hook: Hook { kind: kind.into(), name, ..Default::default() },
+        ..Default::default()
+    };
+    if let Some((group, kind)) = failed_conversion(error) {
+        (facts.hook.rules, facts.hook.converts_kind) = (serves(group, "*"), kind.into());
+    }
+    let url = error.split('"').find(|part| part.starts_with("https://")).unwrap_or_default();
+    let (host, port) = url_host(url);
+    match host.strip_suffix(".svc").and_then(|host| host.split_once('.')) {
+        Some((name, namespace)) => facts.set_service(namespace, name, port.try_into().ok(), None),
+        None => facts.set_url(url),
+    }
     Some(facts)
 }
 
@@ -207,6 +230,16 @@ mod tests {
         assert!(!hook.ca_bundle_error.is_empty());
         facts.set_namespace_labels(&[("skip".into(), String::new())].into());
         assert!(!facts.hook.covers_own_namespace);
+    }
+
+    #[test]
+    fn an_error_names_its_webhook_and_what_serves_it() {
+        let error =
+            r#"failed calling webhook "a.example.io": Post "https://hook.sys.svc:8443/v?***": EOF"#;
+        let hook = hook_in_error(error).unwrap().hook;
+        assert_eq!((&*hook.name, hook.port), ("a.example.io", 8443));
+        assert_eq!(hook.service, Some(ObjectRef::new("Service", "sys", "hook")));
+        assert_eq!(hook_in_error(r#"admission webhook "a.example.io" denied the request"#), None);
     }
 
     #[test]

@@ -1,4 +1,4 @@
-//! The Kubernetes Events that bear on probes, restarts and webhooks.
+//! The Kubernetes Events that bear on probes, restarts, starts and webhooks.
 
 use std::sync::LazyLock;
 
@@ -11,7 +11,7 @@ use regex_lite::Regex;
 
 use crate::{ProbeSecrets, mask::compile, message, timestamp, unsigned};
 
-const POD_REASONS: [&str; 14] = [
+const POD_REASONS: [&str; 19] = [
     "Unhealthy",
     "ProbeWarning",
     "Killing",
@@ -19,7 +19,12 @@ const POD_REASONS: [&str; 14] = [
     "Failed",
     "FailedPostStartHook",
     "FailedScheduling",
+    "TriggeredScaleUp",
+    "Nominated",
     "FailedMount",
+    "FailedMapVolume",
+    "FailedAttachVolume",
+    "SuccessfulAttachVolume",
     "FailedCreatePodSandBox",
     "SandboxChanged",
     "Evicted",
@@ -89,10 +94,22 @@ pub fn kubernetes_event(event: &core::Event, secrets: Option<&ProbeSecrets>) -> 
         reason,
         message: message(&without_probe_secrets(words, secrets)),
         count: count.map_or(1, unsigned).max(1),
+        first_time: event.first_timestamp.as_ref().filter(|_| count > Some(1)).map(timestamp),
         probe: probe.into(),
-        webhook: WEBHOOK.captures(words).map(|found| found[1].into()).unwrap_or_default(),
+        webhook: failed_webhook(words).unwrap_or_default().into(),
         ..Default::default()
     }
+}
+
+/// The admission webhook that an error says could not be called.
+pub fn failed_webhook(error: &str) -> Option<&str> {
+    Some(WEBHOOK.captures(error)?.get(1)?.as_str())
+}
+
+/// The API group and the kind that an error says could not be converted.
+pub fn failed_conversion(error: &str) -> Option<(&str, &str)> {
+    let (api, kind) = error.split_once("conversion webhook for ")?.1.split_once(", Kind=")?;
+    Some((api.split('/').next()?, kind.split(' ').next()?))
 }
 
 /// When an Event last happened.

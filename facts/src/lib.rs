@@ -10,6 +10,7 @@ mod hook;
 mod kubernetes_event;
 mod mask;
 mod mounts;
+mod placement;
 mod pod;
 mod pod_status;
 mod probe_secrets;
@@ -22,10 +23,14 @@ mod trust;
 pub use certificate::{CertificateError, certificates};
 pub use filter::{Matcher, began};
 pub use hook::{
-    HookFacts, api_service_hook, conversion_hook, mutating_hooks, url_host, validating_hooks,
+    HookFacts, api_service_hook, conversion_hook, hook_in_error, mutating_hooks, url_host,
+    validating_hooks,
 };
-pub use kubernetes_event::{bears_on_incidents, event_container, event_time, kubernetes_event};
-pub use mask::{clip, mask, message};
+pub use kubernetes_event::{
+    bears_on_incidents, event_container, event_time, failed_conversion, failed_webhook,
+    kubernetes_event,
+};
+pub use mask::{clip, log_line, mask, message};
 pub use pod::{containers, pod};
 pub use pod_status::{Ended, pod_state, terminations};
 pub use probe_secrets::ProbeSecrets;

@@ -6,6 +6,7 @@ use regex_lite::{Captures, Regex};
 
 pub(crate) const MASK: &str = "***";
 const MAX_MESSAGE_BYTES: usize = 1024;
+const MAX_LINE_BYTES: usize = 512;
 
 /// Names whose value is a secret. Each must end the name, so that `token_file=/a/b` stays readable.
 const SECRET_NAME: &str = r"(?:_KEY|(?i:(?:api|access|license) key|pass(?:word|wd|phrase)?|pwd|secret|token|credentials?|signature|auth|session[-_]?id|(?:api|access|secret|private|account|client|license|signing|encryption|master)[-_]?key(?:[-_]?(?:id|data|base))?))";
@@ -71,6 +72,12 @@ pub fn mask(text: &str) -> String {
 pub fn message(text: &str) -> String {
     // Masking comes between two cuts: the first bounds its work, the second cannot split a secret.
     clip(&mask(&clip(text.trim(), 4 * MAX_MESSAGE_BYTES)), MAX_MESSAGE_BYTES)
+}
+
+/// A line of a container's log as it is stored: masked, and at most 512 bytes.
+pub fn log_line(line: &str) -> String {
+    // Masking sees more than is kept, so that a secret across the cut is still known for one.
+    clip(&mask(&clip(line, 4 * MAX_LINE_BYTES)), MAX_LINE_BYTES)
 }
 
 /// Cuts text to at most so many bytes, ending it with "…" if anything was cut.

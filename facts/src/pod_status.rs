@@ -6,7 +6,7 @@ use probelight_proto::{
     v1::{ContainerState, PodState, Termination},
 };
 
-use crate::{message, timestamp, unsigned};
+use crate::{message, placement::placement, timestamp, unsigned};
 
 /// A container instance that a pod's status shows to have ended.
 #[derive(Clone, Debug, PartialEq)]
@@ -38,6 +38,11 @@ pub fn pod_state(pod: &core::Pod) -> PodState {
         reason: reason.clone().unwrap_or_default(),
         message: message(words.as_deref().unwrap_or_default()),
         containers: statuses(status).map(container_state).collect(),
+        placement: pod
+            .spec
+            .as_ref()
+            .filter(|_| reason.as_deref() == Some("Unschedulable"))
+            .map(placement),
         ..Default::default()
     }
 }
@@ -77,7 +82,8 @@ fn container_state(status: &core::ContainerStatus) -> ContainerState {
     let terminated = state.and_then(|state| state.terminated.as_ref());
     let waiting = state.and_then(|state| state.waiting.as_ref());
     let started = running.map(|r| &r.started_at).or(terminated.map(|t| &t.started_at));
-    ContainerState {
+    let mut state = ContainerState {
+        waiting_message: String::new(),
         name: status.name.clone(),
         container_id: without_scheme(status.container_id.as_deref()),
         running: running.is_some(),
@@ -86,7 +92,11 @@ fn container_state(status: &core::ContainerStatus) -> ContainerState {
         start_time: started.and_then(|time| known(time.as_ref().map(timestamp))),
         restart_count: unsigned(status.restart_count),
         waiting_reason: waiting.and_then(|waiting| waiting.reason.clone()).unwrap_or_default(),
+    };
+    if let Some(words) = waiting.and_then(|it| it.message.as_deref()).filter(|_| state.is_stuck()) {
+        state.waiting_message = message(words);
     }
+    state
 }
 
 fn ended(

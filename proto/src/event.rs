@@ -83,6 +83,7 @@ impl Event {
             Detail::HookCounters(counters) => counters.service.as_ref(),
             Detail::CertificateCheck(check) => check.service.as_ref(),
             Detail::InboundFailure(failure) => failure.service.as_ref(),
+            Detail::LogTail(tail) => tail.service.as_ref(),
             _ if self.is_hearsay() => None,
             _ => self.call_target()?.service.as_ref(),
         }
@@ -118,6 +119,20 @@ impl Event {
     /// The spec of the container that it is about.
     pub fn container_spec(&self) -> Option<&Container> {
         self.pod.as_ref()?.container(&self.container)
+    }
+}
+
+impl ContainerState {
+    /// It waits because its image cannot be had.
+    pub fn lacks_image(&self) -> bool {
+        let reason = self.waiting_reason.as_str();
+        reason.contains("Image")
+            || matches!(reason, "RegistryUnavailable" | "SignatureValidationFailed")
+    }
+
+    /// It waits because its image cannot be had, or because it cannot be created.
+    pub fn is_stuck(&self) -> bool {
+        self.lacks_image() || self.waiting_reason.starts_with("CreateContainer")
     }
 }
 

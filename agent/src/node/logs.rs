@@ -6,11 +6,10 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use probelight_facts::{clip, mask};
+use probelight_facts::log_line;
 use probelight_proto::Timestamp;
 
 const MAX_LINES: usize = 30;
-const MAX_LINE_BYTES: usize = 512;
 const TAIL_BYTES: u64 = 32 * 1024;
 
 /// What a link in `/var/log/containers` says.
@@ -97,9 +96,7 @@ pub fn parse_tail(bytes: &[u8], starts_midway: bool) -> Vec<String> {
     lines.extend(is_whole.then_some(line));
     lines.retain(|line| !line.trim().is_empty());
     let first = lines.len().saturating_sub(MAX_LINES);
-    // Masking sees more than is kept, so that a secret across the cut is still known for one.
-    let masked = |line: &String| clip(&mask(&clip(line, 4 * MAX_LINE_BYTES)), MAX_LINE_BYTES);
-    lines[first..].iter().map(masked).collect()
+    lines[first..].iter().map(|line| log_line(line)).collect()
 }
 
 #[cfg(test)]
@@ -148,7 +145,7 @@ mod tests {
         #[test]
         fn any_bytes_give_bounded_lines(bytes in prop::collection::vec(any::<u8>(), 0..900), midway: bool) {
             let lines = parse_tail(&bytes, midway);
-            prop_assert!(lines.len() <= MAX_LINES && lines.iter().all(|l| l.len() <= MAX_LINE_BYTES));
+            prop_assert!(lines.len() <= MAX_LINES && lines.iter().all(|l| l.len() <= 512));
         }
     }
 }

@@ -157,7 +157,7 @@ impl Inventory {
         if let Some(facts) = self.pods.get(&instance.pod_uid) {
             lines.iter_mut().for_each(|line| *line = facts.secrets.scrub(line));
         }
-        LogTail { recent: recent.min(lines.len()) as u32, lines, look: None }
+        LogTail { recent: recent.min(lines.len()) as u32, lines, ..Default::default() }
     }
 
     pub fn pod_reference(&self, instance: &Instance) -> Option<ObjectRef> {

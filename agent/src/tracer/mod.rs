@@ -3,6 +3,7 @@
 
 mod attachments;
 mod attribution;
+mod backend_logs;
 mod certificates;
 mod coalesce;
 mod coverage;
@@ -32,8 +33,8 @@ use probelight_proto::{
 };
 
 use self::{
-    certificates::Certificates, coverage::Coverage, dials::Dials, endings::Endings,
-    evidence::NodeView, execs::Execs, inbound::Inbound, inventory::Inventory,
+    backend_logs::BackendLogs, certificates::Certificates, coverage::Coverage, dials::Dials,
+    endings::Endings, evidence::NodeView, execs::Execs, inbound::Inbound, inventory::Inventory,
     listening::ListenerChanges, looks::Looks, sync::KernelSync, unready::UnreadyLogs,
 };
 use crate::{
@@ -82,6 +83,7 @@ pub struct Tracer {
     execs: Execs,
     looks: Looks,
     unready: UnreadyLogs,
+    backend_logs: BackendLogs,
     listeners: ListenerChanges,
     inbound: Inbound,
     certificates: Certificates,
@@ -117,6 +119,7 @@ impl Tracer {
             coverage: Coverage::new(&clock, options.state_dir.as_deref(), options.writes_state),
             looks: Looks::new(options.syscall_budget.as_nanos() as Nanos),
             unready: UnreadyLogs::default(),
+            backend_logs: BackendLogs::default(),
             ring_losses: (0, 0),
             needs_saving: false,
             options,
@@ -262,9 +265,9 @@ impl Tracer {
             let is_known = |id: &str| node.inventory.containers.get(id).is_some();
             self.dials.coalescer.send_due(&node.clock, is_known, &mut node.events);
             self.inbound.report(node);
-            if self.options.log_lines {
-                self.unready.report(node, &self.options.pod_logs);
-            }
+            let pod_logs = self.options.log_lines.then_some(&*self.options.pod_logs);
+            self.unready.report(node, pod_logs);
+            pod_logs.inspect(|pod_logs| self.backend_logs.report(node, pod_logs));
             self.sync.needs_survey |= self.sync.attachments.misses_a_kubelet(&node.mounts);
             self.coverage.report_state(node, &self.sync.attachments, &self.dials.attribution);
             if self.options.checks_certificates {

@@ -2,13 +2,18 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use probelight_proto::{Duration, Timestamp, v1::HookCounters};
+use probelight_proto::{
+    Duration, Timestamp,
+    v1::{HookCounters, HookKind},
+};
 
 const PREFIX: &str = "apiserver_admission_webhook_";
 const MAX_REPLICAS: usize = 16;
 
-/// A webhook's name, and whether it is a mutating one.
-pub(super) type Webhook = (String, bool);
+const CONVERSIONS: &str = "apiserver_crd_conversion_webhook_duration_seconds_";
+
+/// A webhook's name, or for a conversion its CustomResourceDefinition's.
+pub(super) type Webhook = (String, HookKind);
 
 /// One replica's counters at one time.
 #[derive(Clone, Debug, Default)]
@@ -24,6 +29,7 @@ struct Totals {
     seconds: f64,
     failed_open: u64,
     blocked: BTreeMap<String, u64>,
+    statuses: BTreeMap<u32, u64>,
 }
 
 impl Scrape {
@@ -32,7 +38,8 @@ impl Scrape {
         if let Some(seconds) = line.strip_prefix("process_start_time_seconds ") {
             self.started = Some((seconds.trim().parse::<f64>().ok()? * 1e3) as i64);
         }
-        let (metric, rest) = line.strip_prefix(PREFIX)?.split_once('{')?;
+        let (metric, rest) =
+            line.strip_prefix(PREFIX).or(line.strip_prefix(CONVERSIONS))?.split_once('{')?;
         let (labels, value) = rest.rsplit_once('}')?;
         let value: f64 = value.split_whitespace().next()?.parse().ok()?;
         // Webhook names are DNS names and the other values are keywords, so none holds a comma.
@@ -40,14 +47,30 @@ impl Scrape {
             let mut pairs = labels.split(',').filter_map(|pair| pair.split_once('='));
             pairs.find(|(key, _)| *key == name).map(|(_, value)| value.trim_matches('"'))
         };
-        let webhook = (label("name")?.to_owned(), label("type")? == "admit");
-        let totals = self.totals.entry(webhook).or_default();
+        let webhook = match label("crd_name") {
+            Some(definition) => (definition.into(), HookKind::Conversion),
+            None if label("type")? == "admit" => (label("name")?.into(), HookKind::Mutating),
+            None => (label("name")?.into(), HookKind::Validating),
+        };
+        let (totals, count) = (self.totals.entry(webhook).or_default(), value as u64);
         match metric {
-            "admission_duration_seconds_count" => totals.calls += value as u64,
-            "admission_duration_seconds_sum" => totals.seconds += value,
-            "fail_open_count" => totals.failed_open += value as u64,
+            "admission_duration_seconds_count" => totals.calls += count,
+            "admission_duration_seconds_sum" | "sum" => totals.seconds += value,
+            "count" => {
+                totals.calls += count;
+                if label("succeeded")? == "false" {
+                    *totals.blocked.entry("CONVERT".into()).or_default() += count;
+                }
+            }
+            "fail_open_count" => totals.failed_open += count,
+            // A denial is rejected too, and may have any status.
+            "request_total" if label("rejected")? == "false" && label("code")? != "200" => {
+                *totals.statuses.entry(label("code")?.parse().ok()?).or_default() += count;
+            }
             "rejection_count" if label("error_type")? == "calling_webhook_error" => {
-                *totals.blocked.entry(label("operation")?.into()).or_default() += value as u64;
+                *totals.blocked.entry(label("operation")?.into()).or_default() += count;
+                *totals.statuses.entry(label("rejection_code")?.parse().ok()?).or_default() +=
+                    count;
             }
             _ => {}
         }
@@ -110,11 +133,7 @@ impl Counters {
 }
 
 fn rise(webhook: &Webhook, before: &Totals, now: &mut Totals, since: Timestamp) -> HookCounters {
-    let blocked = now.blocked.iter().map(|(operation, count)| {
-        let rise = count.saturating_sub(before.blocked.get(operation).copied().unwrap_or(0));
-        (operation.clone(), rise)
-    });
-    let blocked: BTreeMap<_, _> = blocked.filter(|(_, rise)| *rise > 0).collect();
+    let blocked = rises(&before.blocked, &now.blocked);
     let failed_open = now.failed_open.saturating_sub(before.failed_open);
     // A page is not of one moment, so it may hold a failure and not yet its call. That call is
     // counted now, or it would pass for a success in the next interval.
@@ -124,11 +143,19 @@ fn rise(webhook: &Webhook, before: &Totals, now: &mut Totals, since: Timestamp) 
         webhook: webhook.0.clone(),
         calls: now.calls - before.calls,
         blocked,
+        statuses: rises(&before.statuses, &now.statuses),
         failed_open,
         since: Some(since),
         time_spent: Some(Duration::from_nanos((seconds * 1e9) as i128)),
         ..Default::default()
     }
+}
+
+fn rises<K: Clone + Ord>(before: &BTreeMap<K, u64>, now: &BTreeMap<K, u64>) -> BTreeMap<K, u64> {
+    let each = now.iter().map(|(key, count)| {
+        (key.clone(), count.saturating_sub(before.get(key).copied().unwrap_or(0)))
+    });
+    each.filter(|(_, rise)| *rise > 0).collect()
 }
 
 #[cfg(test)]
@@ -140,8 +167,8 @@ mod tests {
         let text = format!(
             "{PREFIX}admission_duration_seconds_count{{{hook},rejected=\"true\"}} {calls}\n\
              {PREFIX}admission_duration_seconds_sum{{{hook},rejected=\"true\"}} {calls}.5\n\
-             {PREFIX}rejection_count{{error_type=\"calling_webhook_error\",{hook}}} {blocked}\n\
-             {PREFIX}rejection_count{{error_type=\"no_error\",{hook}}} {calls}\n\
+             {PREFIX}rejection_count{{error_type=\"calling_webhook_error\",{hook},rejection_code=\"404\"}} {blocked}\n\
+             {PREFIX}rejection_count{{error_type=\"no_error\",{hook},rejection_code=\"403\"}} {calls}\n\
              process_start_time_seconds {started}.25e+00"
         );
         let mut scrape = Scrape::default();
@@ -180,6 +207,7 @@ mod tests {
         blocked(&mut counters, scrape(1, 0, 0), 100);
         let early = counters.compare(scrape(1, 9, 10), Timestamp::from_secs(110));
         assert_eq!(early[0].1.calls, 10);
+        assert_eq!(early[0].1.statuses, [(404, 10)].into(), "a denial's status is no failure's");
         assert_eq!(blocked(&mut counters, scrape(1, 10, 10), 120), [0; 0]);
     }
 }

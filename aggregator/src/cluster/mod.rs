@@ -12,9 +12,11 @@ use std::{
     sync::{Arc, Mutex, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard},
 };
 
+use probelight_diagnosis::cause::Code;
 use probelight_facts::cluster::{Inventory, Key, dialled_services};
 pub(crate) use probelight_facts::cluster::{Resource, WatchState};
 use probelight_proto::{
+    Timestamp,
     ingest::v1::WatchList,
     v1::{Event, Incident, ObjectRef},
 };
@@ -37,6 +39,8 @@ pub(crate) struct Cluster {
     watch_list: channel::Sender<Option<Arc<WatchList>>>,
     dialled: Mutex<BTreeSet<(Key, Option<u32>)>>,
     newly_dialled: Notify,
+    /// Since when each of these Services' backends answer calls with errors.
+    answers_errors: Mutex<BTreeMap<Key, Timestamp>>,
     blind_spots: Mutex<BTreeMap<&'static str, String>>,
 }
 
@@ -55,6 +59,19 @@ impl Cluster {
                 self.newly_dialled.notify_one();
             }
         }
+    }
+
+    /// Has agents send the log lines of a hook's backends, once for each period in which it answers with errors.
+    pub(crate) fn ask_for_logs(&self, incident: &Incident) {
+        let is_answer =
+            incident.cause.as_ref().is_some_and(|it| it.code == Code::HookError.as_str());
+        let Some(subject) = incident.subject.as_ref().filter(|_| is_answer) else { return };
+        let service = Key::new(&subject.namespace, &subject.name);
+        let since = incident.impact.as_ref().and_then(|impact| impact.periods.last()?.start);
+        match since.filter(|_| incident.closed.is_none()) {
+            Some(since) => lock(&self.answers_errors).insert(service, since),
+            None => lock(&self.answers_errors).remove(&service),
+        };
     }
 
     /// Returns once the first listing of these resources has ended, well or badly.

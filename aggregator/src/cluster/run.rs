@@ -1,6 +1,6 @@
 //! The loop between the watches, the recorder and the store.
 
-use std::{convert::Infallible, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, convert::Infallible, sync::Arc, time::Duration};
 
 use kube::Client;
 use probelight_facts::cluster::{
@@ -16,6 +16,7 @@ use tokio::{
 use super::{Cluster, hosts::look_up_hosts, watch::watch};
 use crate::{
     agents::Agents,
+    lock,
     store::{Append, Store, StoreError, Term, patiently},
 };
 
@@ -33,7 +34,8 @@ pub(crate) async fn run(
     client: &Client,
     term: Option<Term>,
 ) -> Result<Infallible, StoreError> {
-    let mut run = Run { store, cluster, agents, term, recorder: restore(store, cluster).await? };
+    let recorder = restore(store, cluster).await?;
+    let mut run = Run { store, cluster, agents, term, recorder, answers_errors: BTreeMap::new() };
     let (changes, mut queue) = mpsc::channel(QUEUED_CHANGES);
     let (found_hosts, mut hosts) = watch::channel(Hosts::new());
     let mut tasks = JoinSet::new();
@@ -91,6 +93,8 @@ struct Run<'a> {
     agents: &'a Agents,
     term: Option<Term>,
     recorder: Recorder,
+    /// As the watch list last had them.
+    answers_errors: BTreeMap<Key, Timestamp>,
 }
 
 impl Run<'_> {
@@ -137,6 +141,9 @@ impl Run<'_> {
     }
 
     async fn publish_watch_list(&mut self, hosts: &Hosts) {
+        let before =
+            std::mem::replace(&mut self.answers_errors, lock(&self.cluster.answers_errors).clone());
+        self.recorder.watch_list_is_stale |= before != self.answers_errors;
         let mut needed =
             Resource::HOOKS.into_iter().chain([Resource::Services, Resource::EndpointSlices]);
         let is_whole = needed.all(|resource| self.recorder.is_settled(resource));
@@ -147,7 +154,11 @@ impl Run<'_> {
             return;
         }
         let cluster = &self.cluster;
-        let (list, left_out) = cluster.inventory().watch_list(&self.recorder.services, hosts);
+        let (mut list, left_out) = cluster.inventory().watch_list(&self.recorder.services, hosts);
+        for target in &mut list.targets {
+            target.errors_since =
+                target.service.as_ref().and_then(|it| self.answers_errors.get(&it.into()).copied());
+        }
         let too_many =
             format!("{left_out} webhook backends are not traced: agents take 1,000 or 4 MiB.");
         cluster.set_blind_spot("watch list", (left_out > 0).then_some(too_many));

@@ -27,7 +27,7 @@ const MAX_BYTES: u64 = 256 << 20;
 /// The Services behind the webhooks of each name; `None` stands for a URL.
 type Services = BTreeMap<Webhook, Vec<Option<ObjectRef>>>;
 
-/// Scrapes for as long as the cluster has an admission webhook, twice as often while calls fail.
+/// Scrapes for as long as the cluster has a webhook, twice as often while calls fail.
 pub(crate) async fn scrape(
     store: &Store,
     cluster: &Cluster,
@@ -40,7 +40,7 @@ pub(crate) async fn scrape(
     let mut webhooks = Services::new();
     loop {
         sleep(Duration::from_millis(500)).await;
-        webhooks.extend(admission_webhooks(cluster));
+        webhooks.extend(all_webhooks(cluster));
         if webhooks.is_empty() && has_baseline {
             counters.stood_still(Timestamp::now());
             continue;
@@ -80,11 +80,11 @@ pub(crate) async fn scrape(
     }
 }
 
-fn admission_webhooks(cluster: &Cluster) -> Services {
+fn all_webhooks(cluster: &Cluster) -> Services {
     let (inventory, mut found) = (cluster.inventory(), Services::new());
     let hooks = inventory.hooks().map(|(facts, _)| &facts.hook);
-    for hook in hooks.filter(|it| matches!(it.kind(), HookKind::Validating | HookKind::Mutating)) {
-        let services = found.entry((hook.name.clone(), hook.kind() == HookKind::Mutating));
+    for hook in hooks.filter(|it| it.kind() != HookKind::ApiService) {
+        let services = found.entry((hook.name.clone(), hook.kind()));
         let services = services.or_default();
         if !services.contains(&hook.service) {
             services.push(hook.service.clone());
@@ -112,7 +112,7 @@ fn events(counters: &mut Counters, scrape: Scrape, webhooks: &Services) -> Vec<E
         let services = webhooks.get(&webhook).map_or(&[][..], Vec::as_slice);
         for (index, service) in services.iter().cloned().enumerate() {
             let rise = HookCounters { service, shares_name: services.len() > 1, ..rise.clone() };
-            let which = format!("{}/{index}", webhook.1);
+            let which = format!("{:?}/{index}", webhook.1);
             let mut event = Event {
                 id: id(["counters", &webhook.0, &which, &now.to_string()]),
                 time: Some(now),

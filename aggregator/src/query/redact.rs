@@ -56,7 +56,10 @@ pub(super) async fn event(sight: &impl Sight, mut event: Event) -> Result<Option
             hide_in_evidence(sight, exit.evidence.as_mut()).await?;
             hide_in_look(sight, exit.look.as_mut()).await?;
         }
-        Some(Detail::LogTail(tail)) => hide_in_look(sight, tail.look.as_mut()).await?,
+        Some(Detail::LogTail(tail)) => {
+            hide_in_look(sight, tail.look.as_mut()).await?;
+            hide_in_peer(sight, tail.awaited.as_mut()).await?;
+        }
         Some(Detail::ExecFailure(failure)) => {
             hide_in_evidence(sight, failure.evidence.as_mut()).await?
         }
@@ -246,7 +249,7 @@ mod tests {
             json!({"namespace": "shop", "pod": theirs, "container": "private", "dial": {}}),
             json!({"namespace": "shop", "exit": {"logLines": ["private"], "evidence": evidence}}),
             json!({"namespace": "shop", "execFailure": {"evidence": evidence}}),
-            json!({"namespace": "shop", "logTail": {"look": {"lookups": [{"similar": [theirs]}]}}}),
+            json!({"namespace": "shop", "logTail": {"look": {"lookups": [{"similar": [theirs]}]}, "awaited": {"service": theirs}}}),
             json!({"namespace": "shop", "serviceState": {"similar": [theirs]}}),
             json!({"namespace": "shop", "summary": {"dials": [{"target": {"backendPod": theirs}}]}}),
             json!({"namespace": "shop", "listenerChange": {"listener": {"pod": theirs}}}),

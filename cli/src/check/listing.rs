@@ -1,8 +1,7 @@
 //! The objects of a cluster, a page at a time.
 
 use anyhow::{Result, bail};
-use kube::{api::ListParams, core::Request};
-use serde_json::Value;
+use kube::api::ListParams;
 
 use super::inventory::Inventory;
 use crate::{
@@ -45,7 +44,10 @@ pub async fn read(
     let mut forbidden = Vec::new();
     for (at, (path, plural)) in namespaced.into_iter().chain(cluster_wide).enumerate() {
         let seen_before = inventory.seen;
-        match list(&cluster, &path, inventory).await {
+        match cluster
+            .list(&path, ListParams::default().limit(PAGE), |page| inventory.add(page, None))
+            .await
+        {
             Ok(()) => {}
             Err(ApiError::Forbidden(_)) => forbidden.push(plural),
             Err(error) => bail!("{error}{HINT}to check files, name them: probelight check PATH..."),
@@ -76,19 +78,4 @@ pub async fn read(
     });
     inventory.seen += if namespace.is_some() { inventory.objects.hooks.len() } else { 0 };
     Ok(namespace.map_or("the cluster".into(), |name| format!("namespace {name}")))
-}
-
-async fn list(cluster: &Cluster, path: &str, inventory: &mut Inventory) -> Result<(), ApiError> {
-    let mut parameters = ListParams::default().limit(PAGE);
-    loop {
-        let request = Request::new(path).list(&parameters);
-        let request = request.map_err(|error| ApiError::Other(error.to_string()))?;
-        let page: Value = cluster.ask(cluster.client.request(request)).await?;
-        let next = page["metadata"]["continue"].as_str().filter(|token| !token.is_empty());
-        parameters.continue_token = next.map(String::from);
-        inventory.add(page, None);
-        if parameters.continue_token.is_none() {
-            return Ok(());
-        }
-    }
 }

@@ -11,6 +11,7 @@ use tonic::{Code, Request, Status, transport::Channel};
 use super::{link::Link, network::Network, port_forward::PortForward};
 use crate::{
     args::Connection,
+    cluster::Cluster,
     output::{HINT, Output},
 };
 
@@ -46,10 +47,23 @@ enum Failure {
 
 impl Live {
     pub async fn connect(connection: &Connection, output: Output) -> Result<Self> {
-        let route = match &connection.server {
-            Some(server) => Route::Network(Network::new(server, connection).await?),
-            None => Route::PortForward(PortForward::new(connection).await?),
-        };
+        match &connection.server {
+            Some(server) => {
+                Self::by(Route::Network(Network::new(server, connection).await?), output).await
+            }
+            None => Self::through(Cluster::new(connection).await?, connection, output).await,
+        }
+    }
+
+    pub async fn through(
+        cluster: Cluster,
+        connection: &Connection,
+        output: Output,
+    ) -> Result<Self> {
+        Self::by(Route::PortForward(PortForward::new(cluster, connection).await?), output).await
+    }
+
+    async fn by(route: Route, output: Output) -> Result<Self> {
         let live = Self { route, link: Mutex::new(None), output, told: Mutex::default() };
         live.link().await?;
         Ok(live)

@@ -1,10 +1,12 @@
-//! Where answers come from: an aggregator, or an export that stands in for one.
+//! Where answers come from: an aggregator, or an export or a snapshot of the API server that stands in for one.
 
+mod choice;
 mod link;
 mod live;
 mod network;
 mod port_forward;
 mod recording;
+mod snapshot;
 
 use anyhow::Result;
 pub use live::Live;
@@ -13,6 +15,7 @@ use probelight_proto::{
     v1::{subscribe_response::Item, *},
 };
 pub use recording::Recording;
+pub use snapshot::Wanted;
 
 pub enum Source {
     Live(Box<Live>),
@@ -25,6 +28,14 @@ pub fn history(feed: Feed, filter: Filter, last: u32) -> SubscribeRequest {
 }
 
 impl Source {
+    /// What is known of it, if it was read from the API server with no aggregator.
+    pub fn snapshot(&self) -> Option<&recording::Taken> {
+        match self {
+            Self::Live(_) => None,
+            Self::Recording(recording) => recording.taken.as_ref(),
+        }
+    }
+
     /// The present, which for an export is when it was written.
     pub fn now(&self) -> Timestamp {
         match self {

@@ -30,8 +30,7 @@ pub struct PortForward {
 }
 
 impl PortForward {
-    pub async fn new(connection: &Connection) -> Result<Self> {
-        let cluster = Cluster::new(connection).await?;
+    pub async fn new(cluster: Cluster, connection: &Connection) -> Result<Self> {
         let namespace = match &connection.probelight_namespace {
             Some(namespace) => namespace.clone(),
             None => find_namespace(&cluster).await?,
@@ -86,7 +85,8 @@ async fn aggregators(cluster: &Cluster, namespace: Option<&str>) -> Result<Vec<P
         Some(namespace) => Api::namespaced(cluster.client.clone(), namespace),
         None => Api::all(cluster.client.clone()),
     };
-    Ok(cluster.ask(pods.list(&ListParams::default().labels(LABELS))).await?.items)
+    // From the API server's cache, or it would read every pod of the cluster from etcd.
+    Ok(cluster.ask(pods.list(&ListParams::default().labels(LABELS).match_any())).await?.items)
 }
 
 /// Anyone can put these labels on a pod, so the usual namespace wins, and a tie is not guessed at.
@@ -119,7 +119,7 @@ async fn find_namespace(cluster: &Cluster) -> Result<String> {
         bail!(
             "found no aggregator: no pod in this cluster has the labels {LABELS}{HINT}install the \
              probelight chart; if it is installed, `kubectl -n {USUAL_NAMESPACE} get events` says why \
-             it has no pod{HINT}`probelight check` works without it"
+             it has no pod{HINT}`probelight why` and `probelight check` work without it"
         );
     }
     bail!(

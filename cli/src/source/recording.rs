@@ -3,7 +3,7 @@
 use std::{
     collections::{BTreeMap, HashMap},
     fs::File,
-    io::{self, Read},
+    io::{self, BufWriter, Read},
     path::{Path, PathBuf},
 };
 
@@ -15,10 +15,10 @@ use probelight_proto::{
     v1::{subscribe_response::Item, *},
 };
 use probelight_report::{
-    export::{self, Reader},
+    export::{self, Reader, Writer},
     story::Parts,
 };
-use tempfile::TempPath;
+use tempfile::{NamedTempFile, TempPath};
 
 use crate::output::Output;
 
@@ -28,7 +28,7 @@ const MOST_SORTED: u64 = 10_000;
 /// Incidents are held in memory. Events are read from the file again for each query.
 pub struct Recording {
     path: PathBuf,
-    /// Holds what came from a pipe, which can be read only once.
+    /// Holds a snapshot, or what came from a pipe, which can be read only once.
     _copy: Option<TempPath>,
     pub header: ExportHeader,
     pub events: u64,
@@ -37,6 +37,15 @@ pub struct Recording {
     pub damage: Option<String>,
     pub incidents: Vec<Incident>,
     warnings: Vec<Warning>,
+    /// Present if it is a snapshot that this command took.
+    pub taken: Option<Taken>,
+}
+
+/// How a snapshot of the API server was taken.
+pub struct Taken {
+    pub context_namespace: String,
+    /// What it lacks, a sentence each.
+    pub blind_spots: Vec<String>,
 }
 
 impl Recording {
@@ -47,6 +56,18 @@ impl Recording {
             output.warn(&format!("{name}: {damage}"));
         }
         Ok(recording)
+    }
+
+    /// Diagnoses events that were read just now.
+    pub fn of(events: Vec<Event>, now: Timestamp, output: Output) -> Result<Self> {
+        let mut file =
+            BufWriter::new(NamedTempFile::new().context("cannot make a temporary file")?);
+        let mut writer = Writer::new(&mut file, export::header("probelight", now))?;
+        events.into_iter().try_for_each(|event| writer.event(event))?;
+        writer.finish()?;
+        let path = file.into_inner()?.into_temp_path();
+        let recording = Self::read(&path, output)?;
+        Ok(Self { _copy: Some(path), ..recording })
     }
 
     fn read(path: &Path, output: Output) -> Result<Self> {
@@ -79,6 +100,7 @@ impl Recording {
             damage: reader.damage().map(ToString::to_string),
             incidents: Vec::new(),
             warnings: Vec::new(),
+            taken: None,
         };
         recording.replay(stored, output)?;
         Ok(recording)
@@ -175,7 +197,7 @@ impl Recording {
 }
 
 fn keep(mut input: impl Read) -> Result<TempPath> {
-    let mut file = tempfile::NamedTempFile::new().context("cannot make a temporary file")?;
+    let mut file = NamedTempFile::new().context("cannot make a temporary file")?;
     io::copy(&mut input, &mut file)?;
     Ok(file.into_temp_path())
 }

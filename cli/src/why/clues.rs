@@ -1,7 +1,13 @@
 //! What a pasted error names, however it was wrapped, quoted or coloured on its way.
 
-use std::{collections::HashSet, fmt, net::IpAddr};
+use std::{
+    collections::{BTreeMap, HashSet},
+    fmt,
+    net::IpAddr,
+    sync::LazyLock,
+};
 
+use probelight_proto::v1::Hook;
 use probelight_report::words;
 use regex_lite::{Captures, Regex};
 
@@ -9,9 +15,15 @@ use crate::target::{Target, known_kind};
 
 /// Clues beyond these are ignored.
 const MOST_CLUES: usize = 200;
+/// Of a paste with more than this in different lines, the first and the last half are read.
+const MOST_BYTES: usize = 64 << 10;
+const MOST_ERRORS: usize = 10;
+/// A line with fewer letters, such as "starting", is in too many logs to mean anything.
+const SHORTEST_GIST: usize = 16;
 const NAME: &str = r"[a-z0-9](?:[-a-z0-9.]*[a-z0-9])?";
 const LABEL: &str = r"[a-z0-9](?:[-a-z0-9]*[a-z0-9])?";
-const GROUP: &str = r"[a-z0-9][-a-z0-9]*(?:\.[a-z0-9][-a-z0-9]*)+";
+/// Its last part begins with a letter, which tells it from a version such as 1.34.3.
+const GROUP: &str = r"(?:[a-z0-9][-a-z0-9]*\.)+[a-z][-a-z0-9]*";
 const VERSION: &str = r"v[0-9]+(?:(?:alpha|beta)[0-9]+)?";
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -24,7 +36,7 @@ pub enum Clue {
     Address(String),
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Clues {
     /// The surest first.
     pub named: Vec<Clue>,
@@ -34,6 +46,10 @@ pub struct Clues {
     pub words: HashSet<String>,
     /// The whole of it, as [`gist`] gives it.
     pub gist: String,
+    /// Each error of a call to a webhook, on one line.
+    pub errors: Vec<String>,
+    /// It was too long to be read whole.
+    pub is_cut: bool,
 }
 
 impl fmt::Display for Clue {
@@ -84,7 +100,8 @@ pub fn gist(text: &str) -> String {
 
 impl Clues {
     pub fn read(pasted: &str) -> Self {
-        let text = unquote(pasted);
+        let (pasted, is_cut) = shorten(pasted);
+        let text = unquote(&pasted);
         // Terraform draws a bar before each line, mail a `>`, and YAML ends a folded line in `\`.
         let gutter = |c: char| c.is_whitespace() || "│┃|>╷╵\\".contains(c);
         let lines: Vec<_> = text.lines().map(|line| line.trim_matches(gutter)).collect();
@@ -95,6 +112,7 @@ impl Clues {
         for text in [&spaced, &glued] {
             named.extend(objects(text));
         }
+        named.extend(node_rows(&lines));
         named.extend(groups(&spaced).into_iter().chain(groups(&glued)));
         named.extend(addresses(&spaced).into_iter().chain(addresses(&glued)));
         let mut seen = std::collections::BTreeSet::new();
@@ -109,7 +127,32 @@ impl Clues {
             .map(|word| word.trim_matches(['.', '-']).to_string())
             .filter(|word| !denied.contains(word))
             .collect();
-        Self { named, denied, words, gist: gist(&probelight_facts::mask(&spaced)) }
+        let errors = call_errors([&spaced, &glued]);
+        Self { named, denied, words, gist: gist(&probelight_facts::mask(&spaced)), errors, is_cut }
+    }
+
+    /// Whether it holds this line, or is a part of it, whatever their times and numbers.
+    pub fn holds(&self, line: &str) -> bool {
+        let line = gist(line);
+        line.len().min(self.gist.len()) >= SHORTEST_GIST
+            && (self.gist.contains(&line) || line.contains(&self.gist))
+    }
+
+    /// Whether it quotes these words of Kubernetes, with the same status code and addresses.
+    pub fn quote(&self, said: &str) -> bool {
+        let mut numbers =
+            said.split_whitespace().filter(|word| word.bytes().all(|it| it.is_ascii_digit()));
+        self.holds(said)
+            && numbers.all(|it| self.words.contains(it))
+            && addresses(said).iter().all(|it| self.named.contains(it))
+    }
+
+    /// Whether one of its words is the start of this pod's name, as a narrow column or a chat shows it.
+    pub fn begins(&self, pod: &str) -> bool {
+        let cuts = pod.char_indices().map(|(at, _)| pod[..at].trim_end_matches('-'));
+        // It reaches into the last part, or that before, so that it is more than the workload's name.
+        let shortest = pod.rsplitn(3, '-').last().map_or(0, str::len) + 4;
+        cuts.filter(|start| start.len() >= shortest).any(|start| self.words.contains(start))
     }
 
     /// A sentence for each webhook that refused on purpose.
@@ -122,6 +165,65 @@ impl Clues {
         };
         names.into_iter().take(10).map(sentence).collect()
     }
+}
+
+/// A log repeats itself, and what a person needs of it is at either end.
+fn shorten(text: &str) -> (String, bool) {
+    if text.len() <= MOST_BYTES {
+        return (text.into(), false);
+    }
+    let mut seen = HashSet::new();
+    let letters = |line: &str| line.replace(|it: char| it.is_ascii_digit(), "");
+    let text =
+        text.lines().filter(|line| seen.insert(letters(line))).collect::<Vec<_>>().join("\n");
+    if text.len() <= MOST_BYTES {
+        return (text, false);
+    }
+    let (head, tail) = (
+        text.floor_char_boundary(MOST_BYTES / 2),
+        text.ceil_char_boundary(text.len() - MOST_BYTES / 2),
+    );
+    (format!("{}\n{}", &text[..head], &text[tail..]), true)
+}
+
+/// One error for each webhook, from the first text in which its name is whole.
+fn call_errors(texts: [&str; 2]) -> Vec<String> {
+    let (start, mut errors) =
+        (regex("failed calling (?:admission )?webhook |conversion webhook for "), BTreeMap::new());
+    for text in texts {
+        let starts: Vec<_> =
+            start.find_iter(text).map(|found| found.start()).chain([text.len()]).collect();
+        for error in starts
+            .windows(2)
+            .map(|pair| probelight_facts::clip(text[pair[0]..pair[1]].trim(), 2_048))
+        {
+            let hook = probelight_facts::hook_in_error(&error).map(|facts| facts.hook);
+            let is_whole = |hook: &Hook| {
+                !hook.name.contains(' ')
+                    && !hook.url.contains(' ')
+                    && hook
+                        .service
+                        .iter()
+                        .all(|it| !(it.namespace.clone() + &it.name).contains(' '))
+            };
+            if let Some(hook) = hook.filter(is_whole) {
+                errors.entry(hook.name).or_insert(error);
+            }
+        }
+    }
+    errors.into_values().take(MOST_ERRORS).collect()
+}
+
+/// The rows of `kubectl get nodes`. Where some are not ready, those are meant.
+fn node_rows(lines: &[&str]) -> Vec<Clue> {
+    let row = regex(&format!(
+        r"^({NAME})\s+(NotReady|Ready|Unknown)(?:,SchedulingDisabled)?\s.*\sv[0-9]+\.[0-9]+"
+    ));
+    let mut rows: Vec<_> = lines.iter().filter_map(|line| row.captures(line)).collect();
+    if rows.iter().any(|it| &it[2] != "Ready") {
+        rows.retain(|it| &it[2] != "Ready");
+    }
+    rows.iter().map(|it| named("Node", "", &it[1])).collect()
 }
 
 fn named(kind: &str, namespace: &str, name: &str) -> Clue {
@@ -196,8 +298,9 @@ fn groups(text: &str) -> Vec<Clue> {
 }
 
 fn addresses(text: &str) -> Vec<Clue> {
-    let pattern =
-        regex(r"(?:\b([0-9]{1,3}(?:\.[0-9]{1,3}){3})|\[([0-9a-fA-F:.]+)\]):([0-9]{1,5})\b");
+    static PATTERN: LazyLock<Regex> = LazyLock::new(|| {
+        regex(r"(?:\b([0-9]{1,3}(?:\.[0-9]{1,3}){3})|\[([0-9a-fA-F:.]+)\]):([0-9]{1,5})\b")
+    });
     let address = |found: Captures| {
         let address: IpAddr = found.get(1).or(found.get(2))?.as_str().parse().ok()?;
         Some(Clue::Address(words::endpoint(
@@ -205,5 +308,5 @@ fn addresses(text: &str) -> Vec<Clue> {
             found[3].parse().ok()?,
         )))
     };
-    pattern.captures_iter(text).filter_map(address).collect()
+    PATTERN.captures_iter(text).filter_map(address).collect()
 }

@@ -2,6 +2,7 @@
 
 mod clues;
 mod find;
+mod harmless;
 mod nothing;
 mod paste;
 
@@ -18,6 +19,7 @@ use probelight_report::{
     words,
 };
 
+use self::clues::{Clue, Clues};
 use crate::{
     Outcome,
     args::{Flags, Why},
@@ -25,6 +27,7 @@ use crate::{
     output::HINT,
     pool::Pool,
     session::Session,
+    source::Wanted,
     target::{Target, known_kind},
 };
 
@@ -37,7 +40,7 @@ pub enum Question {
     Everything,
     Warnings(Option<Target>),
     About(Target),
-    Pasted(String),
+    Pasted(Box<Clues>),
 }
 
 /// The incidents that answer a question, and what to say before and after them.
@@ -57,19 +60,51 @@ impl Question {
             [dash] if dash == "-" => {
                 let stdin_is_taken = flags.from.as_ref().is_some_and(|path| path == "-");
                 ensure!(!stdin_is_taken, "stdin cannot hold both the error and the export");
-                Self::Pasted(read_paste()?)
+                Self::Pasted(Clues::read(&read_paste()?).into())
             }
             [one] if !one.contains(char::is_whitespace) => Self::About(target(one)?),
             [kind, name] if known_kind(kind).is_some() => {
                 Self::About(target(&format!("{kind}/{name}"))?)
             }
-            words => Self::Pasted(words.join(" ")),
+            words => Self::Pasted(Clues::read(&words.join(" ")).into()),
         };
         Ok(match question {
             Self::Everything if args.warnings => Self::Warnings(None),
             Self::About(target) if args.warnings => Self::Warnings(Some(target)),
             question => question,
         })
+    }
+
+    /// What to read from the API server for it. Warnings rest on what only agents measure.
+    pub fn wanted(&self) -> Option<Wanted> {
+        let anywhere = Wanted { is_anywhere: true, ..Default::default() };
+        match self {
+            Self::Warnings(_) => None,
+            Self::Everything => Some(anywhere),
+            Self::About(target) => {
+                Some(Wanted { targets: vec![target.clone()], ..Default::default() })
+            }
+            Self::Pasted(clues) => {
+                let targets = clues.named.iter().filter_map(|clue| match clue {
+                    Clue::Named(target) => Some(target.clone()),
+                    Clue::Group(group) => Some(Target::new("APIService", "", group)),
+                    Clue::Address(_) => None,
+                });
+                // The error itself says which webhook and Service it is about.
+                let targets = targets.filter(|it| {
+                    clues.errors.is_empty() || !matches!(&*it.kind, "Webhook" | "Service")
+                });
+                let (errors, clues) = (clues.errors.clone(), clues.clone());
+                let quotes =
+                    Box::new(move |said: &str| clues.quote(&probelight_facts::message(said)));
+                Some(Wanted {
+                    targets: targets.take(paste::MOST_QUERIES).collect(),
+                    errors,
+                    quotes: Some(quotes),
+                    ..anywhere
+                })
+            }
+        }
     }
 }
 
@@ -110,8 +145,12 @@ pub async fn run(question: Question, session: &Session) -> Result<Outcome> {
             warn(session, &find::warnings(session, Some(&target)).await?, MOST_LISTED)?;
             Ok(outcome)
         }
-        Question::Pasted(text) => {
-            let clues = clues::Clues::read(&text);
+        Question::Pasted(clues) => {
+            if clues.is_cut {
+                session.output.warn(
+                    "the error is long, so only its first and last different lines were read",
+                );
+            }
             let answer = paste::find(session, &mut pool, &clues).await?;
             match answer.ids[..] {
                 [] => nothing::on_paste(session, &clues).await,
@@ -164,7 +203,14 @@ fn limit(session: &Session, most: usize) -> usize {
 
 fn overviews(session: &Session, stories: &[Story]) -> Vec<String> {
     let overview = |story: &Story| {
-        let details = session.command(&["why", &story.first().id]);
+        let subject = story.first().subject();
+        // With no aggregator an ID does not last from one command to the next.
+        let details = match Target::new(&subject.kind, &subject.namespace, &subject.name) {
+            target if session.source.snapshot().is_some() && target.kind != "Cluster" => {
+                session.why(&target)
+            }
+            _ => session.command(&["why", &story.first().id]),
+        };
         terminal::overview(story, &details, session.output.look)
     };
     let mut parts: Vec<_> =

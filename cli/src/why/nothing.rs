@@ -14,6 +14,7 @@ use probelight_report::{
 use super::{
     clues::{Clue, Clues},
     find::sightings,
+    harmless,
 };
 use crate::{
     Outcome,
@@ -52,11 +53,7 @@ pub async fn on_target(session: &Session, pool: &Pool<'_>, asked: &Target) -> Re
         let suggestions = suggest(session, pool, &target).await?;
         page.field("Did you mean", suggestions.first().map(Target::describe));
         for similar in &suggestions {
-            let mut command = session.command(&["why", &similar.to_string()]);
-            if !similar.namespace.is_empty() {
-                command.extend(["-n".into(), similar.namespace.clone()]);
-            }
-            page.verbatim(REMEDY, &safe::shell_command(&command));
+            page.verbatim(REMEDY, &safe::shell_command(&session.why(similar)));
         }
         if target.kind == "Service" {
             page.field("Services", ["only those behind webhooks and APIServices are followed"]);
@@ -78,7 +75,12 @@ pub async fn on_paste(session: &Session, clues: &Clues) -> Result<Outcome> {
     let mut page = Page::new(session.output.look);
     page.paragraph(STRONG, &format!("No incident matches this error{}.", in_window(session)));
     page.gap();
+    let harmless = harmless::reasons(session, clues).await?;
+    page.field("Harmless", &harmless);
     page.field("Denied", clues.denials());
+    if !harmless.is_empty() {
+        return session.output.explain(&page.finish()).map(|()| Outcome::No);
+    }
     let mut looked_for = Vec::new();
     for clue in clues.named.iter().take(MOST_CLUES) {
         let known = match clue {
@@ -106,7 +108,12 @@ fn ago(session: &Session, event: &Event) -> String {
 
 /// How well the whole cluster is watched.
 async fn overall(session: &Session, page: &mut Page) -> Result<()> {
-    if let Source::Recording(recording) = &session.source {
+    if let Some(taken) = session.source.snapshot() {
+        let unseen =
+            "With no agent, a probe or a call that fails shows only where an Event tells of it."
+                .to_owned();
+        page.field("Not seen", taken.blind_spots.iter().chain([&unseen]));
+    } else if let Source::Recording(recording) = &session.source {
         let span = recording.span.map_or("which has no events".into(), |(first, last)| {
             format!("from {} to {}", words::date_time(first), words::date_time(last))
         });
@@ -148,11 +155,15 @@ async fn whereabouts(session: &Session, seen: &[Event], page: &mut Page) -> Resu
     );
     let is_trouble = |event: &&Event| match &event.detail {
         Some(Detail::Dial(dial)) => dial.expected() == Expectation::Unspecified,
-        Some(Detail::KubernetesEvent(said)) => said.reason == "FailedCreate",
+        Some(Detail::KubernetesEvent(said)) => said.reason.starts_with("Failed"),
         _ => false,
     };
     let trouble = seen.iter().rfind(is_trouble);
     page.field("Last failure", trouble.map(|it| format!("{}; this made no incident", line(it))));
+
+    let is_pending = |event: &&Event| matches!(&event.detail, Some(Detail::PodState(it)) if it.phase == "Pending" && !it.deleted);
+    let ordinary = "A pod may wait a while for a node, an image, a volume or a Secret before that counts as failing, so ask again.";
+    page.field("Pending", latest("pod_state").filter(is_pending).map(|_| ordinary));
 
     let probed = seen.iter().rfind(|event| event.any_dial().is_some());
     let starting = probed

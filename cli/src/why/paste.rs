@@ -7,17 +7,15 @@ use probelight_report::{phrases, story::Parts, words};
 
 use super::{
     Answer,
-    clues::{Clue, Clues, gist},
+    clues::{Clue, Clues},
 };
 use crate::{
     pool::{Pool, current},
     session::Session,
 };
 
-/// A line with fewer letters, such as "starting", is in too many logs to mean anything.
-const SHORTEST_GIST: usize = 16;
 /// Clues that get a query of their own, which finds incidents older than the latest few thousand.
-const MOST_QUERIES: usize = 10;
+pub(super) const MOST_QUERIES: usize = 10;
 
 /// One thing in the error, and the incidents that have it too.
 struct Lead<'a> {
@@ -78,15 +76,21 @@ fn leads<'a>(clues: &Clues, known: &[&'a Incident]) -> Vec<Lead<'a>> {
             leads.push(Lead { what: what.to_string(), incidents, is_faint });
         }
     };
-    let holds = |line: &str| {
-        let line = gist(line);
-        line.len().min(clues.gist.len()) >= SHORTEST_GIST
-            && (clues.gist.contains(&line) || line.contains(&clues.gist))
-    };
+    let holds = |line: &str| clues.holds(line);
     for clue in &clues.named {
         if let Clue::Named(target) = clue {
-            add(clue, false, &|incident| target.is_in(incident));
+            // Much else runs on a node, so its own incident comes first.
+            let is_own = |it: &Incident| target.kind == "Node" && it.subject().name == target.name;
+            let has_own = known.iter().any(|it| is_own(it));
+            add(clue, false, &|it| if has_own { is_own(it) } else { target.is_in(it) });
         }
+    }
+    for (group, kind) in
+        clues.errors.iter().filter_map(|it| probelight_facts::failed_conversion(it))
+    {
+        add(&format!("kind {kind}"), false, &|it| {
+            it.webhooks.iter().any(|name| defines(name, group, kind))
+        });
     }
     // A name with neither dot nor hyphen may be just a word.
     let is_mentioned = |name: &&String| name.contains(['.', '-']) && clues.words.contains(*name);
@@ -98,6 +102,9 @@ fn leads<'a>(clues: &Clues, known: &[&'a Incident]) -> Vec<Lead<'a>> {
         add(&format!("the name {name}"), false, &|it| {
             [&it.webhooks, &it.api_services, &it.pods].iter().any(|names| names.contains(name))
         });
+    }
+    if clues.words.len() < 200 {
+        add(&"the start of a pod's name", true, &|it| it.pods.iter().any(|pod| clues.begins(pod)));
     }
     add(&"its id", false, &|incident| clues.words.contains(&incident.id));
     add(&"a stored log line", false, &|incident| phrases::key_line(incident).is_some_and(holds));
@@ -117,15 +124,20 @@ fn leads<'a>(clues: &Clues, known: &[&'a Incident]) -> Vec<Lead<'a>> {
     // With a name or an address that fits nothing, the same words are about something else.
     if clues.named.is_empty() {
         add(&"what Kubernetes said", true, &|it| {
-            it.kubernetes_said
-                .iter()
-                .any(|said| holds(said) && numbers(said).all(|number| clues.words.contains(number)))
+            it.kubernetes_said.iter().any(|said| clues.quote(said))
         });
     }
     leads
 }
 
-/// An APIService is named "version.group". A conversion webhook's errors name its Service.
+/// A conversion webhook has the name of its CRD, "plural.group". A plural may change a kind's last letter.
+fn defines(name: &str, group: &str, kind: &str) -> bool {
+    let mut stem = kind.to_lowercase();
+    stem.pop();
+    name.split_once('.').is_some_and(|(plural, of)| of == group && plural.starts_with(&stem))
+}
+
+/// An APIService is named "version.group".
 fn serves(incident: &Incident, group: &str) -> bool {
     incident.api_services.iter().any(|name| name.split_once('.').is_some_and(|(_, it)| it == group))
 }
@@ -135,9 +147,4 @@ fn names_address(said: &str, address: &str) -> bool {
         let is_digit = |c: char| c.is_ascii_digit();
         !said[..at].ends_with(is_digit) && !said[at + address.len()..].starts_with(is_digit)
     })
-}
-
-/// Whole numbers, such as a status code.
-fn numbers(text: &str) -> impl Iterator<Item = &str> {
-    text.split_whitespace().filter(|word| word.bytes().all(|byte| byte.is_ascii_digit()))
 }

@@ -9,3 +9,4 @@ mod mock;
 mod paste;
 mod support;
 mod why;
+mod without_agent;

@@ -23,7 +23,8 @@ use crate::support::{NOW, file};
 
 pub const TOKEN: &str = "a-good-token";
 
-/// Answers each path with a status and a body. Returns a kubeconfig for it.
+/// Answers each path with a status and a body, and stops for good at a request that would write.
+/// Returns a kubeconfig for it.
 pub fn api_server(answer: impl Fn(&str) -> (u16, Value) + Send + 'static) -> NamedTempFile {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let server = format!("http://{}", listener.local_addr().unwrap());
@@ -32,6 +33,7 @@ pub fn api_server(answer: impl Fn(&str) -> (u16, Value) + Send + 'static) -> Nam
             let lines = BufReader::new(&stream).lines().map_while(Result::ok);
             let head: Vec<_> = lines.take_while(|line| !line.is_empty()).collect();
             let Some(request) = head.first() else { continue };
+            assert!(request.starts_with("GET "), "{request}");
             let (status, body) = answer(request.split(' ').nth(1).unwrap());
             _ = write!(stream, "HTTP/1.1 {status} X\r\nConnection: close\r\n\r\n{body}");
         }

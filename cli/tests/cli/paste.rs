@@ -81,6 +81,11 @@ fn pods_and_api_services_are_found_by_name_address_or_words() {
         ),
         ("no matches for kind \"PodMetrics\" in version \"metrics.k8s.io/v1beta1\"", "api-1"),
         ("error: Metrics API not available", "api-1"),
+        (
+            "rack6   Ready   <none>   9d   v1.34.3\nrack7   NotReady   <none>   9d   v1.34.3",
+            "node-1",
+        ),
+        ("cart-5f6b-…   0/1   CrashLoopBackOff", "host-1"),
     ] {
         assert_finds(&cluster, pasted, ids);
     }
@@ -93,6 +98,25 @@ fn several_errors_at_once_are_each_explained() {
         format!("{KUBECTL}\n{KUBECTL}\n{PROBE}"),
         "hook-1 exits-1 host-1",
     );
+}
+
+#[test]
+fn a_log_of_forty_thousand_errors_is_answered() {
+    let lines =
+        (0..40_000).map(|n| format!("E{n} dial tcp 10.1.{}.{}:80: refused\n", n / 250, n % 250));
+    let ran =
+        Cluster::new().run_with("why - -o json", lines.chain([PROBE.into()]).collect::<String>());
+    assert_eq!(ran.ids(), "host-1");
+}
+
+#[test]
+fn a_routine_line_is_called_harmless_unless_it_is_beside_a_real_error() {
+    let routine = "http: TLS handshake error from 10.0.0.1:41830: EOF";
+    let is_harmless =
+        |pasted: &str| Cluster::new().run_with("why -", pasted).out.contains("Harmless");
+    assert!(is_harmless(routine));
+    assert!(!is_harmless(&format!("{routine}\npanic: assignment to entry in nil map")));
+    assert!(!is_harmless(&routine.replace("EOF", "remote error: tls: bad certificate")));
 }
 
 #[test]

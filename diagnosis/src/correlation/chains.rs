@@ -116,7 +116,7 @@ fn empty_service(facts: &Facts, draft: &Draft) -> Option<Link> {
         .as_ref()?
         .service
         .as_ref()
-        .filter(|_| draft.code == Code::DependencyUnreachable)?;
+        .filter(|_| matches!(draft.code, Code::DependencyUnreachable | Code::InitStalled))?;
     let period = draft.periods().pop()?;
     let mut states = facts.targets.get(&subject::of_service(service))?.states_in(&period);
     let is_empty =

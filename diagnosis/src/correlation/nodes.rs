@@ -17,14 +17,16 @@ pub(super) fn away<'a, 'b>(
     at: Timestamp,
 ) -> Option<&'a Entry> {
     let nodes: Vec<_> = nodes.map(|name| node(name)).collect();
-    incidents
-        .cause_that(&nodes.iter().collect::<Vec<_>>(), (at, at), |it| it.code == Code::NodeNotReady)
+    incidents.cause_that(&nodes.iter().collect::<Vec<_>>(), (at, at), |it| {
+        it.code == Code::NodeNotReady && it.reason != Some(Reason::Pressure)
+    })
 }
 
 pub(super) fn own_node(facts: &Facts, incidents: &Incidents, entry: &Entry) -> Option<Link> {
     let (draft, onset) = (entry.draft(), entry.draft().onset());
     let explains = |cause: &Draft| match (cause.code, cause.reason) {
         (Code::NodeCpuStarved, _) => draft.code.may_be_starvation(),
+        (Code::NodeNotReady, Some(Reason::Pressure)) => draft.reason == Some(Reason::Pressure),
         (Code::NodeNotReady, Some(Reason::Unreachable) | None) => {
             // A node whose agent is heard is not cut off, and what begins after its return is new.
             let is_cut_off = cause.reason.is_some()
@@ -43,6 +45,10 @@ pub(super) fn own_node(facts: &Facts, incidents: &Incidents, entry: &Entry) -> O
         let is_unplaced =
             matches!(draft.code, Code::Unknown | Code::NoReadyEndpoints | Code::PacketsDropped);
         away(incidents, endpoints.map(|it| &it.node), onset).filter(|_| is_unplaced)?
+    } else if draft.reason == Some(Reason::NoMatchingNode) {
+        // It replaces a pod that ran on such a node, and may run nowhere else.
+        let left = facts.pods.unready_on(&subject::object(&entry.subject()));
+        away(incidents, left.iter().map(|node| &node.what), onset)?
     } else {
         // What fails on a healthy node too has another cause.
         let each = draft

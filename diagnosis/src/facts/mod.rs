@@ -41,6 +41,8 @@ pub(crate) struct Facts {
     /// The names of the Services that select each workload.
     services: HashMap<ObjectRef, BTreeSet<String>>,
     pub(crate) news: News,
+    /// All of it was read from the API server at one moment: there is no history, and no more is to come.
+    pub(crate) is_snapshot: bool,
     /// Events that found no room.
     pub(crate) dropped: u64,
     next_expiry: Timestamp,
@@ -58,6 +60,7 @@ impl Facts {
             Detail::KubernetesEvent(said) if !said.webhook.is_empty() => {
                 self.hooks.add_refusal(event, said);
             }
+            Detail::Gap(gap) => self.is_snapshot |= gap.reason() == GapReason::NotWatched,
             Detail::NodeState(_) => drop(self.news.conditions.insert(event.node.clone())),
             Detail::ServiceState(state) => note_service(&mut self.services, state),
             Detail::NetworkPolicy(state) if let Some(policy) = &state.policy => {

@@ -218,6 +218,7 @@ fn describe(node: &str, gap: &Fact<Gap>) -> String {
         GapReason::Retention => dropped("event", "retention removed them"),
         GapReason::StoreDamaged => dropped("event", "the database was damaged"),
         GapReason::Rejected => dropped("event", "the aggregator refused them"),
+        GapReason::NotWatched => gap.what.detail.clone(),
         GapReason::Unspecified => dropped("event", "the reason is not known"),
     }
 }

@@ -1,27 +1,10 @@
-//! What is known of pods beyond their containers: why they do not start, their listeners, their births.
+//! What is known of pods beyond their containers: their births, their listeners and their departures.
 
 use std::collections::{BTreeMap, HashMap};
 
-use crate::{
-    prelude::*,
-    window::{Seen, add, seen},
-};
+use crate::{prelude::*, window::add};
 
 const MAX_NEW_PODS: usize = 2_000;
-
-/// Why a workload's pod does not run.
-#[derive(Clone, Debug)]
-pub(crate) enum StartFailure {
-    Unschedulable(String),
-    /// The kubelet's reason for a container's wait.
-    Waiting(String),
-    /// The words of an Event.
-    CannotStart(String),
-    NotCreated {
-        message: String,
-        webhook: String,
-    },
-}
 
 pub(crate) struct NewPod {
     pub(crate) namespace: String,
@@ -31,12 +14,12 @@ pub(crate) struct NewPod {
 
 #[derive(Default)]
 pub(crate) struct Pods {
-    /// By workload.
-    start_failures: HashMap<ObjectRef, Window<Seen<StartFailure>, 2, 14>>,
+    /// By workload: what its controller said when it could not create a pod.
+    failed_creations: HashMap<ObjectRef, Window<KubernetesEvent, 2, 14>>,
     /// By pod UID.
     listeners: HashMap<String, Window<Listener, 0, 8>>,
     new_pods: BTreeMap<(Timestamp, String), NewPod>,
-    /// By pod UID: what is ending it, "evicted" or "deleted".
+    /// By pod UID: what is ending it.
     departures: HashMap<String, Window<&'static str, 0, 1>>,
     /// By workload: the nodes of its pods that lately ran and were not ready.
     unready_on: HashMap<ObjectRef, Window<String, 0, 8>>,
@@ -45,29 +28,14 @@ pub(crate) struct Pods {
 impl Pods {
     pub(super) fn observe(&mut self, event: &Event, detail: &Detail) {
         match (detail, &event.pod) {
-            (Detail::KubernetesEvent(said), _) => self.add_kubernetes_event(event, said),
+            (Detail::KubernetesEvent(said), _) if said.reason == "FailedCreate" => {
+                let workload = said.object.clone().unwrap_or_default();
+                add(&mut self.failed_creations, workload, Fact::new(event, said.clone()));
+            }
             (Detail::PodState(state), Some(pod)) => self.add_pod(event, pod, state),
             (Detail::ListenerChange(change), Some(pod)) => {
                 let listener = change.listener.clone().unwrap_or_default();
                 add(&mut self.listeners, pod.uid.clone(), Fact::new(event, listener));
-            }
-            _ => {}
-        }
-    }
-
-    fn add_kubernetes_event(&mut self, event: &Event, said: &KubernetesEvent) {
-        let (message, webhook) = (said.message.clone(), said.webhook.clone());
-        match (said.reason.as_str(), &said.object, &event.pod) {
-            ("FailedCreate", Some(workload), _) => {
-                let failure = StartFailure::NotCreated { message, webhook };
-                add(&mut self.start_failures, workload.clone(), seen(event, failure));
-            }
-            ("FailedMount" | "FailedCreatePodSandBox", _, Some(pod)) => {
-                add(
-                    &mut self.start_failures,
-                    patch::owner(pod),
-                    seen(event, StartFailure::CannotStart(message)),
-                );
             }
             _ => {}
         }
@@ -85,33 +53,16 @@ impl Pods {
             }
         }
         if let Some(at) = pod.terminating_since {
-            let what = if state.reason.starts_with("Evict") { "evicted" } else { "deleted" };
+            let what =
+                if state.reason.starts_with("Evict") { "being evicted" } else { "being deleted" };
             add(&mut self.departures, pod.uid.clone(), Fact { at, id: event.id.clone(), what });
         } else if !state.ready && state.containers.iter().any(|container| container.ready) {
             add(&mut self.unready_on, patch::owner(pod), Fact::new(event, pod.node.clone()));
         }
-        let stuck = state.containers.iter().find(|container| {
-            container.waiting_reason.contains("Image")
-                || container.waiting_reason.starts_with("CreateContainer")
-        });
-        let failure = match stuck {
-            _ if state.deleted => return,
-            Some(container) => {
-                let mut failure =
-                    seen(event, StartFailure::Waiting(container.waiting_reason.clone()));
-                failure.what.container.clone_from(&container.name);
-                failure
-            }
-            None if state.reason == "Unschedulable" => {
-                seen(event, StartFailure::Unschedulable(state.message.clone()))
-            }
-            None => return,
-        };
-        add(&mut self.start_failures, patch::owner(pod), failure);
     }
 
-    pub(crate) fn start_failures(&self, workload: &ObjectRef) -> &[Fact<Seen<StartFailure>>] {
-        self.start_failures.get(workload).map_or(&[], |window| window)
+    pub(crate) fn failed_creations(&self, workload: &ObjectRef) -> &[Fact<KubernetesEvent>] {
+        self.failed_creations.get(workload).map_or(&[], |window| window)
     }
 
     pub(crate) fn departure(&self, pod_uid: &str) -> Option<&Fact<&'static str>> {

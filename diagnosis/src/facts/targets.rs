@@ -41,6 +41,8 @@ pub(crate) struct Target {
     pub(crate) calls: Window<Seen<Dial>, 0, 256>,
     pub(crate) counters: Window<HookCounters, 0, 128>,
     pub(crate) checks: Window<Seen<CertificateCheck>, 0, 64>,
+    /// Its backends' log lines, from when they answered with errors.
+    pub(crate) logs: Window<Seen<LogTail>, 0, 4>,
     pub(crate) recoveries: Window<Success, 0, 32>,
     pub(crate) summaries: Window<Success, 0, 32>,
     pub(crate) carried: Option<Carried>,
@@ -74,6 +76,7 @@ impl Target {
             Some(Detail::CertificateCheck(check)) => {
                 drop(self.checks.insert(seen(event, check.clone())))
             }
+            Some(Detail::LogTail(tail)) => drop(self.logs.insert(seen(event, tail.clone()))),
             Some(Detail::Recovery(recovery)) => {
                 let dial = recovery.dial.as_ref();
                 let success = Success {
@@ -122,7 +125,7 @@ impl Target {
     }
 
     pub(crate) fn forget_failures(&mut self, up_to: Timestamp) {
-        (self.calls, self.counters, self.carried) = Default::default();
+        (self.calls, self.counters, self.logs, self.carried) = Default::default();
         self.forgotten = Some(up_to);
     }
 

@@ -3,6 +3,7 @@
 mod containers;
 mod hooks;
 mod nodes;
+mod pods;
 #[cfg(test)]
 mod tests;
 
@@ -43,6 +44,7 @@ impl Default for Families {
             Box::<containers::Containers>::default(),
             Box::<hooks::Hooks>::default(),
             Box::<nodes::Nodes>::default(),
+            Box::<pods::Pods>::default(),
         ])
     }
 }

@@ -23,6 +23,8 @@ pub(crate) enum Symptom {
     WorkloadsFail(usize),
     NodeRestarted,
     NodeUnderPressure,
+    NotStarted,
+    PodsEvicted(usize),
 }
 
 impl Symptom {
@@ -68,10 +70,17 @@ impl Symptom {
                 )
             }
             Self::NotReady => format!("not ready{lasted}{replicas}"),
+            Self::NotStarted => format!("not started{lasted}{replicas}"),
+            Self::PodsEvicted(pods) => {
+                format!("{} evicted{}", count(pods, "pod"), during("in", pods as u64))
+            }
             Self::NodeUnderPressure => format!("under pressure{lasted}"),
             Self::Failing(kind) => format!("{} probe failing{lasted}{replicas}", kind.word()),
             Self::Restarted if restarts == 0 && incident.closed.is_some() => "ended once".into(),
             Self::Restarted if restarts == 0 => "ended, and waits to be restarted".into(),
+            Self::Restarted if impact.undated_restarts > 0 => {
+                format!("restarted {} in the life of its pods", times(restarts))
+            }
             Self::Ended => "failed, and is not restarted".into(),
             Self::Restarted => format!("restarted {}{}", times(restarts), during("in", restarts)),
             Self::CallsFail { to_api, open, seen } => {

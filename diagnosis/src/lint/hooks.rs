@@ -269,7 +269,7 @@ impl<'a> HookCheck<'a> {
         if hook.fails_open
             || !hook.covers_own_namespace
             || !catches_all
-            || !hook_scope::guards_new_pods(hook)
+            || !hook_scope::guards_new(hook, "pods")
         {
             return None;
         }

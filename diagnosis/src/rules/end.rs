@@ -11,9 +11,16 @@ pub(crate) struct End {
     pub(crate) lifetime: Duration,
     pub(crate) exit: Option<Exit>,
     pub(crate) termination: Option<Termination>,
+    /// Its code and its log alone, where no agent saw it and the API server gave the log.
+    pub(crate) logged: Option<Exit>,
 }
 
 impl End {
+    /// For what reads only the log, and treats all else as optional.
+    pub(crate) fn last_words(&self) -> Option<&Exit> {
+        self.exit.as_ref().or(self.logged.as_ref())
+    }
+
     pub(crate) fn reason(&self) -> &str {
         self.termination.as_ref().map_or("", |termination| &termination.reason)
     }

@@ -70,7 +70,7 @@ pub(crate) fn ended_itself(
     let exit = end.exit.as_ref();
     let by_peer = exit.and_then(|exit| dependency::ends_container(exit, end.at));
     let signalled = exit.and_then(|exit| signalled(pod, container, exit));
-    let reason = || reasons::of_exit(pod, container, exit?);
+    let reason = || reasons::of_exit(pod, container, end.last_words()?);
     signalled
         .or(by_peer)
         .or_else(reason)
@@ -96,7 +96,7 @@ fn signalled(pod: &Pod, container: &str, exit: &Exit) -> Option<Finding> {
 
 fn app_exited(pod: &Pod, container: &str, end: &End, confidence: Confidence) -> Finding {
     let (exit, place, lifetime) = (end.exit.as_ref(), patch::place(pod, container), end.lifetime);
-    let read_log = match exit {
+    let read_log = match end.last_words() {
         Some(exit) if log_line::key_line(exit).is_some() => {
             format!("fix the error shown in the last log lines of {place}")
         }
@@ -130,9 +130,12 @@ fn app_exited(pod: &Pod, container: &str, end: &End, confidence: Confidence) -> 
     let last_call = exit.and_then(|exit| reasons::last_failed_call(pod, container, exit));
     let finding = finding.facts(last_call).fix(advice(todo)).mentioning(mentions);
     match exit.and_then(|exit| exit.look.as_ref()) {
-Some(look) if !look.traced_to_exit => finding.blind_spot("Its system calls were not traced up to this exit: it came at another age than the last, or the node's budget for that was spent."),
-_ => finding,
-}
+        Some(look) if !look.traced_to_exit => finding.blind_spot(
+            "Its system calls were not traced up to this exit: it came at another age than the last, \
+             or the node's budget for that was spent.",
+        ),
+        _ => finding,
+    }
 }
 
 pub(crate) fn never_started(pod: &Pod, container: &str, error: &str) -> Finding {
@@ -142,6 +145,14 @@ pub(crate) fn never_started(pod: &Pod, container: &str, error: &str) -> Finding 
             .fix(advice(format!("check the command, user and mounts of {place}")))
     });
     finding.facts((!error.is_empty()).then(|| format!("the runtime said: {error}")))
+}
+
+pub(crate) fn sandbox_died(node: &str) -> Finding {
+    let summary = "The pod's sandbox, which holds its network, died. The kubelet then stopped the container, to start it in a new one.";
+    let fix = format!(
+        "read the container runtime's journal on node {node}, for what ended the sandbox's pause process"
+    );
+    Finding::observed(Code::SandboxFailed, summary).because(Reason::Died).fix(advice(fix))
 }
 
 pub(crate) fn node_restarted(node: &str) -> Finding {

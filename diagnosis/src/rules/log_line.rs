@@ -176,6 +176,20 @@ pub(crate) fn recent_error(tail: &LogTail) -> Option<&str> {
         .filter(|line| is_grave(line))
 }
 
+/// The recent line in which a program says, again and again, that it waits for something.
+pub(crate) fn repeated_wait(tail: &LogTail) -> Option<&str> {
+    let recent = &tail.lines[tail.lines.len().saturating_sub(tail.recent as usize)..];
+    let letters = |line: &str| line.to_lowercase().replace(|it: char| it.is_ascii_digit(), "");
+    let says_it = |line: &&String| {
+        let words = letters(line);
+        [&["wait", "retry", "unavailable", "nxdomain", "can't find"][..], CONNECTION, FAILED_LOOKUP]
+            .iter()
+            .any(|any| has_any(&words, any))
+            && recent.iter().filter(|other| letters(other) == words).count() >= 3
+    };
+    recent.iter().rev().take(5).find(says_it).map(String::as_str)
+}
+
 /// The last of the gravest lines.
 fn most_telling(lines: &[String]) -> Option<&str> {
     let (index, line) = lines.iter().enumerate().max_by_key(|(_, line)| weight(line))?;

@@ -5,7 +5,7 @@
 //! where two causes of a failure are weighed against each other.
 
 pub(crate) mod cpu;
-mod dependency;
+pub(crate) mod dependency;
 pub(crate) mod end;
 pub(crate) mod exclusions;
 pub(crate) mod exec;
@@ -41,7 +41,11 @@ enum Rule {
 const TIERS: [&[Rule]; 5] = [SPEC, NETWORK, LISTENER, RESOURCES, REPLY];
 
 /// The probe asks the wrong place.
-const SPEC: &[Rule] = &[Probe(probe_spec::named_port_missing), Probe(probe_spec::host_mismatch)];
+const SPEC: &[Rule] = &[
+    Probe(probe_spec::named_port_missing),
+    Probe(probe_spec::host_mismatch),
+    Probe(probe_spec::host_mismatch_unseen),
+];
 
 /// The packets do not arrive.
 const NETWORK: &[Rule] = &[

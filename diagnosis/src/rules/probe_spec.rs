@@ -68,6 +68,26 @@ pub(crate) fn host_mismatch(failing: &FailingProbe) -> Option<Finding> {
     Some(finding.fix(fix))
 }
 
+/// With no dial, the spec and the kubelet's error still show that the probe fails on the node.
+pub(crate) fn host_mismatch_unseen(failing: &FailingProbe) -> Option<Finding> {
+    let is_refused = failing.said?.contains("connection refused");
+    let container = failing.spec().filter(|_| {
+        failing.dial.is_none() && is_refused && spec::leads_away(failing.pod, failing.probe)
+    })?;
+    let summary = format!(
+        "The {} sets host: {}, so the kubelet dials the node, not the pod.",
+        failing.name(),
+        failing.probe.host
+    );
+    let finding = Finding::inferred(Code::ProbeHostMismatch, summary)
+        .fix(fixes::remove_probe_host(failing.pod, container));
+    Some(
+        finding.blind_spot(
+            "What the pod listens on was not seen, so the probe may have a second fault.",
+        ),
+    )
+}
+
 /// A second fault: mending only the listener would not help.
 pub(crate) fn note_stray_host(failing: &FailingProbe, mut finding: Finding) -> Finding {
     if strays(failing) && !matches!(finding.code, Code::ProbeHostMismatch | Code::Unknown) {

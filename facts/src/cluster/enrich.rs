@@ -43,7 +43,10 @@ impl Inventory {
                 exit.missing_api = self.missing_api(&exit.log_lines);
             }
             Some(Detail::ExecFailure(failure)) => self.name_peers(failure.evidence.as_mut(), time),
-            Some(Detail::LogTail(tail)) => self.name_look(tail.look.as_mut(), namespace, time),
+            Some(Detail::LogTail(tail)) => {
+                self.name_look(tail.look.as_mut(), namespace, time);
+                tail.awaited.iter_mut().for_each(|peer| self.name_peer(peer, time));
+            }
             _ => {}
         }
         // An agent that was cut off from the API server may know a pod only from the node's files.
@@ -154,7 +157,9 @@ impl Inventory {
 /// The Services that an event's failed connections were for, each with its port if an API server
 /// dialled it.
 pub fn dialled_services(event: &Event) -> impl Iterator<Item = (&ObjectRef, Option<u32>)> {
-    let looked_at = event.look().into_iter().flat_map(Look::peers);
+    let awaited =
+        if let Some(Detail::LogTail(tail)) = &event.detail { tail.awaited.as_ref() } else { None };
+    let looked_at = event.look().into_iter().flat_map(Look::peers).chain(awaited);
     let (evidence, call) = match &event.detail {
         Some(Detail::Dial(dial)) if dial.dialer() == Dialer::ApiServer && !event.is_hearsay() => {
             (event.evidence(), dial.target.as_ref())

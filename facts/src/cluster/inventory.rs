@@ -137,12 +137,6 @@ impl Inventory {
     /// Every hook, with the entry that configures it.
     pub fn hooks(&self) -> impl Iterator<Item = (&HookFacts, &Entry)> {
         let entries = Resource::HOOKS.into_iter().flat_map(|resource| self.all(resource));
-        entries.flat_map(|(_, entry)| {
-            let hooks = match &entry.object {
-                Object::Hooks(hooks) | Object::Definition(_, hooks) => &hooks[..],
-                _ => &[],
-            };
-            hooks.iter().map(move |hook| (hook, entry))
-        })
+        entries.flat_map(|(_, entry)| entry.object.hooks().iter().map(move |hook| (hook, entry)))
     }
 }

@@ -10,6 +10,7 @@ mod pod_events;
 mod pods;
 mod recorder;
 mod service_state;
+mod snapshot;
 mod watch_list;
 
 use ring::digest::{Context, SHA256};
@@ -20,6 +21,8 @@ pub use self::{
     journal::state_name,
     objects::{Key, Object, Resource, Seen},
     recorder::{Change, Recorder, Step, WatchState},
+    service_state::selects,
+    snapshot::Snapshot,
     watch_list::Hosts,
 };
 

@@ -12,7 +12,7 @@ use k8s_openapi::{
         networking::v1::NetworkPolicy,
     },
     apiextensions_apiserver::pkg::apis::apiextensions::v1 as extensions,
-    apimachinery::pkg::apis::meta::v1::{ManagedFieldsEntry, ObjectMeta},
+    apimachinery::pkg::apis::meta::v1::{LabelSelector, ManagedFieldsEntry, ObjectMeta},
     kube_aggregator::pkg::apis::apiregistration::v1::APIService,
 };
 use probelight_proto::{
@@ -82,6 +82,30 @@ impl Resource {
     /// As RBAC spells it.
     pub fn plural(self) -> String {
         format!("{self:?}").to_lowercase()
+    }
+
+    /// The path of its API group and version.
+    pub fn api(self) -> &'static str {
+        match self {
+            Self::Pods
+            | Self::Events
+            | Self::Services
+            | Self::Nodes
+            | Self::Namespaces
+            | Self::ConfigMaps => "/api/v1",
+            Self::EndpointSlices => "/apis/discovery.k8s.io/v1",
+            Self::ValidatingWebhookConfigurations | Self::MutatingWebhookConfigurations => {
+                "/apis/admissionregistration.k8s.io/v1"
+            }
+            Self::CustomResourceDefinitions => "/apis/apiextensions.k8s.io/v1",
+            Self::ApiServices => "/apis/apiregistration.k8s.io/v1",
+            Self::NetworkPolicies => "/apis/networking.k8s.io/v1",
+            Self::Deployments | Self::StatefulSets | Self::DaemonSets => "/apis/apps/v1",
+        }
+    }
+
+    pub fn is_namespaced(self) -> bool {
+        !(Self::HOOKS.contains(&self) || matches!(self, Self::Nodes | Self::Namespaces))
     }
 
     /// Cuts down one item of a list.
@@ -159,6 +183,16 @@ pub enum Object {
     Other,
 }
 
+impl Object {
+    /// The hooks that it configures.
+    pub fn hooks(&self) -> &[HookFacts] {
+        match self {
+            Self::Hooks(hooks) | Self::Definition(_, hooks) => hooks,
+            _ => &[],
+        }
+    }
+}
+
 #[derive(PartialEq)]
 pub struct PodFacts {
     pub pod: Pod,
@@ -171,6 +205,7 @@ pub struct PodFacts {
 pub struct Workload {
     pub replicas: Option<u32>,
     pub labels: BTreeMap<String, String>,
+    pub selector: Selector,
     pub has_readiness_probe: bool,
     /// How many pods it should have: a DaemonSet has no `replicas`.
     pub wanted: u32,
@@ -322,23 +357,29 @@ pub fn policy(policy: NetworkPolicy) -> Seen {
 
 pub fn deployment(workload: Deployment) -> Seen {
     let spec = workload.spec.unwrap_or_default();
-    template(&workload.metadata, spec.replicas, spec.template)
+    template(&workload.metadata, spec.replicas, &spec.selector, spec.template)
 }
 
 pub fn stateful_set(workload: StatefulSet) -> Seen {
     let spec = workload.spec.unwrap_or_default();
-    template(&workload.metadata, spec.replicas, spec.template)
+    template(&workload.metadata, spec.replicas, &spec.selector, spec.template)
 }
 
 pub fn daemon_set(workload: DaemonSet) -> Seen {
-    let mut seen = template(&workload.metadata, None, workload.spec.unwrap_or_default().template);
+    let spec = workload.spec.unwrap_or_default();
+    let mut seen = template(&workload.metadata, None, &spec.selector, spec.template);
     if let (Object::Workload(own), Some(status)) = (&mut seen.object, workload.status) {
         own.wanted = status.desired_number_scheduled.try_into().unwrap_or_default();
     }
     seen
 }
 
-fn template(meta: &ObjectMeta, replicas: Option<i32>, template: PodTemplateSpec) -> Seen {
+fn template(
+    meta: &ObjectMeta,
+    replicas: Option<i32>,
+    selector: &LabelSelector,
+    template: PodTemplateSpec,
+) -> Seen {
     let spec = template.spec.unwrap_or_default();
     let mut containers = spec.init_containers.iter().flatten().chain(&spec.containers);
     let replicas = replicas.and_then(|replicas| replicas.try_into().ok());
@@ -347,6 +388,7 @@ fn template(meta: &ObjectMeta, replicas: Option<i32>, template: PodTemplateSpec)
     let workload = Workload {
         template: TemplateDigest::of(&spec),
         change: latest_edit(edits),
+        selector: Some(selector).into(),
         replicas,
         wanted: replicas.unwrap_or_default(),
         containers: containers.clone().map(|container| container.name.clone()).collect(),

@@ -5,7 +5,7 @@ use k8s_openapi::api::core::v1 as core;
 use probelight_proto::{
     Duration, Timestamp,
     evidence::RESTARTING_ALL,
-    v1::{ContainerState, Event, KubernetesEvent, ObjectRef, Pod, PodState, event::Detail},
+    v1::{ContainerState, Event, Hook, KubernetesEvent, ObjectRef, Pod, PodState, event::Detail},
 };
 
 use super::{
@@ -158,6 +158,7 @@ impl Inventory {
         let record = self.pods.get(uid).or_else(mirror).filter(|_| is_pod);
         let mut said = facts::kubernetes_event(source, record.and_then(|r| r.secrets.as_ref()));
         self.name_workload(&mut said);
+        self.name_conversion(&mut said);
 
         let time = facts::event_time(source);
         let container = facts::event_container(source).unwrap_or_default();
@@ -179,6 +180,15 @@ impl Inventory {
             detail: Some(Detail::KubernetesEvent(said)),
             ..Default::default()
         }
+    }
+
+    pub(super) fn name_conversion(&self, said: &mut KubernetesEvent) {
+        let Some((group, kind)) = facts::failed_conversion(&said.message) else { return };
+        let mut hooks = self.hooks().map(|(facts, _)| &facts.hook);
+        let converts = |hook: &&Hook| {
+            hook.converts_kind == kind && hook.rules.iter().any(|it| it.groups == [group])
+        };
+        said.webhook = hooks.find(converts).map(|hook| hook.name.clone()).unwrap_or_default();
     }
 
     fn name_workload(&self, said: &mut KubernetesEvent) {

@@ -61,6 +61,7 @@ pub(super) struct Group {
     pub(super) labels: BTreeMap<String, String>,
     pub(super) has_readiness_probe: bool,
     pub(super) is_terminating: bool,
+    is_ready: bool,
 }
 
 /// Shared by the indexes: there may be 150,000.
@@ -122,6 +123,17 @@ impl Pods {
         groups.take_while(move |group| group.owner.namespace == namespace)
     }
 
+    /// How many pods of a workload are ready, and not being deleted.
+    pub(super) fn ready(&self, workload: &ObjectRef) -> usize {
+        let first =
+            Group { owner: workload.into(), owner_kind: workload.kind.clone(), ..Group::default() };
+        let own = self
+            .groups
+            .range(&first..)
+            .take_while(|(it, _)| (&it.owner, &it.owner_kind) == (&first.owner, &first.owner_kind));
+        own.filter(|(it, _)| it.is_ready && !it.is_terminating).map(|(_, pods)| pods).sum()
+    }
+
     /// The pods that a listing did not show.
     pub(super) fn missing_from(&self, listing: u64) -> Vec<String> {
         let missing = self.by_uid.iter().filter(|(_, r)| !r.is_deleted && r.listing != listing);
@@ -155,7 +167,7 @@ impl Pods {
             holders.push(uid.clone());
         }
         if !is_over {
-            *self.groups.entry(group(pod)).or_default() += 1;
+            *self.groups.entry(group(pod, state)).or_default() += 1;
         }
         self.by_uid.insert(uid, record.into());
         if state.deleted {
@@ -178,7 +190,8 @@ impl Pods {
 
     fn remove(&mut self, uid: &str) -> Option<Box<PodRecord>> {
         let record = self.by_uid.remove(uid)?;
-        let pod = record.pod();
+        let latest = record.latest();
+        let (pod, state) = latest.pod.as_ref().zip(state_of(&latest))?;
         let name = path(&pod.namespace, &pod.name);
         if self.by_name.get(&name).is_some_and(|named| &**named == uid) {
             self.by_name.remove(&name);
@@ -191,7 +204,7 @@ impl Pods {
             }
         }
         if record.released.is_none() {
-            let group = group(&pod);
+            let group = group(pod, state);
             match self.groups.get_mut(&group) {
                 Some(count @ 2..) => *count -= 1,
                 _ => drop(self.groups.remove(&group)),
@@ -201,7 +214,7 @@ impl Pods {
     }
 }
 
-fn group(pod: &Pod) -> Group {
+fn group(pod: &Pod, state: &PodState) -> Group {
     let itself = || ObjectRef::new("Pod", &pod.namespace, &pod.name);
     let owner = pod.owner.clone().unwrap_or_else(itself);
     Group {
@@ -210,5 +223,6 @@ fn group(pod: &Pod) -> Group {
         labels: pod.labels.clone(),
         has_readiness_probe: pod.containers.iter().any(|c| c.probe(ProbeKind::Readiness).is_some()),
         is_terminating: pod.terminating_since.is_some(),
+        is_ready: state.ready,
     }
 }

@@ -83,7 +83,7 @@ pub struct Recorder {
     /// Since when pods have not been watched, unless they are or never were.
     blind_since: Option<Timestamp>,
     /// Every pod made after this is on record from its start.
-    watched_since: Option<Timestamp>,
+    pub(super) watched_since: Option<Timestamp>,
 }
 
 impl Recorder {

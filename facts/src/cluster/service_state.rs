@@ -16,7 +16,8 @@ const MAX_ENDPOINTS: usize = 100;
 const MAX_WORKLOADS: usize = 16;
 const MAX_SIMILAR: usize = 5;
 
-fn selects(selector: &BTreeMap<String, String>, labels: &BTreeMap<String, String>) -> bool {
+/// Whether a Service with this selector takes in a pod with these labels.
+pub fn selects(selector: &BTreeMap<String, String>, labels: &BTreeMap<String, String>) -> bool {
     !selector.is_empty() && selector.iter().all(|(key, value)| labels.get(key) == Some(value))
 }
 

@@ -44,7 +44,7 @@ impl Inventory {
             .collect();
         targets.sort_by_key(|target| target.hooks.is_empty());
 
-        let (all, mut room) = (targets.len(), MAX_RESPONSE_BYTES - 16 * MAX_TARGETS);
+        let (all, mut room) = (targets.len(), MAX_RESPONSE_BYTES - 32 * MAX_TARGETS);
         targets.retain(|target| room.checked_sub(target.encoded_len()).map(|r| room = r).is_some());
         targets.truncate(MAX_TARGETS);
         let left_out = all - targets.len();

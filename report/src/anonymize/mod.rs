@@ -23,6 +23,7 @@ const KEPT: &[&str] = &[
     "FailedCall.call",
     "FailedCall.error",
     "HookCounters.blocked",
+    "HookCounters.statuses",
     "HookRule.operations",
     "Incident.severity",
     "KubernetesEvent.reason",
@@ -178,7 +179,7 @@ fn noun(field: &str) -> &'static str {
         ("Pod", "name") | (_, "pod" | "pods") => "pod",
         ("Container" | "ContainerState", "name") | (_, "container") => "container",
         ("Hook", "name") | (_, "webhook" | "webhooks" | "apiServices") => "hook",
-        (_, "message" | "kubernetesSaid" | "startError") => "word",
+        (_, "message" | "waitingMessage" | "kubernetesSaid" | "startError") => "word",
         _ => "name",
     }
 }

@@ -8,7 +8,7 @@ use serde_json::Value;
 
 enum Holds {
     Text,
-    /// Every map in the schema has strings for keys, and strings or numbers for values.
+    /// Every map in the schema has strings for keys in JSON, and strings or numbers for values.
     Map {
         of_text: bool,
     },

@@ -71,7 +71,11 @@ pub fn describe(event: &Event) -> String {
         Some(Detail::Exit(exit)) => node::exit(exit),
         Some(Detail::OomKill(kill)) => node::oom_kill(kill),
         Some(Detail::LogTail(tail)) => {
-            let why = if tail.look.is_some() { "keeps failing a probe" } else { "is not ready" };
+            let why = match (&tail.look, &tail.service) {
+                (Some(_), _) => "keeps failing a probe",
+                (_, Some(_)) => "serves a hook whose calls fail",
+                _ => "is not ready",
+            };
             format!("{why}; {} kept", words::count(tail.lines.len(), "log line"))
         }
         Some(Detail::ExecFailure(failure)) => format!(
@@ -107,6 +111,7 @@ fn gap(event: &Event, gap: &Gap) -> String {
         GapReason::Retention => "retention removed data",
         GapReason::StoreDamaged => "a damaged database was set aside",
         GapReason::Rejected => "the aggregator refused events",
+        GapReason::NotWatched => "nothing was watching",
         GapReason::Unspecified => "something was missed",
     });
     let says_no_more = gap.detail.trim_end_matches('.').eq_ignore_ascii_case(&text);

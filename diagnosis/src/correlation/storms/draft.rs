@@ -16,7 +16,7 @@ const MOST_EVENT_IDS: usize = 400;
 pub(super) fn draft(place: &Subject, storm: &Storm, facts: &Facts, incidents: &Incidents) -> Draft {
     let all = || storm.iter().map(|(_, member)| *member);
     // The rest are a node's restart, or smaller storms.
-    let workloads = || all().filter(|member| !member.subject.container.is_empty());
+    let workloads = || all().filter(|member| subject::is_workload(&member.subject));
     let held = storm.iter().filter_map(|(id, _)| incidents.get(id)).take(MOST_NAMED);
     let (sources, drafts): (_, Vec<_>) = held.map(|it| (it.id().to_owned(), it.draft())).unzip();
     let names = |of: fn(&Incident) -> &Vec<String>| {

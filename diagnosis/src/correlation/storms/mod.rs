@@ -61,8 +61,8 @@ fn scope(place: &Subject) -> Scope {
 impl Storms {
     pub(super) fn merge(&mut self, facts: &Facts, incidents: &mut Incidents, now: Timestamp) {
         // A Service's incident already stands for all of its callers.
-        let of_containers = incidents.redrafted().filter(|it| !it.subject().container.is_empty());
-        let ids = of_containers.map(|entry| entry.id().to_owned()).collect();
+        let of_workloads = incidents.redrafted().filter(|it| subject::is_workload(&it.subject()));
+        let ids = of_workloads.map(|entry| entry.id().to_owned()).collect();
         self.enrol(ids, incidents);
         for node in facts.news.nodes.iter().filter(|it| !facts.nodes.reboots(it).is_empty()) {
             self.local_due.set(&subject::named("Node", node), AT_ONCE);

@@ -5,7 +5,7 @@ use probelight_proto::evidence::RESTARTING_ALL;
 use super::{container_run::ContainerRun, history::ProbeKinds};
 use crate::{
     prelude::*,
-    rules::{end::End, exits::signal_name},
+    rules::{end::End, exits::signal_name, log_line},
 };
 
 const SECOND: Duration = Duration::from_secs(1);
@@ -13,6 +13,8 @@ const SECOND: Duration = Duration::from_secs(1);
 const WITNESS_DELAY: Duration = Duration::from_secs(2);
 /// How long a node's agent is given to report an end that only the kubelet has reported.
 const AGENT_DELAY: Duration = Duration::from_secs(30);
+/// Kubernetes' default grace period, and a little.
+pub(super) const LONGEST_STOP: Duration = Duration::from_secs(35);
 
 #[derive(Debug, PartialEq)]
 pub(super) enum EndedBy {
@@ -66,7 +68,7 @@ impl ContainerRun<'_> {
             return EndedBy::Itself(Confidence::Observed);
         }
         let witnesses_due = end.at + WITNESS_DELAY;
-        if self.now < witnesses_due {
+        if self.now < witnesses_due && !self.facts.is_snapshot {
             return EndedBy::Awaited(witnesses_due);
         }
         // Only the kubelet's word or a next instance shows that a stop was not the pod's last.
@@ -74,7 +76,11 @@ impl ContainerRun<'_> {
         let is_sidecar = self.spec().is_some_and(|spec| spec.role() == ContainerRole::Sidecar);
         let may_be_done = is_sidecar && self.pod.restart_policy != "Always";
         let said_to_restart = end.termination.as_ref().is_some_and(|end| end.restarts);
-        let restarted = self.next.is_some() || (said_to_restart && !may_be_done);
+        // It counts a container that it has lost as one more instance, which never ran.
+        let has_next = self.next.is_some_and(|next| {
+            !next.statuses.is_empty() || !next.end().is_some_and(|end| self.is_lost(&end))
+        });
+        let restarted = has_next || (said_to_restart && !may_be_done);
         let is_init = self.spec().is_some_and(|spec| spec.role() == ContainerRole::Init);
         let finished = end.code == 0 && (is_init || self.restarts(end) != Some(true));
         let stop_signal = !end.unprompted() && matches!(end.code, 0 | 137 | 143);
@@ -87,10 +93,16 @@ impl ContainerRun<'_> {
         self.ended_without_probe(end)
     }
 
+    /// The kubelet loses track of the containers of a pod that it evicts.
+    fn is_lost(&self, end: &End) -> bool {
+        end.reason() == "ContainerStatusUnknown" && !self.record.gone.is_empty()
+    }
+
     fn ends_with_its_pod(&self, end: &End) -> bool {
         // The time of a deletion is cut to the second, so a crash just before it may seem later.
         let margin = if end.unprompted() && end.code != 0 { SECOND } else { Duration::ZERO };
-        end.exit.as_ref().is_some_and(|exit| exit.pod_terminating)
+        self.is_lost(end)
+            || end.exit.as_ref().is_some_and(|exit| exit.pod_terminating)
             || self.record.deleting.first().is_some_and(|since| since.at + margin <= end.at)
     }
 
@@ -193,11 +205,35 @@ impl ContainerRun<'_> {
             "The container ended with code {code} after {}, and who ended it was not seen.",
             end.lifetime
         );
-        let mut probes = self.spec().into_iter().flat_map(|spec| &spec.probes);
-        let probe_could = probes.any(|probe| {
-            probe.kind() != ProbeKind::Readiness
-                && i64::from(spec::budget_seconds(probe)) <= end.lifetime.seconds + 1
-        });
+        let probes = self.spec().into_iter().flat_map(|spec| &spec.probes);
+        let able: Vec<_> = probes
+            .filter(|it| {
+                it.kind() != ProbeKind::Readiness
+                    && i64::from(spec::budget_seconds(it)) <= end.lifetime.seconds + 1
+            })
+            .collect();
+        let blames_itself =
+            end.logged.as_ref().and_then(log_line::key_line).is_some_and(log_line::is_grave);
+        // In a long crash loop the kubelet drops most Events, and leaves those of an earlier instance.
+        let kills_as_before = |probe: &&&Probe| {
+            let latest = spec::budget_seconds(probe).saturating_add(probe.period_seconds);
+            self.history.kills.iter().any(|it| it.what.probe == probe.kind() && it.at < end.at)
+                && end.lifetime <= Duration::from_secs(latest.into()) + LONGEST_STOP
+        };
+        if let Some(probe) = able.iter().find(kills_as_before).filter(|_| {
+            end.exit.is_none() && self.facts.is_snapshot && (!blames_itself || code == 137)
+        }) {
+            return EndedBy::Probe(probe.kind(), Confidence::Inferred);
+        }
+        let never_failed = |probe: &&Probe| {
+            self.history
+                .kills
+                .iter()
+                .chain(&*self.history.complaints)
+                .all(|it| it.what.probe != probe.kind())
+        };
+        let is_own_doing = blames_itself && code != 0 && able.iter().all(never_failed);
+        let probe_could = !able.is_empty() && !is_own_doing;
         // Where the kernel saw the exit, it would also have seen a probe fail.
         let may_be_killed = matches!(code, 137 | 143)
             || end.reason().ends_with("Unknown")

@@ -8,13 +8,14 @@ use std::{
 use super::{
     failure::{Details, FLAP_GAP, Failure, MOST_NAMED},
     history::Baseline,
+    pods_down,
     provenance::{add_last_change, name_injectors, set_apart},
-    reach,
 };
 use crate::{
     facts::Facts,
     incidents::{Closing, Draft, Span, Symptom, periods},
     prelude::*,
+    reach,
 };
 
 /// The rest of an incident's 500 are left for its context and the chaining.
@@ -201,6 +202,10 @@ impl<'a> Episode<'a> {
                 .failures
                 .iter()
                 .fold(0, |sum, failure| failure.restarts.saturating_add(sum)),
+            undated_restarts: self
+                .failures
+                .iter()
+                .fold(0, |sum, it| it.undated_restarts.saturating_add(sum)),
             failed_dials: self.failures.iter().map(|failure| failure.failed_dials).sum(),
             flapping: self.periods.len() >= FLAPS && symptom == Symptom::NotReady,
             periods: self.periods.clone(),
@@ -240,13 +245,18 @@ impl<'a> Episode<'a> {
         let mut draft = Draft {
             incident,
             shares: shares.cloned(),
-            is_harmless: self.failures.iter().all(|failure| !reach::takes_pod_down(failure)),
+            is_harmless: self.failures.iter().all(|failure| !pods_down::takes_pod_down(failure)),
             follows_reboot,
             repeats,
             ..draft
         };
         let latest = self.failures.iter().copied().filter(|it| self.is_in_latest_period(it));
-        reach::add(&mut draft, subject, &latest.collect::<Vec<_>>(), stand_ins, facts, now);
+        let (latest, period) =
+            (latest.collect::<Vec<_>>(), draft.periods().pop().unwrap_or_default());
+        reach::add(&mut draft, subject, pods_down::reach(&latest, &period, stand_ins, now), facts);
+        if latest.iter().any(|it| matches!(it.symptom, Symptom::ProcessesKilled(_))) {
+            draft.severity = draft.severity.max(Severity::Warning);
+        }
         draft.incident.impact.get_or_insert_default().notes.extend(details.impact.iter().cloned());
         draft
     }

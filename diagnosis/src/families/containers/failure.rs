@@ -57,6 +57,8 @@ pub(super) struct Failure {
     /// For an end that a look may explain.
     pub(super) ending: Option<Ending>,
     pub(super) restarts: u32,
+    /// Those of them that came before anything was watched.
+    pub(super) undated_restarts: u32,
     pub(super) failed_dials: u64,
     pub(super) instance: u64,
     pub(super) pods: Vec<String>,

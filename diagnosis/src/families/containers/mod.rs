@@ -11,8 +11,8 @@ mod explanation;
 mod failure;
 mod history;
 mod judge;
+mod pods_down;
 mod provenance;
-mod reach;
 #[cfg(test)]
 pub(super) mod tests;
 mod warnings;
@@ -81,7 +81,10 @@ impl Family for Containers {
             | Detail::ListenerChange(_) => true,
             _ => false,
         };
-        let about_pod = matches!(detail, Detail::PodState(_) | Detail::InboundFailure(_));
+        let about_pod = match detail {
+            Detail::KubernetesEvent(said) => said.reason == "SandboxChanged",
+            _ => matches!(detail, Detail::PodState(_) | Detail::InboundFailure(_)),
+        };
         if about_pod || about_container && !event.container.is_empty() {
             self.observe_pod(event, pod, detail);
         }

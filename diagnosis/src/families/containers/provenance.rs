@@ -3,20 +3,16 @@
 
 use std::collections::BTreeSet;
 
-use probelight_proto::evidence::RECENT_CHANGE;
-
 use super::{
     failure::{Failure, MOST_NAMED},
     history::Baseline,
 };
 use crate::{
+    changes,
     facts::{Facts, pods::NewPod},
     hook_scope,
     prelude::*,
 };
-
-/// Only a failure that begins this soon after a change is met by undoing it.
-const ROLLOUT: Duration = Duration::from_secs(60);
 
 /// A container that is added at admission cannot be changed in its workload.
 pub(super) fn name_injectors(incident: &mut Incident, pod: &Pod, container: &str, facts: &Facts) {
@@ -61,7 +57,7 @@ pub(super) fn add_last_change(
     was_well: bool,
 ) {
     let opened = incident.opened.unwrap_or_default();
-    let is_recent = |at: Timestamp| at <= opened && opened <= at + RECENT_CHANGE;
+    let is_recent = |at| changes::is_recent(at, opened);
     let of_pods = pod
         .container(container)
         .and_then(|spec| baseline.change_to(spec))
@@ -77,23 +73,7 @@ pub(super) fn add_last_change(
         let line = format!("{} edited configmap/{}, which the pod mounts", change.what, change.id);
         incident.evidence.push(words::at(change.at, line));
     }
-    let change =
-        pod.change.as_ref().filter(|it| !it.parts.is_empty() && it.time.is_some_and(is_recent));
-    let Some(TemplateChange { time: Some(time), manager, parts }) = change else { return };
-    let owner = object(&patch::owner(pod));
-    incident
-        .evidence
-        .push(words::at(*time, format!("{manager} changed {} in {owner}", list(parts))));
-    if incident.closed.is_none() && opened <= *time + ROLLOUT && !was_well {
-        let fix = fixes::kubectl(
-            format!("go back to the revision of {owner} before that change"),
-            &["-n", &pod.namespace, "rollout", "undo", &owner],
-        );
-        incident.mitigation = Some(fixes::risking(
-            "It undoes the whole of the latest revision, and Helm or a GitOps tool may apply that again.",
-            fix,
-        ));
-    }
+    changes::add_template_change(incident, pod, was_well);
 }
 
 /// Says what the failing pods have in common, if no other pod has it. Returns how many pods of another

@@ -47,21 +47,28 @@ pub(super) fn patch_hooks(hooks: &[&Fact<Hook>], what: &str, fields: &Value) -> 
 }
 
 /// A match condition is merged by its name, so unlike a selector it leaves those that are there alone.
-pub(super) fn exempt_own_pods(hooks: &[&Fact<Hook>], workload: &ObjectRef) -> Fix {
-    let namespace = &workload.namespace;
+/// With no resource, it exempts the requests that the namespace's own service accounts make.
+pub(super) fn exempt_own(hooks: &[&Fact<Hook>], namespace: &str, resource: Option<&str>) -> Fix {
     let literal: String =
         namespace.chars().filter(|&c| c.is_ascii_alphanumeric() || c == '-').collect();
-    let expression =
-        format!("request.resource.resource != 'pods' || request.namespace != '{literal}'");
-    let fields =
-        json!({"matchConditions": [{"name": "not-backend-pods", "expression": expression}]});
+    let expression = match resource {
+        Some(resource) => {
+            format!("request.resource.resource != '{resource}' || request.namespace != '{literal}'")
+        }
+        None => {
+            format!("!request.userInfo.username.startsWith('system:serviceaccount:{literal}:')")
+        }
+    };
+    let what = resource.unwrap_or("requests");
+    let fields = json!({"matchConditions": [{"name": format!("not-backend-{what}"), "expression": expression}]});
     let risk = format!(
-        "Pods in {namespace} are no longer checked. A controller that has failed for long retries \
-         slowly: kubectl rollout restart makes it try at once."
+        "{} of {namespace} are no longer checked. A controller that has failed for long retries \
+         slowly: kubectl rollout restart makes it try at once.",
+        words::capitalized(what)
     );
     Fix {
         risk,
-        ..patch_hooks(hooks, &format!("exempt the pods of namespace {namespace}"), &fields)
+        ..patch_hooks(hooks, &format!("exempt the {what} of namespace {namespace}"), &fields)
     }
 }
 
@@ -129,7 +136,7 @@ pub(super) fn amplifiers(view: &View, hooks: &[&Fact<Hook>], episode: &HookEpiso
             own_labels.is_some_and(|labels| hook_scope::excludes(&hook.object_selector, labels));
         hook.covers_own_namespace
             && !hook.fails_open
-            && hook_scope::guards_new_pods(hook)
+            && hook_scope::guards_new(hook, "pods")
             && !exempt
             && !hook.has_match_conditions
     });

@@ -58,7 +58,7 @@ fn pod_left<'a>(view: &View<'a>, episode: &HookEpisode<'a>, last: Timestamp) -> 
     };
     let (pod, departure) = episode.calls().map(leaving).collect::<Option<Vec<_>>>()?.pop()?;
     let how = format!(
-        "Pod {pod}, which the calls went to, was being {}, and has left the Service.",
+        "Pod {pod}, which the calls went to, was {}, and has left the Service.",
         departure.what
     );
     let others_serve = view.endpoints_at(view.now).iter().any(|it| it.ready && it.pod != *pod);

@@ -12,7 +12,7 @@ use crate::{
     hook_scope::is_admission,
     incidents::{Draft, Symptom},
     prelude::*,
-    rules::{exclusions::Known, failed_dial::FailedDial},
+    rules::{exclusions::Known, failed_dial::FailedDial, log_line},
     words::endpoint,
 };
 
@@ -73,10 +73,13 @@ pub(super) fn write(view: &View, episode: &HookEpisode) -> Draft {
     let finding = Finding { blind_spots, mentions, ruled_out, ..finding.clone() };
     let draft = Draft::new(finding, symptom(&hooks, episode), (opened, last_seen));
     let draft = draft.closing(closing.as_ref(), view.now);
+    let log = backend_log(view, opened).filter(|_| draft.code == Code::HookError);
+    event_ids.extend(log.iter().map(|(_, id)| *id));
     let incident = Incident {
         evidence: [timeline(view, episode), draft.incident.evidence].concat(),
         mitigation: advice::mitigation(&hooks, episode).filter(|_| is_urgent),
         impact: Some(impact),
+        log: log.map(|(log, _)| log),
         amplifiers: advice::amplifiers(view, &hooks, episode),
         kubernetes_said: kubernetes_said(view, &hooks, episode),
         pods: listed(backends.iter().map(|(pod, _)| *pod)),
@@ -97,6 +100,18 @@ pub(super) fn write(view: &View, episode: &HookEpisode) -> Draft {
     let is_mishap = episode.outages.is_empty() && closing.is_some() && last_seen - opened < MISHAP;
     let severity = if fails_open || is_mishap { Severity::Warning } else { Severity::Critical };
     Draft { incident, severity, ..draft }
+}
+
+/// Of the backends' logs since this time, the latest that tells of an error, and its event.
+fn backend_log<'a>(view: &View<'a>, since: Timestamp) -> Option<(LogExcerpt, &'a str)> {
+    let tails = view.target.logs.iter().filter(|it| it.at >= since && it.what.recent > 0);
+    let tail = tails.max_by_key(|it| log_line::recent_error(&it.what).is_some())?;
+    let log = LogExcerpt {
+        key_line: log_line::recent_error(&tail.what).unwrap_or_default().into(),
+        lines: tail.what.lines.clone(),
+        pod: tail.what.pod.as_ref()?.name.clone(),
+    };
+    Some((log, &tail.id))
 }
 
 fn exclusions(view: &View, episode: &HookEpisode) -> Vec<Exclusion> {
@@ -267,7 +282,9 @@ fn quotation<'a>(signal: &FailureSignal<'a>, namespace: &str) -> Option<&'a str>
         return Some(message);
     }
     // Helm joins the errors of several objects.
-    message[message.find("failed calling")?..].split(" && ").next()
+    message[message.find("failed calling").or(message.find("conversion webhook"))?..]
+        .split(" && ")
+        .next()
 }
 
 fn blind_spots(
@@ -285,7 +302,10 @@ fn blind_spots(
             mentions.name(&patch::owner(server))
         ));
     }
-    let dialer_seen = episode.calls().any(|call| !is_received(&call.what));
+    // A snapshot says once that there is no agent, and an answer shows in no dial.
+    let dialer_seen = view.facts.is_snapshot
+        || episode.finding.code == Code::HookError
+        || episode.calls().any(|call| !is_received(&call.what));
     if !dialer_seen {
         spots.push(match episode.calls().next() {
             Some(_) => "No dial was seen from the API server's side, as under a managed control plane. On the backend's node any client looks like the API server, and calls that never arrive do not show.",

@@ -49,6 +49,14 @@ impl<'a> FailureSignal<'a> {
         self.whole_message()?.split("an error on the server (").next()
     }
 
+    pub(super) fn webhook(&self) -> Option<&'a str> {
+        match *self {
+            Self::Refusal(said) => Some(&said.what.webhook),
+            Self::Counted(counted) => Some(&counted.what.webhook),
+            _ => None,
+        }
+    }
+
     /// Counters of a name that other Services' webhooks have too.
     pub(super) fn may_be_anothers(&self) -> bool {
         matches!(self, Self::Counted(counted) if counted.what.shares_name)

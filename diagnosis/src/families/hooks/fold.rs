@@ -79,11 +79,11 @@ pub(super) fn episodes<'a>(view: &View<'a>) -> (Vec<HookEpisode<'a>>, bool) {
     let mut episodes = of_outages(view);
     let (signals, unsettled): (Vec<_>, Vec<_>) = failure_signals::all(view)
         .into_iter()
-        .partition(|signal| view.now - signal.at() >= SETTLING);
+        .partition(|signal| view.has_waited(signal.at(), SETTLING));
 
     let mut others = Vec::new();
     for signal in signals {
-        match episodes.iter_mut().rfind(|episode| is_due_to_outage(episode, &signal)) {
+        match episodes.iter_mut().rfind(|episode| is_due_to_outage(view, episode, &signal)) {
             Some(episode) => episode.signals.push(signal),
             None => others.push(signal),
         }
@@ -113,7 +113,7 @@ pub(super) fn episodes<'a>(view: &View<'a>) -> (Vec<HookEpisode<'a>>, bool) {
             near.max_by_key(|(episode, _)| (episode.overlap(&signal), episode.explained.from))
         {
             episode.signals.push(signal);
-        } else if view.now - signal.at() >= PATIENCE
+        } else if view.has_waited(signal.at(), PATIENCE)
             && !rules::node::awaits_heartbeat(view, &signal)
         {
             place_unexplained(view, &mut episodes, signal);
@@ -159,7 +159,7 @@ fn of_outages<'a>(view: &View<'a>) -> Vec<HookEpisode<'a>> {
     episodes
 }
 
-fn is_due_to_outage(episode: &HookEpisode, signal: &FailureSignal) -> bool {
+fn is_due_to_outage(view: &View, episode: &HookEpisode, signal: &FailureSignal) -> bool {
     match signal {
         FailureSignal::Call(call) if is_received(&call.what) => false,
         FailureSignal::Call(call) if call.what.refusal() == Refusal::LocalReject => {
@@ -178,7 +178,8 @@ fn is_due_to_outage(episode: &HookEpisode, signal: &FailureSignal) -> bool {
                 .any(|outage| matches!(outage.kind, OutageKind::PortMissing(_)));
             let fits =
                 no_rule || signal.message().is_some_and(rules::api_server_errors::fits_an_outage);
-            fits && episode.outage_during(signal, LAG, LAG)
+            // A snapshot shows only when the endpoints last changed, and not when the outage began.
+            fits && (view.facts.is_snapshot || episode.outage_during(signal, LAG, LAG))
         }
     }
 }

@@ -91,6 +91,10 @@ fn effect(hook: &Hook, is_over: bool) -> String {
             "{name} {} be read or written in any version but the stored one.",
             tense("cannot", "could not")
         ),
+        HookKind::Unspecified => format!(
+            "Webhook \"{name}\" {} the requests that it is called for.",
+            tense("blocks", "blocked")
+        ),
         _ if hook.fails_open => format!(
             "Webhook \"{name}\" {} failing open: {} {} through without it.",
             tense("is", "was"),
@@ -146,7 +150,9 @@ pub(super) fn admitted(
     let open: Vec<_> = hooks
         .iter()
         .map(|hook| &hook.what)
-        .filter(|hook| is_admission(hook) && hook.fails_open && hook_scope::guards_new_pods(hook))
+        .filter(|hook| {
+            is_admission(hook) && hook.fails_open && hook_scope::guards_new(hook, "pods")
+        })
         .collect();
     if open.is_empty() {
         return Vec::new();

@@ -43,6 +43,11 @@ impl<'a> View<'a> {
         }
     }
 
+    /// Whether more evidence of something at this time has had so long to come. None comes to a snapshot.
+    pub(super) fn has_waited(&self, since: Timestamp, patience: Duration) -> bool {
+        self.facts.is_snapshot || self.now - since >= patience
+    }
+
     fn points_here(&self, hook: &Hook) -> bool {
         !hook.deleted && subject::of_hook(hook) == *self.subject
     }

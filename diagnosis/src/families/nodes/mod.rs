@@ -122,9 +122,5 @@ fn write(node: &str, episode: &[Outage], facts: &Facts, now: Timestamp) -> Draft
     draft.incident.nodes = vec![node.into()];
     draft.incident.kubernetes_said =
         Some(latest.first.what.message.clone()).filter(|it| !it.is_empty()).into_iter().collect();
-    Draft {
-        severity: if is_pressure { Severity::Warning } else { Severity::Critical },
-        is_harmless: is_pressure,
-        ..draft
-    }
+    Draft { severity: if is_pressure { Severity::Warning } else { Severity::Critical }, ..draft }
 }

@@ -3,7 +3,7 @@
 use k8s_openapi::api::core::v1 as core;
 use probelight_proto::{
     Duration, Timestamp,
-    v1::{Event, event::Detail},
+    v1::{Event, Pod, event::Detail},
 };
 
 use super::{Recorder, Step};
@@ -61,16 +61,21 @@ impl Recorder {
         });
         let earlier_state = earlier.as_ref().and_then(state_of);
         step.inventory.add_workload_facts(&mut pod);
+        if let Some(owner) = pod.owner.as_ref().filter(|_| state.phase == "Pending") {
+            state.ready_siblings = step.inventory.pods.ready(owner) as u32;
+        }
         // A change of its workload is no news of the pod.
         let mut earlier_pod = earlier.as_ref().and_then(|event| event.pod.clone());
         earlier_pod.iter_mut().for_each(|pod| step.inventory.add_workload_facts(pod));
         let is_news = earlier_state != Some(&state) || earlier_pod.as_ref() != Some(&pod);
         let has_failed = earlier_state.is_some_and(|before| before.ready)
-            || state.containers.iter().any(|container| container.restart_count > 0);
+            || state
+                .containers
+                .iter()
+                .any(|container| container.restart_count > 0 || container.is_stuck())
+            || state.placement.is_some();
         if is_news && has_failed && !state.ready && pod.terminating_since.is_none() {
-            for service in step.inventory.services_selecting(&pod) {
-                self.follow(step, service, None);
-            }
+            self.follow_services_of(step, &pod);
         }
         if is_news {
             let known = match earlier_state {
@@ -104,6 +109,12 @@ impl Recorder {
         is_news
     }
 
+    fn follow_services_of(&mut self, step: &mut Step, pod: &Pod) {
+        for service in step.inventory.services_selecting(pod) {
+            self.follow(step, service, None);
+        }
+    }
+
     pub(super) fn record_vanished_pods(&mut self, step: &mut Step, listing: u64) {
         for uid in step.inventory.pods.missing_from(listing) {
             let Some(earlier) = step.inventory.pods.get(&uid).map(|r| r.latest()) else { continue };
@@ -133,6 +144,9 @@ impl Recorder {
 
     pub(super) fn take_event(&mut self, step: &mut Step, source: &core::Event) {
         let event = step.inventory.kubernetes_event(source);
+        // A pod's status does not show a volume or a sandbox that fails.
+        let has_failed = source.reason.as_ref().is_some_and(|it| it.starts_with("Failed"));
+        event.pod.iter().filter(|_| has_failed).for_each(|pod| self.follow_services_of(step, pod));
         let writer = source.source.as_ref().and_then(|source| source.host.as_deref());
         let correction = writer.and_then(|node| step.correction(node));
         self.journal.push(step.on_our_clock(event, correction));

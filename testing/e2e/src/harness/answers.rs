@@ -1,10 +1,13 @@
 //! What a scenario can ask of probelight.
 
+use std::{env, fs};
+
 use anyhow::{Context, Result, ensure};
 use probelight_proto::{
     Duration, Timestamp,
     v1::{Event, GetStatusResponse, Incident, event::Detail},
 };
+use serde_json::{Value, json};
 
 use super::{Stage, incident::Answer, programs, world::Namespaces};
 
@@ -41,7 +44,68 @@ impl Stage {
         };
         let incident = self.until_anywhere(&format!("{code} on {subject} {what}"), find).await?;
         self.notes.borrow_mut().found(&incident);
+        let lacks = self.notes.borrow_mut().without_agent.as_mut().is_some_and(|it| {
+            it.expected.insert((subject.into(), code.into()));
+            it.lacks(subject, code)
+        });
+        if lacks {
+            self.ask_without_agent().await;
+        }
         Ok(incident)
+    }
+
+    /// Where the API server is down, that is no answer.
+    pub(super) async fn ask_without_agent(&self) {
+        let why = ["why", "--source=api-server", "--since=1h", "-n", &self.namespace];
+        let mut answers = self.incidents_from(&why).await.unwrap_or_default();
+        // A node's incident may be another scenario's.
+        answers.retain(|it| {
+            it.subject.as_ref().is_some_and(|on| {
+                !on.namespace.is_empty()
+                    || self.notes.borrow().allowed.iter().any(|(name, _)| *name == on.name)
+            })
+        });
+        self.notes
+            .borrow_mut()
+            .without_agent
+            .iter_mut()
+            .for_each(|it| it.answers.append(&mut answers));
+    }
+
+    /// The flag that makes the CLI a user who may only view this namespace, and so finds no aggregator.
+    pub async fn as_tenant(&self) -> Result<String> {
+        self.apply(json!({
+            "apiVersion": "rbac.authorization.k8s.io/v1", "kind": "RoleBinding", "metadata": {"name": "tenant"},
+            "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": "view"},
+            "subjects": [{"kind": "ServiceAccount", "name": "default", "namespace": self.namespace}],
+        }))
+        .await?;
+        let mut config: Value =
+            serde_json::from_str(&fs::read_to_string(env::var("KUBECONFIG")?)?)?;
+        config["users"][0]["user"] =
+            json!({"token": self.kubectl(&["create", "token", "default"]).await?.trim()});
+        config["contexts"][0]["context"]["namespace"] = self.namespace.as_str().into();
+        let file = format!("{}/{}.kubeconfig", env::var("PROBELIGHT_LAB")?, self.namespace);
+        fs::write(&file, config.to_string())?;
+        let flag = format!("--kubeconfig={file}");
+        self.retry("the tenant's rights", async || {
+            self.kubectl(&[&flag, "get", "pods"]).await.map(Some)
+        })
+        .await?;
+        Ok(flag)
+    }
+
+    /// Checks that an error gets these words with no aggregator: as an administrator, and as a tenant.
+    pub async fn paste_unaided(&self, error: &str, words: &[&str]) -> Result<()> {
+        let words = [words, &["The agent would add"]].concat();
+        self.paste_with(&["--source=api-server"], error, &words).await?;
+        self.paste_with(
+            &[&self.as_tenant().await?],
+            error,
+            &[&words[..], &["You may not list"]].concat(),
+        )
+        .await
+        .map(drop)
     }
 
     /// The same, and waits until its text holds all these words.
@@ -53,6 +117,18 @@ impl Stage {
     ) -> Result<Incident> {
         let says = |incident: &Incident| words.iter().all(|words| incident.mentions(words));
         self.expect_that(subject, code, &format!("to mention {words:?}"), says).await
+    }
+
+    /// The same, with this reason.
+    pub async fn expect_for(
+        &self,
+        subject: &str,
+        (code, reason): (&str, &str),
+        words: &[&str],
+    ) -> Result<Incident> {
+        let is_it =
+            |it: &Incident| it.reason() == reason && words.iter().all(|words| it.mentions(words));
+        self.expect_that(subject, code, &format!("for {reason}, with {words:?}"), is_it).await
     }
 
     /// The same, and waits until it is linked to its cause.

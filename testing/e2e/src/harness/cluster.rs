@@ -19,6 +19,7 @@ const CLUSTER_SCOPED: &[&str] = &[
     "Namespace",
     "Node",
     "PriorityClass",
+    "RuntimeClass",
     "ValidatingWebhookConfiguration",
 ];
 

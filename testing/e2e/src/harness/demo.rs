@@ -13,7 +13,7 @@ const IN_LAB: &str = "cargo xtask lab run --";
 
 /// With `keep`, the fault stays in the lab to be looked at.
 pub async fn run(scenarios: &[Scenario], keep: bool) -> Result<()> {
-    let options = Options { jobs: 1, record: false, explain: true, keep };
+    let options = Options { jobs: 1, explain: true, keep, ..Options::default() };
     let rows = runner::play_all(scenarios, options).await?;
     if !keep {
         println!("Next: `cargo xtask demo --keep` leaves the fault running, for you to explore.");
@@ -67,6 +67,7 @@ mod tests {
 
     fn advice(closed: Option<Timestamp>) -> String {
         what_to_try(&Row {
+            without_agent: None,
             name: "founding-4",
             fault: "",
             namespace: "shop".into(),

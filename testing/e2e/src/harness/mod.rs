@@ -15,6 +15,7 @@ mod stage;
 mod table;
 pub mod true_answer;
 mod verdict;
+mod without_agent;
 mod world;
 
 pub use scenario::Scenario;

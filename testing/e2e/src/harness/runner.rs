@@ -19,10 +19,11 @@ use super::{
     scenario::Phase,
     stage::{LeftBroken, stretched},
     table::{self, Row},
-    true_answer,
+    true_answer, without_agent,
     world::World,
 };
 
+#[derive(Default)]
 pub struct Options {
     /// How many scenarios run side by side.
     pub jobs: usize,
@@ -32,6 +33,8 @@ pub struct Options {
     pub explain: bool,
     /// Leave each passing scenario's fault in place.
     pub keep: bool,
+    /// Also ask the API server alone, and count how many scenarios get their cause from it.
+    pub without_agent: bool,
 }
 
 pub enum Selection {
@@ -102,6 +105,9 @@ pub(super) async fn play_all(scenarios: &[Scenario], options: Options) -> Result
     } else {
         println!("\n{}", table::render(&rows));
     }
+    if runner.options.without_agent {
+        println!("{}", without_agent::tally(rows.iter().filter_map(|row| row.without_agent)));
+    }
     let failed: Vec<_> =
         rows.iter().filter(|row| row.error.is_some()).map(|row| row.name).collect();
     ensure!(!runner.interrupted.is_cancelled(), "interrupted");
@@ -139,6 +145,7 @@ impl Runner {
         let start = Instant::now();
         let stage = Stage::new(self.world.clone(), scenario.name, self.options.keep);
         eprintln!("     {} in namespace {}", scenario.name, stage.namespace);
+        stage.notes.borrow_mut().without_agent = self.options.without_agent.then(Default::default);
         let play = async {
             stage.open().await?;
             // A panic must not keep this scenario, or the others, from cleaning up.
@@ -155,6 +162,9 @@ impl Runner {
             }
             () = self.interrupted.cancelled() => Err(anyhow!("interrupted")),
         };
+        if self.options.without_agent {
+            stage.ask_without_agent().await;
+        }
         let revisions = revisions(&stage);
         let is_upgrade = stage.notes.borrow().begins_with_release;
         let has_periods = |it: &Incident| it.impact.iter().any(|it| !it.periods.is_empty());
@@ -191,9 +201,14 @@ impl Runner {
             took: start.elapsed(),
             error,
             shown: notes.shown,
+            without_agent: notes.without_agent.map(|it| it.reach()),
         };
         if row.error.is_some() || !self.options.explain {
-            eprintln!("{:4} {} ({} s)", row.result(), row.name, row.took.as_secs());
+            let unaided = row
+                .without_agent
+                .map(|it| format!("; without the agent: {it:?}"))
+                .unwrap_or_default();
+            eprintln!("{:4} {} ({} s{unaided})", row.result(), row.name, row.took.as_secs());
         }
         if let Some(error) = &row.error {
             eprintln!("       {error:#}\n{account}");

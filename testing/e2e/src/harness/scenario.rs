@@ -61,6 +61,11 @@ impl Scenario {
         Self { phase: Phase::Managed, ..self }
     }
 
+    /// In place of the usual four.
+    pub fn minutes(self, minutes: u64) -> Self {
+        Self { minutes, ..self }
+    }
+
     /// Too long for `--all`: runs only when named.
     pub fn long(self, minutes: u64) -> Self {
         Self { on_request: true, minutes, ..self }

@@ -13,6 +13,7 @@ const COLUMNS: [(&str, usize); 5] = [
 ];
 
 pub struct Row {
+    pub without_agent: Option<super::without_agent::Reach>,
     pub name: &'static str,
     pub fault: &'static str,
     pub namespace: String,

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::{Result, bail};
 use probelight_proto::v1::Incident;
 
-use super::incident::Answer;
+use super::{incident::Answer, without_agent::WithoutAgent};
 
 #[derive(Default)]
 pub struct Notes {
@@ -16,6 +16,8 @@ pub struct Notes {
     pub begins_with_release: bool,
     /// The expected incidents, in the order in which they were found.
     pub incidents: Vec<Incident>,
+    /// Present if the API server alone is asked too.
+    pub without_agent: Option<WithoutAgent>,
     pub kubernetes_said: Option<String>,
     /// The arguments and output of the last `probelight why`.
     pub shown: Option<(String, String)>,
@@ -48,7 +50,10 @@ impl Notes {
                 );
             }
         }
-        Ok(())
+        self.without_agent
+            .iter()
+            .filter(|_| !self.allows_any)
+            .try_for_each(|it| it.judge(&self.allowed))
     }
 }
 

@@ -5,6 +5,7 @@ mod clusters;
 mod delivery;
 mod founding;
 mod looks;
+mod pods;
 mod probes;
 mod stories;
 mod webhooks;
@@ -15,6 +16,7 @@ pub fn all() -> Vec<Scenario> {
     [
         founding::all(),
         probes::all(),
+        pods::all(),
         looks::all(),
         stories::all(),
         webhooks::all(),

@@ -118,6 +118,9 @@ fn anonymizing_changes_no_cause_that_does_not_rest_on_a_log() -> Result<()> {
             if let Some(Detail::Exit(exit)) = &mut event.detail {
                 exit.log_withheld |= !std::mem::take(&mut exit.log_lines).is_empty();
             }
+            if let Some(Detail::LogTail(tail)) = &mut event.detail {
+                tail.lines.clear();
+            }
         }
         let causes = |events: &[Event]| {
             let incidents = probelight_diagnosis::diagnose(events, [], recording.time());

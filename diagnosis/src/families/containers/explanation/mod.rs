@@ -159,6 +159,7 @@ impl ContainerRun<'_> {
             replicas: replicas.unwrap_or(self.pod.replicas),
             passed_before: explanation.passed_before,
             restarts: 0,
+            undated_restarts: 0,
             ending: None,
             revision: self.pod.revision().map(fnv1a),
             failed_dials: explanation.failed_dials,

@@ -56,7 +56,14 @@ impl ContainerRun<'_> {
         let delay = Duration::from_secs(probe.initial_delay_seconds.into());
         let passed_before =
             passed.is_some() || self.instance.started + delay + LONG_HEALTHY < began;
-        let said = complaints.last().map(|said| said.what.message.as_str());
+        // Kubernetes keeps one Event for all repeats, with the time of the last that it let through.
+        let of_any_instance = self
+            .history
+            .complaints
+            .iter()
+            .rfind(|it| self.facts.is_snapshot && it.what.probe == kind);
+        let said =
+            complaints.last().copied().or(of_any_instance).map(|said| said.what.message.as_str());
         let (run_ids, runs): (Vec<_>, Vec<_>) = self.failed_runs(&probe, said, (from, to)).unzip();
         let dials: Vec<_> = streak
             .iter()

@@ -107,23 +107,27 @@ impl ContainerRun<'_> {
         }
 
         let blind_spots = &mut explanation.finding.blind_spots;
-        let Some(exit) = &end.exit else {
-            if !matches!(ended_by, EndedBy::NeverStarted)
-                && explanation.finding.code != Code::NodeRestarted
-            {
-                blind_spots.push(format!(
-                    "No agent on node {} reported this end, so its signals and last log lines are not known.",
-                    self.pod.node
-                ));
-            }
-            return;
-        };
+        let is_unseen = end.exit.is_none() && !matches!(ended_by, EndedBy::NeverStarted);
+        // A snapshot says once, for all of its incidents, that there is no agent.
+        if is_unseen && explanation.finding.code != Code::NodeRestarted && !self.facts.is_snapshot {
+            blind_spots.push(format!(
+                "No agent on node {} reported this end, so its signals and last log lines are not known.",
+                self.pod.node
+            ));
+        }
+        let Some(exit) = end.last_words() else { return };
+        let tail = self.instance.log_tails.last().filter(|_| end.logged.is_some());
+        explanation.event_ids.extend(tail.map(|tail| tail.id.clone()));
         if exit.log_withheld {
             blind_spots.push("Log lines are turned off.".into());
         }
         // What a program logs as it is being stopped says nothing of why it was.
-        let key_line = log_line::key_line(exit)
-            .filter(|line| exit.stop.is_none() && !exit.oom_killed || log_line::is_grave(line));
+        let was_stopped = match &end.exit {
+            Some(exit) => exit.stop.is_some() || exit.oom_killed,
+            None => !matches!(ended_by, EndedBy::Itself(_)),
+        };
+        let key_line =
+            log_line::key_line(exit).filter(|line| !was_stopped || log_line::is_grave(line));
         explanation.log = (!exit.log_lines.is_empty()).then(|| LogExcerpt {
             key_line: key_line.unwrap_or_default().into(),
             lines: exit.log_lines.clone(),

@@ -127,7 +127,25 @@ impl Instance {
             (None, None) => return None,
         };
         let lifetime = lifetime.unwrap_or(at - self.started);
-        Some(End { at, stopped: at - stop.unwrap_or_default(), code, lifetime, exit, termination })
+        let logged =
+            self.log_tails.last().filter(|tail| exit.is_none() && tail.at >= at).map(|tail| {
+                let LogTail { lines, recent, .. } = tail.what.unpack();
+                Exit {
+                    exit_code: code,
+                    log_lines: lines,
+                    recent_log_lines: Some(recent),
+                    ..Default::default()
+                }
+            });
+        Some(End {
+            at,
+            stopped: at - stop.unwrap_or_default(),
+            code,
+            lifetime,
+            exit,
+            termination,
+            logged,
+        })
     }
 
     /// The first success of any of these probes after this time.

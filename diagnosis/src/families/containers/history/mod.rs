@@ -5,9 +5,7 @@ mod instance;
 mod pod;
 mod streaks;
 
-use std::marker::PhantomData;
-
-use prost::Message;
+use crate::packed::Packed;
 
 pub(super) use self::{
     baseline::Baseline,
@@ -16,20 +14,6 @@ pub(super) use self::{
     streaks::Streak,
 };
 use crate::prelude::*;
-
-/// A message kept in its wire form, which takes a fraction of the memory.
-#[derive(Clone, Debug)]
-pub(crate) struct Packed<T>(Box<[u8]>, PhantomData<T>);
-
-impl<T: Message + Default> Packed<T> {
-    fn new(message: &T) -> Self {
-        Self(message.encode_to_vec().into(), PhantomData)
-    }
-
-    pub(super) fn unpack(&self) -> T {
-        T::decode(&*self.0).unwrap_or_default()
-    }
-}
 
 /// The probes that a dial may have been for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -20,6 +20,8 @@ pub(crate) struct PodRecord {
     pub(crate) deleting: Window<(), 1, 0>,
     /// What became of it: "was evicted".
     pub(crate) gone: Window<&'static str, 0, 1>,
+    /// When the kubelet said that it replaces the pod's sandbox.
+    pub(crate) sandbox_changes: Window<(), 0, 8>,
     pub(crate) inbound: Window<InboundFailure, 0, 8>,
     pub(crate) idle_sweeps: u8,
 }
@@ -62,6 +64,9 @@ impl PodRecord {
             Some(Detail::InboundFailure(failure)) => {
                 let brief = InboundFailure { evidence: None, ..failure.clone() };
                 self.inbound.insert(Fact::new(event, brief));
+            }
+            Some(Detail::KubernetesEvent(said)) if said.reason == "SandboxChanged" => {
+                self.sandbox_changes.insert(Fact::new(event, ()));
             }
             Some(Detail::KubernetesEvent(said)) => {
                 let history = self.history(&event.container);

@@ -6,7 +6,7 @@ mod readiness;
 use super::{
     closing,
     container_run::ContainerRun,
-    ending::EndedBy,
+    ending::{EndedBy, LONGEST_STOP},
     explanation::Explanation,
     failure::{Ending, Failure},
     history::{Baseline, ContainerHistory, PodRecord, Streak},
@@ -126,6 +126,7 @@ impl ContainerRun<'_> {
             EndedBy::Unexplained(known, due) => {
                 due.iter().for_each(|due| judgement.again_at(*due));
                 self.reboot_that_ended_it(end)
+                    .or_else(|| self.sandbox_that_died(end))
                     .unwrap_or_else(|| Explanation::of(Finding::unknown(known), end.at))
             }
         };
@@ -147,7 +148,26 @@ impl ContainerRun<'_> {
         let mut failure = Failure { ending, ..self.failure(explanation, symptom, closing) };
         // The kubelet counts a restart when the next instance starts.
         failure.restarts = u32::from(self.next.is_some()).saturating_add(self.unseen_restarts(end));
+        if self.facts.is_snapshot {
+            failure.undated_restarts = self.unseen_restarts(end);
+        }
         judgement.failures.push(failure);
+    }
+
+    /// The kubelet stops a pod's containers when it finds the sandbox dead. A reboot ends them unseen.
+    fn sandbox_that_died(&self, end: &End) -> Option<Explanation> {
+        let around =
+            self.instance.started.max(end.stopped - LONGEST_STOP)..=end.at + Duration::from_secs(1);
+        let mut changes = self.record.sandbox_changes.iter();
+        let change = changes
+            .rfind(|it| around.contains(&it.at))
+            .filter(|_| !end.reason().ends_with("Unknown"))?;
+        let mut explanation = Explanation::of(
+            exits::sandbox_died(&self.pod.node).at(change.at, "the kubelet found the sandbox dead"),
+            end.at,
+        );
+        explanation.event_ids.push(change.id.clone());
+        Some(explanation)
     }
 
     fn reboot_that_ended_it(&self, end: &End) -> Option<Explanation> {

@@ -117,7 +117,7 @@ impl ContainerRun<'_> {
             }
             return;
         }
-        if on_the_wire {
+        if on_the_wire && !self.facts.is_snapshot {
             let spot = format!(
                 "No agent on node {} reported these probes, so they are known only from the kubelet's Events.",
                 self.pod.node

@@ -49,7 +49,12 @@ fn a_peer_that_fails_outside_the_wait_is_not_blamed_for_a_timeout() {
 }
 
 fn look(line: &str, look: Look) -> Detail {
-    Detail::LogTail(LogTail { lines: vec![line.into()], recent: 1, look: Some(look) })
+    Detail::LogTail(LogTail {
+        lines: vec![line.into()],
+        recent: 1,
+        look: Some(look),
+        ..Default::default()
+    })
 }
 
 #[test]

@@ -1,24 +1,22 @@
 //! The Service has no ready endpoint, and why.
 
-use super::node;
+use super::{
+    deadlock::{self, ROUNDING, Stuck},
+    node,
+};
 use crate::{
-    facts::{nodes::Absence, pods::StartFailure},
+    facts::{nodes::Absence, targets::SAME_EPISODE},
     families::hooks::{
-        advice::exempt_own_pods,
+        failure_signals::FailureSignal,
         outages::{GRACE, Outage},
         view::{self, View},
     },
+    incidents::Symptom,
     prelude::*,
-    window::Seen,
 };
 
-/// Kubernetes Events carry whole seconds.
-const ROUNDING: Duration = Duration::from_secs(2);
 /// A replacement may have been stuck for a while before the last good pod went.
 const STUCK_BEFORE: Duration = Duration::from_secs(30 * 60);
-const LONGEST_CYCLE: usize = 8;
-
-type Stuck<'a> = (&'a ObjectRef, &'a Fact<Seen<StartFailure>>);
 
 pub(super) fn explain(view: &View, outage: &Outage) -> Finding {
     let (from, to) = (outage.from, outage.to.unwrap_or(view.now));
@@ -26,11 +24,14 @@ pub(super) fn explain(view: &View, outage: &Outage) -> Finding {
     // Restarting a backend that crashes blocks its new pods too, but the crash is still the cause.
     let has_pods = outage.last.what.endpoints.iter().any(|endpoint| !endpoint.terminating);
     node_is_away(view, outage)
-        .or_else(|| has_pods.then(|| backend_fails(view, &workloads, outage)).flatten())
-        .or_else(|| deadlock(view, from, to))
+        .or_else(|| deadlock::of_other_objects(view, from, to))
+        .or_else(|| has_pods.then(|| backend_fails(view, from, to)).flatten())
+        .or_else(|| deadlock::of_pods(view, from, to))
         .or_else(|| scaled_to_zero(view, outage.last))
-        .or_else(|| backend_fails(view, &workloads, outage))
-        .or_else(|| Some(stuck(view, latest_start_failure(view, &workloads, outage)?)))
+        .or_else(|| backend_fails(view, from, to))
+        .or_else(|| {
+            Some(cannot_create_pods(view, latest_failed_creation(view, &workloads, outage)?))
+        })
         .or_else(|| selects_nothing(view, outage))
         // Once it is scaled up again, the outage goes on until the new pod is ready.
         .or_else(|| states(view, outage).find_map(|state| scaled_to_zero(view, state)))
@@ -44,6 +45,14 @@ fn no_endpoints(view: &View, why: &str) -> Finding {
     )
 }
 
+/// A backend in a crash loop is ready for moments, and a snapshot may fall into one.
+pub(super) fn only_in_words(view: &View, signal: &FailureSignal) -> Option<Finding> {
+    signal.message().filter(|words| words.contains("no endpoints available"))?;
+    let finding = backend_fails(view, signal.at() - SAME_EPISODE, signal.at())?;
+    let summary = finding.summary.replacen(" has no ", " often has no ", 1);
+    Some(Finding { confidence: Confidence::Inferred, summary, ..finding })
+}
+
 /// Kubernetes takes the pods of a node that is not ready out of every Service.
 fn node_is_away(view: &View, outage: &Outage) -> Option<Finding> {
     let before = view.endpoints_at(outage.from - Duration::from_nanos(1));
@@ -54,78 +63,6 @@ fn node_is_away(view: &View, outage: &Outage) -> Option<Finding> {
     }
     let finding = no_endpoints(view, &format!("node {node}, where its backend ran, is not ready."));
     node::blame(view, finding, node, outage.from)
-}
-
-/// The webhook's Service that keeps one of this subject's workloads from making pods.
-fn blocker<'a>(
-    view: &View<'a>,
-    of: &Subject,
-    from: Timestamp,
-    to: Timestamp,
-) -> Option<(Subject, &'a str, Stuck<'a>)> {
-    let target = view.facts.targets.get(of)?;
-    // While a pod exists, it may yet come up and let the others in.
-    let had_no_pod = |failure: &&Fact<Seen<StartFailure>>| {
-        let then = target.states.iter().rfind(|state| state.at <= failure.at + ROUNDING);
-        then.is_none_or(|state| !state.what.workloads.iter().any(|workload| workload.has_pods))
-    };
-    let workloads = target.workloads(from, to);
-    workloads.into_iter().find_map(|workload| {
-        let start_failures =
-            view.facts.pods.start_failures(workload).iter().rev().filter(had_no_pod);
-        start_failures.filter(|failure| failure.at >= from - ROUNDING && failure.at <= to).find_map(
-            |failure| {
-                let StartFailure::NotCreated { message, webhook } = &failure.what.detail else {
-                    return None;
-                };
-                let mut subjects = view.facts.hooks.subjects_named(webhook).into_iter();
-                Some((
-                    subjects.find(|subject| view::blames(message, subject))?,
-                    webhook.as_str(),
-                    (workload, failure),
-                ))
-            },
-        )
-    })
-}
-
-fn deadlock(view: &View, from: Timestamp, to: Timestamp) -> Option<Finding> {
-    let mut cycle = vec![blocker(view, view.subject, from, to)?];
-    while let Some((next, ..)) = cycle.last().filter(|(next, ..)| next != view.subject) {
-        let link = blocker(view, next, from, to).filter(|_| cycle.len() < LONGEST_CYCLE)?;
-        cycle.push(link);
-    }
-    let (blocking, webhook, (workload, failure)) = &cycle[0];
-    let mut mentions = Mentions::default();
-    let summary = if cycle.len() == 1 {
-        format!(
-            "Webhook \"{webhook}\" must admit the pods of {}, but those pods are what serves it. \
-             With none running, none can be created.",
-            object(workload)
-        )
-    } else {
-        let links = cycle.iter().map(|(service, _, (workload, _))| {
-            let service = subject::object(service);
-            format!("the pods of {} wait for {}", mentions.name(workload), mentions.name(&service))
-        });
-        format!("Webhooks that have no pods block each other's: {}.", list(links))
-    };
-    let hooks = view
-        .facts
-        .hooks
-        .hooks_named(webhook)
-        .filter_map(|versions| versions.iter().rfind(|v| !v.what.deleted));
-    let hooks: Vec<_> = hooks.filter(|hook| subject::of_hook(&hook.what) == *blocking).collect();
-    let finding = Finding::observed(Code::WebhookDeadlock, summary)
-        .fix(exempt_own_pods(&hooks, workload))
-        .mentioning(mentions)
-        .at(failure.at, format!("{} could not create a pod", object(workload)));
-    let states = cycle.iter().filter_map(|(service, ..)| {
-        view.facts.targets.get(service)?.states.iter().rfind(|state| state.at <= to)
-    });
-    let ids =
-        cycle.iter().map(|(.., (_, failure))| &failure.id).chain(states.map(|state| &state.id));
-    Some(finding.resting_on(ids.chain(hooks.iter().map(|hook| &hook.id))))
 }
 
 fn states<'a>(
@@ -161,114 +98,58 @@ fn scaled_to_zero(view: &View, state: &Fact<ServiceState>) -> Option<Finding> {
     )
 }
 
-fn backend_fails(view: &View, workloads: &[&ObjectRef], outage: &Outage) -> Option<Finding> {
-    let cause =
-        view.incidents.cause_among(workloads, outage.from, outage.to.unwrap_or(view.now))?;
+fn backend_fails(view: &View, from: Timestamp, to: Timestamp) -> Option<Finding> {
+    let cause = view.incidents.cause_among(&view.target.workloads(from, to), from, to)?;
     let workload = object(&subject::object(&cause.subject()));
-    let how = if cause.draft().has_ended() { "are being restarted" } else { "fail their probes" };
+    let how = match cause.draft().symptom {
+        Some(Symptom::NotStarted) => "do not start",
+        Some(Symptom::PodsEvicted(_)) => "are evicted",
+        _ if cause.draft().has_ended() => "are being restarted",
+        _ => "fail their probes",
+    };
     let finding =
         no_endpoints(view, &format!("the pods of {workload} {how} ({}).", cause.draft().code));
     let finding = finding.fix(advice(format!("fix {workload} first: see incident {}", cause.id())));
     Some(Finding { caused_by: cause.id().into(), ..finding })
 }
 
-fn latest_start_failure<'a>(
+fn latest_failed_creation<'a>(
     view: &View<'a>,
     workloads: &[&'a ObjectRef],
     outage: &Outage,
 ) -> Option<Stuck<'a>> {
-    let to = outage.to.unwrap_or(view.now);
-    let became_ready = |failure: &Fact<Seen<StartFailure>>| {
-        let states = view
-            .target
-            .states
-            .iter()
-            .filter(|state| state.at >= failure.at && state.at < outage.from);
-        let mut ready =
-            states.flat_map(|state| &state.what.endpoints).filter(|endpoint| endpoint.ready);
-        ready
-            .any(|endpoint| failure.what.pod.as_ref().is_none_or(|pod| pod.uid == endpoint.pod_uid))
+    let was_ready_since = |at: Timestamp| {
+        let mut states =
+            view.target.states.iter().filter(|state| (at..outage.from).contains(&state.at));
+        states.any(|state| state.what.endpoints.iter().any(|endpoint| endpoint.ready))
     };
+    // A refusal by its own webhook follows from the outage, and cannot be its reason.
+    let is_own = |said: &KubernetesEvent| {
+        view.target.hook_names.contains(&said.webhook) && view::blames(&said.message, view.subject)
+    };
+    let span = outage.from - STUCK_BEFORE..=outage.to.unwrap_or(view.now);
     let all = workloads.iter().flat_map(|&workload| {
-        view.facts.pods.start_failures(workload).iter().map(move |failure| (workload, failure))
+        view.facts.pods.failed_creations(workload).iter().map(move |failure| (workload, failure))
     });
-    all.filter(|(_, failure)| {
-        failure.at >= outage.from - STUCK_BEFORE && failure.at <= to && !became_ready(failure)
-    })
-    .filter(|(_, failure)| !is_blocked_by_itself(view, failure))
-    .max_by_key(|(_, failure)| failure.at)
+    all.filter(|(_, it)| span.contains(&it.at) && !was_ready_since(it.at) && !is_own(&it.what))
+        .max_by_key(|(_, failure)| failure.at)
 }
 
-/// That follows from the outage, and cannot be its reason.
-fn is_blocked_by_itself(view: &View, failure: &Fact<Seen<StartFailure>>) -> bool {
-    matches!(&failure.what.detail, StartFailure::NotCreated { message, webhook }
-        if view.target.hook_names.contains(webhook) && view::blames(message, view.subject))
-}
-
-fn stuck(view: &View, (workload, failure): Stuck) -> Finding {
-    let (name, namespace) = (object(workload), &workload.namespace);
-    let pod = failure.what.pod.as_ref();
-    let mut caused_by = String::new();
-    let (why, said, todo) = match &failure.what.detail {
-        StartFailure::Unschedulable(message) => (
-            format!("the pod of {name} cannot be scheduled."),
-            format!("the scheduler said: {message}"),
-            "add node capacity, or relax the pod's requests, affinity or node selector".into(),
-        ),
-        StartFailure::Waiting(reason) if reason.contains("Image") => {
-            let image = pod
-                .and_then(|pod| pod.container(&failure.what.container))
-                .map_or("", |container| &container.image);
-            (
-                format!("image {image} of {name} cannot be pulled."),
-                format!("the kubelet said: {reason}"),
-                "correct the image's name, or the node's access to its registry".into(),
-            )
-        }
-        StartFailure::Waiting(reason) => {
-            let why =
-                format!("container \"{}\" of {name} cannot be created.", failure.what.container);
-            (
-                why,
-                format!("the kubelet said: {reason}"),
-                "create the Secret, ConfigMap or setting that the pod's Events name".into(),
-            )
-        }
-        StartFailure::CannotStart(message) => (
-            format!("the pod of {name} cannot start."),
-            format!("the kubelet said: {message}"),
-            "fix the volume or network error that the kubelet reports".into(),
-        ),
-        StartFailure::NotCreated { message, webhook } => {
-            let blocking = view.facts.hooks.subjects_named(webhook);
-            let services: Vec<_> = blocking.iter().map(subject::object).collect();
-            let cause = view.incidents.cause_among(
-                &services.iter().collect::<Vec<_>>(),
-                failure.at - ROUNDING,
-                failure.at + ROUNDING,
-            );
-            caused_by = cause.map(|cause| cause.id().into()).unwrap_or_default();
-            let by = if webhook.is_empty() {
-                String::new()
-            } else {
-                format!(", since calls to webhook \"{webhook}\" fail")
-            };
-            (
-                format!("{name} cannot create pods{by}."),
-                format!("its controller said: {message}"),
-                format!("fix the error that stops {name} from creating pods"),
-            )
-        }
+fn cannot_create_pods(view: &View, (workload, failure): Stuck) -> Finding {
+    let (name, KubernetesEvent { message, webhook, .. }) = (object(workload), &failure.what);
+    let services: Vec<_> =
+        view.facts.hooks.subjects_named(webhook).iter().map(subject::object).collect();
+    let (from, to) = (failure.at - ROUNDING, failure.at + ROUNDING);
+    let cause = view.incidents.cause_among(&services.iter().collect::<Vec<_>>(), from, to);
+    let by = if webhook.is_empty() {
+        String::new()
+    } else {
+        format!(", since calls to webhook \"{webhook}\" fail")
     };
-    let mut fix = advice(todo);
-    if let Some(pod) = pod {
-        fix = fixes::kubectl(
-            fix.summary,
-            &["-n", namespace, "describe", &format!("pod/{}", pod.name)],
-        );
-    }
-    let mut finding = no_endpoints(view, &why).fix(fix);
-    finding = finding.at(failure.at, said);
+    let finding = no_endpoints(view, &format!("{name} cannot create pods{by}."))
+        .fix(advice(format!("fix the error that stops {name} from creating pods")))
+        .at(failure.at, format!("its controller said: {message}"));
+    let caused_by = cause.map(|cause| cause.id().into()).unwrap_or_default();
     Finding { caused_by, ..finding.resting_on([&failure.id]) }
 }
 

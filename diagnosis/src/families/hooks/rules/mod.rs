@@ -1,8 +1,10 @@
 //! The causes. Each rule reads one failure signal, or one outage, and the target around it.
 
+mod answer;
 pub(super) mod api_server_errors;
 mod backend;
 pub(super) mod certificate;
+mod deadlock;
 mod endpoints;
 pub(super) mod node;
 mod path;
@@ -39,7 +41,8 @@ pub(super) fn explain(view: &View, signal: &FailureSignal) -> Option<Finding> {
         // The dialling end speaks for both, and reads this end's evidence.
         Some(call) if is_received(&call.what) && view.counterpart(call).is_some() => None,
         Some(call) => TIERS.into_iter().flatten().find_map(|rule| rule(view, call)),
-        None => api_server_errors::dns_failure(view, signal.message()?),
+        None => answer::error(view, signal)
+            .or_else(|| api_server_errors::dns_failure(view, signal.message()?)),
     }
 }
 
@@ -52,7 +55,9 @@ pub(super) fn explain_by_backends(view: &View, signal: &FailureSignal) -> Option
     (!timed_out)
         .then(|| certificate::served_by_any(view, signal))
         .flatten()
+        .or_else(|| endpoints::only_in_words(view, signal))
         .or_else(|| api_server_errors::explain(view, signal))
+        .or_else(|| answer::unread(view, signal))
         .or_else(|| node::stopped_answering(view, signal))
         .or_else(|| backend::api_hangs(view, signal))
         .or_else(|| path::blocked_unseen(view, signal))
@@ -72,10 +77,8 @@ pub(super) fn unknown(view: &View, signal: &FailureSignal) -> Finding {
             Finding::unknown(format!("Calls to {place} time out, and no agent saw where."))
         }
         None => {
-            let summary = format!(
-                "The API server says that calls to {place} fail, and no dial was seen to fail. The \
-                 backend may answer with an error, which TLS hides."
-            );
+            let summary =
+                format!("The API server says that calls to {place} fail, and no agent saw why.");
             Finding::unknown(summary)
                 .fix(advice("read the backend's log, and the error that the API server returns"))
         }

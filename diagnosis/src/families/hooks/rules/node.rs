@@ -42,7 +42,7 @@ fn could_be_a_dead_node(view: &View, signal: &FailureSignal) -> bool {
 
 /// It is too soon to tell this failure from a dead node's.
 pub(crate) fn awaits_heartbeat(view: &View, signal: &FailureSignal) -> bool {
-    view.now - signal.at() < HEARTBEAT_MISSED && could_be_a_dead_node(view, signal)
+    !view.has_waited(signal.at(), HEARTBEAT_MISSED) && could_be_a_dead_node(view, signal)
 }
 
 /// The cause is `unknown`, with the node named. It is linked to the node's incident once there is one.

@@ -193,7 +193,7 @@ fn the_errors_in_a_backends_reply_are_not_the_api_servers() {
     ] {
         let error = format!("an error on the server (\"{body}\") has prevented the request");
         assert_says(
-            &answering().failed_create(100, "cart", "policy", &error).only("unknown", 120),
+            &answering().failed_create(100, "cart", "policy", &error).only("hook-error", 120),
             body,
         );
     }

@@ -44,13 +44,15 @@ fn each_reason_for_an_empty_service_is_given() {
             "deployment/policy was scaled to zero",
         ),
         (with(|state| state.workloads.clear()), "selector app=policy matches no pod"),
-        (
-            pod_state(PodState { reason: "Unschedulable".into(), ..Default::default() }),
-            "cannot be scheduled",
-        ),
-        (pod_state(PodState { containers: vec![waiting], ..Default::default() }), "image policy:1"),
     ] {
         assert_says(&story.only("no-ready-endpoints", 40), words);
+    }
+    for (state, cause) in [
+        (PodState { reason: "Unschedulable".into(), ..Default::default() }, "unschedulable"),
+        (PodState { containers: vec![waiting], ..Default::default() }, "image-pull-failed"),
+    ] {
+        let story = pod_state(state);
+        assert_eq!(story.the("no-ready-endpoints", 70).caused_by, story.the(cause, 70).id);
     }
 }
 
@@ -125,10 +127,25 @@ fn a_webhook_that_blocks_a_second_replica_is_no_deadlock_while_the_first_exists(
     let story = Story::default().hook(0, webhook("policy")).service(0, pending);
     let unschedulable = PodState { reason: "Unschedulable".into(), ..Default::default() };
     let stuck = story.clone().add(1, Some(pod("policy", 1)), Detail::PodState(unschedulable));
-    for (story, words) in [(story, "no pod of its backend is running"), (stuck, "be scheduled")] {
-        let story = story.failed_create(5, "policy", "policy", "no endpoints available");
-        assert_says(&story.only("no-ready-endpoints", 20), words);
-    }
+    let refused =
+        |story: Story| story.failed_create(5, "policy", "policy", "no endpoints available");
+    assert_says(&refused(story).only("no-ready-endpoints", 20), "no pod of its backend is running");
+    assert_says(&refused(stuck).the("no-ready-endpoints", 20), "do not start (unschedulable)");
+}
+
+#[test]
+fn one_failed_mount_is_not_why_a_backend_starts_slowly() {
+    let mut pending = state("policy", vec![]);
+    pending.workloads[0].has_pods = true;
+    let message = "failed to sync secret cache: timed out waiting for the condition".into();
+    let said = KubernetesEvent { reason: "FailedMount".into(), message, ..Default::default() };
+    Story::default()
+        .hook(0, webhook("policy"))
+        .service(0, pending)
+        .add(1, Some(pod("policy", 1)), Detail::PodState(PodState::default()))
+        .add(2, Some(pod("policy", 1)), Detail::KubernetesEvent(said))
+        .dial(5, rejected_locally())
+        .only("no-ready-endpoints", 40);
 }
 
 #[test]

@@ -31,6 +31,9 @@ enum Command {
         /// Print each scenario's `probelight why` in place of the table
         #[arg(long)]
         explain: bool,
+        /// Also ask the API server alone, and count how many scenarios get their cause from it
+        #[arg(long)]
+        without_agent: bool,
         /// How many scenarios run side by side
         #[arg(short, long, default_value_t = 6)]
         jobs: usize,
@@ -59,13 +62,13 @@ enum Command {
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<()> {
     match Command::parse() {
-        Command::Run { names, all, ci, record, explain, jobs } => {
+        Command::Run { names, all, ci, record, explain, without_agent, jobs } => {
             let selection = match (all, ci) {
                 (true, _) => Selection::All,
                 (_, true) => Selection::Ci,
                 _ => Selection::Named(names),
             };
-            let options = Options { jobs, record, explain, keep: false };
+            let options = Options { jobs, record, explain, without_agent, keep: false };
             runner::run(&runner::select(scenarios::all(), &selection)?, options).await
         }
         Command::Demo { name, keep } => {
@@ -73,7 +76,7 @@ async fn main() -> Result<()> {
             demo::run(&runner::select(scenarios::all(), &selection)?, keep).await
         }
         Command::Gameday { seed, faults, record } => {
-            let options = Options { jobs: 1, record: false, explain: false, keep: false };
+            let options = Options { jobs: 1, ..Options::default() };
             runner::run(&[gameday::scenario(seed, faults, record)], options).await
         }
         Command::List => {

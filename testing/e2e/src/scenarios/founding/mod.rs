@@ -2,6 +2,7 @@
 
 mod nested_api;
 mod no_endpoints;
+mod nothing_installed;
 mod probe_host;
 mod reboot;
 
@@ -16,5 +17,6 @@ pub fn all() -> Vec<Scenario> {
         Scenario::new("founding-4", "a liveness probe sets host: 127.0.0.1", probe_host::on_a_worker).ci(),
         Scenario::new("founding-4-one-node", "the same, where the node has that port open", probe_host::port_taken),
         Scenario::new("founding-5", "both replicas behind three webhooks crash-loop", no_endpoints::node_pools).managed().ci(),
+        Scenario::new("nothing-installed", "incidents 1, 4 and 5, with the chart uninstalled", nothing_installed::play).managed().long(10),
     ]
 }

@@ -2,8 +2,12 @@
 
 use crate::harness::prelude::*;
 
-pub async fn console(s: Stage) -> Result<()> {
-    let rig = Rig::new(&s, "manager").await?;
+pub const CONSOLE: [&str; 3] = ["no-ready-endpoints", "app-exited", "no kind is registered"];
+pub const NODE_POOLS: [&str; 3] = ["no-ready-endpoints", "app-exited", "AccessDeniedException"];
+
+/// Returns the error that the user is given too.
+pub async fn stage_console(s: &Stage) -> Result<(Rig, String)> {
+    let rig = Rig::new(s, "manager").await?;
     let last_words =
         "log F setup: unable to start manager: no kind is registered for the type v1alpha2.User";
     let steps = ["log I starting manager", "sleep 0.9", last_words, "exit 1"];
@@ -13,13 +17,18 @@ pub async fn console(s: Stage) -> Result<()> {
     rig.register([with(rig.guard(), json!({"name": webhook, "timeoutSeconds": 30}))]).await?;
     s.restarted("manager", 1).await?;
     let error = rig.refused("no endpoints available for service").await?;
+    Ok((rig, error))
+}
+
+pub async fn console(s: Stage) -> Result<()> {
+    let (rig, error) = stage_console(&s).await?;
     let restarts = s.expect("manager", "app-exited").await?;
     let (outage, _) =
         rig.calling(s.expect_caused("manager", "no-ready-endpoints", &restarts)).await?;
     rig.calling(s.restarted("manager", 2)).await?;
-    let words = ["no-ready-endpoints", "app-exited", "no kind is registered"];
+    s.paste_unaided(&error, &CONSOLE).await?;
     if s.is_kept() {
-        return s.paste(&error, &words).await.map(drop);
+        return s.paste(&error, &CONSOLE).await.map(drop);
     }
 
     // The user restarts it, and the pod with its log is gone.
@@ -35,11 +44,11 @@ pub async fn console(s: Stage) -> Result<()> {
         !periods.is_empty() && periods.iter().all(|period| period.end.is_some()),
         "{periods:?}"
     );
-    s.paste(&error, &words).await.map(drop)
+    s.paste(&error, &CONSOLE).await.map(drop)
 }
 
-pub async fn node_pools(s: Stage) -> Result<()> {
-    let rig = Rig::new(&s, "autoscaler").await?;
+pub async fn stage_node_pools(s: &Stage) -> Result<(Rig, String)> {
+    let rig = Rig::new(s, "autoscaler").await?;
     let steps = [
         "log ERROR Operation cannot be fulfilled on leases: the object has been modified",
         "log panic: failed to get cluster endpoint: AccessDeniedException",
@@ -58,7 +67,11 @@ pub async fn node_pools(s: Stage) -> Result<()> {
         .await?;
     rig.register([webhook("validation", "podtemplates"), webhook("config", "limitranges")]).await?;
     let error = rig.refused("no endpoints available for service").await?;
+    Ok((rig, error))
+}
 
+pub async fn node_pools(s: Stage) -> Result<()> {
+    let (rig, error) = stage_node_pools(&s).await?;
     // The kubelet's word of an end may come before the agent's, which has the log.
     let is_whole = |incident: &Incident| incident.pods.len() == 2 && incident.log.is_some();
     let restarts = s
@@ -72,5 +85,6 @@ pub async fn node_pools(s: Stage) -> Result<()> {
     ensure!(log.key_line.contains("AccessDenied"), "misled by the conflict: {log:?}");
     let incidents = s.until("the incidents", |seen| Some(seen.incidents().count())).await?;
     ensure!(incidents == 2, "{incidents} incidents tell one story");
-    s.paste(&error, &["no-ready-endpoints", "app-exited", "AccessDeniedException"]).await.map(drop)
+    s.paste_unaided(&error, &NODE_POOLS).await?;
+    s.paste(&error, &NODE_POOLS).await.map(drop)
 }

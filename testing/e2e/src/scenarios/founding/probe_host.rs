@@ -9,12 +9,21 @@ fn controller_manager(port: u16) -> App {
     App::new(APP, &[&format!("listen 0.0.0.0:{port}")]).liveness(probe)
 }
 
-pub async fn on_a_worker(s: Stage) -> Result<()> {
+pub const UNAIDED: [&str; 2] = ["probe-host-mismatch", "kubectl"];
+
+/// Returns the kubelet's error.
+pub async fn stage(s: &Stage) -> Result<String> {
     s.apply(controller_manager(10257)).await?;
-    let error = s.kubernetes_says("127.0.0.1:10257: connect: connection refused").await?;
+    s.restarted(APP, 1).await?;
+    s.kubernetes_says("127.0.0.1:10257: connect: connection refused").await
+}
+
+pub async fn on_a_worker(s: Stage) -> Result<()> {
+    let error = stage(&s).await?;
     let restarted = |incident: &Incident| incident.impact.as_ref().is_some_and(|i| i.restarts >= 1);
     let incident = s.expect_that(APP, "probe-host-mismatch", "with a restart", restarted).await?;
     ensure!(incident.confidence() == "observed");
+    s.paste_unaided(&error, &UNAIDED).await?;
     s.paste(&error, &["probe-host-mismatch", "0.0.0.0:10257", "kubectl"]).await?;
     Ok(())
 }

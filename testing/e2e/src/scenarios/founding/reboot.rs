@@ -22,6 +22,7 @@ pub async fn no_node_joins(s: Stage) -> Result<()> {
     s.apply(controller.host_network()).await?;
     s.ready("node-controller").await?;
     s.apply(App::new("dns", &["sleep 0"]).on("never-joined")).await?;
+    s.allow("dns", "unschedulable");
 
     s.afterwards(aggregator("1"));
     aggregator("0").await?;

@@ -1,6 +1,6 @@
 //! Real programs that run, and fail their probes for a reason that the probe's error does not give.
 
-use super::{WITH_TLS, expect_for, late_liveness, mend, server, until_it_listens};
+use super::{WITH_TLS, late_liveness, mend, server, until_it_listens};
 use crate::{
     harness::prelude::*,
     shop::{PORT, Shop, python, real, shell},
@@ -92,7 +92,7 @@ async fn busy(s: Stage) -> Result<()> {
     let app = real("search", "node", &["-e", script])
         .container(json!({"resources": {"requests": {"cpu": "1"}}}));
     s.apply(app.liveness(late_liveness())).await?;
-    expect_for(&s, "search", ("app-unresponsive", "busy"), &[]).await.map(drop)
+    s.expect_for("search", ("app-unresponsive", "busy"), &[]).await.map(drop)
 }
 
 async fn on_disk(s: Stage) -> Result<()> {
@@ -109,7 +109,7 @@ async fn on_disk(s: Stage) -> Result<()> {
         .liveness(late_liveness()),
     )
     .await?;
-    expect_for(&s, "api", ("app-unresponsive", "waiting-on-disk"), &[]).await?;
+    s.expect_for("api", ("app-unresponsive", "waiting-on-disk"), &[]).await?;
     s.expect_saying("db", "slow-start", &["for its disk"]).await.map(drop)
 }
 
@@ -122,8 +122,8 @@ async fn blocked(s: Stage) -> Result<()> {
     let script = "node -e \"require('http').createServer((_, reply) => { reply.end(); process.kill(process.pid, 'SIGSTOP') }).listen(8080)\"; exit";
     s.allow("search", "app-unresponsive");
     s.apply(shell("search", script).startup(until_it_listens()).liveness(http_probe(PORT))).await?;
-    expect_for(&s, "api", ("app-unresponsive", "blocked"), &["1 on a lock"]).await?;
-    expect_for(&s, "search", ("app-unresponsive", "blocked"), &["SIGCONT"]).await.map(drop)
+    s.expect_for("api", ("app-unresponsive", "blocked"), &["1 on a lock"]).await?;
+    s.expect_for("search", ("app-unresponsive", "blocked"), &["SIGCONT"]).await.map(drop)
 }
 
 async fn overloaded(s: Stage) -> Result<()> {
@@ -136,7 +136,7 @@ async fn overloaded(s: Stage) -> Result<()> {
     );
     let ask = format!("for _ in range(12): threading.Thread(target=lambda: {ask}).start()");
     s.apply(python("customers", &["import threading, urllib.request", &ask])).await?;
-    expect_for(&s, "api", ("app-unresponsive", "overloaded"), &["more replicas or workers"])
+    s.expect_for("api", ("app-unresponsive", "overloaded"), &["more replicas or workers"])
         .await
         .map(drop)
 }
@@ -151,7 +151,7 @@ async fn short_of_memory(s: Stage) -> Result<()> {
     ];
     let app = server("api", &set_up, "[index[::4096] for _ in range(20)]").limit("memory", "56Mi");
     s.apply(app.liveness(with(http_probe(PORT), json!({"initialDelaySeconds": 6})))).await?;
-    mend(&s, &expect_for(&s, "api", ("app-unresponsive", "memory-pressure"), &["to 112Mi"]).await?)
+    mend(&s, &s.expect_for("api", ("app-unresponsive", "memory-pressure"), &["to 112Mi"]).await?)
         .await
 }
 
@@ -168,7 +168,7 @@ async fn webhook_waits(s: Stage) -> Result<()> {
     rig.register([rig.guard()]).await?;
     let words = [&*format!("the backend waits for Service {}/cache", s.namespace)];
     s.allow("policy", "app-unresponsive");
-    rig.calling(expect_for(&s, "policy", ("dependency-unreachable", "not-replying"), &words))
+    rig.calling(s.expect_for("policy", ("dependency-unreachable", "not-replying"), &words))
         .await
         .map(drop)
 }

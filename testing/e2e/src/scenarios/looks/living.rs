@@ -1,6 +1,6 @@
 //! The program lives on, and fails its probe for what would make another exit.
 
-use super::{expect_for, files, late_liveness, server, silent_dns};
+use super::{files, late_liveness, server, silent_dns};
 use crate::{
     harness::prelude::*,
     shop::{PORT, Shop},
@@ -24,7 +24,7 @@ async fn file_missing(s: Stage) -> Result<()> {
     )
     .await?;
     let words = ["status 500", "add the key rates.json to configMap files", "killed the container"];
-    expect_for(&s, "api", ("http-error-status", "file-missing"), &words).await.map(drop)
+    s.expect_for("api", ("http-error-status", "file-missing"), &words).await.map(drop)
 }
 
 async fn limit_reached(s: Stage) -> Result<()> {
@@ -35,8 +35,7 @@ async fn limit_reached(s: Stage) -> Result<()> {
         "    while True: os.dup(0)",
     ];
     s.apply(server("api", &leak, "pass").limit("cpu", "2").liveness(late_liveness())).await?;
-    expect_for(
-        &s,
+    s.expect_for(
         "api",
         ("app-unresponsive", "limit-reached"),
         &["limit of 32 open files", "accept"],
@@ -51,7 +50,7 @@ async fn dns_unanswered(s: Stage) -> Result<()> {
     let app = server("api", &["served = []"], handler).pod(silent_dns(&s, 1).await?);
     s.apply(app.readiness(with(http_probe(PORT), json!({"periodSeconds": 3})))).await?;
     let words = ["looks up \"db\"", &format!("Service {}/dns", s.namespace)];
-    let incident = expect_for(&s, "api", ("app-unresponsive", "dns-unanswered"), &words).await?;
+    let incident = s.expect_for("api", ("app-unresponsive", "dns-unanswered"), &words).await?;
     ensure!(!incident.ruled_out.contains(&"the network".into()), "{incident:?}");
     Ok(())
 }

@@ -85,19 +85,8 @@ async fn silent_dns(s: &Stage, timeout_seconds: u32) -> Result<Value> {
     Ok(json!({"dnsPolicy": "None", "dnsConfig": {"nameservers": [address], "options": options}}))
 }
 
-async fn expect_for(
-    s: &Stage,
-    app: &str,
-    (code, reason): (&str, &str),
-    words: &[&str],
-) -> Result<Incident> {
-    let is_it =
-        |it: &Incident| it.reason() == reason && words.iter().all(|words| it.mentions(words));
-    s.expect_that(app, code, &format!("for {reason}, with {words:?}"), is_it).await
-}
-
 async fn expect_exit(s: &Stage, app: &str, reason: &str, words: &[&str]) -> Result<Incident> {
-    expect_for(s, app, ("app-exited", reason), words).await
+    s.expect_for(app, ("app-exited", reason), words).await
 }
 
 /// Applies the printed patch, and waits until the new pod has been well for long enough to close the incident.

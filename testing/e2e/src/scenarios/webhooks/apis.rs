@@ -74,6 +74,15 @@ async fn conversion(s: Stage) -> Result<()> {
     let rig = Rig::new(&s, "converter").await?;
     s.apply(rig.service()).await?;
     s.apply(rig.app(&[SERVE]).replicas(0)).await?;
+    let create = widgets(&s, &rig).await?;
+    let error = s.retry("a conversion to fail", create).await?;
+    s.quote(&error);
+    s.expect_saying("converter", "no-ready-endpoints", &["widgets."]).await?;
+    s.paste(&error, &["no-ready-endpoints"]).await.map(drop)
+}
+
+/// Defines a kind that the rig converts. Returns what makes one, and gives the error of its conversion.
+pub async fn widgets(s: &Stage, rig: &Rig) -> Result<impl AsyncFn() -> Result<Option<String>>> {
     let group = rig.webhook_name();
     let version = |name, storage| json!({"name": name, "served": true, "storage": storage, "schema": {"openAPIV3Schema": {"type": "object"}}});
     let webhook = json!({"conversionReviewVersions": ["v1"], "clientConfig": rig.client_config()});
@@ -89,11 +98,7 @@ async fn conversion(s: Stage) -> Result<()> {
     .await?;
     let widget =
         json!({"apiVersion": format!("{group}/v2"), "kind": "Widget", "metadata": {"name": "one"}});
-    let create = async || {
+    Ok(async move || {
         Ok(s.try_create(widget.clone()).await?.filter(|said| said.contains("conversion webhook")))
-    };
-    let error = s.retry("a conversion to fail", create).await?;
-    s.quote(&error);
-    s.expect_saying("converter", "no-ready-endpoints", &["widgets."]).await?;
-    s.paste(&error, &["no-ready-endpoints"]).await.map(drop)
+    })
 }

@@ -8,6 +8,8 @@ pub fn all() -> Vec<Scenario> {
         Scenario::new("chain", "CPU limit, probe timeout, kill, no endpoints, no pods", chain),
         Scenario::new("webhook-deadlock", "the webhook guards its own pods", deadlock),
         Scenario::new("webhook-deadlock-pair", "two webhooks guard each other's pods", pair),
+        Scenario::new("webhook-deadlock-config-map", "the webhook guards a ConfigMap that its pod needs", needs_config_map),
+        Scenario::new("webhook-deadlock-at-start", "the backend makes an object that it guards, before it serves", writes_at_start),
         Scenario::new("webhook-own-pods-exempt", "near miss: its own pods are exempt", exempt),
         Scenario::new("webhook-own-pod-pending", "near miss: it guards its pods, and one exists", pending),
     ]
@@ -91,6 +93,42 @@ async fn pair(s: Stage) -> Result<()> {
     s.expect_saying("injector", "webhook-deadlock", &["policy"]).await.map(drop)
 }
 
+async fn needs_config_map(s: Stage) -> Result<()> {
+    let rig = Rig::new(&s, "policy").await?;
+    s.apply(rig.service()).await?;
+    rig.register([rig.webhook("configmaps")]).await?;
+    s.apply(
+        rig.app(&[SERVE]).container(json!({"envFrom": [{"configMapRef": {"name": "settings"}}]})),
+    )
+    .await?;
+    let settings =
+        json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "settings"}});
+    s.kubernetes_says("configmap \"settings\" not found").await?;
+    s.retry("the webhook to take effect", async || s.try_create(settings.clone()).await).await?;
+    s.allow("policy", "no-ready-endpoints");
+    s.expect("policy", "container-config-error").await?;
+    let incident = s.expect_saying("policy", "webhook-deadlock", &["configmaps"]).await?;
+    s.carry_out(incident.fix.as_ref()).await?;
+    s.retry("the ConfigMap to be admitted", async || s.apply(settings.clone()).await.map(Some))
+        .await?;
+    s.ready("policy").await.map(drop)
+}
+
+async fn writes_at_start(s: Stage) -> Result<()> {
+    let rig = Rig::new(&s, "policy").await?;
+    s.apply(rig.service()).await?;
+    rig.register([rig.guard()]).await?;
+    let error = rig.refused("failed calling webhook").await?;
+    s.allow("policy", "no-ready-endpoints");
+    s.apply(
+        rig.app(&[&format!("log fatal: cannot save the defaults: {error}"), "exit 1"])
+            .readiness(tcp_probe(8443)),
+    )
+    .await?;
+    s.expect("policy", "app-exited").await?;
+    s.expect_saying("policy", "webhook-deadlock", &["its own webhook"]).await.map(drop)
+}
+
 async fn exempt(s: Stage) -> Result<()> {
     let rig = Rig::new(&s, "policy").await?;
     let app = rig.app(&[SERVE]).readiness(tcp_probe(8443));
@@ -112,6 +150,7 @@ async fn pending(s: Stage) -> Result<()> {
     s.retry("the webhook to take effect", async || s.try_create(cart.clone()).await).await?;
     s.apply(app.replicas(2)).await?;
     s.kubernetes_says("failed calling webhook").await?;
-    let words = ["cannot be scheduled", "failed calling webhook"];
-    s.expect_saying("policy", "no-ready-endpoints", &words).await.map(drop)
+    let cause = s.expect_saying("policy", "unschedulable", &["gpu=yes"]).await?;
+    s.expect_caused("policy", "no-ready-endpoints", &cause).await?;
+    s.expect_saying("policy", "no-ready-endpoints", &["failed calling webhook"]).await.map(drop)
 }

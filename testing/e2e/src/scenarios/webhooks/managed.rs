@@ -12,7 +12,7 @@ pub fn all() -> Vec<Scenario> {
         managed("managed-slow", "the backend hangs", backend::slow),
         managed("managed-firewall", "a firewall before the backend's node", path::firewall),
         managed("managed-fails-open", "the backend hangs, failurePolicy: Ignore", backend::fails_open),
-        managed("managed-server-error", "near miss: calls arrive and get a 500", server_error),
+        managed("managed-server-error", "calls arrive and get a 500", server_error),
     ]
 }
 
@@ -38,6 +38,6 @@ async fn server_error(s: Stage) -> Result<()> {
     let rig = Rig::new(&s, "policy").await?;
     rig.install(rig.app(&["listen 8443 tls=/tls status=500"])).await?;
     rig.refused("failed calling webhook").await?;
-    rig.expect("unknown", &[]).await?;
+    rig.expect("hook-error", &["server-error"]).await?;
     rig.calling(s.settled()).await.map(drop)
 }

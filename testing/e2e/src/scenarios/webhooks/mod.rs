@@ -1,5 +1,6 @@
 //! Webhooks, conversion webhooks and APIServices.
 
+mod answers;
 mod apis;
 mod backend;
 mod certificates;
@@ -18,6 +19,7 @@ pub fn all() -> Vec<Scenario> {
         path::all(),
         chains::all(),
         apis::all(),
+        answers::all(),
         managed::all(),
     ]
     .into_iter()

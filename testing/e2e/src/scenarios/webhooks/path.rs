@@ -6,6 +6,7 @@ use crate::harness::prelude::*;
 pub fn all() -> Vec<Scenario> {
     vec![
         Scenario::new("webhook-packets-dropped", "the backend's node drops the SYNs", dropped),
+        Scenario::new("webhook-one-call-dropped", "the same for one call, with failurePolicy: Ignore", one_call_dropped),
         Scenario::new("webhook-mtu", "the path drops full-size packets", mtu),
         Scenario::new("webhook-stale-connection", "a pod vanishes without a FIN", stale),
         Scenario::new("webhook-node-away", "near miss: the backend's node is cut off", node_away).alone(),
@@ -29,6 +30,16 @@ async fn behind(s: &Stage, node: &'static str, hook: &str, rule: &str) -> Result
 async fn dropped(s: Stage) -> Result<()> {
     let rig = behind(&s, "worker", "forward", "drop").await?;
     rig.expect("packets-dropped", &["worker"]).await.map(drop)
+}
+
+async fn one_call_dropped(s: Stage) -> Result<()> {
+    let rig = Rig::new(&s, "policy").await?.impatient();
+    let pod = rig.start(rig.app(&["listen 8443 tls=/tls no-keep-alive"]), rig.service()).await?;
+    rig.register([with(rig.guard(), json!({"failurePolicy": "Ignore"}))]).await?;
+    rig.traced().await?;
+    s.firewall("worker", "forward", &format!("ip daddr {} drop", pod.address)).await?;
+    ensure!(rig.call().await?.is_none(), "it did not fail open");
+    s.expect_saying("policy", "packets-dropped", &["failing open"]).await.map(drop)
 }
 
 /// For managed mode, where nothing watches the control plane's side of the wire.

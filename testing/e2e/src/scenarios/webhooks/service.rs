@@ -50,34 +50,34 @@ pub async fn scaled_to_zero(s: Stage) -> Result<()> {
     rig.calling(s.closed(&incident)).await.map(drop)
 }
 
-/// Stages a backend that never becomes an endpoint, and expects these words.
-async fn never_ready(
-    s: Stage,
-    spoil: fn(App) -> App,
-    service: Value,
-    words: &[&str],
-) -> Result<()> {
-    let rig = Rig::new(&s, "policy").await?;
+/// Stages a backend that never becomes an endpoint.
+async fn never_ready(s: &Stage, spoil: fn(App) -> App, service: Value) -> Result<Rig> {
+    let rig = Rig::new(s, "policy").await?;
     s.apply(with(rig.service(), service)).await?;
     s.apply(spoil(rig.app(&[SERVE]))).await?;
     rig.register([rig.guard()]).await?;
     rig.refused("connection refused").await?;
-    rig.expect("no-ready-endpoints", words).await.map(drop)
+    Ok(rig)
+}
+
+async fn does_not_start(s: &Stage, spoil: fn(App) -> App, code: &str, words: &str) -> Result<()> {
+    let rig = never_ready(s, spoil, json!({})).await?;
+    let (cause, _) = rig.calling(s.expect_saying("policy", code, &[words])).await?;
+    rig.calling(s.expect_caused("policy", "no-ready-endpoints", &cause)).await.map(drop)
 }
 
 async fn unschedulable(s: Stage) -> Result<()> {
-    never_ready(s, |app| app.on("retired"), json!({}), &["cannot be scheduled", "didn't match"])
-        .await
+    does_not_start(&s, |app| app.on("retired"), "unschedulable", "hostname=retired").await
 }
 
 async fn image_missing(s: Stage) -> Result<()> {
     let spoil = |app: App| app.container(json!({"image": "lab.local/absent:1"}));
-    never_ready(s, spoil, json!({}), &["lab.local/absent:1"]).await
+    does_not_start(&s, spoil, "image-pull-failed", "lab.local/absent:1").await
 }
 
 async fn selector_typo(s: Stage) -> Result<()> {
-    let service = json!({"spec": {"selector": {"app": "polcy"}}});
-    never_ready(s, |app| app, service, &["app=polcy", "matches no"]).await
+    let rig = never_ready(&s, |app| app, json!({"spec": {"selector": {"app": "polcy"}}})).await?;
+    rig.expect("no-ready-endpoints", &["app=polcy", "matches no"]).await.map(drop)
 }
 
 async fn scaled_down(s: Stage) -> Result<()> {

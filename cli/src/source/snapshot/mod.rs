@@ -1,0 +1,146 @@
+//! With no aggregator: reads from the API server what a question needs, and diagnoses that.
+//!
+//! [`plan`] says what to list next, given what [`reader`] has so far. Nothing is ever written.
+
+mod logs;
+mod plan;
+mod reader;
+
+use anyhow::{Result, ensure};
+use probelight_diagnosis::cause::Code;
+use probelight_facts::cluster::Resource;
+use probelight_proto::{
+    Timestamp,
+    v1::{Event, Gap, GapReason, Incident, event::Detail},
+};
+use probelight_report::story::Parts as _;
+
+use self::{
+    plan::Plan,
+    reader::{Query, Reader},
+};
+use super::recording::{Recording, Taken};
+use crate::{
+    args::Flags,
+    cluster::Cluster,
+    output::{HINT, Output},
+    target::Target,
+};
+
+const GAP_ID: &str = "not-watched";
+const NO_HISTORY: &str = "This is the API server at one moment: it keeps only a container's last end, and Events for an hour.";
+
+type Test = Box<dyn Fn(&str) -> bool + Send + Sync>;
+
+/// What a question is about. With nothing set it is about all that is wrong.
+#[derive(Default)]
+pub struct Wanted {
+    /// One with no namespace is in the context's, unless `is_anywhere`.
+    pub targets: Vec<Target>,
+    /// With no -n, it is about every namespace.
+    pub is_anywhere: bool,
+    /// Errors of calls to webhooks that the user was given.
+    pub errors: Vec<String>,
+    /// Whether the user quotes an Event with these words.
+    pub quotes: Option<Test>,
+}
+
+pub(super) async fn take(
+    cluster: &Cluster,
+    wanted: Wanted,
+    flags: &Flags,
+    output: Output,
+) -> Result<Recording> {
+    let context_namespace = cluster.client.default_namespace().to_owned();
+    let named = flags.namespace.clone().filter(|it| !it.is_empty() && !flags.all_namespaces);
+    let home = named.clone().unwrap_or_else(|| context_namespace.clone());
+    let place = if flags.all_namespaces || wanted.is_anywhere {
+        named.unwrap_or_default()
+    } else {
+        home.clone()
+    };
+    let (mut plan, mut reader) = read(cluster, &wanted, &home, &place).await?;
+    let mut logs = logs::read(cluster, &plan, &reader).await;
+    if logs.were_overtaken {
+        (plan, reader) = read(cluster, &wanted, &home, &place).await?;
+        logs = logs::read(cluster, &plan, &reader).await;
+    }
+    let mut blind_spots = vec![NO_HISTORY.to_owned()];
+    blind_spots.extend(reader.blind_spots());
+    blind_spots.extend(logs.blind_spots);
+    let (mut events, now) = (logs.events, Timestamp::now());
+    events.iter_mut().for_each(|event| event.time = Some(now));
+    events.extend(plan.snapshot(reader).into_events(now));
+    let gap = Gap {
+        reason: GapReason::NotWatched.into(),
+        detail: NO_HISTORY.into(),
+        ..Default::default()
+    };
+    events.push(Event {
+        id: GAP_ID.into(),
+        time: Some(now),
+        detail: Some(Detail::Gap(gap)),
+        ..Default::default()
+    });
+
+    let mut recording = Recording::of(events, now, output)?;
+    for incident in &mut recording.incidents {
+        incident.blind_spots.retain(|spot| spot != NO_HISTORY);
+        incident.blind_spots.extend(blind_spots.iter().cloned());
+        if !wanted.errors.is_empty() && !incident.webhooks.is_empty() {
+            incident.blind_spots.push("The pasted error is taken to be from just now.".into());
+        }
+        incident
+            .blind_spots
+            .extend(agent_would_add(incident).map(|it| format!("The agent would add {it}.")));
+        incident.event_ids.retain(|id| id != GAP_ID);
+        incident.event_ids.push(GAP_ID.into());
+    }
+    recording.taken = Some(Taken { context_namespace, blind_spots });
+    Ok(recording)
+}
+
+/// Reads what the question names in a place, or else all of that place.
+async fn read<'a>(
+    cluster: &'a Cluster,
+    wanted: &Wanted,
+    home: &str,
+    place: &str,
+) -> Result<(Plan, Reader<'a>)> {
+    let mut reader = Reader::new(cluster, home.into());
+    let mut plan = Plan::new(wanted, place);
+    plan.carry_out(&mut reader).await?;
+
+    // An error that names nothing may be the words of an Event, which names its pod.
+    if let Some(quotes) = wanted.quotes.as_ref().filter(|_| plan.has_found_nothing(&reader)) {
+        reader.read([Query::all(Resource::Events, place).fields("type=Warning")]).await?;
+        plan.targets.extend(reader.keep_quoted_events(quotes));
+        plan.carry_out(&mut reader).await?;
+    }
+    if plan.has_found_nothing(&reader) {
+        plan.whole = Some(place.into());
+        plan.carry_out(&mut reader).await?;
+    }
+    ensure!(
+        reader.has_read_any() || !wanted.errors.is_empty(),
+        "you may not list pods in namespace {home}{HINT}name one that you may read, with -n"
+    );
+    Ok((plan, reader))
+}
+
+fn agent_would_add(incident: &Incident) -> Option<&'static str> {
+    let subject = incident.subject();
+    Some(match Code::parse(&incident.cause().code)? {
+        Code::NodeNotReady => "whether the node is down or only its kubelet, and since when",
+        Code::InitStalled => "the address that the init container fails to reach",
+        Code::AppExited => "the system call, DNS look-up or connection that fails before each exit",
+        Code::OomKilled => "which process the kernel killed",
+        _ if !subject.container.is_empty() => {
+            "each probe as it went over the wire, what the pod listens on, what it waits for, and who ended it"
+        }
+        _ if matches!(&*subject.kind, "Service" | "Webhook") => {
+            "each call as it went over the wire, the certificate that is served, and how many requests failed"
+        }
+        _ => return None,
+    })
+}

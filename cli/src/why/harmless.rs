@@ -1,0 +1,116 @@
+//! Errors that sound bad and were not.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use probelight_proto::v1::{Event, Filter, KubernetesEvent, event::Detail};
+use probelight_report::words;
+
+use super::clues::{Clues, gist};
+use crate::{pool::MOST_PER_QUERY, session::Session, target::Target};
+
+const MOST_PODS: usize = 5;
+
+/// Words that programs log in the ordinary course of things, and why they do no harm.
+const ROUTINE: [(&str, &str); 4] = [
+    (
+        "the object has been modified; please apply your changes to the latest version",
+        "\"The object has been modified\" means that two writers changed one object at once. A controller reads it again and retries.",
+    ),
+    (
+        "TLS handshake error from : EOF",
+        "A TLS handshake that ends in EOF is a client that connected and left, as a TCP probe does, or the API server with a spare connection.",
+    ),
+    (
+        "too old resource version",
+        "\"Too old resource version\" ends a watch, after which the client lists again.",
+    ),
+    (
+        "due to client-side throttling, not priority and fairness",
+        "Client-side throttling is a client that paces its own requests. It is slower for that, and nothing fails.",
+    ),
+];
+
+/// Why an error that matches no incident did no harm, a sentence each.
+pub(super) async fn reasons(session: &Session, clues: &Clues) -> Result<Vec<String>> {
+    // Beside an error that may matter, a routine line says nothing of the whole.
+    let is_alone =
+        clues.errors.is_empty() && !["panic", "fatal"].iter().any(|it| clues.gist.contains(it));
+    let routine = ROUTINE.iter().filter(|(words, _)| is_alone && clues.gist.contains(&gist(words)));
+    let mut reasons: Vec<_> = routine.map(|(_, why)| (*why).to_owned()).collect();
+
+    let filter = Filter { kinds: vec!["kubernetes_event".into()], ..session.window.clone() };
+    let events = session.source.events(filter, MOST_PER_QUERY).await?;
+    let mut quoted = BTreeMap::new();
+    for event in &events {
+        if let (Some(Detail::KubernetesEvent(said)), Some(pod)) = (&event.detail, &event.pod)
+            && clues.quote(&said.message)
+        {
+            quoted.insert(&pod.uid, (event, said));
+        }
+    }
+    // Several pods may have been told the same, and it is not known whose warning this is.
+    let mut each = Vec::new();
+    for (event, said) in quoted.values().filter(|_| quoted.len() <= MOST_PODS) {
+        each.push(outlived(session, event, said).await?);
+    }
+    reasons.extend(each.into_iter().collect::<Option<Vec<_>>>().unwrap_or_default());
+    Ok(reasons)
+}
+
+/// A warning is harmless if its pod went on as it would have without it.
+async fn outlived(
+    session: &Session,
+    event: &Event,
+    said: &KubernetesEvent,
+) -> Result<Option<String>> {
+    let Some(pod) = &event.pod else { return Ok(None) };
+    let filter = Filter { kinds: vec!["pod_state".into()], ..Default::default() };
+    let events = session
+        .source
+        .events(Target::new("Pod", &pod.namespace, &pod.name).narrow(filter), 200)
+        .await?;
+    let states = events.iter().filter_map(|it| match (&it.detail, &it.pod) {
+        (Some(Detail::PodState(state)), Some(then)) if then.uid == pod.uid => {
+            Some((it.at(), then, state))
+        }
+        _ => None,
+    });
+    let Some((_, latest, state)) = states.clone().next_back() else { return Ok(None) };
+    let (name, at) = (format!("Pod {}/{}", pod.namespace, pod.name), event.at());
+    if latest.terminating_since.is_some_and(|since| since <= at) && said.reason == "Unhealthy" {
+        return Ok(Some(format!(
+            "{name} was being deleted then, and the kubelet probes a pod until it has stopped."
+        )));
+    }
+    let restarted = state.containers.iter().any(|it| {
+        it.restart_count > 0 && it.start_time.is_none_or(|start| start.seconds >= at.seconds)
+    });
+    if !state.ready || restarted {
+        return Ok(None);
+    }
+    let first_ready =
+        states.filter(|(.., state)| state.ready).map(|(at, ..)| at).min().unwrap_or(at);
+    let age = state
+        .containers
+        .iter()
+        .find(|it| it.name == event.container)
+        .and_then(|it| it.start_time)
+        .map(|start| at - start);
+    let is_start = first_ready.seconds >= at.seconds
+        && age.is_none_or(|age| age <= probelight_proto::evidence::LONGEST_START);
+    Ok(match said.reason.as_str() {
+        "Unhealthy" if is_start => Some(format!(
+            "{name} was still starting: the kubelet probes from a container's first second. It was ready {} later, with no restart.",
+            words::span(first_ready - at)
+        )),
+        "Unhealthy" if first_ready < at => Some(format!(
+            "{name} failed its probe too few times in a row to matter: it is ready, and was not restarted."
+        )),
+        _ if is_start => Some(format!(
+            "{name} got past that by itself, and was ready {} later.",
+            words::span(first_ready - at)
+        )),
+        _ => None,
+    })
+}

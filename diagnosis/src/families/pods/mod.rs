@@ -1,0 +1,143 @@
+//! Pods as a whole: those that do not start, and those that are evicted.
+//!
+//! [`history`] keeps the stages that each pod went through. The [`rules`] explain each [`spell`] in
+//! which one was held up, and [`episode`] folds those of a workload into incidents.
+
+mod episode;
+mod history;
+mod rules;
+mod spell;
+#[cfg(test)]
+mod tests;
+
+use std::collections::{BTreeMap, HashMap};
+
+use self::{history::History, spell::Spell};
+use super::Family;
+use crate::{
+    facts::{Facts, targets},
+    incidents::{Draft, Drafts, Incidents},
+    prelude::*,
+    timers::{AT_ONCE, Timers},
+};
+
+/// Beyond these, the pod of a workload that was heard of longest ago is forgotten.
+const MOST_PODS: usize = 5_000;
+/// A workload is drafted at most this often, however many of its pods change.
+const OFTEN: Duration = Duration::from_secs(1);
+const SELDOM: Duration = Duration::from_secs(60);
+/// A pod that nothing holds up is kept this long, since its events may come out of order.
+const KEEP: Duration = Duration::from_secs(10 * 60);
+/// A wait that makes calls to a hook fail is a fault after this long, however ordinary.
+const URGENT: Duration = Duration::from_secs(2);
+
+#[derive(Default)]
+struct Workload {
+    /// By UID.
+    pods: BTreeMap<String, History>,
+    /// The spells that ended by this time are in incidents that are final.
+    forgotten: Option<Timestamp>,
+    drafted: Option<Timestamp>,
+}
+
+#[derive(Default)]
+pub(crate) struct Pods {
+    workloads: HashMap<Subject, Workload>,
+    timers: Timers<Subject>,
+    next_sweep: Option<Timestamp>,
+}
+
+impl Family for Pods {
+    fn observe(&mut self, event: &Event) {
+        let Some(pod) = event.pod.as_ref().filter(|_| history::bears_on_start(event)) else {
+            return;
+        };
+        let subject = subject::of_workload(pod);
+        let workload = self.workloads.entry(subject.clone()).or_default();
+        let history = workload.pods.entry(pod.uid.clone()).or_default();
+        history.observe(event, pod);
+        if history.pod.is_some() {
+            self.timers.set(&subject, workload.drafted.map_or(AT_ONCE, |last| last + OFTEN));
+        }
+        if workload.pods.len() > MOST_PODS {
+            let stalest = workload.pods.iter().min_by_key(|(_, it)| (it.pod.is_some(), it.heard));
+            stalest.map(|(uid, _)| uid.clone()).and_then(|uid| workload.pods.remove(&uid));
+        }
+    }
+
+    fn due(&mut self, facts: &Facts, now: Timestamp) -> Vec<Subject> {
+        let changed =
+            facts.news.targets.iter().filter_map(|it| facts.targets.get(it)?.states.last());
+        for behind in changed.flat_map(|state| &state.what.workloads).flat_map(|it| &it.workload) {
+            let subject = Subject {
+                namespace: behind.namespace.clone(),
+                ..subject::named(&behind.kind, &behind.name)
+            };
+            if let Some(last) = self.workloads.get(&subject).and_then(|workload| workload.drafted) {
+                self.timers.set(&subject, last + OFTEN);
+            }
+        }
+        if *self.next_sweep.get_or_insert(now + SELDOM) <= now {
+            self.next_sweep = Some(now + SELDOM);
+            self.workloads.retain(|_, workload| {
+                workload.pods.retain(|_, it| it.pod.is_some() || now < it.heard + KEEP);
+                !workload.pods.is_empty()
+            });
+        }
+        self.timers.due(now)
+    }
+
+    fn draft(&mut self, on: &Subject, facts: &mut Facts, _: &Incidents, now: Timestamp) -> Drafts {
+        let Some(workload) = self.workloads.get_mut(on) else { return Drafts::default() };
+        let spells = workload.pods.values().flat_map(|history| spell::find(history, now));
+        let mut spells: Vec<_> =
+            spells.filter(|it| it.to.is_none() || it.to > workload.forgotten).collect();
+        let blocked = calls_blocked(on, facts);
+        for spell in spells.iter_mut().filter(|it| blocked.is_some_and(|at| it.covers(at))) {
+            spell.hurry(URGENT);
+        }
+        let pending = spells.iter().filter(|it| it.to.is_none()).filter_map(|it| it.believed_at);
+        let mut next: Vec<_> = pending.collect();
+        let is_waiting = spells.iter().any(|spell| spell.to.is_none());
+        spells.retain(|spell| spell.is_believed(now));
+
+        let episodes = episode::fold(&spells);
+        next.extend(episodes.iter().filter_map(|it| Some(it.closing()?.sure_at)));
+        let is_final = !is_waiting && episodes.iter().all(|it| it.is_over(now));
+        let drafts =
+            episodes.iter().map(|it| Draft { is_final, ..it.draft(on, facts, now) }).collect();
+        if is_final {
+            workload.forgotten =
+                workload.forgotten.max(spells.iter().filter_map(|it: &Spell| it.to).max());
+            // A later Event may still show that a wait had a cause.
+            workload.pods.retain(|_, it| {
+                it.pod.is_none() || now < it.heard + KEEP || !it.is_past_its_start()
+            });
+        }
+        let has_more = workload.pods.values().any(|it| it.pod.is_some());
+        workload.drafted = has_more.then_some(now);
+        if has_more {
+            let next = next.into_iter().filter(|time| *time > now).min();
+            self.timers.set(on, next.map_or(now + SELDOM, |next| next.min(now + SELDOM)));
+        }
+        Drafts { drafts, horizon: workload.forgotten }
+    }
+}
+
+/// When a call last failed to a hook that this workload serves, and that has no ready endpoint.
+fn calls_blocked(on: &Subject, facts: &Facts) -> Option<Timestamp> {
+    let workload = subject::object(on);
+    let failures = facts.services_of(&workload).flat_map(|(_, target)| {
+        let refusals =
+            target.hook_names.iter().filter_map(|name| facts.hooks.refusals(name).last());
+        let counted = target.counters.iter().rfind(|it| targets::failures(&it.what) > 0);
+        let times = refusals
+            .map(|it| it.at)
+            .chain(target.calls.last().map(|it| it.at))
+            .chain(counted.map(|it| it.at));
+        times.filter(|at| {
+            target.state_at(*at).is_some_and(|it| targets::ready_endpoints(&it.what) == 0)
+        })
+    });
+    failures.max()
+}

@@ -1,0 +1,55 @@
+//! The kubelet or the runtime cannot create a container from its spec.
+
+use super::{Verdict, Wait, between, missing_object};
+use crate::prelude::*;
+
+/// In seconds. An operator, or the rest of an install, may be about to make what is missing.
+const ORDINARY: i64 = 30;
+/// A runtime under load fails to create containers for a while.
+const UNEXPLAINED: i64 = 120;
+
+pub(super) fn explain(wait: &Wait, container: &ContainerState) -> Verdict {
+    let said =
+        wait.failures(&container.name).next_back().filter(|_| container.waiting_message.is_empty());
+    let words = said.map_or(&container.waiting_message, |it| &it.what.1.message);
+    let place = patch::place(wait.pod, &container.name);
+    let key = between(words, "couldn't find key ", " in ")
+        .zip(words.rsplit_once(" in ").and_then(|(_, it)| it.split_once(' ')));
+    let (reason, why, todo) = if let Some((reason, what, todo)) =
+        missing_object(words, &wait.pod.namespace)
+    {
+        (Some(reason), format!("takes variables from {what}"), format!("{todo} in {place}"))
+    } else if let Some((key, (kind, path))) = key {
+        let name = path.rsplit('/').next().unwrap_or(path);
+        (
+            Some(Reason::KeyMissing),
+            format!(
+                "takes a variable from key \"{key}\" of {kind} \"{name}\", which has no such key"
+            ),
+            format!("add that key to {kind} \"{name}\", or correct it in {place}"),
+        )
+    } else if words.contains("runAsNonRoot") || words.contains("breaks non-root") {
+        (
+            Some(Reason::SettingRefused),
+            "sets runAsNonRoot, but its user is root, or a name that the kubelet cannot check"
+                .into(),
+            format!(
+                "set securityContext.runAsUser of {place} to the number of a user that is not root"
+            ),
+        )
+    } else if words.contains("no command specified") {
+        (
+            Some(Reason::SettingRefused),
+            "has no command, and its image gives none".into(),
+            format!("give {place} a command"),
+        )
+    } else {
+        (None, "cannot be created".into(), format!("mend what the kubelet names in {place}"))
+    };
+    let summary = format!("Container \"{}\" {why}.", container.name);
+    let finding = Finding::observed(Code::ContainerConfigError, summary)
+        .fix(advice(todo))
+        .resting_on(said.map(|it| &it.id));
+    let patience = if reason.is_some() { ORDINARY } else { UNEXPLAINED };
+    Verdict::after(patience, wait.stuck_since(container), Finding { reason, ..finding }, words)
+}

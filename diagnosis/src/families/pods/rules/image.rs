@@ -1,0 +1,101 @@
+//! A container's image cannot be had.
+
+use super::{Verdict, Wait};
+use crate::{families::pods::history::Stage, prelude::*};
+
+/// In seconds. Another try gives the same answer, unless the image was being pushed.
+const FINAL: i64 = 15;
+/// The kubelet has tried three times by then.
+const MAY_PASS: i64 = 60;
+/// The kubelet's own limit on pulls a second holds up a node that starts many pods.
+const THROTTLED: i64 = 10 * 60;
+
+/// The first that the words hold counts. A registry that hides what it has says "denied" and "not exist" at once.
+const SIGNS: [(Reason, &[&str]); 4] = [
+    (Reason::RateLimited, &["toomanyrequests", "too many requests", "rate limit"]),
+    (
+        Reason::Unauthorized,
+        &[
+            "unauthorized",
+            "403 forbidden",
+            "access denied",
+            "denied:",
+            "no basic auth",
+            "authentication required",
+            "authorization failed",
+        ],
+    ),
+    (
+        Reason::RegistryUnreachable,
+        &[
+            "dial tcp",
+            "i/o timeout",
+            "x509",
+            "tls: ",
+            "response to https client",
+            "connection reset",
+            "proxyconnect",
+        ],
+    ),
+    (
+        Reason::ImageNotFound,
+        &[
+            "not found",
+            "manifest unknown",
+            "name unknown",
+            "no match for platform",
+            "no matching manifest",
+        ],
+    ),
+];
+
+pub(super) fn explain(wait: &Wait, container: &ContainerState) -> Verdict {
+    let image = wait.pod.container(&container.name).map_or("", |spec| &spec.image);
+    // A status that only backs off does not say from what.
+    let statuses = wait.run.iter().filter_map(|it| match &it.what.stage {
+        Stage::Stuck(state) => Some((it.at, &it.id, &state.waiting_message)),
+        _ => None,
+    });
+    let said = wait.failures(&container.name).map(|it| (it.at, &it.id, &it.what.1.message));
+    let classify = |words: &str| {
+        let words = words.replace(image, "").to_lowercase();
+        SIGNS
+            .iter()
+            .find(|(_, signs)| signs.iter().any(|it| words.contains(it)))
+            .map(|(reason, _)| *reason)
+    };
+    let telling = statuses
+        .chain(said)
+        .max_by_key(|(at, _, words)| (classify(words).is_some(), words.contains("QPS"), *at));
+    let words = telling.map_or("", |(.., words)| words);
+    let reason = match container.waiting_reason.as_str() {
+        "ErrImageNeverPull" => Some(Reason::NeverPull),
+        "InvalidImageName" => Some(Reason::ImageNotFound),
+        _ => classify(words),
+    };
+    let (place, node) = (patch::place(wait.pod, &container.name), &wait.pod.node);
+    let (patience, why, todo) = match reason {
+        Some(Reason::NeverPull) => (FINAL, format!("is not on node {node}, and imagePullPolicy is Never"), format!("load the image onto the nodes, or correct the image or the imagePullPolicy of {place}")),
+        Some(Reason::ImageNotFound) => {
+            let why = match words {
+                _ if container.waiting_reason == "InvalidImageName" => "is no valid name".into(),
+                _ if words.contains("platform") || words.contains("no matching manifest") => format!("has no build for the platform of node {node}"),
+                _ => "is not in its registry".into(),
+            };
+            (FINAL, why, format!("correct the image of {place}, or push it"))
+        }
+        Some(Reason::Unauthorized) => (
+            FINAL,
+            "is refused by its registry: the node's credentials do not allow it, or there is no such repository".into(),
+            format!("check the image's name in {place}, and give the pod an imagePullSecret that may read it"),
+        ),
+        Some(Reason::RateLimited) => (MAY_PASS, "is held back by its registry's rate limit".into(), "pull with an account that has a higher limit, or from a mirror".into()),
+        Some(_) => (MAY_PASS, format!("cannot be pulled, since node {node} cannot reach its registry"), format!("check the registry's name in {place}, and the DNS, proxy, firewall and trusted certificates of node {node}")),
+        None => (if words.contains("QPS") { THROTTLED } else { MAY_PASS }, "cannot be pulled".into(), "mend what the kubelet names".into()),
+    };
+    let summary = format!("Image {image} of container \"{}\" {why}.", container.name);
+    let finding = Finding::observed(Code::ImagePullFailed, summary)
+        .fix(advice(todo))
+        .resting_on(telling.map(|(_, id, _)| id));
+    Verdict::after(patience, wait.stuck_since(container), Finding { reason, ..finding }, words)
+}

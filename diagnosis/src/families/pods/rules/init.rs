@@ -1,0 +1,76 @@
+//! An init container runs on and on.
+
+use super::{Verdict, Wait};
+use crate::{
+    prelude::*,
+    rules::{dependency, log_line},
+};
+
+/// A database that is installed beside the pod may need this long to start.
+const WAITING: Duration = Duration::from_secs(110);
+/// In seconds, for one that shows no sign of waiting or of working.
+const SILENT: i64 = 15 * 60;
+
+pub(super) fn explain(wait: &Wait, container: &ContainerState) -> Verdict {
+    let since = container.start_time.unwrap_or(wait.run[0].at);
+    let place = patch::place(wait.pod, &container.name);
+    let logs = wait
+        .history
+        .logs
+        .iter()
+        .filter(|it| it.what.0 == container.container_id && it.at <= wait.until);
+    let shows_a_wait =
+        |tail: &LogTail| tail.awaited.is_some() || log_line::repeated_wait(tail).is_some();
+    let stalled =
+        logs.clone().rfind(|it| it.at >= since + WAITING && shows_a_wait(&it.what.1.unpack()));
+    let seen = stalled.or(logs.clone().next_back());
+    let tail = seen.map(|it| it.what.1.unpack()).unwrap_or_default();
+    let (line, mut mentions) = (log_line::repeated_wait(&tail), Mentions::default());
+    let (why, todo) = match &tail.awaited {
+        Some(peer) => {
+            let name = dependency::name(peer, &mut mentions);
+            (
+                format!("it waits for {name}, to which its connections keep failing"),
+                format!("restore {name}, or correct its address in {place}"),
+            )
+        }
+        None if line.is_some() => (
+            "its log says again and again that it waits".into(),
+            format!("restore what {place} waits for, or correct its name"),
+        ),
+        None => (
+            if seen.is_some() {
+                "it logs nothing, and what it waits for was not seen"
+            } else {
+                "what it waits for was not seen"
+            }
+            .into(),
+            format!("look at its processes with kubectl exec, in {place}"),
+        ),
+    };
+    let summary = format!(
+        "Init container \"{}\" does not finish, so the pod does not start: {why}.",
+        container.name
+    );
+    let finding =
+        Finding::inferred(Code::InitStalled, summary).fix(advice(todo)).mentioning(mentions);
+    let finding = finding.at(since, "the init container started").resting_on(seen.map(|it| &it.id));
+    let log = LogExcerpt {
+        key_line: line.unwrap_or_default().into(),
+        lines: tail.lines.clone(),
+        pod: wait.pod.name.clone(),
+    };
+    let verdict = Verdict::after(
+        SILENT,
+        since,
+        Finding { peer: tail.awaited.clone().map(Box::new), ..finding },
+        "",
+    );
+    let believed_at = match stalled {
+        Some(_) => Some(since + WAITING),
+        // One that logs other things is at work, as a long migration is.
+        _ if tail.recent > 0 => None,
+        _ => verdict.believed_at,
+    };
+    Verdict { believed_at, log: Some(log).filter(|log| !log.lines.is_empty()), ..verdict }
+}

@@ -1,0 +1,108 @@
+//! Why a pod is held up in a stage, and for how long that is ordinary.
+
+mod config;
+mod eviction;
+mod image;
+mod init;
+mod preparation;
+mod scheduling;
+
+use super::history::{History, Stage, Status};
+use crate::prelude::*;
+
+/// An Event, and the container that it is about.
+type Said = Fact<(String, KubernetesEvent)>;
+
+/// What a rule reads of one pod in one stage.
+pub(super) struct Wait<'a> {
+    pub(super) pod: &'a Pod,
+    /// Its statuses in that stage; at least one.
+    pub(super) run: &'a [Fact<Status>],
+    /// The Events of that time, oldest first.
+    pub(super) said: &'a [&'a Said],
+    pub(super) history: &'a History,
+    /// No earlier status is known, so the stage may have begun long before.
+    pub(super) is_first_known: bool,
+    /// Its end, or else the present.
+    pub(super) until: Timestamp,
+}
+
+pub(super) struct Verdict {
+    pub(super) finding: Finding,
+    pub(super) since: Timestamp,
+    /// From when it is no ordinary wait. Absent if time alone will not show that.
+    pub(super) believed_at: Option<Timestamp>,
+    /// Kubernetes' words.
+    pub(super) said: Option<String>,
+    pub(super) log: Option<LogExcerpt>,
+}
+
+impl Verdict {
+    fn after(seconds: i64, since: Timestamp, finding: Finding, said: &str) -> Self {
+        let (believed_at, said) = (
+            Some(since + Duration::from_secs(seconds)),
+            Some(said.into()).filter(|it: &String| !it.is_empty()),
+        );
+        Self { finding, since, believed_at, said, log: None }
+    }
+}
+
+pub(super) fn explain(wait: &Wait) -> Option<Verdict> {
+    match &wait.run.last()?.what.stage {
+        Stage::Unschedulable(state) => Some(scheduling::explain(wait, &state.unpack())),
+        Stage::Preparing { has_run } => preparation::explain(wait, *has_run),
+        Stage::Stuck(container) if container.lacks_image() => Some(image::explain(wait, container)),
+        Stage::Stuck(container) => Some(config::explain(wait, container)),
+        Stage::Init(container) => Some(init::explain(wait, container)),
+        Stage::Evicted(message) => Some(eviction::explain(wait, message)),
+        Stage::Started | Stage::Gone => None,
+    }
+}
+
+impl Wait<'_> {
+    /// The Events in which the kubelet says that it could not start this container.
+    fn failures<'a>(&'a self, container: &'a str) -> impl DoubleEndedIterator<Item = &'a Said> {
+        self.said
+            .iter()
+            .copied()
+            .filter(move |it| it.what.0 == container && it.what.1.reason == "Failed")
+    }
+
+    /// When a container began to wait. A status shows only its latest change.
+    fn stuck_since(&self, container: &ContainerState) -> Timestamp {
+        let first_said = self.failures(&container.name).map(began).min();
+        let earlier = first_said.or(self.pod.created.filter(|_| container.container_id.is_empty()));
+        earlier.filter(|_| self.is_first_known).map_or(self.run[0].at, |it| it.min(self.run[0].at))
+    }
+
+    fn owner(&self) -> String {
+        object(&patch::owner(self.pod))
+    }
+}
+
+fn began(said: &Said) -> Timestamp {
+    said.what.1.first_time.unwrap_or(said.at).min(said.at)
+}
+
+/// What stands between two marks.
+fn between<'a>(text: &'a str, before: &str, after: &str) -> Option<&'a str> {
+    text.split_once(before)?.1.split(after).next()
+}
+
+/// The Secret or ConfigMap that the kubelet says is not there: the reason, a clause, and the fix.
+fn missing_object(message: &str, namespace: &str) -> Option<(Reason, String, String)> {
+    let kinds = [
+        ("secret", "Secret", Reason::SecretMissing),
+        ("configmap", "ConfigMap", Reason::ConfigMapMissing),
+    ];
+    kinds.into_iter().find_map(|(word, kind, reason)| {
+        let name = between(message, &format!("{word} \""), "\"")?;
+        message.contains(&format!("\"{name}\" not found")).then(|| {
+            (
+                reason,
+                format!("{kind} \"{name}\", which does not exist"),
+                format!("create {kind} \"{name}\" in namespace {namespace}, or correct its name"),
+            )
+        })
+    })
+}

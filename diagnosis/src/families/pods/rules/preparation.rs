@@ -1,0 +1,140 @@
+//! A volume or the sandbox cannot be set up. The pod's status says only "ContainerCreating", as during a
+//! long pull, so Events alone show it.
+
+use super::{Said, Verdict, Wait, began, between, missing_object};
+use crate::prelude::*;
+
+/// The kubelet tries again and again, so a fault is one that it still reports after this long.
+const REPEATED: Duration = Duration::from_secs(30);
+/// In seconds. A volume that moves to another node is refused once, and attached when it has left the first.
+const ATTACHING: i64 = 120;
+
+pub(super) fn explain(wait: &Wait, has_run: bool) -> Option<Verdict> {
+    // Once a pod has run, a mount that fails is only a refresh of its files.
+    let all = wait.said.iter().copied().filter(|it| match it.what.1.reason.as_str() {
+        "FailedCreatePodSandBox" => true,
+        reason => !has_run && (reason.ends_with("Volume") || reason == "FailedMount"),
+    });
+    let is_sandbox = |said: &Said| said.what.1.reason == "FailedCreatePodSandBox";
+    let last = all.clone().next_back().filter(|it| it.what.1.reason.starts_with("Failed"))?;
+    let alike: Vec<_> = all
+        .filter(|it| is_sandbox(it) == is_sandbox(last) && it.what.1.reason.starts_with("Failed"))
+        .collect();
+    let first = alike.iter().map(|it| began(it)).min()?;
+    let since = if wait.is_first_known { first } else { first.max(wait.run[0].at) };
+    // The kubelet also sums up, every two minutes, that it has waited for volumes.
+    let telling = alike
+        .iter()
+        .copied()
+        .rfind(|it| !it.what.1.message.contains("Unable to attach or mount"))
+        .unwrap_or(last);
+    let words = &telling.what.1.message;
+    let finding = if is_sandbox(last) { sandbox(wait, words) } else { volume(wait, telling) };
+    let is_attachment = finding.reason == Some(Reason::NotAttached);
+    let repeat = alike.iter().find(|it| it.at >= since + REPEATED);
+    let verdict = Verdict::after(
+        ATTACHING,
+        since,
+        finding.resting_on([&alike[0].id, &telling.id, &last.id]),
+        words,
+    );
+    Some(if is_attachment {
+        verdict
+    } else {
+        Verdict { believed_at: repeat.map(|_| since + REPEATED), ..verdict }
+    })
+}
+
+fn volume(wait: &Wait, said: &Said) -> Finding {
+    let (words, owner, node) = (&said.what.1.message, wait.owner(), &wait.pod.node);
+    let name = between(words, "for volume \"", "\"");
+    let mount =
+        wait.pod.containers.iter().flat_map(|it| &it.mounts).find(|it| Some(&*it.volume) == name);
+    let source = mount.map_or("", |mount| &mount.source);
+    let key = words
+        .split_once("references non-existent ")
+        .and_then(|(_, rest)| rest.split_once(" key: "));
+    let (reason, why, todo) = if let Some((reason, what, todo)) =
+        missing_object(words, &wait.pod.namespace)
+    {
+        (Some(reason), format!("is made from {what}"), format!("{todo} in {owner}"))
+    } else if let Some((kind, key)) = key {
+        let kind = if kind == "secret" { "Secret" } else { "ConfigMap" };
+        let from =
+            if source.is_empty() { format!("a {kind}") } else { format!("{kind} \"{source}\"") };
+        (
+            Some(Reason::KeyMissing),
+            format!("lists key \"{key}\", which {from} does not have"),
+            format!("add that key, or correct the volume's items in {owner}"),
+        )
+    } else if words.contains("hostPath type check failed") {
+        (
+            Some(Reason::FileMissing),
+            format!("is {source} of node {node}, which is missing there or of another type"),
+            format!("create {source} on node {node}, or keep {owner} off that node"),
+        )
+    } else if words.contains("Multi-Attach") {
+        (
+            Some(Reason::NotAttached),
+            "is attached to another node, and may be on one only".into(),
+            format!(
+                "end the pod that holds it; if that is an older pod of {owner}, use the strategy Recreate"
+            ),
+        )
+    } else if said.what.1.reason == "FailedAttachVolume" {
+        (
+            Some(Reason::NotAttached),
+            format!("cannot be attached to node {node}"),
+            "read the log of its CSI driver's controller".into(),
+        )
+    } else {
+        (None, format!("cannot be mounted on node {node}"), "mend what the kubelet names".into())
+    };
+    let volume = name.map_or("A volume".into(), |name| format!("Volume \"{name}\""));
+    Finding {
+        reason,
+        ..Finding::observed(Code::VolumeUnavailable, format!("{volume} {why}.")).fix(advice(todo))
+    }
+}
+
+fn sandbox(wait: &Wait, words: &str) -> Finding {
+    let (node, has) = (&wait.pod.node, |any: &[&str]| any.iter().any(|it| words.contains(it)));
+    let (reason, why, todo) = if let Some(handler) = between(words, "no runtime for \"", "\"") {
+        (
+            Some(Reason::SettingRefused),
+            format!(
+                ": its RuntimeClass names the handler \"{handler}\", which the container runtime there does not have"
+            ),
+            format!(
+                "set that runtime up on node {node}, or give the RuntimeClass a node selector for the nodes that have it"
+            ),
+        )
+    } else if has(&[
+        "no IP addresses available",
+        "failed to assign an IP",
+        "No more IPs",
+        "range is full",
+    ]) {
+        (
+            Some(Reason::NetworkSetup),
+            ": the network plugin has no address left for it".into(),
+            format!("free or add pod addresses for node {node}"),
+        )
+    } else if has(&["setup network", "set up sandbox container", "pod network sandbox"]) {
+        (
+            Some(Reason::NetworkSetup),
+            ": the network plugin fails".into(),
+            format!("look at the network plugin's pod and configuration on node {node}"),
+        )
+    } else {
+        (
+            None,
+            String::new(),
+            format!(
+                "mend what the kubelet names, and read the container runtime's journal on node {node}"
+            ),
+        )
+    };
+    let summary = format!("The pod's sandbox cannot be made on node {node}{why}.");
+    Finding { reason, ..Finding::observed(Code::SandboxFailed, summary).fix(advice(todo)) }
+}
