@@ -48,6 +48,7 @@ const NOISE: &[&str] = &[
     "tls handshake error",
     "couldn't get resource list for",
     "context canceled",
+    "unable to sync caches",
     "level=info",
     "level=debug",
     "level=warn",
@@ -254,6 +255,7 @@ mod tests {
     #[test]
     fn an_error_that_client_go_retries_is_not_fatal() {
         let log = "E0102 10:00:00 \"Failed to watch\" logger=\"UnhandledError\"\nE0102 10:00:05 leaderelection lost";
+        let log = &format!("{log}\nE0102 10:00:05 \"Unable to sync caches\"");
         assert_eq!(pick(log), "E0102 10:00:05 leaderelection lost");
     }
 

@@ -6,6 +6,10 @@ use crate::prelude::*;
 pub(crate) fn http_error(failing: &FailingProbe) -> Option<Finding> {
     let status = failing.http_status().filter(|_| failing.probe.protocol() != Protocol::Exec)?;
     let dial = failing.dial.map(|failed| failed.dial);
+    // A mesh's proxy answers so for a program that it cannot reach, and only an agent sees which it was.
+    if dial.is_none() && status >= 500 && spec::is_rewritten(failing.probe) {
+        return None;
+    }
     let paths = [dial.map_or("", |dial| &dial.path), &failing.probe.path];
     let path = paths.into_iter().find(|path| !path.is_empty()).unwrap_or("/");
     let who = match failing.dial.and_then(|failed| failed.sidecar()) {

@@ -9,7 +9,13 @@ use probelight_proto::{
 };
 use serde_json::{Value, json};
 
-use super::{Stage, incident::Answer, programs, world::Namespaces};
+use super::{
+    Stage,
+    incident::Answer,
+    programs,
+    without_agent::{self, Reach, WithoutAgent},
+    world::Namespaces,
+};
 
 /// Whether this status, in JSON, shows every node's agent as connected and lately heard.
 pub fn all_are_heard(status: &str) -> Result<bool> {
@@ -54,10 +60,31 @@ impl Stage {
         Ok(incident)
     }
 
-    /// Where the API server is down, that is no answer.
+    /// The agent answers within a second, and Kubernetes shows a fault later. Asks until it has caught up.
+    pub(super) async fn keep_asking_without_agent(&self) {
+        let has_all = async || {
+            self.ask_without_agent().await;
+            let reach = self.notes.borrow().without_agent.as_ref().map(WithoutAgent::reach);
+            Ok((reach >= Some(Reach::Cause)).then_some(()))
+        };
+        tokio::time::timeout(without_agent::PATIENCE, self.retry("Kubernetes", has_all)).await.ok();
+    }
+
+    /// Asks about the namespace, and pastes a webhook's error. Where the API server is down, that is no answer.
     pub(super) async fn ask_without_agent(&self) {
         let why = ["why", "--source=api-server", "--since=1h", "-n", &self.namespace];
         let mut answers = self.incidents_from(&why).await.unwrap_or_default();
+        let said = self.notes.borrow().kubernetes_said.clone().unwrap_or_default();
+        let still_fails = self
+            .world
+            .seen
+            .borrow()
+            .get(&self.namespace)
+            .is_some_and(|seen| seen.incidents().any(|it| it.closed.is_none()));
+        if still_fails && said.contains("webhook") {
+            let pasted = self.incidents_from(&[&why[..], &[&said]].concat()).await;
+            answers.extend(pasted.unwrap_or_default());
+        }
         // A node's incident may be another scenario's.
         answers.retain(|it| {
             it.subject.as_ref().is_some_and(|on| {

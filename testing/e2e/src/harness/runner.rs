@@ -162,10 +162,13 @@ impl Runner {
             }
             () = self.interrupted.cancelled() => Err(anyhow!("interrupted")),
         };
-        if self.options.without_agent {
-            stage.ask_without_agent().await;
-        }
         let revisions = revisions(&stage);
+        match scenario.phase {
+            _ if !self.options.without_agent => {}
+            // Every other scenario would have to wait too.
+            Phase::Alone => stage.ask_without_agent().await,
+            _ => stage.keep_asking_without_agent().await,
+        }
         let is_upgrade = stage.notes.borrow().begins_with_release;
         let has_periods = |it: &Incident| it.impact.iter().any(|it| !it.periods.is_empty());
         let ours = revisions.iter().skip_while(|it| is_upgrade && !has_periods(it));

@@ -1,11 +1,14 @@
 //! Asks each scenario's question of the API server alone as well, and counts how far that gets.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, time::Duration};
 
 use anyhow::{Result, bail};
 use probelight_proto::v1::Incident;
 
 use super::incident::Answer;
+
+/// How long a scenario's faults are left in place for the API server to show them.
+pub const PATIENCE: Duration = Duration::from_secs(35);
 
 /// What is true of a failure as far as Kubernetes shows it, with the causes that may be behind that.
 const SYMPTOMS: [(&str, &[&str]); 5] = [
