@@ -6,7 +6,7 @@ use anyhow::Result;
 use probelight_proto::v1::{Event, Filter, KubernetesEvent, event::Detail};
 use probelight_report::words;
 
-use super::clues::{Clues, gist};
+use super::clues::{Clue, Clues, gist};
 use crate::{pool::MOST_PER_QUERY, session::Session, target::Target};
 
 const MOST_PODS: usize = 5;
@@ -48,6 +48,10 @@ pub(super) async fn reasons(session: &Session, clues: &Clues) -> Result<Vec<Stri
         {
             quoted.insert(&pod.uid, (event, said));
         }
+    }
+    // An address passes from pod to pod, and the latest that had it is the one that is meant.
+    if clues.named.iter().any(|it| matches!(it, Clue::Address(_))) {
+        quoted = quoted.into_iter().max_by_key(|(_, (event, _))| event.at()).into_iter().collect();
     }
     // Several pods may have been told the same, and it is not known whose warning this is.
     let mut each = Vec::new();

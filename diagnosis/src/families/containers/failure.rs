@@ -52,6 +52,8 @@ pub(super) struct Failure {
     /// How many pods its workload asked for; 0 if not known.
     pub(super) replicas: u32,
     pub(super) passed_before: bool,
+    /// A snapshot reads the logs of only a few replicas, and this is not one of them.
+    pub(super) lacks_log: bool,
     /// A hash of its pod's revision; absent if there is none, or there are several.
     pub(super) revision: Option<u64>,
     /// For an end that a look may explain.
@@ -126,8 +128,8 @@ impl Failure {
     }
 
     /// The failure with the highest stands for its incident.
-    pub(super) fn merit(&self) -> (Confidence, Symptom, Timestamp, u64) {
-        (self.confidence, self.symptom, self.last_seen, self.instance)
+    pub(super) fn merit(&self) -> (Confidence, Symptom, bool, Timestamp, u64) {
+        (self.confidence, self.symptom, !self.lacks_log, self.last_seen, self.instance)
     }
 
     /// Only some runs get a look, and what one found holds for the later exits that are like it.

@@ -161,6 +161,7 @@ impl ContainerRun<'_> {
             restarts: 0,
             undated_restarts: 0,
             ending: None,
+            lacks_log: self.facts.is_snapshot && self.instance.log_tails.is_empty(),
             revision: self.pod.revision().map(fnv1a),
             failed_dials: explanation.failed_dials,
             instance: self.instance.key,

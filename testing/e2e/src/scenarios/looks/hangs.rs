@@ -58,6 +58,8 @@ async fn handler_waits(s: Stage, is_paused: bool) -> Result<()> {
 }
 
 async fn sends_while_it_hangs(s: Stage) -> Result<()> {
+    // The peer takes one connection, so the next instance exits.
+    s.allow("api", "app-exited");
     let shop = Shop::open(&s, false).await?;
     let sink = python(
         "sink",

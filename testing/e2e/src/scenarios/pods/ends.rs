@@ -86,7 +86,8 @@ pub async fn drained(s: Stage) -> Result<()> {
 }
 
 pub async fn harmless_warning(s: Stage) -> Result<()> {
-    s.apply(App::new("cart", &["signal", "listen 8080"]).readiness(http_probe(8080))).await?;
+    // No other scenario has this port, so no incident of the address's last holder fits the paste.
+    s.apply(App::new("cart", &["signal", "listen 8471"]).readiness(http_probe(8471))).await?;
     let warning = s.kubernetes_says("Readiness probe failed").await?;
     s.signal(&s.running("cart").await?).await?;
     s.ready("cart").await?;
