@@ -222,6 +222,15 @@ pub struct Check {
     /// The same, as kubectl takes it
     #[arg(short, long, value_name = "PATH")]
     pub filename: Vec<PathBuf>,
+    /// Pass over these files and folders, written as in .gitignore
+    #[arg(long, value_name = "PATTERN")]
+    pub exclude: Vec<String>,
+    /// Do not report this code, on any object or on that of this name
+    #[arg(long, value_name = "CODE[:NAME]")]
+    pub accept: Vec<String>,
+    /// Print findings as the annotations that GitHub Actions shows on a pull request
+    #[arg(long)]
+    pub github: bool,
     /// Exit with 1 for warnings too
     #[arg(long)]
     pub strict: bool,

@@ -16,5 +16,8 @@ pub fn read_text(input: impl Read, most_mib: usize) -> Result<String> {
         !bytes.contains(&0),
         "it is not text, or is UTF-16 without a byte order mark; save it as UTF-8"
     );
-    Ok(String::from_utf8_lossy(&bytes).replace("\r\n", "\n").replace('\r', "\n"))
+    // Most text needs no copy, and it may be large.
+    let text = String::from_utf8(bytes)
+        .unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into_owned());
+    Ok(if text.contains('\r') { text.replace("\r\n", "\n").replace('\r', "\n") } else { text })
 }

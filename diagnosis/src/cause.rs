@@ -180,6 +180,16 @@ worded! {
 }
 
 worded! {
+    /// What only `probelight check` finds, since it never becomes an incident of its own.
+    CheckCode {
+        ProbeInvalid = "probe-invalid",
+        WebhookGuardsSystem = "webhook-guards-system",
+        WebhookLongTimeout = "webhook-long-timeout",
+        WebhookOneReplica = "webhook-one-replica",
+    }
+}
+
+worded! {
     /// What the evidence rules out.
     Exclusion {
         OutOfMemory = "out of memory",

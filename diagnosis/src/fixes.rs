@@ -57,8 +57,14 @@ pub(crate) fn set_probe_port(pod: &Pod, container: &Container, probe: &Probe, po
 pub(crate) fn name_declared_port(pod: &Pod, container: &Container, probe: &Probe) -> Fix {
     let mut in_siblings = pod.containers.iter().flat_map(|other| &other.ports);
     let by_name = in_siblings.find(|port| port.name == probe.port_name).map(|port| port.port);
-    let meant = container.ports.first().filter(|_| container.ports.len() == 1).map(|it| it.port);
-    match by_name.or(meant) {
+    let alike = container.probes.iter().find(|it| it.protocol == probe.protocol && it.port != 0);
+    let speaks_it = |name: &str| {
+        probe.protocol() != Protocol::Http
+            || !["https", "tls", "grpc"].iter().any(|it| name.contains(it))
+    };
+    let only =
+        container.ports.first().filter(|it| container.ports.len() == 1 && speaks_it(&it.name));
+    match by_name.or(alike.map(|it| it.port)).or(only.map(|it| it.port)) {
         Some(port) => set_probe_port(pod, container, probe, port),
         None => advice(format!(
             "declare a port named \"{}\" in {}, or give the probe the port's number",

@@ -1,8 +1,8 @@
 //! YAML and JSON documents, and the line that each of their fields is on.
 
-use std::{cell::OnceCell, collections::HashMap, fmt, rc::Rc};
+use std::{cell::OnceCell, collections::HashMap, fmt, path::Path, rc::Rc, sync::Arc};
 
-use anyhow::{Result, anyhow};
+use anyhow::anyhow;
 use probelight_report::safe;
 use serde::de::{self, Deserialize, DeserializeOwned, Deserializer, MapAccess, SeqAccess};
 use serde_json::Value;
@@ -11,7 +11,7 @@ use serde_saphyr::{DuplicateKeyPolicy, Spanned};
 use crate::output::HINT;
 
 struct Document {
-    file: String,
+    file: Arc<Path>,
     text: String,
     lines_before: usize,
     /// Made only for a document that has a finding.
@@ -35,32 +35,39 @@ pub struct Line {
     pub template: Option<String>,
 }
 
-/// Each document on its own, so that one that is broken hides no other.
-pub fn parse(file: &str, text: &str) -> Vec<Result<(Value, Origin)>> {
+/// A document that is neither YAML nor JSON.
+pub struct Unreadable<'a> {
+    pub error: anyhow::Error,
+    pub text: &'a str,
+}
+
+/// Each document on its own, so that one that is broken hides no other, and only one is in memory.
+pub fn parse(file: &Path, text: &str, mut take: impl FnMut(Result<(Value, Origin), Unreadable>)) {
     // Files that were joined with `cat` have their byte order marks in the middle.
-    let text = text.replace('\u{feff}', "");
+    let cleaned = text.contains('\u{feff}').then(|| text.replace('\u{feff}', ""));
+    let file = Arc::from(file);
     let document = |text: &str, lines_before| Document {
-        file: file.into(),
+        file: Arc::clone(&file),
         text: text.into(),
         lines_before,
         fields: OnceCell::new(),
     };
-    let mut parsed = Vec::new();
-    for (lines_before, text) in split(&text) {
+    for (lines_before, text) in split(cleaned.as_deref().unwrap_or(text)) {
         match json_values(text) {
-            Ok(values) => parsed.extend(values.into_iter().map(|(value, lines, text)| {
-                Ok((value, document(text, lines_before + lines).into()))
-            })),
+            Ok(values) => values.into_iter().for_each(|(value, lines, text)| {
+                take(Ok((value, document(text, lines_before + lines).into())));
+            }),
             Err(as_json) => {
                 let document = document(text, lines_before);
-                parsed.push(match yaml(text) {
+                take(match yaml(text) {
                     Ok(value) => Ok((value, document.into())),
-                    Err(as_yaml) => Err(document.explain(&as_yaml, &as_json)),
+                    Err(as_yaml) => {
+                        Err(Unreadable { error: document.explain(&as_yaml, &as_json), text })
+                    }
                 });
             }
         }
     }
-    parsed
 }
 
 /// Cuts at YAML's document markers, which mean the same wherever they start a line.
@@ -110,12 +117,21 @@ fn yaml<T: DeserializeOwned>(text: &str) -> Result<T, serde_saphyr::Error> {
     serde_saphyr::from_str_with_options(text, options)
 }
 
+fn is_too_large(error: &serde_saphyr::Error) -> bool {
+    // Within an alias the parser keeps only the words of the first error.
+    let words = error.to_string();
+    words.contains("budget breached")
+        || words.contains("alias replay")
+        || words.contains("alias expansion")
+}
+
 impl Document {
     fn explain(&self, as_yaml: &serde_saphyr::Error, as_json: &serde_json::Error) -> anyhow::Error {
         let start = self.text.trim_start();
         let is_json = start.starts_with(['{', '[']) && !start.starts_with("{{");
         let (line, why) = match as_yaml.location() {
             _ if is_json => (as_json.line(), format!("not valid JSON: {as_json}")),
+            _ if is_too_large(as_yaml) => (1, "its YAML is nested too deeply, or its aliases expand to far more than its own size".into()),
             at => (at.map_or(1, |at| at.line() as usize), format!("not valid YAML: {as_yaml}")),
         };
         // The parsers count lines from the document's start.
@@ -130,7 +146,11 @@ impl Document {
         ];
         let suspect = suspects.iter().find(|(sign, _)| self.text.contains(sign));
         let hint = suspect.map_or(String::new(), |(_, advice)| format!("{HINT}{advice}"));
-        anyhow!("{}:{}: {why}{hint}", self.file, self.lines_before + line)
+        anyhow!(
+            "{}:{}: {why}{hint}",
+            safe::plain(&self.file.to_string_lossy()),
+            self.lines_before + line
+        )
     }
 }
 
@@ -146,6 +166,10 @@ impl Origin {
         Self { document: Rc::clone(&self.document), path: format!("{}/{path}", self.path) }
     }
 
+    pub fn file(&self) -> Arc<Path> {
+        Arc::clone(&self.document.file)
+    }
+
     /// Its line or, if the field is absent, that of the nearest one above it.
     pub fn line(&self) -> Line {
         let Document { file, text, lines_before, fields } = &*self.document;
@@ -158,7 +182,7 @@ impl Origin {
         }
         let template = text.lines().take(3).find_map(|line| line.strip_prefix("# Source: "));
         Line {
-            file: file.clone(),
+            file: file.display().to_string(),
             number: lines_before + number,
             text: text.lines().nth(number.saturating_sub(1)).unwrap_or_default().into(),
             template: template.map(String::from),

@@ -10,12 +10,21 @@ use std::{
 };
 
 use anyhow::{Context, Result};
+use ignore::gitignore::{Gitignore, GitignoreBuilder};
 use probelight_report::words;
+use serde_json::Value;
 
-use super::{document, inventory::Inventory};
+use super::{
+    document::{self, Unreadable},
+    inventory::Inventory,
+    kinds,
+};
 use crate::{input::read_text, output::Output};
 
 const LARGEST_FILE_MIB: usize = 256;
+const KUSTOMIZATIONS: [&str; 3] = ["kustomization.yaml", "kustomization.yml", "Kustomization"];
+/// What Go's and Jinja's templates, ERB, envsubst and Make leave in a file.
+const TEMPLATE_MARKS: [&str; 5] = ["{{", "{%", "<%", "${", "$("];
 /// How long a silent pipe is waited for when no `-` asked for it.
 const PIPE_PATIENCE: Duration = Duration::from_secs(5);
 
@@ -39,25 +48,35 @@ pub fn stdin_has_data(output: Output) -> bool {
 struct Walk<'a> {
     inventory: &'a mut Inventory,
     output: Output,
+    excluded: Gitignore,
     visited: HashSet<PathBuf>,
     names: Vec<String>,
 }
 
 /// Reads all that it can, and says in a few words what that was.
-pub fn read(paths: &[PathBuf], inventory: &mut Inventory, output: Output) -> String {
-    let mut walk = Walk { inventory, output, visited: HashSet::new(), names: Vec::new() };
+pub fn read(
+    paths: &[PathBuf],
+    exclude: &[String],
+    inventory: &mut Inventory,
+    output: Output,
+) -> Result<String> {
+    let mut patterns = GitignoreBuilder::new(std::env::current_dir()?);
+    for pattern in exclude {
+        patterns.add_line(None, pattern.trim_start_matches("./")).context("--exclude")?;
+    }
+    let excluded = patterns.build()?;
+    let mut walk = Walk { inventory, output, excluded, visited: HashSet::new(), names: Vec::new() };
     paths.iter().for_each(|path| walk.visit(path, true));
-    match &walk.names[..] {
+    Ok(match &walk.names[..] {
         [only] => only.clone(),
         all => words::count(all.len(), "file"),
-    }
+    })
 }
 
 impl Walk<'_> {
     fn visit(&mut self, path: &Path, is_named: bool) {
-        let real =
-            if path == "-" { path.into() } else { path.canonicalize().unwrap_or(path.into()) };
-        if !self.visited.insert(real) {
+        let is_excluded = |it: &Path| self.excluded.matched(it, it.is_dir()).is_ignore();
+        if path.ancestors().any(is_excluded) || !self.visited.insert(real(path)) {
             return;
         }
         let result = if path != "-" && path.is_dir() {
@@ -75,6 +94,17 @@ impl Walk<'_> {
             self.output
                 .warn(&format!("{chart} is a Helm chart, which must be rendered first: skipped"));
             return Ok(());
+        }
+        if let Some(kustomization) =
+            KUSTOMIZATIONS.map(|it| folder.join(it)).iter().find(|it| it.is_file())
+        {
+            self.inventory.unrendered.push(folder.into());
+            let text = read_text(File::open(kustomization)?, LARGEST_FILE_MIB)?;
+            // A patch is a part of an object, which only kustomize can make whole.
+            document::parse(kustomization, &text, |parsed| {
+                let paths = parsed.iter().flat_map(|(value, _)| patches(value));
+                self.visited.extend(paths.map(|patch| real(&folder.join(patch))));
+            });
         }
         let entries = fs::read_dir(folder)?.map(|entry| Ok(entry?.path()));
         let mut paths = entries.collect::<Result<Vec<_>>>()?;
@@ -99,11 +129,25 @@ impl Walk<'_> {
             return Ok(());
         }
         self.names.push(name(path));
-        for parsed in document::parse(&name(path), &text) {
-            match parsed {
-                Ok((value, origin)) => self.inventory.add(value, Some(origin)),
-                Err(error) => self.inventory.problems.push(error),
+        let mut is_template = false;
+        let has_marks = |text: &str| !is_named && TEMPLATE_MARKS.iter().any(|it| text.contains(it));
+        document::parse(name(path).as_ref(), &text, |parsed| match parsed {
+            Ok((value, origin)) => {
+                let mut malformed = self.inventory.add(value, Some(origin));
+                is_template |=
+                    malformed.extract_if(.., |it| has_marks(&it.to_string())).count() > 0;
+                self.inventory.problems.append(&mut malformed);
             }
+            Err(Unreadable { text, .. }) if !is_named && !kinds::may_be_in(text) => {}
+            Err(Unreadable { text, .. }) if has_marks(text) => is_template = true,
+            Err(Unreadable { error, .. }) => self.inventory.problems.push(error),
+        });
+        if is_template {
+            self.inventory.unrendered.extend(path.parent().map(PathBuf::from));
+            self.output.warn(&format!(
+                "{} is a template, which must be rendered first: skipped in part",
+                name(path)
+            ));
         }
         Ok(())
     }
@@ -111,4 +155,16 @@ impl Walk<'_> {
 
 fn name(path: &Path) -> String {
     if path == "-" { "<stdin>".into() } else { path.display().to_string() }
+}
+
+fn real(path: &Path) -> PathBuf {
+    if path == "-" { path.into() } else { path.canonicalize().unwrap_or(path.into()) }
+}
+
+/// The files that a kustomization names as patches.
+fn patches(kustomization: &Value) -> impl Iterator<Item = &str> {
+    let lists =
+        ["patches", "patchesStrategicMerge", "patchesJson6902"].map(|it| &kustomization[it]);
+    let entries = lists.into_iter().filter_map(Value::as_array).flatten();
+    entries.filter_map(|entry| entry.as_str().or(entry["path"].as_str()))
 }

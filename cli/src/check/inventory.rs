@@ -1,27 +1,43 @@
 //! Kubernetes objects as the rules take them, and the way back from a finding to its line.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
-
-use anyhow::{Context, Result, anyhow};
-use k8s_openapi::api::discovery::v1::EndpointSlice;
-use probelight_diagnosis::lint::{HookField, HookSpec, Objects, Place, Workload};
-use probelight_facts::{self as facts, HookFacts};
-use probelight_proto::v1::{Endpoint, ObjectRef};
-use probelight_report::safe;
-use serde_json::{Value, from_value};
-
-use super::{
-    document::{Line, Origin},
-    kinds::{self, Role},
-    prune::{self, Bundle},
+use std::{
+    collections::{BTreeMap, HashMap, HashSet},
+    path::PathBuf,
 };
 
+use anyhow::{Result, anyhow};
+use k8s_openapi::api::discovery::v1::EndpointSlice;
+use probelight_diagnosis::{
+    cause::CheckCode,
+    lint::{HookField, HookSpec, Objects, Place, Problem, Service, Workload},
+};
+use probelight_facts::{self as facts, HookFacts};
+use probelight_proto::v1::{Endpoint, Fix, ObjectRef};
+use probelight_report::safe;
+use serde_json::Value;
+
+use super::{
+    accept::Accepted,
+    document::{Line, Origin},
+    kinds::{self, Role},
+    policy, probe_fields,
+    prune::{self, Bundle, WrongType, typed},
+};
+
+const INJECT_FROM: &str = "cert-manager.io/inject-ca-from";
 const NAME_LABEL: &str = "kubernetes.io/metadata.name";
 
 /// Where an entry of [`Objects`] came from, and the paths of its parts by name or number.
 struct Source {
     origin: Option<Origin>,
     parts: HashMap<String, String>,
+    accepted: Accepted,
+}
+
+impl Source {
+    fn new(object: &Value, origin: Option<Origin>, parts: HashMap<String, String>) -> Result<Self> {
+        Ok(Self { origin, parts, accepted: Accepted::on(object)? })
+    }
 }
 
 #[derive(Default)]
@@ -31,7 +47,15 @@ pub struct Inventory {
     pub seen: usize,
     /// Input that could not be checked.
     pub problems: Vec<anyhow::Error>,
+    /// Findings that only the untyped objects show.
+    pub invalid_probes: Vec<Problem>,
+    /// Folders whose files kustomize or a template engine has yet to make whole.
+    pub unrendered: Vec<PathBuf>,
     default_namespace: String,
+    /// The names that each of cert-manager's Certificates is for.
+    certificates: HashMap<ObjectRef, Vec<String>>,
+    /// A ClusterRole lets something write a caBundle.
+    may_write_hooks: bool,
     workloads: Vec<Source>,
     services: Vec<Source>,
     hooks: Vec<(Source, HookFacts)>,
@@ -48,40 +72,46 @@ impl Inventory {
         Self { default_namespace: default_namespace.into(), ..Default::default() }
     }
 
-    /// Takes an object or a list of them. Anything else is ignored.
-    pub fn add(&mut self, mut value: Value, origin: Option<Origin>) {
+    /// Takes an object or a list of them, and returns why any is malformed. Anything else is ignored.
+    pub fn add(&mut self, mut value: Value, origin: Option<Origin>) -> Vec<anyhow::Error> {
         let kind = value["kind"].as_str().unwrap_or_default().to_string();
         let below = |path: &str| origin.as_ref().map(|origin| origin.join(path));
+        let mut malformed = Vec::new();
         if let Value::Array(items) = value {
-            (0..).zip(items).for_each(|(at, item)| self.add(item, below(&format!("{at}"))));
-        } else if let (Some(of), Some(Value::Array(_))) =
-            (kind.strip_suffix("List"), value.get("items"))
+            malformed.extend(
+                (0..).zip(items).flat_map(|(at, item)| self.add(item, below(&format!("{at}")))),
+            );
+        } else if let Some(of) = kind.strip_suffix("List")
+            && let Some(items) = value.get_mut("items").and_then(Value::as_array_mut)
         {
-            let Value::Array(items) = value["items"].take() else { return };
-            for (at, mut item) in (0..).zip(items) {
+            for (at, mut item) in (0..).zip(std::mem::take(items)) {
                 // The API server leaves these out of a list's items.
                 if let Some(item) = item.as_object_mut() {
                     item.entry("kind").or_insert(of.into());
                     item.entry("apiVersion").or_insert(value["apiVersion"].clone());
                 }
-                self.add(item, below(&format!("items/{at}")));
+                malformed.extend(self.add(item, below(&format!("items/{at}"))));
             }
         } else if !kind.is_empty()
             || value["apiVersion"].is_string() && value["metadata"].is_object()
         {
             prune::whole_numbers(&mut value);
             self.seen += 1;
-            let problem = self.object(&kind, &value, origin.clone()).with_context(|| {
-                let at =
-                    origin.map(|it| it.line()).map(|it| format!("{}:{}: ", it.file, it.number));
+            if let Err(error) = self.object(&kind, &value, origin.clone()) {
+                let field = error.downcast_ref().and_then(|it: &WrongType| below(&it.pointer()));
+                let at = field
+                    .or(origin)
+                    .map(|it| it.line())
+                    .map(|it| format!("{}:{}: ", it.file, it.number));
                 let name = value["metadata"]["name"].as_str().unwrap_or_default();
                 let kind = if kind.is_empty() { "object" } else { &kind };
-                format!("{}{kind} {name} is malformed", at.unwrap_or_default())
-            });
-            // A line break in a name must not start a hint.
-            let as_text = |error: anyhow::Error| anyhow!("{}", safe::plain(&format!("{error:#}")));
-            self.problems.extend(problem.err().map(as_text));
+                let words =
+                    format!("{}{kind} {name} is malformed: {error:#}", at.unwrap_or_default());
+                // A line break in a name must not start a hint.
+                malformed.push(anyhow!("{}", safe::plain(&words)));
+            }
         }
+        malformed
     }
 
     fn object(&mut self, kind: &str, object: &Value, origin: Option<Origin>) -> Result<()> {
@@ -100,13 +130,13 @@ impl Inventory {
                 let ports = (0..).zip(object["spec"]["ports"].as_array().into_iter().flatten());
                 let parts =
                     ports.map(|(at, port)| (port["port"].to_string(), format!("spec/ports/{at}")));
-                self.objects
-                    .services
-                    .push(facts::service(&from_value(prune::service(object, metadata))?));
-                self.services.push(Source { origin, parts: parts.collect() });
+                let state = facts::service(&typed(prune::service(object, metadata), "")?);
+                let file = origin.as_ref().map(Origin::file);
+                self.services.push(Source::new(object, origin, parts.collect())?);
+                self.objects.services.push(Service { state, file });
             }
             Role::Endpoints => {
-                let slice: EndpointSlice = from_value(object.clone())?;
+                let slice: EndpointSlice = typed(object.clone(), "")?;
                 let key =
                     [&metadata["namespace"], &metadata["labels"]["kubernetes.io/service-name"]];
                 let key = key.map(|it| it.as_str().unwrap_or_default().to_string());
@@ -114,9 +144,28 @@ impl Inventory {
             }
             Role::Namespace => {
                 let name = metadata["name"].as_str().unwrap_or_default();
-                self.namespaces.insert(name.into(), from_value(metadata["labels"].clone())?);
+                self.namespaces
+                    .insert(name.into(), typed(metadata["labels"].clone(), "/metadata/labels")?);
             }
             Role::Hooks => self.configuration(kind, object, origin)?,
+            Role::Policy => self
+                .objects
+                .policies
+                .extend(policy::ingress(typed(prune::policy(object, metadata), "")?)),
+            // A CA's own certificate is not the one that is served.
+            Role::Certificate if object["spec"]["isCA"] == true => {}
+            Role::Certificate => {
+                let [namespace, name] =
+                    ["namespace", "name"].map(|it| metadata[it].as_str().unwrap_or_default());
+                // Each environment may have its own, so any name of any of them counts.
+                let known =
+                    self.certificates.entry(ObjectRef::new(kind, namespace, name)).or_default();
+                known.extend(texts(&object["spec"]["dnsNames"]).map(String::from));
+            }
+            Role::Rights => {
+                self.may_write_hooks |=
+                    object["rules"].as_array().into_iter().flatten().any(writes_hooks)
+            }
         }
         Ok(())
     }
@@ -139,7 +188,7 @@ impl Inventory {
             return Ok(());
         }
         let Some(template) = object.pointer(path) else { return Ok(()) };
-        let mut pod = facts::pod(&from_value(prune::pod(template, metadata))?);
+        let mut pod = facts::pod(&typed(prune::pod(template, metadata), path)?);
         let is_controlled = pod.owner.as_ref().is_some_and(|owner| owner.kind != "Pod");
         let is_instance = is_controlled && matches!(kind, "Pod" | "ReplicaSet" | "Job");
         if kind != "Pod" && !is_instance {
@@ -151,18 +200,33 @@ impl Inventory {
             && object["spec"]["selector"].is_null()
             && (template["spec"]["containers"][0]["image"].is_null() || pod.labels.is_empty());
 
-        let mut parts = HashMap::new();
+        let is_copy = is_copy || is_patch || !is_known_kind;
+        let (mut parts, mut invalid) = (HashMap::new(), Vec::new());
         for list in ["containers", "initContainers"] {
             for (at, container) in
                 (0..).zip(template["spec"][list].as_array().into_iter().flatten())
             {
                 let name = container["name"].as_str().unwrap_or_default();
                 parts.insert(name.into(), format!("{path}/spec/{list}/{at}")[1..].into());
+                invalid.extend(probe_fields::faults(container).into_iter().map(|fault| {
+                    Problem {
+                        severity: fault.severity,
+                        code: CheckCode::ProbeInvalid.as_str(),
+                        object: pod
+                            .owner
+                            .clone()
+                            .unwrap_or_else(|| ObjectRef::new(kind, &pod.namespace, &pod.name)),
+                        place: Place::Container(self.workloads.len(), name.into(), fault.path),
+                        summary: fault.summary,
+                        fix: Fix { summary: fault.fix, ..Default::default() },
+                    }
+                }));
             }
         }
-        let is_copy = is_copy || is_patch || !is_known_kind;
-        self.objects.workloads.push(Workload { pod, replicas, is_copy });
-        self.workloads.push(Source { origin, parts });
+        let file = origin.as_ref().map(Origin::file);
+        self.workloads.push(Source::new(object, origin, parts)?);
+        self.objects.workloads.push(Workload { pod, replicas, is_copy, file });
+        self.invalid_probes.extend(invalid.into_iter().filter(|_| !is_copy));
         Ok(())
     }
 
@@ -181,26 +245,39 @@ impl Inventory {
         };
         let bundles: Vec<_> = clients.iter().map(take_bundle).collect();
         let hooks: Vec<HookFacts> = match kind {
-            "APIService" => facts::api_service_hook(&from_value(pruned)?).into_iter().collect(),
+            "APIService" => facts::api_service_hook(&typed(pruned, "")?).into_iter().collect(),
             "CustomResourceDefinition" => {
-                facts::conversion_hook(&from_value(pruned)?).into_iter().collect()
+                facts::conversion_hook(&typed(pruned, "")?).into_iter().collect()
             }
-            "MutatingWebhookConfiguration" => facts::mutating_hooks(&from_value(pruned)?),
-            _ => facts::validating_hooks(&from_value(pruned)?),
+            "MutatingWebhookConfiguration" => facts::mutating_hooks(&typed(pruned, "")?),
+            _ => facts::validating_hooks(&typed(pruned, "")?),
         };
         for ((mut facts, client), bundle) in hooks.into_iter().zip(clients).zip(bundles) {
+            // Only a patch calls a Service that has no name.
+            if facts.hook.service.as_ref().is_some_and(|it| it.name.is_empty()) {
+                continue;
+            }
             if matches!(bundle, Bundle::NotBase64) {
                 facts.hook.ca_bundle_error = "it is not base64".into();
             }
             let awaits_ca_bundle = matches!(bundle, Bundle::Placeholder) && origin.is_some();
             let object_selector = facts.object_selector.0.clone();
-            self.objects.hooks.push(HookSpec {
+            let annotations = &object["metadata"]["annotations"];
+            let injected = annotations[INJECT_FROM].as_str().and_then(|it| it.split_once('/'));
+            let mut keys = annotations.as_object().into_iter().flatten().map(|(key, _)| key);
+            let spec = HookSpec {
                 object_selector,
                 awaits_ca_bundle,
+                may_get_new_ca: origin.is_some() && keys.any(|key| key.contains("/inject-")),
+                certificate: injected.map(|(namespace, name)| {
+                    (ObjectRef::new("Certificate", namespace, name), Vec::new())
+                }),
+                file: origin.as_ref().map(Origin::file),
                 ..Default::default()
-            });
+            };
             let parts = HashMap::from([(String::new(), client)]);
-            self.hooks.push((Source { origin: origin.clone(), parts }, facts));
+            self.hooks.push((Source::new(object, origin.clone(), parts)?, facts));
+            self.objects.hooks.push(spec);
         }
         Ok(())
     }
@@ -212,7 +289,7 @@ impl Inventory {
                 workload.replicas = *replicas;
             }
         }
-        for state in &mut self.objects.services {
+        for Service { state, .. } in &mut self.objects.services {
             let ObjectRef { namespace, name, .. } = state.service.clone().unwrap_or_default();
             state.endpoints = self.endpoints.get(&(namespace, name)).cloned().unwrap_or_default();
         }
@@ -226,6 +303,16 @@ impl Inventory {
                 }
             }
             spec.hook = facts.hook.clone();
+            spec.may_get_new_ca |= self.may_write_hooks;
+            if let Some((name, names)) = &mut spec.certificate {
+                let anywhere = ObjectRef { namespace: String::new(), ..name.clone() };
+                *names = self
+                    .certificates
+                    .get(name)
+                    .or(self.certificates.get(&anywhere))
+                    .cloned()
+                    .unwrap_or_default();
+            }
         }
     }
 
@@ -236,29 +323,60 @@ impl Inventory {
         self.hooks.retain(|(_, facts)| keep(facts.hook.service.as_ref()));
     }
 
+    fn source(&self, place: &Place) -> &Source {
+        match *place {
+            Place::Container(at, ..) | Place::Replicas(at) => &self.workloads[at],
+            Place::Selector(at) | Place::TargetPort(at, _) => &self.services[at],
+            Place::Hook(at, _) => &self.hooks[at].0,
+        }
+    }
+
+    /// What the annotation of a finding's object accepts.
+    pub fn accepted(&self, place: &Place) -> &Accepted {
+        &self.source(place).accepted
+    }
+
+    /// Whether a finding rests on other objects, in a folder where those are not as they will be.
+    pub fn may_be_mended(&self, place: &Place) -> bool {
+        let file = self.source(place).origin.as_ref().map(Origin::file);
+        !matches!(place, Place::Container(..))
+            && file.is_some_and(|file| self.unrendered.iter().any(|it| file.starts_with(it)))
+    }
+
     /// The line of a finding, if its object came from a file.
     pub fn line(&self, place: &Place) -> Option<Line> {
-        let (source, path) = match place {
-            Place::Container(at, name, path) => {
-                (&self.workloads[*at], format!("{}/{path}", self.workloads[*at].parts.get(name)?))
+        let source = self.source(place);
+        let path = match place {
+            Place::Container(_, name, path) => format!("{}/{path}", source.parts.get(name)?),
+            Place::Replicas(_) => "spec/replicas".into(),
+            Place::Selector(_) => "spec/selector".into(),
+            Place::TargetPort(_, port) => {
+                format!("{}/targetPort", source.parts.get(&port.to_string())?)
             }
-            Place::Selector(at) => (&self.services[*at], "spec/selector".into()),
-            Place::TargetPort(at, port) => {
-                let service = &self.services[*at];
-                (service, format!("{}/targetPort", service.parts.get(&port.to_string())?))
-            }
-            Place::Hook(at, field) => {
-                let (source, _) = &self.hooks[*at];
+            Place::Hook(_, field) => {
                 let client = source.parts.get("")?;
-                let path = match field {
+                match field {
                     HookField::Service => format!("{client}/service/name"),
                     HookField::Port => format!("{client}/service/port"),
                     HookField::CaBundle => format!("{client}/caBundle"),
                     HookField::FailurePolicy => client.replace("clientConfig", "failurePolicy"),
-                };
-                (source, path)
+                    HookField::Timeout => client.replace("clientConfig", "timeoutSeconds"),
+                }
             }
         };
         Some(source.origin.as_ref()?.join(&path).line())
     }
+}
+
+fn texts(list: &Value) -> impl Iterator<Item = &str> {
+    list.as_array().into_iter().flatten().filter_map(Value::as_str)
+}
+
+fn writes_hooks(rule: &Value) -> bool {
+    let holds_hooks = |it: &str| {
+        it.ends_with("webhookconfigurations")
+            || matches!(it, "apiservices" | "customresourcedefinitions")
+    };
+    texts(&rule["resources"]).any(holds_hooks)
+        && texts(&rule["verbs"]).any(|it| matches!(it, "update" | "patch" | "*"))
 }

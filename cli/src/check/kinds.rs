@@ -11,10 +11,13 @@ pub enum Role {
     Endpoints,
     Namespace,
     Hooks,
+    Policy,
+    Certificate,
+    Rights,
 }
 
 const TEMPLATED: Role = Role::Workload("/spec/template");
-const KINDS: [(&str, &str, Role); 17] = [
+const KINDS: [(&str, &str, Role); 20] = [
     ("", "Pod", Role::Workload("")),
     ("", "ReplicationController", TEMPLATED),
     ("apps", "Deployment", TEMPLATED),
@@ -32,6 +35,9 @@ const KINDS: [(&str, &str, Role); 17] = [
     ("admissionregistration.k8s.io", "MutatingWebhookConfiguration", Role::Hooks),
     ("apiextensions.k8s.io", "CustomResourceDefinition", Role::Hooks),
     ("apiregistration.k8s.io", "APIService", Role::Hooks),
+    ("networking.k8s.io", "NetworkPolicy", Role::Policy),
+    ("cert-manager.io", "Certificate", Role::Certificate),
+    ("rbac.authorization.k8s.io", "ClusterRole", Role::Rights),
 ];
 
 /// Nothing for a kind that is not checked. A misspelt one is an error, or it would pass unchecked.
@@ -54,4 +60,13 @@ pub fn role(api_version: &str, kind: &str) -> Result<Option<Role>> {
         }
     }
     Ok(None)
+}
+
+/// Whether text that does not parse may have been meant as one of these kinds.
+pub fn may_be_in(text: &str) -> bool {
+    let mut kinds = text.lines().filter_map(|line| line.strip_prefix("kind:")).peekable();
+    kinds.peek().is_none()
+        || kinds.any(|kind| {
+            kind.contains("List") || KINDS.iter().any(|(_, known, _)| kind.contains(known))
+        })
 }

@@ -11,7 +11,7 @@ use crate::{
 };
 
 /// Templates come before pods, so that a fault is reported on the object that a person edits.
-const NAMESPACED: [(&str, &str); 8] = [
+const NAMESPACED: [(&str, &str); 9] = [
     ("apis/apps/v1", "deployments"),
     ("apis/apps/v1", "statefulsets"),
     ("apis/apps/v1", "daemonsets"),
@@ -20,6 +20,7 @@ const NAMESPACED: [(&str, &str); 8] = [
     ("api/v1", "pods"),
     ("api/v1", "services"),
     ("apis/discovery.k8s.io/v1", "endpointslices"),
+    ("apis/networking.k8s.io/v1", "networkpolicies"),
 ];
 const CLUSTER_WIDE: [(&str, &str); 5] = [
     ("api/v1", "namespaces"),
@@ -45,7 +46,10 @@ pub async fn read(
     for (at, (path, plural)) in namespaced.into_iter().chain(cluster_wide).enumerate() {
         let seen_before = inventory.seen;
         match cluster
-            .list(&path, ListParams::default().limit(PAGE), |page| inventory.add(page, None))
+            .list(&path, ListParams::default().limit(PAGE), |page| {
+                let malformed = inventory.add(page, None);
+                inventory.problems.extend(malformed);
+            })
             .await
         {
             Ok(()) => {}

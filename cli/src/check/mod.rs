@@ -1,11 +1,14 @@
 //! `probelight check`: faults that the objects alone show, in files or in a cluster.
 
+mod accept;
 mod document;
 mod files;
 mod inventory;
 mod kinds;
 mod listing;
+mod policy;
 mod print;
+mod probe_fields;
 mod prune;
 
 use anyhow::{Result, bail, ensure};
@@ -13,7 +16,7 @@ use probelight_diagnosis::lint::{self, Severity};
 use probelight_facts::Selector;
 use probelight_proto::Timestamp;
 
-use self::inventory::Inventory;
+use self::{accept::Accepted, inventory::Inventory, print::Report};
 use crate::{
     Outcome,
     args::{Check, Flags},
@@ -22,6 +25,8 @@ use crate::{
 
 pub async fn run(args: Check, flags: &Flags, output: Output) -> Result<Outcome> {
     ensure!(flags.from.is_none(), "check reads manifests or a cluster, not an export");
+    ensure!(!(args.github && output.json), "choose one of --github and -o json");
+    let accepted = Accepted::parse(&args.accept)?;
     let selector: Selector = flags.selector.as_deref().unwrap_or_default().parse()?;
     let namespace = flags.namespace.as_deref().filter(|_| !flags.all_namespaces);
     let mut inventory = Inventory::new(namespace.unwrap_or_default());
@@ -32,7 +37,7 @@ pub async fn run(args: Check, flags: &Flags, output: Output) -> Result<Outcome> 
     }
     let place = match paths[..] {
         [] => listing::read(&flags.connection, namespace, &mut inventory, output).await?,
-        _ => files::read(&paths, &mut inventory, output),
+        _ => files::read(&paths, &args.exclude, &mut inventory, output)?,
     };
     inventory.problems.iter().for_each(|problem| output.error(problem));
     if inventory.seen == 0 && inventory.problems.is_empty() {
@@ -43,13 +48,23 @@ pub async fn run(args: Check, flags: &Flags, output: Output) -> Result<Outcome> 
 
     inventory.link();
     let mut findings = lint::check(&inventory.objects, Timestamp::now());
+    findings.append(&mut inventory.invalid_probes);
+    findings.iter_mut().filter(|it| inventory.may_be_mended(&it.place)).for_each(|finding| {
+        if finding.severity == Severity::Error {
+            finding.severity = Severity::Warning;
+            finding.summary += " That may differ once this folder is rendered.";
+        }
+    });
     findings.retain(|finding| match finding.place {
         lint::Place::Container(at, ..) => {
             selector.matches(&inventory.objects.workloads[at].pod.labels)
         }
         _ => selector.is_empty(),
     });
-    print::findings(&findings, &inventory, &place, output).or_else(|error| {
+    let found = findings.len();
+    findings.retain(|it| !accepted.has(it) && !inventory.accepted(&it.place).has(it));
+    let report = Report { place, accepted: found - findings.len(), for_github: args.github };
+    print::findings(&findings, &inventory, &report, output).or_else(|error| {
         // The verdict stands though nobody reads the reasons.
         if error.is::<crate::output::ReaderLeft>() { Ok(()) } else { Err(error) }
     })?;

@@ -1,4 +1,4 @@
-//! Findings as a compiler prints them, or as JSON.
+//! Findings as a compiler prints them, as JSON, or as GitHub's annotations.
 
 use anyhow::Result;
 use probelight_diagnosis::{
@@ -29,10 +29,18 @@ struct Json<'a> {
     line: Option<usize>,
 }
 
+pub struct Report {
+    /// What was checked, in a few words.
+    pub place: String,
+    /// How many findings are left out because the user accepts them.
+    pub accepted: usize,
+    pub for_github: bool,
+}
+
 pub fn findings(
     findings: &[Problem],
     inventory: &Inventory,
-    place: &str,
+    Report { place, accepted, for_github }: &Report,
     output: Output,
 ) -> Result<()> {
     let mut placed: Vec<_> =
@@ -45,6 +53,8 @@ pub fn findings(
         }
         if output.json {
             output.print_json(&json(&finding, line.as_ref()))?;
+        } else if *for_github {
+            output.print(&annotation(&finding, line.as_ref()))?;
         } else {
             output.print(&(text(&finding, line.as_ref(), output) + "\n"))?;
         }
@@ -59,8 +69,11 @@ pub fn findings(
     if inventory.seen == 0 {
         return Ok(());
     }
-    let summary =
-        format!("Checked {} in {place}: {found}.", words::count(inventory.seen, "object"));
+    let accepted = if *accepted > 0 { format!(", {accepted} accepted") } else { String::new() };
+    let summary = format!(
+        "Checked {} in {place}: {found}{accepted}.",
+        words::count(inventory.seen, "object")
+    );
     output.explain(&(output.look.paint(STRONG, &summary) + "\n"))
 }
 
@@ -99,6 +112,23 @@ fn json<'a>(finding: &'a Problem, line: Option<&'a Line>) -> Json<'a> {
         file: line.map(|line| line.file.as_str()),
         line: line.map(|line| line.number),
     }
+}
+
+/// One line of a workflow command. A line break in it would let a manifest give commands to the runner.
+fn annotation(finding: &Problem, line: Option<&Line>) -> String {
+    let data = |text: &str| safe::plain(text).replace('%', "%25");
+    let property = |text: &str| data(text).replace(':', "%3A").replace(',', "%2C");
+    let place = line.map(|it| {
+        format!("file={},line={},", property(it.file.trim_start_matches("./")), it.number)
+    });
+    format!(
+        "::{} {}title={}::{}%0AFix: {}\n",
+        severity(finding),
+        place.unwrap_or_default(),
+        property(&format!("{} on {}", finding.code, words::subject(&subject(finding)))),
+        data(&finding.summary),
+        data(&finding.fix.summary),
+    )
 }
 
 fn text(finding: &Problem, line: Option<&Line>, output: Output) -> String {

@@ -1,10 +1,44 @@
 //! Cuts an object down before it is typed, so that only a fault in a field that matters stops a check.
 
 use k8s_openapi::ByteString;
+use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json};
 
 const CONTAINER_FIELDS: [&str; 6] =
     ["name", "ports", "livenessProbe", "readinessProbe", "startupProbe", "restartPolicy"];
+
+/// A field of the wrong type.
+#[derive(Debug, thiserror::Error)]
+#[error("{}: {why}", self.path.join(".").replace(".[", "["))]
+pub struct WrongType {
+    path: Vec<String>,
+    why: String,
+}
+
+impl WrongType {
+    /// The field's path as a JSON pointer has it.
+    pub fn pointer(&self) -> String {
+        self.path.join("/").replace(['[', ']'], "")
+    }
+}
+
+/// `below` is the JSON pointer to the part of its object that the value was cut from.
+pub fn typed<T: DeserializeOwned>(value: Value, below: &str) -> Result<T, WrongType> {
+    serde_path_to_error::deserialize(value).map_err(|error| {
+        let within = error.path().iter().map(ToString::to_string);
+        let path = below.split('/').skip(1).map(String::from).chain(within).collect();
+        let why = error
+            .inner()
+            .to_string()
+            .replace("invalid type: ", "it is ")
+            .replace("invalid value: ", "it is ");
+        let why = why
+            .replace(", expected ", ", and must be ")
+            .replace("be i32", "be a whole number")
+            .replace("be i64", "be a whole number");
+        WrongType { path, why }
+    })
+}
 
 fn pick(object: &Value, fields: &[&str]) -> Value {
     let present = fields.iter().filter_map(|key| Some((key.to_string(), object.get(key)?.clone())));
@@ -64,6 +98,16 @@ pub fn pod(template: &Value, mut metadata: Value) -> Value {
 pub fn service(object: &Value, metadata: Value) -> Value {
     let mut spec = pick(&object["spec"], &["type", "ports", "externalName"]);
     spec["selector"] = strings(&object["spec"]["selector"]);
+    json!({"metadata": metadata, "spec": spec})
+}
+
+pub fn policy(object: &Value, metadata: Value) -> Value {
+    let mut spec = pick(&object["spec"], &["podSelector", "policyTypes"]);
+    if let Some(labels) = spec.pointer_mut("/podSelector/matchLabels") {
+        *labels = strings(labels);
+    }
+    let rules = object["spec"]["ingress"].as_array().into_iter().flatten();
+    spec["ingress"] = rules.map(|rule| pick(rule, &["ports"])).collect();
     json!({"metadata": metadata, "spec": spec})
 }
 

@@ -103,11 +103,11 @@ fn a_broken_document_is_named_and_hides_no_other() {
     for (input, words) in [
         (
             FAULTS.replace("containerPort: 9443", "containerPort: high"),
-            "<stdin>:2: Deployment gate is malformed",
+            "<stdin>:20: Deployment gate is malformed: spec.template.spec.containers[0].ports[0].containerPort: it is string \"high\", and must be a whole number",
         ),
         ("kind: Pod\nmetadata:\n  {{- include \"labels\" . }}\n  name: a".into(), "helm template"),
         ("{\"kind\": \"Pod\",\n\"spec\": {".into(), "<stdin>:2: not valid JSON"),
-        (format!("a0: &a0 x\n{bomb}"), "not valid YAML"),
+        (format!("a0: &a0 x\n{bomb}"), "its aliases expand"),
         ("k\0i\0n\0d\0".into(), "UTF-16"),
         (FAULTS.replace("kind: Deployment", "kind: deployment"), "there is Deployment in apps"),
         (FAULTS.replace("batch/v1", "v1"), "there is CronJob in batch"),
@@ -153,9 +153,12 @@ fn warnings_fail_only_when_strict_and_an_expired_ca_is_an_error() {
     let mut parameters = rcgen::CertificateParams::default();
     parameters.not_after = rcgen::date_time_ymd(2020, 1, 2);
     let pem = parameters.self_signed(&rcgen::KeyPair::generate().unwrap()).unwrap().pem();
-    let ran =
-        run_with("check -", format!("{api_service}  caBundle: {}", BASE64_STANDARD.encode(pem)));
+    let expired = format!("{api_service}  caBundle: {}", BASE64_STANDARD.encode(pem));
+    let ran = run_with("check -", &expired);
     assert!(ran.code == 1 && ran.out.contains("expired at 2020-01-02"), "{ran:?}");
+    let writer = "apiVersion: rbac.authorization.k8s.io/v1\nkind: ClusterRole\nrules: [{resources: [apiservices], verbs: [patch]}]";
+    let ran = run_with("check -", format!("{expired}\n---\n{writer}"));
+    assert!(ran.code == 0 && ran.out.contains("until something replaces it"), "{ran:?}");
 }
 
 #[test]
@@ -169,7 +172,10 @@ fn patches_rollouts_and_custom_workloads_are_no_faults_and_hide_none() {
         ("labels: {app: clones}", "labels: {}", "no-ready-endpoints"),
         ("scope: Cluster", "scope: Namespaced", "webhook-deadlock"),
     ] {
-        let found = codes(&run_with("check - -o json", healthy.replace(good, bad)));
+        let found = codes(&run_with(
+            "check - -o json --accept webhook-guards-system",
+            healthy.replace(good, bad),
+        ));
         assert!(found.len() == 1 && found[0].contains(cause), "{bad}: {found:?}");
     }
 }

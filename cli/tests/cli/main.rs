@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used, reason = "helpers of tests")]
 
 mod check;
+mod check_repository;
 mod connect;
 mod export;
 mod mock;

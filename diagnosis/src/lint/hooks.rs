@@ -1,32 +1,34 @@
 //! Faults in a webhook or an APIService, and in the Service behind it.
 
-use super::{HookField, HookSpec, Objects, Place, Problem, Severity, Workload};
+use std::collections::BTreeSet;
+
+use super::{
+    HookField, HookSpec, Objects, Place, Problem, Severity, Workload, backend::Backend,
+    may_be_same, sure,
+};
 use crate::{hook_scope, prelude::*};
 
-const EXPIRY_NOTICE: Duration = Duration::from_secs(14 * 24 * 3600);
-
 /// One hook under examination.
-struct HookCheck<'a> {
+pub(super) struct HookCheck<'a> {
     at: usize,
-    spec: &'a HookSpec,
-    hook: &'a Hook,
+    pub(super) spec: &'a HookSpec,
+    pub(super) hook: &'a Hook,
     objects: &'a Objects,
-}
-
-/// Its Service, and the workloads that that selects.
-struct Backend<'a> {
-    at: usize,
-    state: &'a ServiceState,
-    name: ObjectRef,
-    workloads: Vec<&'a Workload>,
 }
 
 pub(super) fn check(at: usize, objects: &Objects, now: Timestamp) -> Vec<Problem> {
     let spec = &objects.hooks[at];
     let hook_check = HookCheck { at, spec, hook: &spec.hook, objects };
-    let mut findings = vec![hook_check.ca_bundle(now)];
+    let mut findings = vec![
+        hook_check.ca_bundle(now, objects.has_all_services),
+        hook_check.certificate_name(),
+        hook_check.guards_system(),
+        hook_check.long_timeout(),
+    ];
     if let Some(wanted) = &spec.hook.service {
-        match hook_check.backend(wanted) {
+        match Backend::find(objects, wanted, &spec.file) {
+            // The API server makes its own Service.
+            None if (&*wanted.namespace, &*wanted.name) == ("default", "kubernetes") => {}
             None => findings.push(hook_check.service_missing(wanted)),
             Some(backend) if !backend.state.external_name.is_empty() => {}
             Some(backend) => {
@@ -34,6 +36,8 @@ pub(super) fn check(at: usize, objects: &Objects, now: Timestamp) -> Vec<Problem
                     hook_check.ports(&backend),
                     hook_check.endpoints(&backend),
                     hook_check.deadlock(&backend),
+                    hook_check.network_policy(&backend),
+                    hook_check.one_replica(&backend),
                 ]);
             }
         }
@@ -41,17 +45,9 @@ pub(super) fn check(at: usize, objects: &Objects, now: Timestamp) -> Vec<Problem
     findings.into_iter().flatten().collect()
 }
 
-fn may_be_same(namespace: &str, other: &str) -> bool {
-    namespace == other || namespace.is_empty() || other.is_empty()
-}
-
-fn sure(is_sure: bool) -> Severity {
-    if is_sure { Severity::Error } else { Severity::Warning }
-}
-
 impl<'a> HookCheck<'a> {
     /// "webhook pods.example.io".
-    fn name(&self) -> String {
+    pub(super) fn name(&self) -> String {
         match self.hook.kind() {
             HookKind::ApiService => format!("APIService {}", self.hook.name),
             HookKind::Conversion => format!("the conversion webhook of {}", self.hook.name),
@@ -59,7 +55,7 @@ impl<'a> HookCheck<'a> {
         }
     }
 
-    fn finding(
+    pub(super) fn finding(
         &self,
         severity: Severity,
         code: &'static str,
@@ -71,38 +67,20 @@ impl<'a> HookCheck<'a> {
         Problem { severity, code, object, place, summary, fix: advice(fix) }
     }
 
-    fn services(&self) -> impl Iterator<Item = (usize, &'a ServiceState, &'a ObjectRef)> {
-        let all = self.objects.services.iter().enumerate();
-        all.filter_map(|(at, state)| Some((at, state, state.service.as_ref()?)))
-    }
-
     fn neighbours(&self, namespace: &str) -> impl Iterator<Item = &'a Workload> {
         self.objects.workloads.iter().filter(move |it| may_be_same(&it.pod.namespace, namespace))
     }
 
-    fn backend(&self, wanted: &ObjectRef) -> Option<Backend<'a>> {
-        let (at, state, name) = self
-            .services()
-            .filter(|(.., it)| {
-                it.name == wanted.name && may_be_same(&it.namespace, &wanted.namespace)
-            })
-            // A patch for kustomize may name the Service too.
-            .min_by_key(|(_, state, it)| {
-                (it.namespace != wanted.namespace, state.ports.is_empty())
-            })?;
-        let is_selected = |it: &&Workload| {
-            !state.selector.is_empty()
-                && state.selector.iter().all(|(key, value)| will_have_label(it, key, value))
-        };
-        let workloads = self.neighbours(&wanted.namespace).filter(is_selected).collect();
-        Some(Backend { at, state, name: name.clone(), workloads })
-    }
-
     fn service_missing(&self, wanted: &ObjectRef) -> Option<Problem> {
-        let names = || self.services().map(|(.., name)| name);
-        let elsewhere = list(names().filter(|it| it.name == wanted.name).map(|it| &it.namespace));
+        let names = || self.objects.services.iter().flat_map(|it| &it.state.service);
+        let elsewhere = list(
+            names()
+                .filter(|it| it.name == wanted.name)
+                .map(|it| &it.namespace)
+                .collect::<BTreeSet<_>>(),
+        );
         let beside = names().filter(|it| may_be_same(&it.namespace, &wanted.namespace));
-        let beside = list(beside.map(|it| &it.name));
+        let beside = list(beside.map(|it| &it.name).collect::<BTreeSet<_>>());
         let hint = match (&*elsewhere, &*beside) {
             ("", "") => String::new(),
             ("", _) => format!(" Its namespace has {beside}."),
@@ -149,7 +127,7 @@ impl<'a> HookCheck<'a> {
 
     fn target_port(&self, backend: &Backend, port: &ServicePort) -> Option<Problem> {
         let target = &port.target_port;
-        let containers = || backend.workloads.iter().flat_map(|it| &it.pod.containers);
+        let containers = || backend.pods().flat_map(|pod| &pod.containers);
         let declared = || containers().flat_map(|container| &container.ports);
         let number = target.parse::<u32>().ok();
         let is_served = declared().any(|it| it.name == *target || Some(it.port) == number)
@@ -160,7 +138,7 @@ impl<'a> HookCheck<'a> {
             return None;
         }
         let ports = declared().map(|it| format!("{} {}", it.name, it.port).trim().to_string());
-        let ports = match list(ports.collect::<std::collections::BTreeSet<_>>()) {
+        let ports = match list(ports.collect::<BTreeSet<_>>()) {
             ports if ports.is_empty() => "none".into(),
             ports => ports,
         };
@@ -185,10 +163,10 @@ impl<'a> HookCheck<'a> {
         if state.endpoints.iter().any(|it| it.ready) || !is_known && state.selector.is_empty() {
             return None;
         }
-        let owners = workloads.iter().map(|it| object(&patch::owner(&it.pod)));
-        let owners = list(owners.collect::<std::collections::BTreeSet<_>>());
-        let is_scaled_to_zero = workloads.iter().any(|it| it.replicas == Some(0))
-            && workloads.iter().all(|it| it.replicas.map_or(it.is_copy, |asked| asked == 0));
+        let owners = backend.pods().map(|pod| object(&patch::owner(pod)));
+        let owners = list(owners.collect::<BTreeSet<_>>());
+        let is_scaled_to_zero = workloads.iter().any(|(_, it)| it.replicas == Some(0))
+            && workloads.iter().all(|(_, it)| it.replicas.map_or(it.is_copy, |asked| asked == 0));
         let (why, fix) = if state.selector.is_empty() {
             ("it has no selector".into(), "give it a selector, or EndpointSlices".into())
         } else if workloads.is_empty() && state.endpoints.is_empty() {
@@ -220,45 +198,41 @@ impl<'a> HookCheck<'a> {
         })
     }
 
-    fn ca_bundle(&self, now: Timestamp) -> Option<Problem> {
-        let hook = self.hook;
-        if hook.skips_verification || self.spec.awaits_ca_bundle {
-            return None;
-        }
-        let name = self.name();
-        let renew = "renew the CA and the serving certificate, and put the new CA in caBundle";
-        let fill = "set caBundle to the CA's PEM, base64-encoded once";
-        let end = hook.ca_bundle.iter().filter_map(|certificate| certificate.not_after).max();
-        let (severity, code, summary, fix) = match end {
-            _ if !hook.ca_bundle_error.is_empty() => {
-                let summary =
-                    format!("the caBundle of {name} cannot be used: {}.", hook.ca_bundle_error);
-                (Severity::Error, Code::CertUntrusted.as_str(), summary, fill)
-            }
-            Some(end) if end < now => {
-                let summary = format!("the caBundle of {name} expired at {end}.");
-                (Severity::Error, Code::CertExpired.as_str(), summary, renew)
-            }
-            Some(end) if end < now + EXPIRY_NOTICE => {
-                let summary = format!("the caBundle of {name} expires at {end}.");
-                (Severity::Warning, WarningCode::CertExpiresSoon.as_str(), summary, renew)
-            }
-            // In files it is usually filled in later, by the server itself.
-            None if hook.service.is_some() && self.objects.has_all_services => {
-                let summary = format!(
-                    "{name} has no caBundle, so only the API server's own roots can vouch for it."
-                );
-                (Severity::Warning, Code::CertUntrusted.as_str(), summary, fill)
-            }
-            _ => return None,
-        };
-        Some(self.finding(severity, code, HookField::CaBundle, [summary, fix.into()]))
+    /// Policies add up, and the cluster may have more of them, or a network plugin that ignores them.
+    fn network_policy(&self, backend: &Backend) -> Option<Problem> {
+        let port = backend.state.ports.iter().find(|it| it.port == self.hook.port)?;
+        let (target, namespace) = (&port.target_port, &self.hook.service.as_ref()?.namespace);
+        let pod = backend.pods().find(|pod| !pod.host_network)?;
+        let mut declared = pod.containers.iter().flat_map(|it| &it.ports);
+        let declared = declared.find(|it| it.name == *target || it.port.to_string() == *target);
+        let number = declared.map(|it| it.port).or(target.parse().ok())?;
+        let policies = self.objects.policies.iter().filter(|it| {
+            may_be_same(&it.name.namespace, namespace)
+                && it.pods.iter().all(|term| term.is_met_by(&pod.labels))
+        });
+        let is_admitted = policies.clone().any(|it| {
+            it.ports.iter().any(|ports| ports.contains(&number))
+                || declared.is_some_and(|port| it.port_names.contains(&port.name))
+        });
+        let names = list(policies.map(|it| object(&it.name)).collect::<BTreeSet<_>>());
+        (!is_admitted && !names.is_empty()).then(|| Problem {
+            severity: Severity::Warning,
+            code: Code::PacketsDropped.as_str(),
+            object: backend.name.clone(),
+            place: Place::TargetPort(backend.at, port.port),
+            summary: format!(
+                "The calls of {} go to port {number} of {}, which {names} keeps closed.",
+                self.name(),
+                object(&patch::owner(pod))
+            ),
+            fix: advice(format!("add an ingress rule for TCP port {number} to {names}")),
+        })
     }
 
     fn deadlock(&self, backend: &Backend) -> Option<Problem> {
         let (hook, spec) = (self.hook, self.spec);
         // The kubelet runs a static pod whatever admission says of its mirror.
-        let is_caught = |it: &&Workload| {
+        let is_caught = |(_, it): &(usize, &Workload)| {
             !it.pod.is_static
                 && spec.object_selector.iter().all(|term| term.is_met_by(&it.pod.labels))
         };
@@ -295,17 +269,5 @@ impl<'a> HookCheck<'a> {
             HookField::FailurePolicy,
             text,
         ))
-    }
-}
-
-/// Controllers add some labels that a template does not show.
-fn will_have_label(workload: &Workload, key: &str, value: &str) -> bool {
-    match (workload.pod.labels.get(key), key) {
-        (Some(own), _) => own == value,
-        (None, "statefulset.kubernetes.io/pod-name") => {
-            value.rsplit_once('-').is_some_and(|(set, _)| set == workload.pod.name)
-        }
-        (None, "apps.kubernetes.io/pod-index" | "controller-revision-hash") => true,
-        (None, _) => key.ends_with("pod-template-hash"),
     }
 }

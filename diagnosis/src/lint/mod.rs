@@ -2,10 +2,15 @@
 //!
 //! A finding has the code that the incident would get, and the same fix.
 
+mod backend;
+mod certificates;
 mod hooks;
+mod practices;
 mod probes;
 #[cfg(test)]
 mod tests;
+
+use std::{collections::HashSet, ops::RangeInclusive, path::Path, sync::Arc};
 
 use probelight_proto::{
     Timestamp,
@@ -17,14 +22,41 @@ use probelight_proto::{
 pub struct Objects {
     /// Pod templates and pods.
     pub workloads: Vec<Workload>,
-    /// Services, with their endpoints where those are known.
-    pub services: Vec<ServiceState>,
+    /// Services.
+    pub services: Vec<Service>,
+    /// The NetworkPolicies that restrict ingress.
+    pub policies: Vec<Policy>,
     /// Webhooks and APIServices.
     pub hooks: Vec<HookSpec>,
     /// These are all the Services there are, as in a cluster and unlike in files.
     pub has_all_services: bool,
     /// The Services' endpoints are known.
     pub has_endpoints: bool,
+}
+
+/// The file that an object is in, if it is in one. Of two objects with one name, the nearer counts.
+pub type File = Option<Arc<Path>>;
+
+/// A Service.
+#[derive(Clone, Debug, Default)]
+pub struct Service {
+    /// With its endpoints, where those are known.
+    pub state: ServiceState,
+    /// Where it is.
+    pub file: File,
+}
+
+/// A NetworkPolicy, without the sources that it admits: the API server's address is not known.
+#[derive(Clone, Debug, Default)]
+pub struct Policy {
+    /// Which it is.
+    pub name: ObjectRef,
+    /// Its podSelector.
+    pub pods: Vec<LabelRequirement>,
+    /// The TCP ports that it admits by number.
+    pub ports: Vec<RangeInclusive<u32>>,
+    /// Those that it admits by name.
+    pub port_names: Vec<String>,
 }
 
 /// A pod, or a pod template as a pod.
@@ -36,6 +68,8 @@ pub struct Workload {
     pub replicas: Option<u32>,
     /// Its probes are not checked: another workload here has the same, or they are only a part.
     pub is_copy: bool,
+    /// Where it is.
+    pub file: File,
 }
 
 /// A hook, with what an event about it leaves out.
@@ -49,6 +83,12 @@ pub struct HookSpec {
     pub namespace_is_unsure: bool,
     /// Its caBundle is a placeholder for something else to fill in.
     pub awaits_ca_bundle: bool,
+    /// Something among the files may put another caBundle in its place.
+    pub may_get_new_ca: bool,
+    /// The cert-manager Certificate whose CA it trusts, and the names that that is issued for.
+    pub certificate: Option<(ObjectRef, Vec<String>)>,
+    /// Where it is.
+    pub file: File,
 }
 
 /// How sure a fault is.
@@ -61,10 +101,12 @@ pub enum Severity {
 }
 
 /// The field at fault. The numbers are places in the lists of [`Objects`].
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Place {
     /// A workload, one of its containers, and a path below that such as "livenessProbe/httpGet".
     Container(usize, String, String),
+    /// A workload's `replicas`.
+    Replicas(usize),
     /// A Service's selector.
     Selector(usize),
     /// A Service, and the port whose `targetPort` is meant.
@@ -74,7 +116,7 @@ pub enum Place {
 }
 
 /// A field of a hook. Each kind of hook keeps it in another place.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum HookField {
     /// The Service's name.
     Service,
@@ -84,6 +126,8 @@ pub enum HookField {
     CaBundle,
     /// `failurePolicy`.
     FailurePolicy,
+    /// `timeoutSeconds`.
+    Timeout,
 }
 
 /// One fault.
@@ -106,14 +150,19 @@ pub struct Problem {
 /// Every fault in these objects, each once.
 pub fn check(objects: &Objects, now: Timestamp) -> Vec<Problem> {
     let workloads = objects.workloads.iter().enumerate().filter(|(_, it)| !it.is_copy);
-    let mut findings: Vec<_> = workloads.flat_map(|(at, it)| probes::check(at, &it.pod)).collect();
-    for finding in (0..objects.hooks.len()).flat_map(|at| hooks::check(at, objects, now)) {
-        // Webhooks that share a Service share its faults.
-        let is_same =
-            |known: &Problem| (known.code, &known.place) == (finding.code, &finding.place);
-        if !findings.iter().any(is_same) {
-            findings.push(finding);
-        }
-    }
+    let mut findings: Vec<_> =
+        workloads.flat_map(|(at, it)| probes::check(at, &it.pod, &objects.services)).collect();
+    // Webhooks that share a Service share its faults.
+    let mut known = HashSet::new();
+    let of_hooks = (0..objects.hooks.len()).flat_map(|at| hooks::check(at, objects, now));
+    findings.extend(of_hooks.filter(|it| known.insert((it.code, it.place.clone()))));
     findings
+}
+
+fn may_be_same(namespace: &str, other: &str) -> bool {
+    namespace == other || namespace.is_empty() || other.is_empty()
+}
+
+fn sure(is_sure: bool) -> Severity {
+    if is_sure { Severity::Error } else { Severity::Warning }
 }

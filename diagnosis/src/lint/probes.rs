@@ -1,18 +1,22 @@
 //! Faults in a container's probes.
 
-use super::{Place, Problem, Severity};
+use super::{Place, Problem, Service, Severity, backend::selects, may_be_same};
 use crate::prelude::*;
 
 /// The probe at fault, its field, and the rest of a finding.
 type ProbeProblem<'a> = (&'a Probe, &'static str, Severity, &'static str, String, Fix);
 
-pub(super) fn check(at: usize, pod: &Pod) -> Vec<Problem> {
+pub(super) fn check(at: usize, pod: &Pod, services: &[Service]) -> Vec<Problem> {
     let mut findings = Vec::new();
     for container in &pod.containers {
         let hosts = container.probes.iter().filter_map(|probe| host(pod, container, probe));
         let ports = container.probes.iter().filter_map(|probe| named_port(pod, container, probe));
+        let numbers = container
+            .probes
+            .iter()
+            .filter_map(|probe| services_port(pod, container, probe, services));
         for (probe, key, severity, code, summary, fix) in
-            hosts.chain(ports).chain(schemes(pod, container))
+            hosts.chain(ports).chain(numbers).chain(schemes(pod, container))
         {
             let path = format!("{}/{}/{key}", spec::field(probe.kind()), spec::handler(probe));
             let place = Place::Container(at, container.name.clone(), path);
@@ -52,6 +56,40 @@ fn named_port<'a>(pod: &Pod, container: &Container, probe: &'a Probe) -> Option<
         let fix = fixes::name_declared_port(pod, container, probe);
         (probe, "port", Severity::Error, Code::NamedPortMissing.as_str(), summary, fix)
     })
+}
+
+/// A container need not declare the ports that it listens on, so only a Service's port stands out.
+fn services_port<'a>(
+    pod: &Pod,
+    container: &Container,
+    probe: &'a Probe,
+    services: &[Service],
+) -> Option<ProbeProblem<'a>> {
+    let mut declared = pod.containers.iter().flat_map(|it| &it.ports);
+    if probe.port == 0
+        || container.ports.is_empty()
+        || !probe.host.is_empty()
+        || declared.any(|it| it.port == probe.port)
+    {
+        return None;
+    }
+    let (service, target) = services.iter().find_map(|Service { state, .. }| {
+        let name =
+            state.service.as_ref().filter(|it| may_be_same(&it.namespace, &pod.namespace))?;
+        let target = &state.ports.iter().find(|it| it.port == probe.port)?.target_port;
+        let port = container
+            .ports
+            .iter()
+            .find(|it| it.name == *target || it.port.to_string() == *target)?;
+        selects(state, pod).then_some((&name.name, port.port))
+    })?;
+    let summary = format!(
+        "The {} probe dials port {}, which is that of Service {service}. The kubelet dials the pod itself, where that port is {target}.",
+        probe.kind().word(),
+        probe.port,
+    );
+    let fix = fixes::set_probe_port(pod, container, probe, target);
+    Some((probe, "port", Severity::Warning, Code::PortMismatch.as_str(), summary, fix))
 }
 
 fn speech(probe: &Probe) -> Option<&'static str> {

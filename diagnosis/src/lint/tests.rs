@@ -43,13 +43,17 @@ fn sound() -> Objects {
         service: service.clone(),
         port: 443,
         rules: vec![HookRule { operations, groups, resources, ..Default::default() }],
+        namespace_selector: "kubernetes.io/metadata.name notin (kube-system)".into(),
         ca_bundle: vec![ends_in(90)],
         ..Default::default()
     };
     let ports = vec![ServicePort { port: 443, target_port: "https".into(), ..Default::default() }];
     Objects {
         workloads: vec![Workload { pod, ..Default::default() }],
-        services: vec![ServiceState { service, ports, selector: labels, ..Default::default() }],
+        services: vec![Service {
+            state: ServiceState { service, ports, selector: labels, ..Default::default() },
+            file: None,
+        }],
         hooks: vec![HookSpec { hook, ..Default::default() }],
         ..Default::default()
     }
@@ -104,8 +108,8 @@ fn probes_must_agree_on_the_scheme_of_one_port_only() {
 #[test]
 fn a_missing_service_is_sure_only_where_its_surroundings_are_seen() {
     steps! { it:
-        it.services[0].service = Some(ObjectRef::new("Service", "", "gate")) => None;
-        it.services[0].service = Some(ObjectRef::new("Service", "other", "gate"))
+        it.services[0].state.service = Some(ObjectRef::new("Service", "", "gate")) => None;
+        it.services[0].state.service = Some(ObjectRef::new("Service", "other", "gate"))
             => Some((Error, "service-missing"));
         it.services.clear() => Some((Error, "service-missing"));
         it.workloads.clear() => Some((Warning, "service-missing"));
@@ -117,9 +121,9 @@ fn a_missing_service_is_sure_only_where_its_surroundings_are_seen() {
 fn the_port_is_followed_from_the_hook_to_the_container() {
     steps! { it:
         it.hooks[0].hook.port = 8443 => Some((Error, "service-port-missing"));
-        it.services[0].ports[0].port = 8443 => None;
-        it.services[0].ports[0].target_port = "webhook".into() => Some((Error, "port-mismatch"));
-        it.services[0].ports[0].target_port = "8443".into() => Some((Warning, "port-mismatch"));
+        it.services[0].state.ports[0].port = 8443 => None;
+        it.services[0].state.ports[0].target_port = "webhook".into() => Some((Error, "port-mismatch"));
+        it.services[0].state.ports[0].target_port = "8443".into() => Some((Warning, "port-mismatch"));
         it.workloads[0].pod.containers[0].ports.clear() => None;
     }
 }
@@ -131,12 +135,12 @@ fn a_service_with_no_ready_endpoint_is_reported_once_for_all_its_webhooks() {
         it.workloads[0].replicas = Some(0) => Some((Error, "no-ready-endpoints"));
         it.workloads[0].replicas = Some(2) => None;
         it.has_endpoints = true => Some((Error, "no-ready-endpoints"));
-        it.services[0].endpoints.push(Endpoint { ready: true, ..Default::default() }) => None;
+        it.services[0].state.endpoints.push(Endpoint { ready: true, ..Default::default() }) => None;
     }
     steps! { it:
         it.workloads[0].pod.labels.clear() => Some((Error, "no-ready-endpoints"));
         it.workloads.clear() => Some((Warning, "no-ready-endpoints"));
-        it.services[0].external_name = "gate.example".into() => None;
+        it.services[0].state.external_name = "gate.example".into() => None;
     }
 }
 
@@ -168,5 +172,66 @@ fn a_webhook_deadlocks_only_if_nothing_exempts_its_own_pods() {
         it.hooks[0].object_selector.push(other_apps) => None;
         it.hooks[0].object_selector.clear() => Some((Warning, "webhook-deadlock"));
         it.hooks[0].hook.rules[0].resources = vec!["pods/exec".into()] => None;
+    }
+}
+
+#[test]
+fn of_two_objects_with_one_name_the_nearer_counts() {
+    let file = |path: &str| Some(Path::new(path).into());
+    steps! { it:
+        it.hooks[0].file = file("prod/hook.yaml") => None;
+        it.services.push(Service { file: file("prod/service.yaml"), ..it.services[0].clone() }) => None;
+        it.services[0].state.selector.insert("app".into(), "typo".into()) => None;
+        it.workloads[0].file = file("dev/server.yaml") => None;
+        it.workloads.push(Workload { file: file("prod/server.yaml"), ..it.workloads[0].clone() }) => None;
+        it.workloads[1].pod.labels.clear() => Some((Error, "no-ready-endpoints"));
+    }
+}
+
+#[test]
+fn a_policy_closes_a_port_that_none_of_those_for_its_pod_admits() {
+    let policy =
+        Policy { name: ObjectRef::new("NetworkPolicy", "policy", "all"), ..Default::default() };
+    let closed = Some((Warning, "packets-dropped"));
+    steps! { it:
+        it.policies.push(policy.clone()) => closed;
+        it.policies[0].ports.push(8080..=8080) => closed;
+        it.policies.push(Policy { ports: vec![9000..=9999], ..policy.clone() }) => None;
+        it.policies[1] = Policy { port_names: vec!["https".into()], ..policy } => None;
+        it.policies[1].name.namespace = "other".into() => closed;
+        it.workloads[0].pod.host_network = true => None;
+    }
+}
+
+#[test]
+fn an_undeclared_probe_port_stands_out_only_if_it_is_the_services() {
+    steps! { it:
+        liveness(&mut it).port = 8081 => None;
+        liveness(&mut it).port = 443 => Some((Warning, "port-mismatch"));
+        it.workloads[0].pod.containers[0].ports.push(ContainerPort { name: "tls".into(), port: 443 }) => None;
+    }
+}
+
+#[test]
+fn a_certificate_must_be_for_the_services_name() {
+    let issued =
+        |name: &str| Some((ObjectRef::new("Certificate", "policy", "gate"), vec![name.into()]));
+    steps! { it:
+        it.hooks[0].certificate = issued("gate.policy.svc") => None;
+        it.hooks[0].certificate = issued("*.policy.svc") => None;
+        it.hooks[0].certificate = issued("SERVICE_NAME.SERVICE_NAMESPACE.svc") => None;
+        it.hooks[0].certificate = issued("gate.policy.svc.cluster.local") => Some((Warning, "cert-name-mismatch"));
+    }
+}
+
+#[test]
+fn good_practices_are_warnings_for_webhooks_that_guard_built_in_kinds() {
+    steps! { it:
+        it.hooks[0].hook.namespace_selector.clear() => Some((Warning, "webhook-guards-system"));
+        it.hooks[0].hook.namespace_selector = "injection=on".into() => None;
+        it.workloads[0].replicas = Some(1) => Some((Warning, "webhook-one-replica"));
+        it.hooks[0].hook.fails_open = true => None;
+        it.hooks[0].hook.timeout_seconds = 30 => Some((Warning, "webhook-long-timeout"));
+        it.hooks[0].hook.rules[0].groups = vec!["shop.example.io".into()] => None;
     }
 }

@@ -1,0 +1,131 @@
+//! `check` on a repository as it is, with its environments, patches and templates.
+
+use std::fs;
+
+use crate::support::{Ran, command, finish, run_with};
+
+const SOUND: &str = include_str!("../data/sound.yaml");
+const SELECTOR: &str = "  selector: {app: gate}";
+
+fn broken() -> String {
+    SOUND.replace(SELECTOR, "  selector: {app: gaet}")
+}
+
+/// Runs `check .` in a folder that holds these files.
+fn check(files: &[(&str, &str)], flags: &[&str]) -> Ran {
+    let folder = tempfile::tempdir().unwrap();
+    for (name, text) in files {
+        let path = folder.path().join(name);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(path, text).unwrap();
+    }
+    finish(command(&[&["check", "."], flags].concat()).current_dir(folder.path()), "")
+}
+
+/// Each finding's severity, code and place.
+fn found(ran: &Ran) -> Vec<String> {
+    let describe = |it: &serde_json::Value| {
+        format!("{} {} {}:{}", it["severity"], it["cause"]["code"], it["file"], it["line"])
+            .replace('"', "")
+    };
+    ran.objects().iter().map(describe).collect()
+}
+
+#[test]
+fn each_change_to_a_sound_install_is_found_on_its_line() {
+    assert_eq!(run_with("check - --strict", SOUND).code, 0);
+    for (good, bad, finding) in [
+        ("endPort: 9999", "endPort: 9001", "warning packets-dropped <stdin>:26"),
+        ("{port: 9000,", "{protocol: UDP, port: 9000,", "warning packets-dropped <stdin>:26"),
+        ("[gate.policy.svc]", "[gate.default.svc]", "warning cert-name-mismatch <stdin>:37"),
+        ("{port: 8081}", "{port: 443}", "warning port-mismatch <stdin>:17"),
+        ("livenessProbe", "livelinessProbe", "warning probe-invalid <stdin>:15"),
+        ("enabled: true", "timeoutSecond: 5", "warning probe-invalid <stdin>:16"),
+        ("enabled: true", "tcpSocket: {port: 8081}", "error probe-invalid <stdin>:15"),
+        ("enabled: true", "successThreshold: 2", "error probe-invalid <stdin>:16"),
+        ("httpGet: {port: 8081}", "httpGet: null", "error probe-invalid <stdin>:15"),
+        ("replicas: 2", "replicas: 1", "warning webhook-one-replica <stdin>:6"),
+        ("timeoutSeconds: 5", "timeoutSeconds: 30", "warning webhook-long-timeout <stdin>:35"),
+        (", kube-system]", "]", "warning webhook-guards-system <stdin>:34"),
+    ] {
+        assert_eq!(
+            found(&run_with("check - -o json", SOUND.replace(good, bad))),
+            [finding],
+            "{bad}"
+        );
+    }
+}
+
+#[test]
+fn a_missing_port_name_is_mended_with_the_port_that_a_like_probe_uses() {
+    let ran = run_with("check -", SOUND.replace("/ready, port: 8081", "/ready, port: health"));
+    assert!(ran.out.contains("8081") && !ran.out.contains("9443"), "{ran:?}");
+}
+
+#[test]
+fn the_api_servers_own_service_is_always_there() {
+    let own =
+        SOUND.replace("{namespace: policy, name: gate}", "{namespace: default, name: kubernetes}");
+    assert_eq!(run_with("check -", own.replace("namespace: policy", "namespace: default")).code, 0);
+}
+
+#[test]
+fn one_environment_does_not_hide_anothers_fault() {
+    let ran = check(&[("dev/all.yaml", SOUND), ("prod/all.yaml", &broken())], &["-o=json"]);
+    assert_eq!(found(&ran), ["error no-ready-endpoints ./prod/all.yaml:25"]);
+}
+
+#[test]
+fn what_kustomize_has_yet_to_build_gives_no_error() {
+    let patch = SOUND.replace("name: gate}\n    rules", "name: other}\n    rules");
+    let kustomization = ("kustomization.yaml", "patches: [{path: patches/a.yaml}]");
+    let ran =
+        check(&[kustomization, ("base.yaml", SOUND), ("patches/a.yaml", &patch)], &["--strict"]);
+    assert_eq!(ran.code, 0, "{ran:?}");
+    let ran = check(&[kustomization, ("base.yaml", &broken())], &["-o=json"]);
+    assert_eq!(found(&ran), ["warning no-ready-endpoints ./base.yaml:25"]);
+}
+
+#[test]
+fn templates_in_a_folder_are_passed_over_and_broken_manifests_are_not() {
+    let with = |text: &str| check(&[("a/all.yaml", SOUND), ("b/other.yaml", text)], &["--strict"]);
+    let ran = with("apiVersion: example.io/v1\nkind: Plugin\nspec: {{ .Spec }}: [");
+    assert!(ran.code == 0 && ran.err.is_empty(), "{ran:?}");
+    for template in [SOUND.replace("9443", "{{ .Port }"), SOUND.replace("9443", "'${PORT}'")] {
+        let ran = with(&template);
+        assert!(ran.code < 2 && ran.err.contains("other.yaml is a template"), "{ran:?}");
+    }
+    with(&SOUND.replace("9443}", "9443")).assert_failed("not valid YAML");
+}
+
+#[test]
+fn paths_can_be_excluded() {
+    let files = [("all.yaml", SOUND), ("test/data/bad.yaml", &broken())];
+    for (pattern, code) in [("data", 0), ("./test/", 0), ("**/b*.yaml", 0), ("/data", 1)] {
+        assert_eq!(check(&files, &["--exclude", pattern]).code, code, "{pattern}");
+    }
+}
+
+#[test]
+fn findings_can_be_accepted_and_are_then_counted() {
+    let code = |accept: &str| run_with(&format!("check - --accept {accept}"), broken());
+    assert!(code("no-ready-endpoints").out.contains("nothing found, 1 accepted"));
+    assert_eq!(code("no-ready-endpoints:gate").code, 0);
+    assert_eq!(code("no-ready-endpoints:other").code, 1);
+    code("no-endpoints").assert_failed("no such code");
+    let annotated =
+        "kind: Service\nmetadata: {annotations: {probelight/accept: no-ready-endpoints}, ";
+    assert_eq!(
+        run_with("check -", broken().replace("kind: Service\nmetadata: {", annotated)).code,
+        0
+    );
+}
+
+#[test]
+fn an_annotation_for_github_is_one_line_whatever_the_manifest_holds() {
+    let manifest = SOUND.replace(SELECTOR, r#"  selector: {app: "5%\n::stop-commands::x"}"#);
+    let ran = check(&[("a,b.yaml", &manifest)], &["--github"]);
+    let start = "::error file=a%2Cb.yaml,line=25,title=no-ready-endpoints on ";
+    assert!(ran.out.starts_with(start) && ran.out.contains("app=5%25"), "{ran:?}");
+    assert_eq!((ran.code, ran.out.lines().count()), (1, 2), "{ran:?}");
+}
