@@ -83,7 +83,8 @@ fn unquote(text: &str) -> String {
         }
     });
     let text = text.replace(['“', '”', '‘', '’', '\'', '`'], "\"").replace('\u{a0}', " ");
-    regex("\"+").replace_all(&text, "\"").into()
+    // In "couldn't" it was no quotation mark.
+    regex(r#"n"t\b"#).replace_all(&regex("\"+").replace_all(&text, "\""), "n't").into()
 }
 
 /// The letters alone, so that two lines are equal though their times, numbers and wrapping differ.

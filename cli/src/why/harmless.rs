@@ -31,14 +31,18 @@ const ROUTINE: [(&str, &str); 4] = [
     ),
 ];
 
-/// Why an error that matches no incident did no harm, a sentence each.
-pub(super) async fn reasons(session: &Session, clues: &Clues) -> Result<Vec<String>> {
+/// Why the routine lines in it do no harm, a sentence each.
+pub(super) fn routine(clues: &Clues) -> Vec<String> {
     // Beside an error that may matter, a routine line says nothing of the whole.
     let is_alone =
         clues.errors.is_empty() && !["panic", "fatal"].iter().any(|it| clues.gist.contains(it));
     let routine = ROUTINE.iter().filter(|(words, _)| is_alone && clues.gist.contains(&gist(words)));
-    let mut reasons: Vec<_> = routine.map(|(_, why)| (*why).to_owned()).collect();
+    routine.map(|(_, why)| (*why).to_owned()).collect()
+}
 
+/// Why an error that matches no incident did no harm, a sentence each.
+pub(super) async fn reasons(session: &Session, clues: &Clues) -> Result<Vec<String>> {
+    let mut reasons = routine(clues);
     let filter = Filter { kinds: vec!["kubernetes_event".into()], ..session.window.clone() };
     let events = session.source.events(filter, MOST_PER_QUERY).await?;
     let mut quoted = BTreeMap::new();

@@ -22,12 +22,12 @@ use probelight_report::{
 use self::clues::{Clue, Clues};
 use crate::{
     Outcome,
-    args::{Flags, Why},
+    args::{Flags, SourceChoice, Why},
     input,
     output::HINT,
     pool::Pool,
     session::Session,
-    source::Wanted,
+    source::{Source, Wanted},
     target::{Target, known_kind},
 };
 
@@ -73,6 +73,19 @@ impl Question {
             Self::About(target) if args.warnings => Self::Warnings(Some(target)),
             question => question,
         })
+    }
+
+    /// Whether it is a webhook's error that the aggregator knows nothing of, and the API server may be asked.
+    /// An incident follows a failed call by up to half a minute, and the error's words say much at once.
+    pub async fn is_ahead_of(&self, session: &Session) -> Result<bool> {
+        let Self::Pasted(clues) = self else { return Ok(false) };
+        let may_choose =
+            session.flags.source == SourceChoice::Auto && session.flags.connection.server.is_none();
+        Ok(may_choose
+            && matches!(session.source, Source::Live(_))
+            && !clues.errors.is_empty()
+            && !session.has_time_limits()
+            && paste::find(session, &mut Pool::new(&session.source), clues).await?.ids.is_empty())
     }
 
     /// What to read from the API server for it. Warnings rest on what only agents measure.
@@ -151,7 +164,10 @@ pub async fn run(question: Question, session: &Session) -> Result<Outcome> {
                     "the error is long, so only its first and last different lines were read",
                 );
             }
-            let answer = paste::find(session, &mut pool, &clues).await?;
+            let mut answer = paste::find(session, &mut pool, &clues).await?;
+            answer.before.extend(
+                harmless::routine(&clues).iter().map(|why| format!("Harmless in itself: {why}")),
+            );
             match answer.ids[..] {
                 [] => nothing::on_paste(session, &clues).await,
                 _ => tell(session, &mut pool, answer).await,

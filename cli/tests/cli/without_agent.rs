@@ -107,6 +107,17 @@ fn a_service_that_could_not_be_read_is_not_said_to_be_missing() {
 }
 
 #[test]
+fn an_errors_own_words_give_its_cause_to_a_user_who_may_read_nothing_of_it() {
+    let theirs = ERROR.replace("gate.mine", "gate.theirs");
+    let missing =
+        theirs.replace("no endpoints available for service \"gate\"", "service \"gate\" not found");
+    assert_eq!(codes(&ask("why - -o json", &missing, one_namespace).0), ["service-missing"]);
+    let html = format!("{}couldn't get version/kind", theirs.split("Post").next().unwrap());
+    let (ran, _) = ask("why -", &html, one_namespace);
+    assert!(ran.out.contains("malformed-review") && !ran.out.contains("URL"), "{ran:?}");
+}
+
+#[test]
 fn a_flag_insists_on_either_source() {
     ask("why --source aggregator", "", anything).0.assert_failed("found no aggregator");
     ask("events --source api-server", "", anything).0.assert_failed("`why` and `export`");

@@ -65,6 +65,18 @@ const NOISE: &[&str] = &[
 ];
 const CONNECTION: &[&str] =
     &["connect", "dial", "refused", "timed out", "timeout", "unreachable", "no route"];
+const PROGRESS: &[&str] = &[
+    "applied",
+    "copied",
+    "imported",
+    "indexed",
+    "loaded",
+    "migrated",
+    "processed",
+    "progress",
+    "restored",
+    "synced",
+];
 
 /// How programs say that a look-up failed.
 pub(crate) const FAILED_LOOKUP: &[&str] = &[
@@ -183,7 +195,13 @@ pub(crate) fn repeated_wait(tail: &LogTail) -> Option<&str> {
     let letters = |line: &str| line.to_lowercase().replace(|it: char| it.is_ascii_digit(), "");
     let says_it = |line: &&String| {
         let words = letters(line);
-        [&["wait", "retry", "unavailable", "nxdomain", "can't find"][..], CONNECTION, FAILED_LOOKUP]
+        // "Copied batch 7, waiting 3 s" is a pause in work. "Waiting until it is copied" is a wait.
+        !has_any(words.split("wait").next().unwrap_or_default(), PROGRESS)
+            && [
+                &["wait", "retry", "unavailable", "nxdomain", "can't find"][..],
+                CONNECTION,
+                FAILED_LOOKUP,
+            ]
             .iter()
             .any(|any| has_any(&words, any))
             && recent.iter().filter(|other| letters(other) == words).count() >= 3

@@ -86,7 +86,7 @@ pub(super) async fn read(cluster: &Cluster, plan: &Plan, reader: &Reader<'_>) ->
                 all.events.push(event);
                 continue;
             }
-            Ok(None) => "The kubelet has removed the log of a container that ended.",
+            Ok(None) => "Of the logs that were asked for, the kubelet had removed one.",
             Err(ApiError::Forbidden(_)) => "You may not read pods/log.",
             Err(ApiError::Other(_)) => "A log could not be read from its node's kubelet.",
         };

@@ -39,6 +39,10 @@ impl<'a> View<'a> {
     pub(super) fn place(&self) -> String {
         match self.subject.kind.as_str() {
             "Service" => format!("Service {}/{}", self.subject.namespace, self.subject.name),
+            // An error alone does not always say how its webhook is called.
+            _ if self.hook_versions().all(|it| it.what.url.is_empty()) => {
+                "the webhook's backend".into()
+            }
             _ => "the webhook's URL".into(),
         }
     }

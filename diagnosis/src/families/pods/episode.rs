@@ -70,7 +70,8 @@ impl Episode<'_> {
         let exemplar = spells.iter().max_by_key(rank).unwrap_or(&spells[0]);
         let pod = exemplar.pod.unpack();
         // Nothing more is heard of a pod that waits, so its latest failure is the present, to the minute.
-        let minute = Timestamp::from_secs(now.seconds - now.seconds % 60);
+        let step = if facts.is_snapshot { 1 } else { 60 };
+        let minute = Timestamp::from_secs(now.seconds - now.seconds % step);
         let believed = spells.iter().filter_map(|it| it.believed_at).fold(minute, Timestamp::max);
         let span = (spells[0].from, closing.as_ref().map_or(believed, |closing| closing.at));
         let others =

@@ -70,6 +70,11 @@ fn the_obstacle_of_the_nodes_that_got_furthest_is_the_reason() {
         (format!("{taint}, 2 node(s) were unschedulable."), "no-matching-node", "is cordoned"),
         (format!("{taint}. preemption: 1 Insufficient cpu."), "no-matching-node", "a taint"),
         ("persistentvolumeclaim \"data\" not found.".into(), "claim-unbound", "does not exist"),
+        (
+            "pod has unbound immediate PersistentVolumeClaims. not found".into(),
+            "claim-unbound",
+            "has no volume",
+        ),
         ("1 Insufficient cpu, 2 node(s) didn't match pod anti-affinity rules.".into(), "", "rules"),
         (format!("{taint}, 2 node(s) didn't have free ports."), "", "hostPort"),
     ] {
@@ -245,6 +250,8 @@ fn an_init_container_is_stalled_if_it_waits_and_not_if_it_works() {
     };
     running().logs(&["waiting for db"; 5]).assert_is("init-stalled", "again and again");
     running().logs(&["applied 0001", "applied 0002"]).wait(3_600.0).assert_is_ordinary();
+    running().logs(&["migrated batch 7, waiting 3s"; 5]).wait(3_600.0).assert_is_ordinary();
+    running().logs(&["waiting until it is migrated"; 5]).assert_is("init-stalled", "waits");
     running().logs(&[]).assert_is_ordinary();
     running().logs(&[]).wait(900.0).assert_is("init-stalled", "it logs nothing");
 }

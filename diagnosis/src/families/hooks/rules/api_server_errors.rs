@@ -104,6 +104,11 @@ pub(super) fn explain(view: &View, signal: &FailureSignal) -> Option<Finding> {
     } else if has(&["no endpoints available"]) {
         let fix = "look at the backend's pods";
         says(Code::NoReadyEndpoints, &format!("{place} had no ready endpoint"), fix)
+    } else if let Some((_, rest)) = message.split_once(": service \"")
+        && let Some((name, _)) = rest.split_once("\" not found")
+    {
+        let fix = "create the Service, or correct or remove what calls it";
+        says(Code::ServiceMissing, &format!("it found no Service {name}"), fix)
     } else {
         None
     }

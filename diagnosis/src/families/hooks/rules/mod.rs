@@ -76,6 +76,15 @@ pub(super) fn unknown(view: &View, signal: &FailureSignal) -> Finding {
         None if api_server_errors::timed_out(view, signal) => {
             Finding::unknown(format!("Calls to {place} time out, and no agent saw where."))
         }
+        None if view.facts.is_snapshot
+            && signal.message().is_some_and(api_server_errors::fits_an_outage)
+            && view.endpoints_at(view.now).iter().any(|it| it.ready) =>
+        {
+            let summary = format!(
+                "A call to {place} failed. It has a ready endpoint now, so that may be over."
+            );
+            Finding::unknown(summary).fix(advice("try again; if it still fails, check that the pods listen on the Service's targetPort"))
+        }
         None => {
             let summary =
                 format!("The API server says that calls to {place} fail, and no agent saw why.");

@@ -73,6 +73,12 @@ fn volume(wait: &Wait, said: &Said) -> Finding {
             format!("is {source} of node {node}, which is missing there or of another type"),
             format!("create {source} on node {node}, or keep {owner} off that node"),
         )
+    } else if let Some(driver) = between(words, "driver name ", " not found") {
+        (
+            None,
+            format!("needs the CSI driver {driver}, which does not run on node {node}"),
+            "install that driver, or correct its name".into(),
+        )
     } else if words.contains("Multi-Attach") {
         (
             Some(Reason::NotAttached),

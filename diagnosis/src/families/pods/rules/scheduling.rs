@@ -12,6 +12,7 @@ const QUEUE: i64 = 30 * 60;
 pub(super) fn explain(wait: &Wait, state: &PodState) -> Verdict {
     // What follows is about preemption, and repeats the same nodes.
     let words = state.message.split(" preemption:").next().unwrap_or_default();
+    let words = words.trim_end_matches(" no new claims to deallocate,");
     let asked = state.placement.clone().unwrap_or_default();
     let (reason, why, todo) = reason(words, &asked, &wait.owner());
     let is_job = matches!(&*patch::owner(wait.pod).kind, "Job" | "CronJob");
@@ -55,27 +56,34 @@ fn reason(words: &str, asked: &Placement, owner: &str) -> (Option<Reason>, Strin
                 .iter()
                 .map(|it| format!("\"{it}\"")),
         );
-        let (how, todo) = match has(&["not found"]) {
+        // A bare "not found" may follow any reason, and is about the scheduler's own state.
+        let is_missing = has(&["\" not found"]);
+        let (how, todo) = match is_missing {
             true => ("does not exist", "create the claim, or correct its name"),
             false => (
                 "has no volume",
                 "read why with kubectl describe pvc: its StorageClass may be missing, or its provisioner down",
             ),
         };
-        let which = if asked.claims.len() > 1 && !has(&["not found"]) {
+        let which = if asked.claims.len() > 1 && !is_missing {
             "one of its PersistentVolumeClaims"
         } else {
             "its PersistentVolumeClaim"
         };
         (Some(Reason::ClaimUnbound), format!(": {which} {claims} {how}"), todo.into())
-    } else if has(&[
-        "affinity rules",
-        "topology spread",
-        "volume node affinity",
-        "PersistentVolume's node affinity",
-        "max volume count",
-    ]) {
-        (None, ": the nodes that have room break its rules on where it runs, or cannot have its volume".into(), format!("add a node that meets them, or relax those rules in {owner}"))
+    } else if has(&["volume node affinity", "PersistentVolume's node affinity", "max volume count"])
+    {
+        (
+            None,
+            ": the nodes that have room cannot have its volume".into(),
+            "add a node where its volume can be attached".into(),
+        )
+    } else if has(&["affinity rules", "topology spread"]) {
+        (
+            None,
+            ": the nodes that have room break its rules on which pods it runs beside".into(),
+            format!("add a node that meets them, or relax those rules in {owner}"),
+        )
     } else if !short.is_empty() {
         let amounts =
             short.iter().map(|name| amount(name, asked.request_millis.get(*name).copied()));
@@ -135,6 +143,9 @@ fn amount(resource: &str, millis: Option<u64>) -> String {
         "cpu" if millis.is_multiple_of(1_000) => format!("{} cpu", millis / 1_000),
         "cpu" => format!("{millis}m cpu"),
         _ if resource.contains('/') => format!("{} {resource}", millis / 1_000),
+        _ if millis.is_multiple_of(1_000 << 30) => {
+            format!("{}Gi of {resource}", millis / (1_000 << 30))
+        }
         _ => format!("{}Mi of {resource}", (millis / 1_000).div_ceil(1 << 20)),
     }
 }

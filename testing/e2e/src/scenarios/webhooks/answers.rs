@@ -71,6 +71,13 @@ async fn malformed(s: Stage) -> Result<()> {
     let rig = Rig::new(&s, "policy").await?;
     rig.start(rig.app(&["listen 8443 tls=/tls body=20"]), rig.service()).await?;
     rig.register([rig.pod_webhook()]).await?;
+    // Pasted at once, before the aggregator can know of it.
+    let pod = App::new("first", &["sleep 0"]).kind("Pod");
+    s.paste(
+        &s.retry("a refusal", async || s.try_create(pod.clone()).await).await?,
+        &["hook-error"],
+    )
+    .await?;
     turned_away(&s, "failed calling webhook").await?;
     s.expect_for("policy", ("hook-error", "malformed-review"), &["/validate"]).await.map(drop)
 }
