@@ -1,4 +1,7 @@
-//! Kubernetes objects as the rules take them, and the way back from a finding to its line.
+//! Kubernetes objects as the rules take them.
+
+mod hooks;
+mod places;
 
 use std::{
     collections::{BTreeMap, HashMap, HashSet},
@@ -9,36 +12,22 @@ use anyhow::{Result, anyhow};
 use k8s_openapi::api::discovery::v1::EndpointSlice;
 use probelight_diagnosis::{
     cause::CheckCode,
-    lint::{HookField, HookSpec, Objects, Place, Problem, Service, Workload},
+    lint::{Objects, Place, Problem, Service, Workload},
 };
 use probelight_facts::{self as facts, HookFacts};
 use probelight_proto::v1::{Endpoint, Fix, ObjectRef};
 use probelight_report::safe;
 use serde_json::Value;
 
+use self::places::Source;
 use super::{
-    accept::Accepted,
-    document::{Line, Origin},
+    document::Origin,
     kinds::{self, Role},
     policy, probe_fields,
-    prune::{self, Bundle, WrongType, typed},
+    prune::{self, WrongType, typed},
 };
 
-const INJECT_FROM: &str = "cert-manager.io/inject-ca-from";
 const NAME_LABEL: &str = "kubernetes.io/metadata.name";
-
-/// Where an entry of [`Objects`] came from, and the paths of its parts by name or number.
-struct Source {
-    origin: Option<Origin>,
-    parts: HashMap<String, String>,
-    accepted: Accepted,
-}
-
-impl Source {
-    fn new(object: &Value, origin: Option<Origin>, parts: HashMap<String, String>) -> Result<Self> {
-        Ok(Self { origin, parts, accepted: Accepted::on(object)? })
-    }
-}
 
 #[derive(Default)]
 pub struct Inventory {
@@ -230,58 +219,6 @@ impl Inventory {
         Ok(())
     }
 
-    fn configuration(&mut self, kind: &str, object: &Value, origin: Option<Origin>) -> Result<()> {
-        let mut pruned = prune::configuration(object, prune::metadata(object, ""));
-        let clients: Vec<String> = match kind {
-            "APIService" => vec!["spec".into()],
-            "CustomResourceDefinition" => vec!["spec/conversion/webhook/clientConfig".into()],
-            _ => (0..object["webhooks"].as_array().map_or(0, Vec::len))
-                .map(|at| format!("webhooks/{at}/clientConfig"))
-                .collect(),
-        };
-        let take_bundle = |path: &String| {
-            let client = pruned.pointer_mut(&format!("/{path}")).and_then(Value::as_object_mut);
-            client.map_or(Bundle::Base64, prune::ca_bundle)
-        };
-        let bundles: Vec<_> = clients.iter().map(take_bundle).collect();
-        let hooks: Vec<HookFacts> = match kind {
-            "APIService" => facts::api_service_hook(&typed(pruned, "")?).into_iter().collect(),
-            "CustomResourceDefinition" => {
-                facts::conversion_hook(&typed(pruned, "")?).into_iter().collect()
-            }
-            "MutatingWebhookConfiguration" => facts::mutating_hooks(&typed(pruned, "")?),
-            _ => facts::validating_hooks(&typed(pruned, "")?),
-        };
-        for ((mut facts, client), bundle) in hooks.into_iter().zip(clients).zip(bundles) {
-            // Only a patch calls a Service that has no name.
-            if facts.hook.service.as_ref().is_some_and(|it| it.name.is_empty()) {
-                continue;
-            }
-            if matches!(bundle, Bundle::NotBase64) {
-                facts.hook.ca_bundle_error = "it is not base64".into();
-            }
-            let awaits_ca_bundle = matches!(bundle, Bundle::Placeholder) && origin.is_some();
-            let object_selector = facts.object_selector.0.clone();
-            let annotations = &object["metadata"]["annotations"];
-            let injected = annotations[INJECT_FROM].as_str().and_then(|it| it.split_once('/'));
-            let mut keys = annotations.as_object().into_iter().flatten().map(|(key, _)| key);
-            let spec = HookSpec {
-                object_selector,
-                awaits_ca_bundle,
-                may_get_new_ca: origin.is_some() && keys.any(|key| key.contains("/inject-")),
-                certificate: injected.map(|(namespace, name)| {
-                    (ObjectRef::new("Certificate", namespace, name), Vec::new())
-                }),
-                file: origin.as_ref().map(Origin::file),
-                ..Default::default()
-            };
-            let parts = HashMap::from([(String::new(), client)]);
-            self.hooks.push((Source::new(object, origin.clone(), parts)?, facts));
-            self.objects.hooks.push(spec);
-        }
-        Ok(())
-    }
-
     /// Joins the objects that refer to one another, once all are added.
     pub fn link(&mut self) {
         for workload in &mut self.objects.workloads {
@@ -321,50 +258,6 @@ impl Inventory {
         let mut kept = self.hooks.iter().map(|(_, facts)| keep(facts.hook.service.as_ref()));
         self.objects.hooks.retain(|_| kept.next() == Some(true));
         self.hooks.retain(|(_, facts)| keep(facts.hook.service.as_ref()));
-    }
-
-    fn source(&self, place: &Place) -> &Source {
-        match *place {
-            Place::Container(at, ..) | Place::Replicas(at) => &self.workloads[at],
-            Place::Selector(at) | Place::TargetPort(at, _) => &self.services[at],
-            Place::Hook(at, _) => &self.hooks[at].0,
-        }
-    }
-
-    /// What the annotation of a finding's object accepts.
-    pub fn accepted(&self, place: &Place) -> &Accepted {
-        &self.source(place).accepted
-    }
-
-    /// Whether a finding rests on other objects, in a folder where those are not as they will be.
-    pub fn may_be_mended(&self, place: &Place) -> bool {
-        let file = self.source(place).origin.as_ref().map(Origin::file);
-        !matches!(place, Place::Container(..))
-            && file.is_some_and(|file| self.unrendered.iter().any(|it| file.starts_with(it)))
-    }
-
-    /// The line of a finding, if its object came from a file.
-    pub fn line(&self, place: &Place) -> Option<Line> {
-        let source = self.source(place);
-        let path = match place {
-            Place::Container(_, name, path) => format!("{}/{path}", source.parts.get(name)?),
-            Place::Replicas(_) => "spec/replicas".into(),
-            Place::Selector(_) => "spec/selector".into(),
-            Place::TargetPort(_, port) => {
-                format!("{}/targetPort", source.parts.get(&port.to_string())?)
-            }
-            Place::Hook(_, field) => {
-                let client = source.parts.get("")?;
-                match field {
-                    HookField::Service => format!("{client}/service/name"),
-                    HookField::Port => format!("{client}/service/port"),
-                    HookField::CaBundle => format!("{client}/caBundle"),
-                    HookField::FailurePolicy => client.replace("clientConfig", "failurePolicy"),
-                    HookField::Timeout => client.replace("clientConfig", "timeoutSeconds"),
-                }
-            }
-        };
-        Some(source.origin.as_ref()?.join(&path).line())
     }
 }
 

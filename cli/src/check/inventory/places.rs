@@ -1,0 +1,76 @@
+//! The way back from a finding to its object and its line.
+
+use std::collections::HashMap;
+
+use anyhow::Result;
+use probelight_diagnosis::lint::{HookField, Place};
+use serde_json::Value;
+
+use super::Inventory;
+use crate::check::{
+    accept::Accepted,
+    document::{Line, Origin},
+};
+
+/// Where an entry of the checked objects came from, and the paths of its parts by name or number.
+pub(super) struct Source {
+    origin: Option<Origin>,
+    parts: HashMap<String, String>,
+    accepted: Accepted,
+}
+
+impl Source {
+    pub(super) fn new(
+        object: &Value,
+        origin: Option<Origin>,
+        parts: HashMap<String, String>,
+    ) -> Result<Self> {
+        Ok(Self { origin, parts, accepted: Accepted::on(object)? })
+    }
+}
+
+impl Inventory {
+    fn source(&self, place: &Place) -> &Source {
+        match *place {
+            Place::Container(at, ..) | Place::Replicas(at) => &self.workloads[at],
+            Place::Selector(at) | Place::TargetPort(at, _) => &self.services[at],
+            Place::Hook(at, _) => &self.hooks[at].0,
+        }
+    }
+
+    /// What the annotation of a finding's object accepts.
+    pub fn accepted(&self, place: &Place) -> &Accepted {
+        &self.source(place).accepted
+    }
+
+    /// Whether a finding rests on other objects, in a folder where those are not as they will be.
+    pub fn may_be_mended(&self, place: &Place) -> bool {
+        let file = self.source(place).origin.as_ref().map(Origin::file);
+        !matches!(place, Place::Container(..))
+            && file.is_some_and(|file| self.unrendered.iter().any(|it| file.starts_with(it)))
+    }
+
+    /// The line of a finding, if its object came from a file.
+    pub fn line(&self, place: &Place) -> Option<Line> {
+        let source = self.source(place);
+        let path = match place {
+            Place::Container(_, name, path) => format!("{}/{path}", source.parts.get(name)?),
+            Place::Replicas(_) => "spec/replicas".into(),
+            Place::Selector(_) => "spec/selector".into(),
+            Place::TargetPort(_, port) => {
+                format!("{}/targetPort", source.parts.get(&port.to_string())?)
+            }
+            Place::Hook(_, field) => {
+                let client = source.parts.get("")?;
+                match field {
+                    HookField::Service => format!("{client}/service/name"),
+                    HookField::Port => format!("{client}/service/port"),
+                    HookField::CaBundle => format!("{client}/caBundle"),
+                    HookField::FailurePolicy => client.replace("clientConfig", "failurePolicy"),
+                    HookField::Timeout => client.replace("clientConfig", "timeoutSeconds"),
+                }
+            }
+        };
+        Some(source.origin.as_ref()?.join(&path).line())
+    }
+}
