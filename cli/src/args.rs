@@ -2,7 +2,8 @@
 
 use std::path::PathBuf;
 
-use clap::{Args, ColorChoice, Parser, Subcommand, ValueEnum};
+use clap::{Args, ColorChoice, Parser, Subcommand, ValueEnum, builder::PossibleValuesParser};
+use probelight_diagnosis::cause::Code;
 
 use crate::{moment::Moment, target::Target};
 
@@ -177,7 +178,7 @@ pub struct Incidents {
     #[arg(long)]
     pub open: bool,
     /// Only these cause codes
-    #[arg(long, value_name = "CODE", value_delimiter = ',')]
+    #[arg(long, value_name = "CODE", value_delimiter = ',', value_parser = codes(), hide_possible_values = true)]
     pub cause: Vec<String>,
 }
 
@@ -210,7 +211,7 @@ pub struct Export {
     #[command(flatten)]
     pub places: Places,
     /// Only incidents with these cause codes
-    #[arg(long, value_name = "CODE", value_delimiter = ',')]
+    #[arg(long, value_name = "CODE", value_delimiter = ',', value_parser = codes(), hide_possible_values = true)]
     pub cause: Vec<String>,
 }
 
@@ -253,6 +254,11 @@ pub enum ExportFormat {
     Html,
     #[value(alias = "jsonl")]
     Json,
+}
+
+/// A misspelt code would find nothing, and so look like good news.
+fn codes() -> PossibleValuesParser {
+    Code::ALL.iter().map(|code| code.as_str()).into()
 }
 
 /// The values of `--kind`. The first two are routine.

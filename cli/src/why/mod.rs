@@ -280,7 +280,9 @@ async fn everything(session: &Session, pool: &mut Pool<'_>) -> Result<Outcome> {
             output.print(&parts.join("\n"))?;
         }
     }
-    warn(session, &find::warnings(session, None).await?, MOST_TOLD)?;
+    // In an outage, what has not failed yet is only counted.
+    let most = if stories.is_empty() { MOST_TOLD } else { 0 };
+    warn(session, &find::warnings(session, None).await?, most)?;
     Ok(Outcome::Done)
 }
 
@@ -298,7 +300,8 @@ fn warn(session: &Session, warnings: &[Warning], most: usize) -> Result<()> {
     }
     if warnings.len() > most {
         let command = safe::shell_command(&session.command(&["why", "--warnings"]));
-        let more = format!("{}: {command}", words::count(warnings.len() - most, "more warning"));
+        let noun = if most == 0 { "warning" } else { "more warning" };
+        let more = format!("{}: {command}", words::count(warnings.len() - most, noun));
         output.explain(&format!("\n{}", remarks(session, &[more])))?;
     }
     Ok(())

@@ -91,6 +91,7 @@ fn lists_take_filters_and_hide_merged_incidents() {
         assert_eq!(cluster.run(&format!("{line} -o json")).ids(), ids, "{line}");
     }
     cluster.run("events --since 1m --until 2m").assert_failed("is later than --until");
+    cluster.run("incidents --cause oom-kiled").assert_failed("oom-killed");
     cluster.run("events -l a==b==c").assert_failed("label selector");
 }
 
