@@ -44,6 +44,7 @@ fn watch_as_webhook(node: &mut Node, pod: &TestPod, timeout_seconds: u32) {
             timeout_seconds,
             ..Default::default()
         }],
+        ..Default::default()
     };
     node.tracer.set_watch_list(&WatchList { targets: vec![target] });
     node.step();
