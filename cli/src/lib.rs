@@ -25,7 +25,7 @@ use anyhow::Result;
 use clap::{CommandFactory, FromArgMatches};
 
 use crate::{
-    args::{Cli, Command, Flags, SourceChoice},
+    args::{Cli, Command},
     output::Output,
     session::Session,
     source::Wanted,
@@ -70,12 +70,7 @@ async fn run(Cli { flags, command }: Cli, output: Output) -> Result<Outcome> {
         Command::Incidents(args) => feeds::incidents(&open().await?, args).await,
         Command::Why(args) => {
             let question = why::Question::read(&args, &flags)?;
-            let mut session = Session::open(flags, question.wanted(), output).await?;
-            if question.is_ahead_of(&session).await? {
-                output.note("The aggregator has no incident for this error, or not yet.");
-                let flags = Flags { source: SourceChoice::ApiServer, ..session.flags };
-                session = Session::open(flags, question.wanted(), output).await?;
-            }
+            let session = Session::open(flags, question.wanted(), output).await?;
             why::run(question, &session).await
         }
         Command::Export(args) => {

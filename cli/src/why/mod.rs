@@ -75,19 +75,6 @@ impl Question {
         })
     }
 
-    /// Whether it is a webhook's error that the aggregator knows nothing of, and the API server may be asked.
-    /// An incident follows a failed call by up to half a minute, and the error's words say much at once.
-    pub async fn is_ahead_of(&self, session: &Session) -> Result<bool> {
-        let Self::Pasted(clues) = self else { return Ok(false) };
-        let may_choose =
-            session.flags.source == SourceChoice::Auto && session.flags.connection.server.is_none();
-        Ok(may_choose
-            && matches!(session.source, Source::Live(_))
-            && !clues.errors.is_empty()
-            && !session.has_time_limits()
-            && paste::find(session, &mut Pool::new(&session.source), clues).await?.ids.is_empty())
-    }
-
     /// What to read from the API server for it. Warnings rest on what only agents measure.
     pub fn wanted(&self) -> Option<Wanted> {
         let anywhere = Wanted { is_anywhere: true, ..Default::default() };
@@ -159,12 +146,20 @@ pub async fn run(question: Question, session: &Session) -> Result<Outcome> {
             Ok(outcome)
         }
         Question::Pasted(clues) => {
+            let mut answer = paste::find(session, &mut pool, &clues).await?;
+            // An incident follows a failed call by up to half a minute, and the error's words say much at once.
+            if answer.ids.is_empty() && !clues.errors.is_empty() && may_ask_api_server(session) {
+                session.output.note("The aggregator has no incident for this error, or not yet.");
+                let question = Question::Pasted(clues);
+                let flags = Flags { source: SourceChoice::ApiServer, ..session.flags.clone() };
+                let session = Session::open(flags, question.wanted(), session.output).await?;
+                return Box::pin(run(question, &session)).await;
+            }
             if clues.is_cut {
                 session.output.warn(
                     "the error is long, so only its first and last different lines were read",
                 );
             }
-            let mut answer = paste::find(session, &mut pool, &clues).await?;
             answer.before.extend(
                 harmless::routine(&clues).iter().map(|why| format!("Harmless in itself: {why}")),
             );
@@ -174,6 +169,14 @@ pub async fn run(question: Question, session: &Session) -> Result<Outcome> {
             }
         }
     }
+}
+
+/// The aggregator answers, though the user did not insist on it, and the question is about the present.
+fn may_ask_api_server(session: &Session) -> bool {
+    matches!(session.source, Source::Live(_))
+        && session.flags.source == SourceChoice::Auto
+        && session.flags.connection.server.is_none()
+        && !session.has_time_limits()
 }
 
 async fn tell(session: &Session, pool: &mut Pool<'_>, mut answer: Answer) -> Result<Outcome> {
