@@ -8,29 +8,40 @@ tests:
         values: 1+0x5
       - series: probelight_incident_open{incident="b2",namespace="shop",kind="Service",name="cart",cause="no-ready-endpoints",first_cause="false"}
         values: 1+0x5
+      - series: probelight_incident_details{incident="a1",severity="critical",muted="false",summary="Held back for 90%."}
+        values: 1 1 stale
+      - series: probelight_incident_details{incident="a1",severity="critical",muted="false",summary="Held back for 95%."}
+        values: _ _ 1+0x3
+      - series: probelight_incident_details{incident="b2",severity="critical",muted="false"}
+        values: 1+0x5
     alert_rule_test:
       - {alertname: ProbelightIncident, eval_time: 1m, exp_alerts: []}
       - alertname: ProbelightIncident
         eval_time: 3m
         exp_alerts:
-          - exp_labels: {severity: warning, incident: a1, namespace: shop, kind: Deployment, name: cart, cause: cpu-throttled}
+          - exp_labels: {severity: critical, incident: a1, namespace: shop, kind: Deployment, name: cart, cause: cpu-throttled}
             exp_annotations:
               summary: 'Deployment shop/cart: cpu-throttled'
-              description: 'For the evidence and the fix, run: probelight why a1'
+              description: 'Held back for 95%. For the evidence and the fix, run: probelight why a1'
 
-  - name: a subject with no namespace is named alone
+  - name: a subject with no namespace is named alone, and alerts only once its mute has ended
     interval: 1m
     input_series:
       - series: probelight_incident_open{incident="c3",kind="Node",name="worker",cause="conntrack-full",first_cause="true"}
-        values: 1+0x5
+        values: 1+0x9
+      - series: probelight_incident_details{incident="c3",severity="warning",muted="true",summary="It is full."}
+        values: 1+0x4 stale
+      - series: probelight_incident_details{incident="c3",severity="warning",muted="false",summary="It is full."}
+        values: _x5 1+0x4
     alert_rule_test:
+      - {alertname: ProbelightIncident, eval_time: 4m, exp_alerts: []}
       - alertname: ProbelightIncident
-        eval_time: 3m
+        eval_time: 8m
         exp_alerts:
           - exp_labels: {severity: warning, incident: c3, kind: Node, name: worker, cause: conntrack-full}
             exp_annotations:
               summary: 'Node worker: conntrack-full'
-              description: 'For the evidence and the fix, run: probelight why c3'
+              description: 'It is full. For the evidence and the fix, run: probelight why c3'
 
   - name: an agent that restarts does not alert, but one that stays away does
     interval: 1m

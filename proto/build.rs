@@ -4,7 +4,9 @@ use std::{env, error::Error, fs, path::PathBuf};
 
 use prost::Message as _;
 
-const ROOTS: [&str; 3] = [
+const ROOTS: [&str; 5] = [
+    "probelight/v1/views.proto",
+    "probelight/v1/notification.proto",
     "probelight/v1/query.proto",
     "probelight/v1/export.proto",
     "probelight/ingest/v1/ingest.proto",

@@ -12,7 +12,7 @@ use probelight_proto::{
 use tokio::time::{Instant, sleep, timeout_at};
 
 use crate::{
-    lock,
+    lock, mutes,
     state::State,
     store::{EventScan, StoreError, Term, patiently},
 };
@@ -64,7 +64,8 @@ async fn diagnose(state: &State, term: Term, replay: bool) -> Result<Infallible,
         }
         let began = Instant::now();
         if began >= warnings_due {
-            *lock(&state.warnings) = diagnosis.diagnoser.warnings(now);
+            *lock(&state.warnings) =
+                [mutes::warnings(state), diagnosis.diagnoser.warnings(now)].concat();
             let dropped = diagnosis.diagnoser.dropped();
             let spot = format!(
                 "{dropped} events were stored but not diagnosed: too many webhooks or Services."
@@ -112,7 +113,7 @@ impl<'a> Diagnosis<'a> {
             position: if replay { head.diagnosed } else { head.last_event },
             latest: Timestamp::default(),
         };
-        store.each_state(|_, event| diagnosis.observe(&event)).await?;
+        store.each_state("", |_, event| diagnosis.observe(&event)).await?;
         for (matcher, range) in scans.into_iter().filter(|_| replay) {
             let scan = EventScan { matcher: Arc::new(matcher), range, newest_first: false };
             store.each_event(scan, |event| diagnosis.observe(&event)).await?;

@@ -1,8 +1,13 @@
 //! The metrics that are read off the aggregator's state at each scrape.
 
-use std::collections::BTreeMap;
+use std::{cmp::Reverse, collections::BTreeMap, sync::atomic::AtomicU64};
 
-use probelight_proto::v1::{AgentState, Filter, Incident};
+use probelight_proto::v1::{AgentState, Filter, Incident, SinkStatus, WebhookRow};
+use probelight_report::{
+    safe,
+    story::{Index, Parts as _, severity_rank},
+    words,
+};
 use prometheus_client::{
     encoding::text,
     metrics::{family::Family, gauge::Gauge},
@@ -13,12 +18,13 @@ use crate::{
     cluster::WatchState,
     lock,
     metrics::{Labels, code},
-    query,
+    mutes, query,
     state::State,
 };
 
 /// Open incidents that get a series of their own.
 const MAX_INCIDENT_SERIES: usize = 200;
+const MAX_SUMMARY_CHARACTERS: usize = 400;
 
 /// Every metric, in the OpenMetrics text format.
 pub(crate) async fn render(state: &State) -> Result<String, std::fmt::Error> {
@@ -41,7 +47,13 @@ pub(crate) async fn render(state: &State) -> Result<String, std::fmt::Error> {
             tally(lock(&state.warnings).iter().map(|warning| warning.code.clone()), "code");
         now.family("warnings", "What has not failed yet, but is close", warnings);
         let open = Filter { open_only: true, unmerged_only: true, ..Default::default() };
-        now.incidents(state.store.all_incidents(&open).await.unwrap_or_default());
+        let mut open = state.store.all_incidents(&open).await.unwrap_or_default();
+        for incident in &mut open {
+            mutes::mark(state, incident).await;
+        }
+        now.incidents(&open);
+        now.sinks(&lock(&state.sinks).values().collect::<Vec<_>>());
+        now.webhooks(&lock(&state.webhooks));
     }
     let mut page = String::new();
     text::encode_registry(&mut page, &state.metrics.registry)?;
@@ -81,14 +93,28 @@ impl Gauges {
         self.family("agents_blind", "Connected agents that miss what runs on their node", blind);
     }
 
-    fn incidents(&mut self, mut open: Vec<Incident>) {
+    fn incidents(&mut self, open: &[Incident]) {
         self.family("incidents_open", "Open incidents", tally(open.iter().map(code), "cause"));
-        open.sort_by_key(|incident| (!incident.caused_by.is_empty(), incident.opened));
-        let series = open.into_iter().take(MAX_INCIDENT_SERIES).map(|incident| {
-            let (subject, cause) =
-                (incident.subject.unwrap_or_default(), incident.cause.unwrap_or_default());
+        let index = Index::new(open);
+        let worst: BTreeMap<_, _> =
+            index.stories(open).iter().map(|story| (&story.first().id, story.severity())).collect();
+        // A first cause is as severe as the worst that it leads to.
+        let severity =
+            |it: &Incident| worst.get(&it.id).map_or(it.severity.clone(), |it| it.to_string());
+        let mut open: Vec<_> = open.iter().collect();
+        open.sort_by_cached_key(|it| {
+            (
+                !it.caused_by.is_empty(),
+                it.muted_until.is_some(),
+                Reverse(severity_rank(&severity(it))),
+                it.opened,
+            )
+        });
+        open.truncate(MAX_INCIDENT_SERIES);
+        let series = open.iter().map(|incident| {
+            let (subject, cause) = (incident.subject().clone(), incident.cause().clone());
             let labels = vec![
-                ("incident", incident.id),
+                ("incident", incident.id.clone()),
                 ("namespace", subject.namespace),
                 ("kind", subject.kind),
                 ("name", subject.name),
@@ -100,6 +126,86 @@ impl Gauges {
             (labels, 1)
         });
         self.family("incident_open", "An open incident; at most 200, first causes first", series);
+        // Apart from the series above, which would otherwise start anew whenever one of these changes.
+        let details = open.iter().map(|incident| {
+            let summary =
+                words::shorten(&safe::plain(&incident.cause().summary), MAX_SUMMARY_CHARACTERS);
+            let labels = vec![
+                ("incident", incident.id.clone()),
+                (
+                    "severity",
+                    Some(severity(incident))
+                        .filter(|it| !it.is_empty())
+                        .unwrap_or("warning".into()),
+                ),
+                ("muted", incident.muted_until.is_some().to_string()),
+                ("summary", summary),
+            ];
+            (labels, 1)
+        });
+        self.family(
+            "incident_details",
+            "The severity, mute and summary of each `incident_open`",
+            details,
+        );
+    }
+
+    fn sinks(&mut self, sinks: &[&SinkStatus]) {
+        let mut family = |name, help, value: fn(&SinkStatus) -> i64| {
+            self.family(
+                name,
+                help,
+                sinks.iter().map(|it| (vec![("sink", it.name.clone())], value(it))),
+            );
+        };
+        family("sink_failing", "Whether a message to a sink is failing", |it| {
+            it.failing_since.is_some().into()
+        });
+        family("sink_waiting", "Messages that are due and not delivered", |it| it.waiting.into());
+        family("sink_dropped", "First causes that a sink was never told of", |it| {
+            it.dropped as i64
+        });
+    }
+
+    fn webhooks(&mut self, rows: &[WebhookRow]) {
+        let mut family = |name, help, value: fn(&WebhookRow) -> Option<f64>| {
+            let family = Family::<Labels, Gauge<f64, AtomicU64>>::default();
+            for (row, value) in rows.iter().filter_map(|row| Some((row, value(row)?))) {
+                let hook = row.hook.clone().unwrap_or_default();
+                let (service, configuration) =
+                    (hook.service.unwrap_or_default(), hook.configuration.unwrap_or_default());
+                let labels = vec![
+                    ("webhook", hook.name),
+                    ("kind", configuration.kind),
+                    ("configuration", configuration.name),
+                    ("namespace", service.namespace),
+                    ("backend", service.name),
+                ];
+                family.get_or_create(&labels).set(value);
+            }
+            self.0.register(name, help, family);
+        };
+        family("webhook_ready_replicas", "Ready endpoints of a hook's Service", |it| {
+            it.ready_replicas.map(f64::from)
+        });
+        family("webhook_fails_open", "Whether its failurePolicy is Ignore", |it| {
+            Some(u8::from(it.hook.as_ref()?.fails_open).into())
+        });
+        family("webhook_timeout_seconds", "How long the API server waits for it", |it| {
+            Some(it.hook.as_ref()?.timeout_seconds.into()).filter(|seconds| *seconds > 0.0)
+        });
+        family("webhook_recent_calls", "Calls in the last 15 minutes", |it| Some(it.calls as f64));
+        family("webhook_recent_errors", "Calls that failed in the last 15 minutes", |it| {
+            Some(it.errors as f64)
+        });
+        family("webhook_recent_p99_seconds", "Latency in the last 15 minutes", |it| {
+            Some(it.latency?.p99?.as_secs_f64())
+        });
+        family(
+            "webhook_certificate_expiry_timestamp_seconds",
+            "When the certificate that it is served expires",
+            |it| Some(it.certificate_expires?.seconds as f64),
+        );
     }
 }
 

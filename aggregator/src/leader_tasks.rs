@@ -12,10 +12,11 @@ use tokio::{
 };
 
 use crate::{
-    announce, cluster, diagnose,
+    cluster, diagnose, lock, notify,
     options::Options,
     state::State,
     store::{StoreError, Term},
+    views,
 };
 
 const PRUNE_INTERVAL: Duration = Duration::from_secs(5);
@@ -32,6 +33,7 @@ pub(crate) async fn run(state: Arc<State>, client: Client, options: Options) -> 
         if state.store.is_shared() {
             tracing::info!("this replica leads: it watches the cluster and diagnoses");
         }
+        lock(&state.sinks).clear();
         state.set_term(Some(term));
         let mut tasks = lead(&state, &client, &options, term);
         let ended = tasks.join_next().await;
@@ -76,13 +78,19 @@ fn lead(state: &Arc<State>, client: &Client, options: &Options, term: Term) -> J
         failure(diagnose::run(&diagnosing, term).await)
     }));
     spawn!(|state, _client| match apply_retention(&state).await {});
+    spawn!(|state, _client| match views::measure_webhooks(&state).await {});
     if !options.no_api_metrics {
         spawn!(
             |state, client| match cluster::scrape(&state.store, &state.cluster, &client, term).await {}
         );
     }
     if !options.no_kubernetes_events {
-        spawn!(|state, client| match announce::run(&state, &client).await {});
+        spawn!(|state, client| failure(
+            notify::run(&state, notify::Events::new(&state.cluster, &client)).await
+        ));
+    }
+    for sink in options.sinks.clone() {
+        spawn!(|state, _client| failure(notify::run(&state, sink).await));
     }
     tasks
 }

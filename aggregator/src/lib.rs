@@ -7,7 +7,6 @@
 
 pub mod access;
 mod agents;
-mod announce;
 mod cluster;
 mod diagnose;
 mod gauges;
@@ -15,6 +14,8 @@ mod ingest;
 mod leader_tasks;
 mod metrics;
 mod monitor;
+mod mutes;
+mod notify;
 mod options;
 mod peers;
 mod query;
@@ -22,6 +23,7 @@ mod rate;
 mod server;
 mod state;
 pub mod store;
+mod views;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 

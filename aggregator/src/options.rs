@@ -4,7 +4,7 @@ use std::{net::SocketAddr, path::PathBuf};
 
 use probelight_proto::Duration;
 
-use crate::{access, store::Retention};
+use crate::{access, notify::HttpSink, store::Retention};
 
 /// Joins agents' events to the cluster's state, names causes and keeps the evidence
 #[derive(Clone, clap::Parser)]
@@ -34,6 +34,9 @@ pub struct Options {
     /// Write no Kubernetes Event for incidents
     #[arg(long)]
     pub no_kubernetes_events: bool,
+    /// Notify this sink, given as JSON such as {"name":"chat","format":"slack","urlFile":"/url"}; may be repeated
+    #[arg(long = "sink", value_name = "JSON")]
+    pub sinks: Vec<HttpSink>,
     /// Do not read the API server's webhook counters
     #[arg(long)]
     pub no_api_metrics: bool,
@@ -93,6 +96,8 @@ mod tests {
             ("--admin-listen=0.0.0.0:7070", "must be a loopback address"),
             ("--retention=30", "from 1s to 3650d"),
             ("--retention=0d", "from 1s to 3650d"),
+            (r#"--sink={"name":"a","format":"teams","urlFile":"u"}"#, "one of `json`, `slack`"),
+            (r#"--sink={"name":"a","format":"json","url":"u"}"#, "unknown field `url`"),
         ] {
             let error = Options::try_parse_from(["aggregator", flag]).err().unwrap().to_string();
             assert!(error.contains(reason), "{error}");

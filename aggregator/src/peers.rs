@@ -23,6 +23,7 @@ const STATUS_INTERVAL: StdDuration = StdDuration::from_secs(5);
 const SILENCE: Duration = Duration::from_secs(20);
 const AGENTS_NOTES: &str = "agents/";
 const WARNINGS_NOTE: &str = "warnings";
+const SINKS_NOTE: &str = "sinks";
 
 /// Failures are passed over: the store reports them, and the next round tries again.
 pub(crate) async fn run(state: &State) -> Infallible {
@@ -61,9 +62,16 @@ async fn exchange_status(state: &State, own_note: &str) -> Result<(), StoreError
     state.agents.set_elsewhere(all.into_iter().flat_map(|replica| replica.nodes));
 
     if state.term().is_some() {
+        let sinks = lock(&state.sinks).values().cloned().collect();
+        state
+            .store
+            .write_note(SINKS_NOTE, &GetStatusResponse { sinks, ..Default::default() })
+            .await?;
         let warnings = lock(&state.warnings).clone();
         return state.store.write_note(WARNINGS_NOTE, &ListWarningsResponse { warnings }).await;
     }
+    let sinks = state.store.note::<GetStatusResponse>(SINKS_NOTE).await?.unwrap_or_default().sinks;
+    *lock(&state.sinks) = sinks.into_iter().map(|sink| (sink.name.clone(), sink)).collect();
     let leaders = state.store.note::<ListWarningsResponse>(WARNINGS_NOTE).await?;
     *lock(&state.warnings) = leaders.unwrap_or_default().warnings;
     Ok(())

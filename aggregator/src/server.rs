@@ -1,15 +1,19 @@
 //! Opens the store and the listeners, and starts everything else.
 
 use std::{
+    collections::BTreeSet,
     io,
     net::{Ipv4Addr, SocketAddr},
     sync::Arc,
     time::Duration,
 };
 
-use anyhow::{Context as _, anyhow};
+use anyhow::{Context as _, anyhow, bail};
 use futures::FutureExt as _;
-use probelight_proto::{DESCRIPTORS, v1::query_server};
+use probelight_proto::{
+    DESCRIPTORS,
+    v1::{query_server, views_server},
+};
 use tokio::{
     net::{TcpListener, TcpSocket},
     signal::unix::{SignalKind, signal},
@@ -36,6 +40,10 @@ const BACKLOG: u32 = 4096;
 
 /// Runs until SIGTERM or SIGINT, or until something fails for good.
 pub async fn run(options: Options) -> anyhow::Result<()> {
+    let mut names = BTreeSet::new();
+    if let Some(twin) = options.sinks.iter().find(|sink| !names.insert(sink.name())) {
+        bail!("two sinks are named {}", twin.name());
+    }
     let (dir, ca_file) = (&options.data_dir, options.database_ca_file.as_deref());
     let store = match &options.database_url {
         Some(url) if options.move_to_postgres => {
@@ -69,7 +77,7 @@ async fn serve(state: Arc<State>, options: Options) -> anyhow::Result<()> {
     let mut tasks: JoinSet<anyhow::Result<()>> = JoinSet::new();
 
     // The history is served first, since that needs nothing but the store.
-    let local = routes(query::service(state.clone(), None, options.ephemeral_storage)).await?;
+    let local = routes(query::services(state.clone(), None, options.ephemeral_storage)).await?;
     let incoming = TcpIncoming::from(listen(options.admin_listen)?).with_nodelay(Some(true));
     tasks.spawn(async { Ok(grpc().add_routes(local).serve_with_incoming(incoming).await?) });
     let leading = leader_tasks::run(state.clone(), client.clone(), options.clone());
@@ -81,7 +89,7 @@ async fn serve(state: Arc<State>, options: Options) -> anyhow::Result<()> {
     }
 
     let access = Access::start(options.access, client, &namespace, &options.data_dir).await?;
-    let query = query::service(state.clone(), Some(access.clone()), options.ephemeral_storage);
+    let query = query::services(state.clone(), Some(access.clone()), options.ephemeral_storage);
     let network = routes(query).await?.add_service(ingest::service(access.clone(), state.clone()));
     let incoming = access.tls_incoming(listen(options.listen)?);
     tasks.spawn(async { Ok(grpc().add_routes(network).serve_with_incoming(incoming).await?) });
@@ -100,18 +108,21 @@ fn grpc() -> Server {
         .max_concurrent_streams(64)
 }
 
-/// The query service, with reflection and health.
-async fn routes(query: query::Server) -> anyhow::Result<Routes> {
+/// The services for readers, with reflection and health.
+async fn routes(readers: Routes) -> anyhow::Result<Routes> {
     let (health, health_service) = tonic_health::server::health_reporter();
-    health.set_service_status(query_server::SERVICE_NAME, ServingStatus::Serving).await;
+    for name in [query_server::SERVICE_NAME, views_server::SERVICE_NAME] {
+        health.set_service_status(name, ServingStatus::Serving).await;
+    }
     let reflection = || {
         tonic_reflection::server::Builder::configure()
             .register_encoded_file_descriptor_set(DESCRIPTORS)
             .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
             .with_service_name(query_server::SERVICE_NAME)
+            .with_service_name(views_server::SERVICE_NAME)
             .with_service_name(tonic_health::pb::health_server::SERVICE_NAME)
     };
-    Ok(Routes::new(query)
+    Ok(readers
         .add_service(health_service)
         .add_service(reflection().build_v1()?)
         .add_service(reflection().build_v1alpha()?))

@@ -1,11 +1,12 @@
 //! What the aggregator's parts share.
 
 use std::{
+    collections::BTreeMap,
     sync::{Arc, Mutex},
     time::Duration,
 };
 
-use probelight_proto::v1::{Event, Warning};
+use probelight_proto::v1::{Event, SinkStatus, Warning, WebhookRow};
 use tokio::time::timeout;
 
 use crate::{
@@ -27,6 +28,10 @@ pub(crate) struct State {
     pub(crate) metrics: Metrics,
     /// As the leader last worked them out.
     pub(crate) warnings: Mutex<Vec<Warning>>,
+    /// By name, as the leader last saw them.
+    pub(crate) sinks: Mutex<BTreeMap<String, SinkStatus>>,
+    /// For the metrics, while this aggregator leads.
+    pub(crate) webhooks: Mutex<Vec<WebhookRow>>,
     term: Mutex<Option<Term>>,
 }
 
@@ -39,6 +44,8 @@ impl State {
             cluster: Arc::default(),
             agents: Agents::default(),
             warnings: Mutex::default(),
+            sinks: Mutex::default(),
+            webhooks: Mutex::default(),
             term: Mutex::default(),
         }
     }

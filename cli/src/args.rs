@@ -15,6 +15,7 @@ Examples:
   probelight why                            what is wrong now, first causes first
   probelight why deploy/cart -n shop        why a workload restarts, is not ready or gets no pods
   helm upgrade ... 2>&1 | probelight why -  explain an error
+  probelight top -A --since 7d              what restarted most, and why
   probelight export ID --file report.html   a post-mortem
   helm template ... | probelight check -    find faults before they ship";
 
@@ -36,13 +37,19 @@ pub enum Command {
     Incidents(Incidents),
     /// List failed dials, exits and the other facts that incidents rest on
     Events(Events),
+    /// List the workloads that restarted or were unready most, and why
+    Top(View),
+    /// Show how each probe fares against its settings, and a patch for those that are too tight
+    Probes(View),
+    /// Show each webhook's backend, calls, errors, latency and certificate
+    Webhooks(View),
     /// Show the agents, what they cover, what was lost and how far back the data goes
     Status,
     /// Write a post-mortem of an incident with its chain, or of a time window
     Export(Export),
     /// Find faults that manifests or a cluster's objects show; needs nothing installed
     Check(Check),
-    /// Open a live page of incidents and agents
+    /// Open a live page of incidents, workloads, probes, webhooks and agents
     Ui(Ui),
     /// Print a completion script for a shell
     Completions { shell: clap_complete::Shell },
@@ -192,6 +199,15 @@ pub struct Events {
     /// Only the events that this incident rests on
     #[arg(long, value_name = "ID")]
     pub incident: Option<String>,
+}
+
+#[derive(Debug, Args)]
+#[command(
+    after_help = "Without --since, the window is the last 24 hours, or the whole of an export."
+)]
+pub struct View {
+    /// Only this one, such as deploy/NAME or webhook/NAME
+    pub target: Option<Target>,
 }
 
 #[derive(Debug, Args)]

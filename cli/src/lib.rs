@@ -17,12 +17,14 @@ mod source;
 mod status;
 mod target;
 mod ui;
+mod views;
 mod why;
 
 use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{CommandFactory, FromArgMatches};
+use probelight_diagnosis::views::{Probes, Top, Webhooks};
 
 use crate::{
     args::{Cli, Command},
@@ -68,6 +70,9 @@ async fn run(Cli { flags, command }: Cli, output: Output) -> Result<Outcome> {
         Command::Status => status::run(&open().await?).await,
         Command::Events(args) => feeds::events(&open().await?, args).await,
         Command::Incidents(args) => feeds::incidents(&open().await?, args).await,
+        Command::Top(args) => views::run::<Top>(&open().await?, args).await,
+        Command::Probes(args) => views::run::<Probes>(&open().await?, args).await,
+        Command::Webhooks(args) => views::run::<Webhooks>(&open().await?, args).await,
         Command::Why(args) => {
             let question = why::Question::read(&args, &flags)?;
             let session = Session::open(flags, question.wanted(), output).await?;

@@ -5,11 +5,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::{Result, bail};
 use probelight_proto::{
     Duration,
-    v1::{Filter, Incident},
+    v1::{Feed, Filter, Incident, subscribe_response::Item},
 };
 use probelight_report::{story::Index, words};
 
-use crate::{source::Source, target::Target};
+use crate::{
+    source::{Source, history},
+    target::Target,
+};
 
 /// How many incidents one query fetches.
 pub const MOST_PER_QUERY: u32 = 2_000;
@@ -38,13 +41,20 @@ impl<'a> Pool<'a> {
 
     /// Adds the latest incidents that match, and returns their ids.
     pub async fn fetch(&mut self, filter: Filter) -> Result<Vec<String>> {
-        let found = self.source.incidents(filter, MOST_PER_QUERY).await?;
-        let ids = found.iter().map(|incident| incident.id.clone()).collect();
-        self.incidents.extend(found.into_iter().map(|incident| (incident.id.clone(), incident)));
-        Ok(ids)
+        Ok(self.add(self.source.incidents(filter, MOST_PER_QUERY).await?))
     }
 
-    /// The same, and adds what they were caused by or merged into.
+    /// Adds these, and returns their ids.
+    pub fn add(&mut self, found: impl IntoIterator<Item = Incident>) -> Vec<String> {
+        let add = |incident: Incident| {
+            let id = incident.id.clone();
+            self.incidents.insert(id.clone(), incident);
+            id
+        };
+        found.into_iter().map(add).collect()
+    }
+
+    /// As `fetch`, and adds what they were caused by or merged into.
     pub async fn fetch_with_causes(&mut self, filter: Filter) -> Result<Vec<String>> {
         let ids = self.fetch(filter).await?;
         self.fetch_causes(&ids).await.map(|()| ids)
@@ -78,6 +88,18 @@ impl<'a> Pool<'a> {
         self.fetch(Filter::default()).await?;
         if self.all().any(|incident| target.is_in(incident)) {
             return Ok(None);
+        }
+        // Only what was given as an id is worth a search of the whole history.
+        if target.kind == "Incident" && !self.all().any(|it| target.is_id_of(it)) {
+            let mut found = Vec::new();
+            let take = |item| {
+                if let Item::Incident(incident) = item {
+                    found.extend(Some(incident).filter(|it| target.is_id_of(it)));
+                }
+                Ok(())
+            };
+            self.source.stream(history(Feed::Incidents, Filter::default(), 0), take).await?;
+            self.add(found);
         }
         let ids: Vec<_> = self.all().filter(|it| target.is_id_of(it)).map(|it| &it.id).collect();
         match ids[..] {

@@ -22,33 +22,46 @@ pub async fn run(session: &Session) -> Result<Outcome> {
             output.print(&terminal::status(&live.status().await?, output.look))?
         }
         Source::Recording(recording) if output.json => output.print_json(&recording.header)?,
-        Source::Recording(recording) => output.print(&of_export(session, recording).await?)?,
+        Source::Recording(recording) => {
+            let mut page = Page::new(output.look);
+            for (label, lines) in of_export(session, recording).await? {
+                page.field(label, lines);
+            }
+            output.print(&page.finish())?
+        }
     }
     Ok(Outcome::Done)
 }
 
-async fn of_export(session: &Session, recording: &Recording) -> Result<String> {
+/// What an export says of itself, as lines by label.
+pub async fn of_export(
+    session: &Session,
+    recording: &Recording,
+) -> Result<Vec<(&'static str, Vec<String>)>> {
     let header = &recording.header;
-    let mut page = Page::new(session.output.look);
     let place = if header.node.is_empty() { String::new() } else { format!(" on {}", header.node) };
     let written = format!("by {}{place} at {}", header.writer, words::date_time(recording.now()));
     let anonymized = header.anonymized.then(|| "anonymized, and without log lines".into());
-    page.field("Export", [written].into_iter().chain(anonymized).chain(recording.damage.clone()));
     let span = recording.span.map_or(String::new(), |(first, last)| {
         format!(", from {} to {}", words::date_time(first), words::date_time(last))
     });
-    page.field("History", [words::count(recording.events, "event") + &span]);
     let open = recording.incidents.iter().filter(|incident| incident.closed.is_none()).count();
-    page.field("Incidents", [format!("{}, {open} open", recording.incidents.len())]);
 
     let kinds = vec!["gap".into(), "agent_state".into()];
     let events = session.source.events(Filter { kinds, ..Default::default() }, 20).await?;
     let (gaps, agents): (Vec<_>, Vec<_>) =
         events.iter().partition(|event| matches!(event.detail, Some(Detail::Gap(_))));
-    page.field(
-        "Agents",
-        agents.into_iter().map(|it| format!("{}: {}", it.node, event::describe(it))),
-    );
-    page.field("Gaps", gaps.into_iter().map(event::line));
-    Ok(page.finish())
+    Ok(vec![
+        (
+            "Export",
+            [written].into_iter().chain(anonymized).chain(recording.damage.clone()).collect(),
+        ),
+        ("History", vec![words::count(recording.events, "event") + &span]),
+        ("Incidents", vec![format!("{}, {open} open", recording.incidents.len())]),
+        (
+            "Agents",
+            agents.into_iter().map(|it| format!("{}: {}", it.node, event::describe(it))).collect(),
+        ),
+        ("Gaps", gaps.into_iter().map(event::line).collect()),
+    ])
 }

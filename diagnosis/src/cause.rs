@@ -172,6 +172,7 @@ worded! {
     /// What has not failed yet, but is close.
     WarningCode {
         CertExpiresSoon = "cert-expires-soon",
+        MuteInvalid = "mute-invalid",
         ProbeBodyStalls = "probe-body-stalls",
         ProbeFailsOften = "probe-fails-often",
         ProbeNearTimeout = "probe-near-timeout",

@@ -144,6 +144,21 @@ pub(crate) fn allow_start(pod: &Pod, container: &Container, probe: &Probe, needs
     patch::fix(pod, &container.name, summary, json!({"startupProbe": startup}))
 }
 
+/// If a start that takes this long is close to what its probe allows: that in words, and its fix.
+pub(crate) fn start_near_budget(
+    pod: &Pod,
+    container: &Container,
+    probe: &Probe,
+    took: Duration,
+) -> Option<(String, Fix)> {
+    let budget = spec::budget_seconds(probe);
+    (took >= Duration::from_secs(1) && took.as_secs_f64() >= spec::CLOSE * f64::from(budget)).then(|| {
+        let kind = probe.kind().word();
+        let summary = format!("The container takes up to {took} to listen, and its {kind} probe may end it after {budget} s.");
+        (summary, allow_start(pod, container, probe, took))
+    })
+}
+
 /// Gives a probe three times what it usually takes.
 pub(crate) fn allow_latency(
     pod: &Pod,

@@ -29,6 +29,7 @@ mod rules;
 mod spec;
 mod subject;
 mod timers;
+pub mod views;
 mod window;
 mod words;
 

@@ -94,7 +94,8 @@ fn sentences(incident: &mut Incident) -> Vec<&mut String> {
         api_services: _, labels: _,
         // No text.
         id: _, revision: _, caused_by: _, merged_into: _, opened: _, last_seen: _, closed: _,
-        event_ids: _, deadlock: _, in_storm: _, mentions: _, severity: _,
+        event_ids: _, deadlock: _, in_storm: _, mentions: _, severity: _, muted_until: _,
+        withdrawn: _,
     } = incident;
     let mut all = vec![symptom, recovery];
     all.extend(cause.iter_mut().map(|cause| &mut cause.summary));

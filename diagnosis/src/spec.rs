@@ -4,6 +4,9 @@ use std::net::IpAddr;
 
 use probelight_proto::v1::{Container, Pod, Probe, ProbeKind, Protocol};
 
+/// The part of a timeout or of a start's budget from which it is too close.
+pub(crate) const CLOSE: f64 = 0.75;
+
 /// The address, with an IPv4 one that is mapped into IPv6 taken back out.
 pub(crate) fn address(text: &str) -> Option<IpAddr> {
     text.trim_matches(['[', ']']).parse::<IpAddr>().ok().map(|address| address.to_canonical())

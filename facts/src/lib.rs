@@ -10,6 +10,7 @@ mod hook;
 mod kubernetes_event;
 mod mask;
 mod mounts;
+mod mute;
 mod placement;
 mod pod;
 mod pod_status;
@@ -31,6 +32,7 @@ pub use kubernetes_event::{
     kubernetes_event,
 };
 pub use mask::{clip, log_line, mask, message};
+pub use mute::{MUTE_ANNOTATION, Mute};
 pub use pod::{containers, pod};
 pub use pod_status::{Ended, pod_state, terminations};
 pub use probe_secrets::ProbeSecrets;

@@ -3,11 +3,14 @@
 use std::collections::BTreeMap;
 
 use probelight_proto::{
-    Timestamp,
-    v1::{GetStatusResponse, NodeCoverage},
+    Duration, Timestamp,
+    v1::{GetStatusResponse, NodeCoverage, SinkStatus, event::Detail},
 };
 
 use crate::{event, words};
+
+/// An older gap says nothing of the present.
+pub const RECENT_GAP: Duration = Duration::from_secs(3_600);
 
 /// The headings for [`row`], the most useful first.
 pub const COLUMNS: [&str; 10] = [
@@ -56,6 +59,53 @@ pub fn agent(node: &NodeCoverage, now: Timestamp) -> String {
 pub fn agents(status: &GetStatusResponse) -> String {
     let connected = status.nodes.iter().filter(|node| node.connected).count();
     format!("{connected} of {} connected", words::count(status.nodes.len(), "node"))
+}
+
+/// How each sink of notifications is doing.
+pub fn sinks(status: &GetStatusResponse) -> Vec<String> {
+    let ago = |time| words::span(status.time.unwrap_or_default() - time);
+    let sink = |sink: &SinkStatus| {
+        let state = match (sink.failing_since, sink.last_delivered) {
+            (Some(since), _) => {
+                format!("FAILING for {}, {} waiting: {}", ago(since), sink.waiting, sink.error)
+            }
+            (None, Some(last)) => format!("last delivered {} ago", ago(last)),
+            (None, None) => "nothing sent since the aggregator started".into(),
+        };
+        match sink.dropped {
+            0 => format!("{}: {state}", sink.name),
+            dropped => format!(
+                "{}: {state}; {} never sent",
+                sink.name,
+                words::count(dropped, "first cause")
+            ),
+        }
+    };
+    status.sinks.iter().map(sink).collect()
+}
+
+/// What makes answers less than whole right now, a sentence each.
+pub fn alarms(status: &GetStatusResponse) -> Vec<String> {
+    let now = status.time.unwrap_or_default();
+    let silent = status.nodes.iter().filter(|node| !node.connected && node.last_heard.is_some());
+    let silent: Vec<_> =
+        silent.map(|node| format!("{} ({})", node.node, agent(node, now))).collect();
+    let lost =
+        status.gaps.iter().filter(|gap| now - gap.at() < RECENT_GAP).map(|gap| match &gap.detail {
+            Some(Detail::Gap(gap)) => gap.lost,
+            _ => 0,
+        });
+    let lost = lost.fold(0, u64::saturating_add);
+    let failing = status.sinks.iter().filter(|sink| sink.failing_since.is_some());
+    let alarms = [
+        (!silent.is_empty())
+            .then(|| format!("No word from the agent on {}.", words::list(&silent, 3))),
+        (lost > 0).then(|| format!("{} lost in the last hour.", words::count(lost, "event"))),
+    ];
+    (alarms.into_iter().flatten())
+        .chain(failing.map(|sink| format!("Notifications to {} fail: {}.", sink.name, sink.error)))
+        .chain(status.store.iter().flat_map(|store| store.problems.clone()))
+        .collect()
 }
 
 /// How far back the data goes, and what is wrong with the store.

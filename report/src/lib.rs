@@ -17,4 +17,5 @@ pub mod postmortem;
 pub mod safe;
 pub mod story;
 pub mod terminal;
+pub mod views;
 pub mod words;

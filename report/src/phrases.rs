@@ -75,12 +75,18 @@ pub fn key_line(incident: &Incident) -> Option<&str> {
     incident.log.as_ref().map(|log| log.key_line.as_str()).filter(|line| !line.is_empty())
 }
 
-/// Its impact in numbers: "7 restarts, 21 failed dials".
+/// Its impact in numbers: "7 restarts, 21 failed probes".
 pub fn counts(incident: &Incident) -> Option<String> {
     let impact = incident.impact.as_ref()?;
+    let is_hook = !incident.webhooks.is_empty() || !incident.api_services.is_empty();
+    let dial = match &*incident.subject().kind {
+        "Service" | "Webhook" if is_hook => "failed call",
+        _ if is_hook => "failure",
+        _ => "failed probe",
+    };
     let counts = [
         (u64::from(impact.restarts), "restart", ""),
-        (impact.failed_dials, "failed dial", ""),
+        (impact.failed_dials, dial, ""),
         (impact.blocked_calls, "request", " blocked"),
         (impact.failed_open_calls, "request", " let through unchecked"),
     ];

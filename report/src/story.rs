@@ -9,6 +9,15 @@ use crate::words;
 /// Higher is more urgent: what fails right now, then what is open, each by its severity.
 pub type Urgency = (bool, bool, u8);
 
+/// Higher is worse. An incident that release 0.1.0 stored has no severity, and counts as a warning.
+pub fn severity_rank(severity: &str) -> u8 {
+    match severity {
+        "critical" => 2,
+        "info" => 0,
+        _ => 1,
+    }
+}
+
 /// A first cause and what followed from it.
 #[derive(Clone, Debug)]
 pub struct Story<'a> {
@@ -32,6 +41,12 @@ impl<'a> Story<'a> {
     /// That of its most urgent link.
     pub fn urgency(&self) -> Urgency {
         self.links.iter().map(|link| link.urgency()).max().unwrap_or_default()
+    }
+
+    /// That of its worst link.
+    pub fn severity(&self) -> &'a str {
+        let all = self.links.iter().map(|link| link.severity.as_str());
+        all.max_by_key(|severity| severity_rank(severity)).unwrap_or_default()
     }
 
     /// Whether its links keep each other going.
@@ -173,11 +188,7 @@ pub trait Parts {
 
 impl Parts for Incident {
     fn urgency(&self) -> Urgency {
-        let severity = match &*self.severity {
-            "critical" => 2,
-            "info" => 0,
-            _ => 1,
-        };
+        let severity = severity_rank(&self.severity);
         let is_open = self.closed.is_none();
         let goes_on = self.periods().last().is_some_and(|period| period.end.is_none());
         (is_open && goes_on && severity > 0, is_open, severity)

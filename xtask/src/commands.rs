@@ -176,7 +176,10 @@ impl Venue {
             let tools = if task == "demo" {
                 || setup::ensure(setup::LAB)
             } else {
-                || programs::for_scenarios(&[Bundle::Debian, Bundle::CondaForge, Bundle::Java])
+                || {
+                    setup::ensure(setup::MONITORING)?;
+                    programs::for_scenarios(&[Bundle::Debian, Bundle::CondaForge, Bundle::Java])
+                }
             };
             let jobs: [fn() -> Result<()>; 2] = [tools, cargo::build_for_scenarios];
             in_parallel(&jobs, |job| job())?;

@@ -18,7 +18,7 @@ pub(crate) use probelight_facts::cluster::{Resource, WatchState};
 use probelight_proto::{
     Timestamp,
     ingest::v1::WatchList,
-    v1::{Event, Incident, ObjectRef},
+    v1::{Event, Incident},
 };
 use tokio::sync::{Notify, watch as channel};
 
@@ -137,15 +137,11 @@ impl Cluster {
         };
     }
 
-    pub(crate) fn affected_object(&self, incident: &Incident) -> Option<(ObjectRef, String)> {
-        self.inventory().affected_object(incident)
-    }
-
     fn take_dialled(&self) -> BTreeSet<(Key, Option<u32>)> {
         std::mem::take(&mut lock(&self.dialled))
     }
 
-    fn inventory(&self) -> RwLockReadGuard<'_, Inventory> {
+    pub(crate) fn inventory(&self) -> RwLockReadGuard<'_, Inventory> {
         self.inventory.read().unwrap_or_else(PoisonError::into_inner)
     }
 

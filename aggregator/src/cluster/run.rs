@@ -74,7 +74,7 @@ pub(crate) async fn run(
 async fn restore(store: &Store, cluster: &Cluster) -> Result<Recorder, StoreError> {
     let mut recorder = Recorder::new(store.note(WATCHED_NOTE).await?);
     let mut inventory = Inventory::default();
-    store.each_state(|name, event| recorder.restore(&mut inventory, name, event)).await?;
+    store.each_state("", |name, event| recorder.restore(&mut inventory, name, event)).await?;
     if let Some(list) = store.note::<WatchList>(WATCH_LIST_NOTE).await? {
         for target in list.targets.iter().filter(|target| target.hooks.is_empty()) {
             let service = target.service.as_ref().map(Key::from).unwrap_or_default();

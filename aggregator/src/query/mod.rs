@@ -1,10 +1,11 @@
-//! The `probelight.v1.Query` service.
+//! The services for readers: `probelight.v1.Query`, and in `views`, `probelight.v1.Views`.
 
 mod cursor;
-mod redact;
+pub(crate) mod redact;
 mod subscription;
 #[cfg(test)]
 mod tests;
+mod views;
 
 use std::sync::Arc;
 
@@ -13,12 +14,13 @@ use probelight_proto::{
     Timestamp,
     v1::{
         query_server::{Query, QueryServer},
+        views_server::ViewsServer,
         *,
     },
 };
 use tokio::{sync::mpsc, time::Instant};
 use tokio_stream::wrappers::ReceiverStream;
-use tonic::{Request, Response, Status};
+use tonic::{Request, Response, Status, service::Routes};
 
 use self::{cursor::Cursor, subscription::Subscription};
 use crate::{
@@ -33,12 +35,11 @@ const MAX_LAST: u32 = 10_000;
 const MAX_WARNINGS: usize = 1_000;
 const QUEUED_RESPONSES: usize = 64;
 
-pub(crate) type Server = QueryServer<Service>;
-
 /// With no `access`, every caller is an administrator.
-pub(crate) fn service(state: Arc<State>, access: Option<Access>, ephemeral: bool) -> Server {
-    QueryServer::new(Service { state, access, ephemeral })
-        .max_decoding_message_size(MAX_REQUEST_BYTES)
+pub(crate) fn services(state: Arc<State>, access: Option<Access>, ephemeral: bool) -> Routes {
+    let service = Arc::new(Service { state, access, ephemeral });
+    Routes::new(QueryServer::from_arc(service.clone()).max_decoding_message_size(MAX_REQUEST_BYTES))
+        .add_service(ViewsServer::from_arc(service).max_decoding_message_size(MAX_REQUEST_BYTES))
 }
 
 pub(crate) struct Service {
@@ -95,15 +96,15 @@ impl Query for Service {
                 "`last` is {last}; the limit is {MAX_LAST}"
             )));
         }
-        let (store, resumed) = (self.state.store.clone(), !cursor.is_empty());
+        let (state, resumed) = (self.state.clone(), !cursor.is_empty());
         let cursor = match resumed {
             true => Cursor::decode(&cursor, feed)?,
-            false => Cursor::start(feed, &store.read_head().await?),
+            false => Cursor::start(feed, &state.store.read_head().await?),
         };
         let (out, responses) = mpsc::channel(QUEUED_RESPONSES);
         let (matcher, token_checked) = (Arc::new(matcher), Instant::now());
         let mut subscription =
-            Subscription { store, viewer, matcher, cursor, out: out.clone(), token_checked };
+            Subscription { state, viewer, matcher, cursor, out: out.clone(), token_checked };
         let subscribers = self.state.metrics.subscribers.clone();
         tokio::spawn(async move {
             subscribers.inc();
@@ -137,6 +138,7 @@ impl Query for Service {
             blind_spots: cluster.blind_spots(),
             gaps: losses.gaps,
             open_incidents: store.open_incidents().await?,
+            sinks: lock(&self.state.sinks).values().cloned().collect(),
         };
         for node in &mut status.nodes {
             node.lost = losses.by_node.get(&node.node).copied().unwrap_or(0);

@@ -9,7 +9,7 @@ use tonic::Status;
 use crate::access::Viewer;
 
 /// What a reader may see, by namespace. `""` stands for what has none.
-pub(super) trait Sight: Sync {
+pub(crate) trait Sight: Sync {
     fn objects(&self, namespace: &str) -> impl Future<Output = Result<bool, Status>> + Send;
     fn logs(&self, namespace: &str) -> impl Future<Output = Result<bool, Status>> + Send;
 }
@@ -95,7 +95,7 @@ pub(super) async fn event(sight: &impl Sight, mut event: Event) -> Result<Option
 }
 
 /// Another namespace's incident is not sent at all; `caused_by` holds its ID and no more.
-pub(super) async fn incident(
+pub(crate) async fn incident(
     sight: &impl Sight,
     mut incident: Incident,
 ) -> Result<Option<Incident>, Status> {

@@ -21,7 +21,9 @@ use super::{
 };
 use crate::{
     access::Viewer,
-    store::{EventScan, Head, Page, Store},
+    mutes,
+    state::State,
+    store::{EventScan, Head, Page},
 };
 
 const TOKEN_CHECK_INTERVAL: Duration = Duration::from_secs(5);
@@ -32,7 +34,7 @@ const LIVE_PAUSE: Duration = Duration::from_millis(10);
 type Items = VecDeque<(i64, Item)>;
 
 pub(super) struct Subscription {
-    pub(super) store: Store,
+    pub(super) state: Arc<State>,
     pub(super) viewer: Viewer,
     pub(super) matcher: Arc<Matcher>,
     pub(super) cursor: Cursor,
@@ -48,7 +50,7 @@ impl Subscription {
         last: usize,
         follow: bool,
     ) -> Result<(), Status> {
-        let head = self.store.read_head().await?;
+        let head = self.state.store.read_head().await?;
         let newest = ends(self.cursor.feed, &head).1;
         let end = if follow { self.reach(&head) } else { newest };
         if self.cursor.store != head.id || self.cursor.after > newest {
@@ -79,9 +81,9 @@ impl Subscription {
     async fn follow(&mut self) -> Result<(), Status> {
         loop {
             let after = self.cursor.after;
-            let news = self.store.wait_for(|head| self.reach(head) > after);
+            let news = self.state.store.wait_for(|head| self.reach(head) > after);
             if timeout(TOKEN_CHECK_INTERVAL, news).await.is_ok() {
-                let end = self.reach(&self.store.head());
+                let end = self.reach(&self.state.store.head());
                 self.learn_incidents().await?;
                 self.send_up_to(end, false).await?;
                 sleep(LIVE_PAUSE).await;
@@ -135,7 +137,8 @@ impl Subscription {
     async fn last_incidents(&mut self, last: usize) -> Result<(Items, i64), Status> {
         let mut depth = last;
         loop {
-            let start = self.store.before_latest_incidents(&self.rough_filter(true), depth).await?;
+            let start =
+                self.state.store.before_latest_incidents(&self.rough_filter(true), depth).await?;
             let (mut kept, mut range) = (Items::new(), start + 1..=i64::MAX);
             while !range.is_empty() {
                 let page = self.page(range, false, true).await?;
@@ -161,7 +164,7 @@ impl Subscription {
         let mut items = Vec::new();
         if self.cursor.feed == Feed::Events {
             let scan = EventScan { matcher: self.matcher.clone(), range, newest_first };
-            let Page { items: events, rest, head } = self.store.events(&scan).await?;
+            let Page { items: events, rest, head } = self.state.store.events(&scan).await?;
             for (seq, event) in events {
                 let event = redact::event(&self.viewer, event).await?;
                 items.extend(event.map(|event| (seq, Item::Event(event))));
@@ -169,10 +172,11 @@ impl Subscription {
             return Ok(Page { items, rest, head });
         }
         let Page { items: found, rest, head } =
-            self.store.incidents(&self.rough_filter(in_history), range.start() - 1).await?;
-        for (seq, incident) in
+            self.state.store.incidents(&self.rough_filter(in_history), range.start() - 1).await?;
+        for (seq, mut incident) in
             found.into_iter().filter(|(_, i)| self.matcher.incident(i, in_history))
         {
+            mutes::mark(&self.state, &mut incident).await;
             let incident = redact::incident(&self.viewer, incident).await?;
             items.extend(incident.map(|incident| (seq, Item::Incident(incident))));
         }
@@ -193,7 +197,8 @@ impl Subscription {
             let filter = self.matcher.filter().clone();
             let named = Filter { incident_ids: filter.incident_ids.clone(), ..Default::default() };
             let mut matcher = Matcher::new(filter).unwrap_or_default();
-            self.store
+            self.state
+                .store
                 .all_incidents(&named)
                 .await?
                 .iter()
@@ -221,7 +226,7 @@ impl Subscription {
 
     async fn send_gap(&self, reason: GapReason, detail: &str) -> Result<(), Status> {
         let gap = Gap { reason: reason.into(), detail: detail.into(), ..Default::default() };
-        let oldest = self.store.status().await?.oldest;
+        let oldest = self.state.store.status().await?.oldest;
         self.send(Item::Event(Event {
             id: format!("gap-{}", self.cursor.encode()),
             time: oldest.or(Some(Timestamp::now())),

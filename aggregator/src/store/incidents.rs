@@ -62,17 +62,28 @@ impl Store {
         self.read(move |db| db.number(&sql, &parameters)).await
     }
 
-    /// Every page of [`Self::incidents`].
-    pub async fn all_incidents(&self, filter: &Filter) -> Result<Vec<Incident>> {
-        let (mut incidents, mut after) = (Vec::new(), 0);
+    /// Visits every page of [`Self::incidents`], and returns the number reached.
+    pub async fn each_incident(
+        &self,
+        filter: &Filter,
+        mut after: i64,
+        mut visit: impl FnMut(Incident),
+    ) -> Result<i64> {
         loop {
             let page = self.incidents(filter, after).await?;
-            incidents.extend(page.items.into_iter().map(|(_, incident)| incident));
-            if page.rest.is_empty() {
-                return Ok(incidents);
-            }
+            page.items.into_iter().for_each(|(_, incident)| visit(incident));
             after = page.rest.start() - 1;
+            if page.rest.is_empty() {
+                return Ok(after);
+            }
         }
+    }
+
+    /// Every page of [`Self::incidents`].
+    pub async fn all_incidents(&self, filter: &Filter) -> Result<Vec<Incident>> {
+        let mut incidents = Vec::new();
+        self.each_incident(filter, 0, |incident| incidents.push(incident)).await?;
+        Ok(incidents)
     }
 }
 

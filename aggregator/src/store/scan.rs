@@ -67,13 +67,18 @@ impl Store {
         Ok(())
     }
 
-    /// Visits the latest event about each thing that exists, with its [`probelight_facts::cluster::state_name`].
-    pub async fn each_state(&self, mut visit: impl FnMut(String, Event)) -> Result<()> {
+    /// Visits the latest event about each thing that exists, with its
+    /// [`probelight_facts::cluster::state_name`], if that begins with the prefix.
+    pub async fn each_state(
+        &self,
+        prefix: &'static str,
+        mut visit: impl FnMut(String, Event),
+    ) -> Result<()> {
         let sql = "SELECT name, body FROM states JOIN events ON id = event_id \
-                   WHERE name > ?1 ORDER BY name LIMIT 2048";
+                   WHERE name > ?1 AND name LIKE ?2 || '%' ORDER BY name LIMIT 2048";
         let mut after = Some(String::new());
         while let Some(name) = after {
-            let rows = self.read(move |db| db.query(sql, &values![&name])).await?;
+            let rows = self.read(move |db| db.query(sql, &values![&name, prefix])).await?;
             after = rows.last().map(|row| row.text(0).into());
             for row in rows {
                 visit(row.text(0).into(), row.message(1)?);

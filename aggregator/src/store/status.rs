@@ -97,10 +97,8 @@ impl Store {
     }
 
     /// The note of this name, however old.
-    pub async fn note<M: Message + Default + 'static>(
-        &self,
-        name: &'static str,
-    ) -> Result<Option<M>> {
-        Ok(self.notes(name, Timestamp::default()).await?.pop())
+    pub async fn note<M: Message + Default + 'static>(&self, name: &str) -> Result<Option<M>> {
+        let (name, sql) = (name.to_owned(), "SELECT body FROM notes WHERE name = ?1");
+        self.read(move |db| Ok(db.messages(sql, &values![&name])?.pop())).await
     }
 }

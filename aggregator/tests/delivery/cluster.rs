@@ -1,13 +1,8 @@
 //! The aggregator beside an API server that is only partly well.
 
-use probelight_proto::v1::{Event, Exit, GetStatusRequest, event::Detail};
-use probelight_rig::aggregator::{ApiServer, Rig, event, until};
+use probelight_proto::v1::GetStatusRequest;
+use probelight_rig::aggregator::{ApiServer, Rig, crash, until};
 use serde_json::json;
-
-async fn blind_spots(rig: &Rig) -> String {
-    let status = rig.admin().await.get_status(GetStatusRequest::default()).await.unwrap();
-    status.into_inner().blind_spots.join(" ")
-}
 
 const NAMESPACES: [&str; 2] = ["walled", "open"];
 
@@ -34,18 +29,11 @@ async fn a_namespace_that_takes_no_events_holds_up_no_other_and_status_says_so()
     api_server.state().without_events = Some("walled");
     let rig = Rig::start_on(api_server, &[]).await;
     let uplink = rig.uplink("a");
-    let crash = |namespace: &str| {
-        let exit = Exit { exit_code: 1, signals_traced: true, ..Default::default() };
-        let mut crash = event(namespace, "app");
-        let pod = crash.pod.as_mut().unwrap();
-        (pod.uid, pod.restart_policy) = (namespace.into(), "Always".into());
-        uplink.send(Event {
-            container_id: namespace.into(),
-            detail: Some(Detail::Exit(exit)),
-            ..crash
-        });
+    let crash = |namespace| uplink.send(crash(namespace));
+    let is_told = async || {
+        let status = rig.admin().await.get_status(GetStatusRequest::default()).await.unwrap();
+        status.into_inner().sinks.iter().any(|sink| sink.error.contains("took no Event"))
     };
-    let is_told = async || blind_spots(&rig).await.contains("Events cannot be written for 1 ");
     crash("walled");
     until("status to say so", is_told).await;
     crash("open");

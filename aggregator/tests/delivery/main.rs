@@ -7,5 +7,7 @@ mod certificates;
 mod cluster;
 mod faults;
 mod limits;
+mod notifications;
 mod replicas;
 mod subscribers;
+mod views;

@@ -3,30 +3,35 @@
 use std::{collections::BTreeMap, io::Write};
 
 use anyhow::Result;
-use probelight_proto::v1::{Event, Period};
-use probelight_report::{html, markdown, postmortem::Postmortem, story::Story, words};
+use probelight_proto::v1::{Event, Feed, Period, subscribe_response::Item};
+use probelight_report::{
+    html, markdown, picture::Sample, postmortem::Postmortem, story::Story, words,
+};
 
 use super::scope::{MOST_SUBJECTS, Scope, cited, context, gather};
 use crate::{
     args::ExportFormat,
     output::write_failed,
     pool::{MOST_PER_QUERY, Pool},
-    source::Source,
+    source::{Source, history},
 };
 
-/// A document tells at most this many stories, and draws on this many events for each.
 const MOST_STORIES: usize = 100;
-const MOST_EVENTS: u32 = 3_000;
 
-/// A bounded number of the events that a story rests on or that surround it.
+/// A bounded sample of the events that a story rests on or that surround it.
 pub async fn events_of(source: &Source, story: &Story<'_>) -> Result<Vec<Event>> {
     let ids: Vec<_> = story.links.iter().take(MOST_SUBJECTS).map(|link| link.id.clone()).collect();
-    let mut events = BTreeMap::new();
+    let mut sample = Sample::default();
     for filter in cited(&ids).chain([context(story)]) {
-        let found = source.events(filter, MOST_EVENTS).await?;
-        events.extend(found.into_iter().map(|event| ((event.at(), event.id.clone()), event)));
+        let take = |item| {
+            if let Item::Event(event) = item {
+                sample.add(event);
+            }
+            Ok(())
+        };
+        source.stream(history(Feed::Events, filter, 0), take).await?;
     }
-    Ok(events.into_values().collect())
+    Ok(sample.into_events())
 }
 
 pub async fn write(

@@ -24,7 +24,7 @@ const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
     .with_jitter()
     .without_max_times();
 /// The status of 5,000 nodes is the largest message.
-const LARGEST_MESSAGE: usize = 64 << 20;
+pub(super) const LARGEST_MESSAGE: usize = 64 << 20;
 
 enum Route {
     PortForward(PortForward),
@@ -89,13 +89,13 @@ impl Live {
         Ok(link.insert(new).clone())
     }
 
-    async fn prepare<T>(&self, message: T) -> Result<(QueryClient<Channel>, Request<T>), Failure> {
+    async fn prepare<T>(&self, message: T) -> Result<(Channel, Request<T>), Failure> {
         let Link { channel, authorization } = self.link().await.map_err(Failure::Passing)?;
         let mut request = Request::new(message);
         if let Some(authorization) = authorization {
             request.metadata_mut().insert("authorization", authorization);
         }
-        Ok((QueryClient::new(channel).max_decoding_message_size(LARGEST_MESSAGE), request))
+        Ok((channel, request))
     }
 
     /// Returns once it is time to try again, or with the error that ends the command.
@@ -137,8 +137,8 @@ impl Live {
         tries: &mut usize,
         take: &mut impl FnMut(Item) -> Result<()>,
     ) -> Result<(), Failure> {
-        let (mut client, call) = self.prepare(request.clone()).await?;
-        let mut responses = client.subscribe(call).await?.into_inner();
+        let (channel, call) = self.prepare(request.clone()).await?;
+        let mut responses = client(channel).subscribe(call).await?.into_inner();
         loop {
             let response = match responses.message().await {
                 Ok(Some(response)) => response,
@@ -164,35 +164,45 @@ impl Live {
         }
     }
 
-    async fn call<T, F>(&self, attempt: impl Fn() -> F) -> Result<T>
+    /// Makes a call with one answer, again if a connection is lost.
+    pub(super) async fn call<M: Clone, T, F>(
+        &self,
+        message: M,
+        ask: impl Fn(Channel, Request<M>) -> F,
+    ) -> Result<T>
     where
-        F: Future<Output = Result<T, Failure>>,
+        F: Future<Output = Result<T, Status>>,
     {
         let mut tries = 0;
         loop {
-            match attempt().await {
-                Ok(answer) => return Ok(answer),
-                Err(failure) => self.recover(failure, &mut tries, false).await?,
-            }
+            let failure = match self.prepare(message.clone()).await {
+                Ok((channel, request)) => match ask(channel, request).await {
+                    Ok(answer) => return Ok(answer),
+                    Err(status) => status.into(),
+                },
+                Err(failure) => failure,
+            };
+            self.recover(failure, &mut tries, false).await?;
         }
     }
 
     pub async fn status(&self) -> Result<GetStatusResponse> {
-        self.call(|| async {
-            let (mut client, call) = self.prepare(GetStatusRequest::default()).await?;
-            Ok(client.get_status(call).await?.into_inner())
-        })
-        .await
+        let ask = |channel, request| async { client(channel).get_status(request).await };
+        Ok(self.call(GetStatusRequest::default(), ask).await?.into_inner())
     }
 
     pub async fn warnings(&self, filter: Filter) -> Result<Vec<Warning>> {
-        self.call(|| async {
-            let request = ListWarningsRequest { filter: Some(filter.clone()) };
-            let (mut client, call) = self.prepare(request).await?;
-            Ok(client.list_warnings(call).await?.into_inner().warnings)
-        })
-        .await
+        let ask = |channel, request| async { client(channel).list_warnings(request).await };
+        Ok(self
+            .call(ListWarningsRequest { filter: Some(filter) }, ask)
+            .await?
+            .into_inner()
+            .warnings)
     }
+}
+
+fn client(channel: Channel) -> QueryClient<Channel> {
+    QueryClient::new(channel).max_decoding_message_size(LARGEST_MESSAGE)
 }
 
 impl From<Status> for Failure {

@@ -7,6 +7,7 @@ mod network;
 mod port_forward;
 mod recording;
 mod snapshot;
+mod view;
 
 use anyhow::Result;
 pub use live::Live;
@@ -16,6 +17,7 @@ use probelight_proto::{
 };
 pub use recording::Recording;
 pub use snapshot::Wanted;
+pub use view::View;
 
 pub enum Source {
     Live(Box<Live>),

@@ -1,6 +1,12 @@
 //! `probelight ui`: a live page on loopback. It is rendered here, so the browser only shows it.
 
-mod pages;
+mod agents;
+mod frame;
+mod incident;
+mod list;
+mod parts;
+mod router;
+mod views;
 
 use std::{
     io::{self, IsTerminal},
@@ -46,7 +52,7 @@ pub async fn run(session: Session, args: Ui) -> Result<Outcome> {
     let router = Router::new()
         .route("/style.css", get(([(CONTENT_TYPE, "text/css")], style)))
         .route("/page.js", get(([(CONTENT_TYPE, "text/javascript")], include_str!("page.js"))))
-        .fallback(get(pages::render))
+        .fallback(get(router::render))
         .layer(from_fn(guard))
         .layer(GlobalConcurrencyLimitLayer::new(MOST_REQUESTS));
     axum::serve(listener, router.with_state(Arc::new(session))).await?;

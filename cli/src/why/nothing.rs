@@ -137,7 +137,9 @@ fn since(status: &GetStatusResponse) -> String {
 
 fn gaps(session: &Session, status: &GetStatusResponse, on: impl Fn(&str) -> bool, page: &mut Page) {
     let gaps = status.gaps.iter().filter(|gap| gap.node.is_empty() || on(&gap.node));
-    let gaps = gaps.filter(|gap| session.window.since.is_none_or(|since| gap.at() >= since));
+    let end = session.window.until.unwrap_or(session.source.now());
+    let since = session.window.since.unwrap_or(end - coverage::RECENT_GAP);
+    let gaps = gaps.filter(|gap| gap.at() >= since && probelight_facts::began(gap) <= end);
     let line =
         |gap| format!("{}, {}: {}", ago(session, gap), event::about(gap), event::describe(gap));
     page.field("Gaps", gaps.take(3).map(line));

@@ -112,7 +112,7 @@ impl Browser {
     }
 
     pub fn value(&mut self, expression: &str) -> Value {
-        let params = json!({"expression": expression, "returnByValue": true});
+        let params = json!({"expression": expression, "returnByValue": true, "awaitPromise": true});
         self.call("Runtime.evaluate", params)["result"]["value"].take()
     }
 
@@ -130,7 +130,11 @@ impl Browser {
     }
 
     pub fn press(&mut self, key: &str) {
-        let (text, code) = if key == "Enter" { ("\r", 13) } else { (key, 0) };
+        let (text, code) = match key {
+            "Enter" => ("\r", 13),
+            "Escape" => ("", 27),
+            _ => (key, 0),
+        };
         for phase in ["keyDown", "keyUp"] {
             let event =
                 json!({"type": phase, "key": key, "text": text, "windowsVirtualKeyCode": code});

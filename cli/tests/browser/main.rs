@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used, reason = "helpers of tests")]
 
 mod devtools;
+mod on_call;
 
 use std::{
     fs,
@@ -19,7 +20,7 @@ const PROGRAM: &str = env!("CARGO_BIN_EXE_probelight");
 const RECORDED: &str = include_str!("../data/webhook-outage.jsonl");
 const MARKUP: &str = "</pre><img src=x onerror=alert(1)><script>document.title='ran'</script>";
 
-/// `probelight ui` on the recording, with one more incident whose every word is markup.
+/// A running `probelight ui`.
 struct Ui {
     child: Child,
     url: String,
@@ -27,6 +28,7 @@ struct Ui {
 }
 
 impl Ui {
+    /// On the recording, with one more incident whose every word is markup.
     fn start() -> Self {
         let hostile = json!({"incident": {
             "id": MARKUP, "symptom": MARKUP, "opened": "2026-01-01T00:00:00Z",
@@ -34,11 +36,18 @@ impl Ui {
             "cause": {"code": "unknown", "summary": MARKUP},
             "log": {"keyLine": MARKUP, "lines": [MARKUP]}, "fix": {"command": [MARKUP]},
         }});
+        Self::on_export(&RECORDED.replacen('\n', &format!("\n{hostile}\n"), 1))
+    }
+
+    fn on_export(export: &str) -> Self {
         let folder = tempfile::tempdir().unwrap();
-        let export = RECORDED.replacen('\n', &format!("\n{hostile}\n"), 1);
         fs::write(folder.path().join("export"), export).unwrap();
+        Self::on(&["--from", "export"], folder)
+    }
+
+    fn on(source: &[&str], folder: tempfile::TempDir) -> Self {
         let mut command = Command::new(PROGRAM);
-        command.args(["ui", "--no-open", "--from", "export"]).current_dir(&folder);
+        command.args(["ui", "--no-open"]).args(source).current_dir(&folder);
         let mut child = command.stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
         let url = BufReader::new(child.stdout.take().unwrap()).lines().next().unwrap().unwrap();
         Self { child, url, folder }
@@ -87,7 +96,7 @@ fn assert_markup_is_text(browser: &mut Browser) {
 fn the_export_stands_alone_in_light_and_dark_and_on_a_phone() {
     let (ui, mut browser) = (Ui::start(), Browser::start());
     browser.open(&ui.export(&["svc/image-check"]));
-    browser.until("document.querySelectorAll('svg .lane').length >= 3");
+    browser.until("document.querySelectorAll('.lane svg').length >= 3");
     browser.until("[...document.querySelectorAll('svg rect')].every(it => it.getBBox().width > 0)");
     for (scheme, paper) in [("dark", "rgb(18, 22, 27)"), ("light", "rgb(255, 255, 255)")] {
         browser.prefer(scheme);
@@ -118,28 +127,36 @@ fn the_page_is_worked_by_keyboard_and_says_when_it_is_out_of_date() {
     for key in ["Enter", "j", "k"] {
         browser.press(key);
     }
-    browser.until("document.activeElement.innerText.includes('cpu-throttled')");
+    browser.until("document.activeElement.innerText.includes('restarted twice')");
     browser.press("Enter");
     browser.until(
-        "document.readyState == 'complete' && document.querySelectorAll('svg .lane').length >= 3",
+        "document.readyState == 'complete' && document.querySelectorAll('.lane svg').length >= 3",
     );
     browser.prefer("dark");
     browser.screenshot("page-incident");
     browser.press("a");
-    browser.until("location.pathname == '/agents'");
+    browser
+        .until("location.pathname == '/agents' && document.body.innerText.includes('147 events')");
 
     browser.open(&format!("{}?namespace=hostile", ui.url));
     browser.press("j");
     browser.press("Enter");
     browser.until("document.readyState == 'complete' && location.pathname == '/incident'");
     assert_markup_is_text(&mut browser);
-    browser.value("document.querySelector('h1').remove()");
-    browser.until("document.querySelector('h1') != null");
     assert_kept_to(&browser, &ui.url);
 
     ui.stop();
     browser
         .until("!document.getElementById('stale').hidden && document.querySelector('h1') != null");
+}
+
+#[test]
+fn an_export_that_was_cut_off_says_so_on_every_page() {
+    let (ui, mut browser) = (Ui::on_export(&RECORDED[..RECORDED.len() / 2]), Browser::start());
+    for path in ["", "top", "agents"] {
+        browser.open(&format!("{}{path}", ui.url));
+        browser.until("document.querySelector('.alarm').innerText.includes('damaged')");
+    }
 }
 
 #[test]

@@ -65,7 +65,7 @@ agent:
 aggregator:
   # How long events are kept, as far as the volume allows. Incidents last three times as long.
   retention: 30d
-  # Write one Kubernetes Event for each incident, so that `kubectl describe` shows its cause.
+  # Write a Kubernetes Event on the workload and the pods of each incident, so that `kubectl describe` shows its cause.
   kubernetesEvents: true
   # Read the API server's counts of rejected and failed-open webhook calls.
   apiServerMetrics: true
@@ -88,6 +88,23 @@ aggregator:
   podLabels: {}
   extraArgs: []
   extraEnv: []
+
+# A message when a first cause opens, changes or ends: see docs/notifications.md.
+notifications:
+  # A Secret in probelight's namespace. It holds each sink's URL under the sink's name.
+  existingSecret: ""
+  # - name: oncall
+  #   format: slack          # or json, or otlp
+  #   namespaces: [shop]     # default: all, with nodes and storms
+  #   minSeverity: critical  # or info; default: warning
+  #   logLines: true         # default: no log text is sent
+  #   authorizationKey: otlp-token   # the key, in the Secret, of the Authorization header's value
+  #   caKey: ca.crt          # the key of a CA to trust besides the public ones
+  sinks: []
+  # Goes into each message, to tell clusters apart.
+  clusterName: ""
+  # The aggregator uses its node's DNS, which outlives the cluster's. Set this if a URL names a Service.
+  clusterDNS: false
 
 storage:
   # volume: a PersistentVolumeClaim, which `helm uninstall` leaves in place.

@@ -230,7 +230,10 @@ impl Entry {
                 (incident.merged_into, incident.in_storm) = (heir.clone(), false);
                 "It turned out to be part of another incident."
             }
-            Standing::Withdrawn => "Later evidence showed that this was no fault.",
+            Standing::Withdrawn => {
+                incident.withdrawn = true;
+                "Later evidence showed that this was no fault."
+            }
             Standing::Abandoned => "Nothing more was seen of it.",
         };
         incident.closed = incident.closed.or(incident.last_seen);

@@ -84,7 +84,13 @@ mod tests {
         ] {
             inventory.put(
                 resource,
-                Seen { key: Key::new("", name), uid: String::new(), changed: None, object },
+                Seen {
+                    key: Key::new("", name),
+                    uid: String::new(),
+                    changed: None,
+                    object,
+                    mute: None,
+                },
                 0,
             );
         }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use crate::HookFacts;
+use crate::{HookFacts, Mute};
 use probelight_proto::{
     Timestamp,
     v1::{Incident, ObjectRef, ServiceState, TemplateChange},
@@ -28,6 +28,8 @@ pub struct Inventory {
     pub(super) pods: Pods,
     objects: BTreeMap<(Resource, Key), Entry>,
     service_addresses: HashMap<String, Key>,
+    /// The annotation of each of `objects` that has one, or why it cannot be read.
+    mutes: BTreeMap<(Resource, Key), Result<Mute, &'static str>>,
 }
 
 impl Inventory {
@@ -54,7 +56,11 @@ impl Inventory {
 
     /// Says whether anything that is kept of the object changed.
     pub(super) fn put(&mut self, resource: Resource, seen: Seen, listing: u64) -> bool {
-        let Seen { key, uid, changed, mut object } = seen;
+        let Seen { key, uid, changed, mut object, mute } = seen;
+        match mute {
+            Some(mute) => self.mutes.insert((resource, key.clone()), mute),
+            None => self.mutes.remove(&(resource, key.clone())),
+        };
         if let Object::Workload(now) = &mut object {
             let earlier = self.get(resource, &key).filter(|earlier| earlier.uid == uid);
             now.change = match earlier.map(|earlier| &earlier.object) {
@@ -80,11 +86,13 @@ impl Inventory {
 
     pub(super) fn remove(&mut self, resource: Resource, key: &Key) {
         self.objects.remove(&(resource, key.clone()));
+        self.mutes.remove(&(resource, key.clone()));
     }
 
     /// Removes the objects that a listing did not show.
     pub(super) fn keep_only(&mut self, resource: Resource, listing: u64) {
         self.objects.retain(|(of, _), entry| *of != resource || entry.listing == listing);
+        self.mutes.retain(|key, _| self.objects.contains_key(key));
     }
 
     pub(super) fn note_addresses(&mut self, service: &ServiceState) {
@@ -109,18 +117,27 @@ impl Inventory {
         }
     }
 
-    /// The object on which `kubectl describe` should show an incident, with the UID that it looks
-    /// for: the subject if that exists, else a webhook's configuration or a pod.
-    pub fn affected_object(&self, incident: &Incident) -> Option<(ObjectRef, String)> {
-        let subject = incident.subject.as_ref()?;
-        let hooks = self.hooks().map(|(facts, _)| &facts.hook).filter(|hook| {
-            incident.webhooks.contains(&hook.name) || incident.api_services.contains(&hook.name)
-        });
-        let mut candidates = [ObjectRef::new(&subject.kind, &subject.namespace, &subject.name)]
-            .into_iter()
-            .chain(hooks.filter_map(|hook| hook.configuration.clone()))
-            .chain(incident.pods.iter().map(|pod| ObjectRef::new("Pod", &subject.namespace, pod)));
-        candidates.find_map(|object| {
+    /// Every object that has the annotation that mutes incidents.
+    pub fn mutes(&self) -> impl Iterator<Item = (ObjectRef, &Result<Mute, &'static str>)> {
+        self.mutes.iter().map(|((resource, key), mute)| (key.to_ref(resource.kind()), mute))
+    }
+
+    /// Until when the annotation of an incident's subject, or of its namespace, mutes it.
+    pub fn muted_until(&self, incident: &Incident, now: Timestamp) -> Option<Timestamp> {
+        let (subject, cause) = (incident.subject.as_ref()?, incident.cause.as_ref()?);
+        let own = Resource::of_kind(&subject.kind)
+            .map(|resource| (resource, Key::new(&subject.namespace, &subject.name)));
+        let places =
+            own.into_iter().chain([(Resource::Namespaces, Key::new("", &subject.namespace))]);
+        let ends = places.filter_map(|place| self.mutes.get(&place)?.as_ref().ok()?.until(cause));
+        ends.max().filter(|until| now < *until)
+    }
+
+    /// The objects on which `kubectl describe` should show an incident, each with the UID that it
+    /// looks for: the subject or else a webhook's configuration, and the pods that still exist.
+    pub fn affected_objects(&self, incident: &Incident) -> Vec<(ObjectRef, String)> {
+        let Some(subject) = &incident.subject else { return Vec::new() };
+        let with_uid = |object: ObjectRef| {
             let uid = match Resource::of_kind(&object.kind)? {
                 Resource::Pods => {
                     let record = self.pods.named(&object.namespace, &object.name)?;
@@ -131,7 +148,17 @@ impl Inventory {
                 resource => self.get(resource, &Key::from(&object))?.uid.clone(),
             };
             Some((object, uid))
-        })
+        };
+        let hooks = self.hooks().map(|(facts, _)| &facts.hook).filter(|hook| {
+            incident.webhooks.contains(&hook.name) || incident.api_services.contains(&hook.name)
+        });
+        let main = [ObjectRef::new(&subject.kind, &subject.namespace, &subject.name)]
+            .into_iter()
+            .filter(|subject| subject.kind != "Pod")
+            .chain(hooks.filter_map(|hook| hook.configuration.clone()))
+            .find_map(with_uid);
+        let pods = incident.pods.iter().map(|pod| ObjectRef::new("Pod", &subject.namespace, pod));
+        main.into_iter().chain(pods.filter_map(with_uid)).collect()
     }
 
     /// Every hook, with the entry that configures it.

@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use crate::{self as facts, Ended, HookFacts, ProbeSecrets, Selector, TemplateDigest};
+use crate::{
+    self as facts, Ended, HookFacts, MUTE_ANNOTATION, Mute, ProbeSecrets, Selector, TemplateDigest,
+};
 use k8s_openapi::{
     api::{
         admissionregistration::v1::{MutatingWebhookConfiguration, ValidatingWebhookConfiguration},
@@ -161,6 +163,7 @@ pub struct Seen {
     /// When it last changed, as far as its own fields tell.
     pub changed: Option<Timestamp>,
     pub object: Object,
+    pub mute: Option<Result<Mute, &'static str>>,
 }
 
 #[derive(PartialEq)]
@@ -235,6 +238,7 @@ fn seen(meta: &ObjectMeta, object: Object) -> Seen {
         uid: meta.uid.clone().unwrap_or_default(),
         changed: times.map(facts::timestamp).max(),
         object,
+        mute: meta.annotations.as_ref().and_then(|all| Some(all.get(MUTE_ANNOTATION)?.parse())),
     }
 }
 

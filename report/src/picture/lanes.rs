@@ -41,6 +41,8 @@ struct Lanes {
     marks: BTreeMap<Key, Vec<Mark>>,
     lives: BTreeMap<(Key, String), Life>,
     deleted: BTreeMap<String, Timestamp>,
+    /// The IDs of the instances that were restarted.
+    restarted: HashSet<String>,
 }
 
 /// The lanes that have something between `start` and `end`, and how many more there would be.
@@ -61,12 +63,20 @@ pub fn collect(
     let present: HashSet<_> = recent.map(|event| pod_of(event)).collect();
     events.retain(|event| event.pod.is_none() || present.contains(&pod_of(event)));
     events.sort_by_key(|event| event.at());
-    let mut lanes = Lanes::default();
+    let restarted = events.iter().filter(|event| match &event.detail {
+        Some(Detail::Exit(exit)) => !exit.pod_terminating,
+        Some(Detail::Termination(termination)) => termination.restarts,
+        _ => false,
+    });
+    let restarted = restarted.map(|event| event.container_id.clone()).collect();
+    let mut lanes = Lanes { restarted, ..Default::default() };
     events.iter().for_each(|event| lanes.add(event, end));
     lanes.draw_lives(end);
 
+    let periods: Vec<_> = story.links.iter().flat_map(|link| link.periods()).collect();
     for marks in lanes.marks.values_mut() {
         part_successes(marks, end);
+        periods.iter().for_each(|period| doubt_successes(marks, period, end));
         marks.retain(|mark| mark.to >= start && mark.from <= end);
     }
     lanes.marks.retain(|_, marks| !marks.is_empty());
@@ -95,10 +105,37 @@ pub fn collect(
     (shown.into_iter().map(|(_, lane)| lane).collect(), left_out)
 }
 
+fn is_success(mark: &Mark) -> bool {
+    mark.tone == Tone::Good && matches!(mark.shape, Shape::Latency(_))
+}
+
+/// Inside TLS an error looks like any answer, and only Kubernetes says that it failed. Where it said
+/// so in an outage, the answers of that outage are drawn as failures.
+fn doubt_successes(marks: &mut Vec<Mark>, outage: &Period, end: Timestamp) {
+    let (from, to) = (outage.start.unwrap_or(end), outage.end.unwrap_or(end));
+    let says_so = |it: &&Mark| {
+        it.tone == Tone::Bad && it.shape == Shape::Tick && (from..=to).contains(&it.to)
+    };
+    let Some(note) = marks.iter().find(says_so).map(|mark| mark.note.clone()) else { return };
+    for answers in cut_successes(marks, from, to) {
+        let (from, to) = (answers.from.max(from), answers.to.min(to));
+        marks.push(Mark { from, to, tone: Tone::Bad, note: note.clone(), ..answers });
+    }
+}
+
+/// Takes a span out of the successes, and returns those that it touched.
+fn cut_successes(marks: &mut Vec<Mark>, from: Timestamp, to: Timestamp) -> Vec<Mark> {
+    let touched: Vec<_> =
+        marks.extract_if(.., |it| is_success(it) && it.from < to && from < it.to).collect();
+    for mark in &touched {
+        let parts = [Mark { to: from, ..mark.clone() }, Mark { from: to, ..mark.clone() }];
+        marks.splice(..0, parts.into_iter().filter(|part| part.from < part.to));
+    }
+    touched
+}
+
 /// A summary of successes spans minutes, so the times from a failure to the recovery are cut out of it.
 fn part_successes(marks: &mut Vec<Mark>, end: Timestamp) {
-    let is_success =
-        |mark: &Mark| mark.tone == Tone::Good && matches!(mark.shape, Shape::Latency(_));
     let failures =
         marks.iter().filter(|it| it.tone == Tone::Bad && matches!(it.shape, Shape::Latency(_)));
     let mut outages = BTreeMap::new();
@@ -109,11 +146,7 @@ fn part_successes(marks: &mut Vec<Mark>, end: Timestamp) {
         *from = failure.from.min(*from);
     }
     for (to, from) in outages {
-        let covers = |it: &mut Mark| is_success(it) && it.from < to && from < it.to;
-        for mark in marks.extract_if(.., covers).collect::<Vec<_>>() {
-            let parts = [Mark { to: from, ..mark.clone() }, Mark { from: to, ..mark }];
-            marks.splice(..0, parts.into_iter().filter(|part| part.from < part.to));
-        }
+        cut_successes(marks, from, to);
     }
 }
 
@@ -263,7 +296,10 @@ impl Lanes {
             }
             Some(Detail::KubernetesEvent(said)) if said.reason == "Unhealthy" => {
                 let probe = event.container_spec().and_then(|spec| spec.probe(said.probe()));
-                if probe.is_some_and(|probe| probe.port == 0) {
+                let is_hidden = |it: &Probe| {
+                    it.port == 0 || matches!(it.protocol(), Protocol::Https | Protocol::Grpc)
+                };
+                if probe.is_some_and(is_hidden) {
                     let key = dial_key(event, Dialer::Kubelet);
                     self.mark(key, event, None, Shape::Tick, Tone::Bad);
                 }
@@ -276,7 +312,11 @@ impl Lanes {
     }
 
     fn failures(&mut self, event: &Event, dial: &Dial) {
-        let expected = dial.expected() != Expectation::Unspecified;
+        // A start that ended in a restart was not an ordinary one after all.
+        let expected = match dial.expected() {
+            Expectation::Starting => !self.restarted.contains(&event.container_id),
+            other => other != Expectation::Unspecified,
+        };
         let tone = if expected { Tone::Muted } else { Tone::Bad };
         let from = dial.first_time.filter(|_| dial.count > 1);
         let shape = Shape::Latency(dial.elapsed.unwrap_or_default());
@@ -364,5 +404,22 @@ mod tests {
         let good = marks.iter().filter(|mark| mark.tone == Tone::Good);
         let spans: Vec<_> = good.map(|mark| (mark.from.seconds, mark.to.seconds)).collect();
         assert_eq!(spans, [(0, 20), (30, 60), (30, 30)]);
+    }
+
+    #[test]
+    fn answers_are_failures_in_an_outage_that_only_kubernetes_could_see() {
+        let mark = |from, to, shape, tone| {
+            let [from, to] = [from, to].map(Timestamp::from_secs);
+            Mark { from, to, shape, tone, note: String::new() }
+        };
+        let answers = mark(0, 60, Shape::Latency(Duration::ZERO), Tone::Good);
+        let [start, end] = [20, 40].map(|second| Some(Timestamp::from_secs(second)));
+        for (said_at, good) in [(25, &[(0, 20), (40, 60)][..]), (50, &[(0, 60)])] {
+            let mut marks = vec![answers.clone(), mark(said_at, said_at, Shape::Tick, Tone::Bad)];
+            doubt_successes(&mut marks, &Period { start, end }, Timestamp::from_secs(90));
+            let spans =
+                marks.iter().filter(|it| is_success(it)).map(|it| (it.from.seconds, it.to.seconds));
+            assert_eq!(spans.collect::<Vec<_>>(), good);
+        }
     }
 }

@@ -2,6 +2,7 @@
 //! time axis.
 
 mod lanes;
+mod sample;
 mod svg;
 
 use probelight_proto::{
@@ -9,6 +10,7 @@ use probelight_proto::{
     v1::{Event, Incident, Period},
 };
 
+pub use self::sample::Sample;
 use crate::story::{Parts, Story};
 
 /// What happened around one story, ready to draw.

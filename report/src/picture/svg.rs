@@ -1,4 +1,5 @@
-//! Draws lanes as inline SVG. Colours come from the page's style sheet.
+//! Draws each lane as inline SVG beside its title. Places along the time axis are percentages, so the
+//! text keeps its size on any screen. Colours and layout come from the page's style sheet.
 
 use std::collections::HashSet;
 
@@ -8,33 +9,29 @@ use probelight_proto::{Duration, Timestamp};
 use super::{Lane, Mark, Picture, Shape, Tone};
 use crate::{safe, words};
 
-const WIDTH: f64 = 960.0;
-const LEFT: f64 = 230.0;
-const RIGHT: f64 = WIDTH - 26.0;
-const AXIS_HEIGHT: f64 = 24.0;
-const LANE_HEIGHT: f64 = 42.0;
+/// Places along the time axis are rounded to so many steps.
+pub(super) const COLUMNS: u32 = 500;
+const AXIS_HEIGHT: f64 = 20.0;
+const LANE_HEIGHT: f64 = 40.0;
 const MARK_HEIGHT: f64 = 30.0;
-const THINNEST: f64 = 3.0;
 /// Seconds between the labels of the time axis.
 const STEPS: [i64; 16] =
     [1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 1_800, 3_600, 7_200, 21_600, 43_200, 86_400];
 
 impl Render for Picture {
     fn render(&self) -> Markup {
-        let height = AXIS_HEIGHT + LANE_HEIGHT * self.lanes.len() as f64;
+        let axis = self.axis();
         html! {
             figure {
-                svg viewBox=(format!("0 0 {WIDTH} {height}")) role="img"
-                    aria-label="Swim lanes of the events that the timeline lists" {
-                    @for (time, label) in self.axis() {
-                        @let x = self.x(time);
-                        line.grid x1=(x) x2=(x) y1=(AXIS_HEIGHT - 4.0) y2=(height) {}
-                        text.faint x=(x) y=(AXIS_HEIGHT - 9.0) text-anchor="middle" { (label) }
-                    }
-                    @for (at, lane) in self.lanes.iter().enumerate() {
-                        (self.lane(lane, AXIS_HEIGHT + LANE_HEIGHT * at as f64))
+                div.axis {
+                    div {}
+                    svg height=(AXIS_HEIGHT) {
+                        @for (time, label) in &axis {
+                            text x=(percent(self.x(*time))) y=(AXIS_HEIGHT - 6.0) text-anchor=(self.anchor(*time)) { (label) }
+                        }
                     }
                 }
+                @for lane in &self.lanes { (self.lane(lane, &axis)) }
                 figcaption {
                     span.key.good { "ok" }
                     span.key.bad { "failed or ended" }
@@ -51,9 +48,18 @@ impl Render for Picture {
 }
 
 impl Picture {
-    fn x(&self, time: Timestamp) -> f64 {
+    fn x(&self, time: Timestamp) -> u32 {
         let part = (time - self.start).as_secs_f64() / (self.end - self.start).as_secs_f64();
-        (LEFT + (RIGHT - LEFT) * part.clamp(0.0, 1.0)).round()
+        (f64::from(COLUMNS) * part.clamp(0.0, 1.0)).round() as u32
+    }
+
+    /// Keeps a label near an edge inside the picture.
+    fn anchor(&self, time: Timestamp) -> &'static str {
+        match self.x(time) * 14 / COLUMNS {
+            0 => "start",
+            13.. => "end",
+            _ => "middle",
+        }
     }
 
     fn axis(&self) -> Vec<(Timestamp, String)> {
@@ -73,40 +79,48 @@ impl Picture {
             .collect()
     }
 
-    fn lane(&self, lane: &Lane, top: f64) -> Markup {
+    fn lane(&self, lane: &Lane, axis: &[(Timestamp, String)]) -> Markup {
         // Failures are drawn last, and marks that would cover one another exactly are drawn once.
         let mut marks: Vec<_> = lane.marks.iter().collect();
         marks.sort_by_key(|mark| (mark.tone == Tone::Bad, mark.shape == Shape::Tick));
         let mut drawn = HashSet::new();
-        marks.retain(|mark| drawn.insert((mark.tone, self.place(mark, top).map(f64::to_bits))));
+        marks.retain(|mark| drawn.insert((mark.tone, self.place(mark))));
         html! {
-            g.lane {
-                line.grid x1="0" x2=(WIDTH) y1=(top) y2=(top) {}
-                text x="0" y=(top + 18.0) { (words::shorten(&safe::plain(&lane.title), 32)) }
-                text.faint x="0" y=(top + 33.0) {
-                    title { (safe::plain(&lane.subtitle)) }
-                    (words::shorten(&safe::plain(&lane.subtitle), 36))
+            div.lane {
+                div {
+                    span.title { (safe::plain(&lane.title)) }
+                    span.faint { (safe::plain(&lane.subtitle)) }
                 }
-                @for mark in marks {
-                    @let [x, y, width, height] = self.place(mark, top);
-                    rect class=(class(mark.tone)) x=(x) y=(y) width=(width) height=(height) rx="1" {
-                        title { (words::clock(mark.from)) " " (safe::plain(&mark.note)) }
+                svg height=(LANE_HEIGHT) role="img" {
+                    @for x in axis.iter().map(|(time, _)| percent(self.x(*time))) {
+                        line.grid x1=(x) x2=(x) y1="0" y2=(LANE_HEIGHT) {}
+                    }
+                    @for mark in marks {
+                        @let [x, y, width, height] = self.place(mark);
+                        rect class=(class(mark.tone)) x=(percent(x)) y=(y) width=(percent(width)) height=(height) {
+                            title { (words::clock(mark.from)) " " (safe::plain(&mark.note)) }
+                        }
                     }
                 }
             }
         }
     }
 
-    fn place(&self, mark: &Mark, top: f64) -> [f64; 4] {
-        let floor = top + (LANE_HEIGHT + MARK_HEIGHT) / 2.0;
+    /// In columns along the time axis, and in pixels across it.
+    fn place(&self, mark: &Mark) -> [u32; 4] {
+        let floor = (LANE_HEIGHT + MARK_HEIGHT) / 2.0;
         let (y, height) = match mark.shape {
             Shape::Band => (floor - MARK_HEIGHT * 0.75, MARK_HEIGHT / 2.0),
             Shape::Tick => (floor - MARK_HEIGHT, MARK_HEIGHT),
             Shape::Latency(latency) => (floor - bar_height(latency), bar_height(latency)),
         };
         let x = self.x(mark.from);
-        [x, y, (self.x(mark.to) - x).max(THINNEST), height]
+        [x, y as u32, self.x(mark.to).saturating_sub(x).max(1), height as u32]
     }
+}
+
+fn percent(columns: u32) -> String {
+    format!("{:.1}%", f64::from(columns) * 100.0 / f64::from(COLUMNS))
 }
 
 /// Five decades from 0.1 ms, above a stub that keeps the fastest visible.

@@ -3,6 +3,8 @@
 mod sections;
 mod timeline;
 
+pub use sections::own_fix;
+
 use probelight_proto::{
     Timestamp,
     v1::{Event, Incident, Period},

@@ -83,11 +83,9 @@ fn summary(story: &Story, asked_effect: Option<&Incident>) -> Vec<Block> {
         ("When", phrases::period(first)),
         ("Incident", ids),
     ];
-    let severities = story.links.iter().map(|link| &link.severity);
-    let worst = ["critical", "warning", "info"]
-        .into_iter()
-        .find(|it| severities.clone().any(|own| own == it));
-    facts.extend(worst.map(|worst| ("Severity", worst.into())));
+    facts.extend(
+        Some(story.severity()).filter(|it| !it.is_empty()).map(|it| ("Severity", it.into())),
+    );
     facts.extend(story.unseen_cause.map(|id| ("Caused by", format!("incident {id}, not shown"))));
     for link in &story.links[1..] {
         let (headline, code) = (phrases::headline(link), &link.cause().code);
@@ -152,7 +150,7 @@ fn ruled_out(link: &Incident) -> Vec<String> {
 }
 
 /// A fix that only sends the reader to the link's cause is left out where that cause is told too.
-fn own_fix<'a>(story: &Story, link: &'a Incident) -> Option<&'a Fix> {
+pub fn own_fix<'a>(story: &Story, link: &'a Incident) -> Option<&'a Fix> {
     let cause = link.caused_by.as_str();
     let is_told = !cause.is_empty() && story.unseen_cause != Some(cause);
     let is_pointer = |fix: &Fix| is_told && fix.command.is_empty() && fix.summary.contains(cause);

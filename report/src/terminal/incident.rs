@@ -68,7 +68,11 @@ fn chain(page: &mut Page, story: &Story) {
     }
     let most = if page.look.wide { usize::MAX } else { 2 * FEW };
     for (at, link) in story.links.iter().take(most).enumerate() {
-        let over = if link.closed.is_some() { " (over)" } else { "" };
+        let over = match (link.closed, link.muted_until) {
+            (Some(_), _) => " (over)",
+            (_, Some(_)) => " (muted)",
+            _ => "",
+        };
         let code = match &*link.cause().confidence {
             "inferred" => link.verdict(),
             _ if !link.cause().reason.is_empty() => link.verdict(),
@@ -113,6 +117,7 @@ fn incident(page: &mut Page, incident: &Incident, with_amplifiers: bool, now: Ti
     let said = incident.kubernetes_said.iter().take(if page.look.wide { most } else { 1 });
     page.field("Kubernetes", said);
     page.field("Severity", [&incident.severity]);
+    page.field("Muted", incident.muted_until.map(|it| format!("until {}", words::date_time(it))));
     page.field("Impact", phrases::impact(incident, most));
     if with_amplifiers {
         page.field("Amplifiers", &incident.amplifiers);

@@ -15,6 +15,7 @@ pub fn status(status: &GetStatusResponse, look: Look) -> String {
     page.field("Aggregator", [format!("version {}, at {}", status.version, words::date_time(now))]);
     page.field("Agents", [coverage::agents(status)]);
     page.field("Incidents", [format!("{} open", status.open_incidents)]);
+    page.field("Sinks", coverage::sinks(status));
     page.field("History", coverage::history(status));
     let lost = status.nodes.iter().fold(0u64, |sum, node| sum.saturating_add(node.lost));
     page.field("Lost", [if lost == 0 { "no events".into() } else { words::count(lost, "event") }]);

@@ -39,6 +39,11 @@ impl Table {
         self.join(cells, |heading| if heading == "CAUSE" { BAD } else { PLAIN })
     }
 
+    /// One line, with the cells under these headings standing out.
+    pub fn marked_row(&self, cells: &[String], marked: &[&str]) -> String {
+        self.join(cells, |heading| if marked.contains(&heading) { BAD } else { PLAIN })
+    }
+
     fn fit(&mut self, cells: &[String]) {
         for (width, cell) in self.widths.iter_mut().zip(cells) {
             *width = (*width).max(safe::plain(cell).chars().count());
@@ -72,6 +77,7 @@ pub fn incident_row(incident: &Incident, now: Timestamp, look: Look) -> Vec<Stri
     let (subject, cause) = (incident.subject(), incident.cause());
     let age = |time: Option<Timestamp>| time.map(|time| words::age(now - time)).unwrap_or_default();
     let (state, symptom) = match (incident.merged_into.as_str(), incident.closed) {
+        ("", None) if incident.muted_until.is_some() => ("muted", incident.symptom.clone()),
         ("", None) => ("open", incident.symptom.clone()),
         ("", Some(_)) => ("closed", incident.symptom.clone()),
         (storm, closed) if incident.in_storm => (

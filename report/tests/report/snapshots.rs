@@ -67,7 +67,8 @@ fn a_postmortem_has_one_timeline_for_the_whole_chain() {
 #[test]
 fn the_picture_has_a_lane_for_lifetimes_probes_endpoints_and_calls() {
     let page = html::document(&Sample::new().postmortem());
-    let picture = &page[page.find("<svg").unwrap()..page.find("</svg>").unwrap()];
-    let picture = picture.replace("<g ", "\n<g ").replace("<rect", "\n  <rect") + "</svg>\n";
-    expect_file!["snapshots/picture.svg"].assert_eq(&picture);
+    let picture = &page[page.find("<figure").unwrap()..page.find("<figcaption").unwrap()];
+    let picture =
+        picture.replace("<div class", "\n<div class").replace("<rect", "\n  <rect") + "\n";
+    expect_file!["snapshots/picture.html"].assert_eq(&picture);
 }

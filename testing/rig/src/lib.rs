@@ -5,6 +5,7 @@
 pub mod aggregator;
 pub mod node;
 pub mod postgres;
+pub mod receiver;
 
 use std::{env, path::PathBuf};
 

@@ -10,13 +10,16 @@ use crate::{files, manifests, paths, setup};
 const EVERY_OPTION: &str = "networkPolicy.enabled=true,networkPolicy.nodeCIDRs={10.0.0.0/8},\
     serviceMonitor.enabled=true,prometheusRule.enabled=true,grafanaDashboard.enabled=true,\
     tls.existingSecret=mine,storage.kind=volume,image.pullSecrets={registry},\
-    access.viewers[0].kind=Group,access.viewers[0].name=developers";
+    access.viewers[0].kind=Group,access.viewers[0].name=developers,\
+    notifications.existingSecret=urls,notifications.sinks[0].name=chat,notifications.sinks[0].format=slack";
 
 const DIGEST: &str =
     "image.digest=sha256:0000000000000000000000000000000000000000000000000000000000000000";
 
 /// Values, text that they must bring into the manifests, and text that must then be absent.
-const PROMISES: [(&str, &str, &str); 22] = [
+const PROMISES: [(&str, &str, &str); 24] = [
+    (EVERY_OPTION, "/etc/probelight/sinks/chat", "ClusterFirst"),
+    ("notifications.clusterDNS=true", "ClusterFirst", "--sink"),
     ("postgres.existingSecret=db,storage.kind=volume", "replicas: 2", "PersistentVolumeClaim"),
     ("postgres.existingSecret=db,postgres.caKey=ca", "--database-ca-file", "--ephemeral"),
     ("", "add: [BPF, PERFMON, NET_ADMIN]", "privileged: true"),
@@ -45,7 +48,12 @@ const PROMISES: [(&str, &str, &str); 22] = [
     ("tls.existingSecret=mine", "--tls-dir", "secrets]"),
 ];
 
-const MISTAKES: [&str; 3] = ["agent.loglines=false", "storage.size=2G", "aggregator.retention=30"];
+const MISTAKES: [&str; 4] = [
+    "notifications.sinks[0].url=x",
+    "agent.loglines=false",
+    "storage.size=2G",
+    "aggregator.retention=30",
+];
 
 pub fn run() -> Result<()> {
     setup::ensure(setup::LINTERS)?;

@@ -84,6 +84,9 @@ impl Test {
             Stage::Chart => chart::run(),
             Stage::Scripts => scripts::run(),
             Stage::Browser => {
+                // The page is tried against a real aggregator.
+                setup::rust::ensure()?;
+                cargo_with("build --workspace --bins --tests").run()?;
                 let mut test = cargo_with("test --workspace --test browser --");
                 if std::env::var_os("PROBELIGHT_CHROMIUM").is_none() {
                     setup::ensure(&[setup::CHROMIUM])?;

@@ -87,6 +87,12 @@ pub const VM: &[Tool] = &[debian("qemu-system-x86_64", &["qemu-system-x86"]), BU
 pub const LINTERS: &[Tool] =
     &[HELM, debian("promtool", &["promtool", "prometheus"]), debian("shellcheck", &["shellcheck"])];
 
+/// For the one scenario that fires an alert.
+pub const MONITORING: &[Tool] = &[
+    debian("prometheus", &["prometheus"]),
+    debian("prometheus-alertmanager", &["prometheus-alertmanager"]),
+];
+
 /// Everything that `cargo xtask test` needs.
 pub fn everything() -> Result<()> {
     let jobs: [fn() -> Result<()>; 2] = [rust::ensure, downloads];
@@ -101,7 +107,7 @@ pub fn downloads() -> Result<()> {
     python::ensure()
 }
 
-/// One scenario runs the Python example. The others must not fail for want of Python.
+/// A few scenarios run Python. The others must not fail for want of Python.
 pub fn for_scenarios() -> Result<()> {
     ensure(LAB)?;
     if let Err(error) = python::ensure() {

@@ -1,15 +1,18 @@
 groups:
   - name: probelight-incidents
     rules:
-      # Incidents that another one caused do not alert: one outage, one page.
+      # Incidents that another one caused do not alert: one outage, one page. Nor do muted ones.
       - alert: ProbelightIncident
-        expr: max by (incident, namespace, kind, name, cause) (probelight_incident_open{first_cause="true"})
+        expr: >-
+          max by (incident, namespace, kind, name, cause) (probelight_incident_open{first_cause="true"})
+          * on (incident) group_left (severity) topk by (incident) (1, probelight_incident_details{muted="false"})
         for: 2m
-        labels:
-          severity: warning
         annotations:
           summary: '{{ $labels.kind }} {{ with $labels.namespace }}{{ . }}/{{ end }}{{ $labels.name }}: {{ $labels.cause }}'
-          description: 'For the evidence and the fix, run: probelight why {{ $labels.incident }}'
+          # As a label, the cause's sentence would start the alert anew with each number that changes in it.
+          description: >-
+            {{ with printf "probelight_incident_details{incident=%q}" $labels.incident | query }}{{ . | first | label "summary" }} {{ end -}}
+            For the evidence and the fix, run: probelight why {{ $labels.incident }}
       - alert: ProbelightWarning
         expr: max by (code) (probelight_warnings) > 0
         for: 30m
@@ -68,3 +71,11 @@ groups:
         annotations:
           summary: The aggregator's database has a problem
           description: 'To see what it is, run: probelight status'
+      - alert: ProbelightSinkFailing
+        expr: max by (sink) (probelight_sink_failing) > 0
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: 'Notifications do not reach {{ $labels.sink }}'
+          description: 'To see why, run: probelight status'

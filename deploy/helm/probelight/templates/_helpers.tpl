@@ -40,8 +40,12 @@ annotations:
 {{- $_ := set $values "affinity" (include "probelight.onRealNodes" ($values.affinity | default dict) | fromYaml) -}}
 {{- end -}}
 serviceAccountName: probelight-{{ last . }}
+{{- if and (eq (last .) "aggregator") ((first .).Values.notifications).clusterDNS }}
+dnsPolicy: ClusterFirst
+{{- else }}
 # Cluster DNS may be what is broken.
 dnsPolicy: Default
+{{- end }}
 {{- range $key := list "priorityClassName" "nodeSelector" "tolerations" "affinity" }}
 {{- with index $values $key }}
 {{ dict $key . | toYaml }}
@@ -99,4 +103,19 @@ imagePullSecrets:
 {{/* Takes the root context and an object's own labels, which win over the common ones. */}}
 {{- define "probelight.labelsWith" -}}
 {{ merge dict (last . | default dict) (include "probelight.labels" (first .) | fromYaml) | toYaml }}
+{{- end }}
+
+{{/* Takes the values of `notifications`, and gives the aggregator's arguments. */}}
+{{- define "probelight.sinks" -}}
+{{- $names := dict "kubernetes-events" true -}}
+{{- range .sinks }}
+{{- if hasKey $names .name }}{{ fail (printf "notifications.sinks: the name %s is taken" .name) }}{{ end }}
+{{- $_ := set $names .name true }}
+{{- $sink := omit . "authorizationKey" "caKey" }}
+{{- $_ := set $sink "cluster" ($.clusterName | default "") }}
+{{- range $field, $key := dict "urlFile" .name "authorizationFile" .authorizationKey "caFile" .caKey }}
+{{- if $key }}{{ $_ := set $sink $field (print "/etc/probelight/sinks/" $key) }}{{ end }}
+{{- end }}
+- {{ print "--sink=" (toJson $sink) | quote }}
+{{- end }}
 {{- end }}

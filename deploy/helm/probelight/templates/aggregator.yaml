@@ -1,5 +1,6 @@
 {{- $aggregator := .Values.aggregator -}}
 {{- $postgres := .Values.postgres -}}
+{{- $notifications := .Values.notifications | default dict -}}
 {{- $claim := include "probelight.claim" . -}}
 apiVersion: apps/v1
 kind: Deployment
@@ -80,6 +81,9 @@ spec:
             {{- range .Values.tls.extraNames }}
             - {{ printf "--tls-name=%s" . | quote }}
             {{- end }}
+            {{- if $notifications.sinks }}
+            {{- include "probelight.sinks" $notifications | trim | nindent 12 }}
+            {{- end }}
             {{- range $aggregator.extraArgs }}
             - {{ . | quote }}
             {{- end }}
@@ -123,6 +127,9 @@ spec:
             {{- if .Values.tls.existingSecret }}
             - {name: tls, mountPath: /etc/probelight/tls, readOnly: true}
             {{- end }}
+            {{- if $notifications.sinks }}
+            - {name: sinks, mountPath: /etc/probelight/sinks, readOnly: true}
+            {{- end }}
       volumes:
         - name: data
           {{- if $claim }}
@@ -138,6 +145,11 @@ spec:
           secret:
             secretName: {{ $postgres.existingSecret | quote }}
             items: [{key: {{ $postgres.caKey | quote }}, path: ca.crt}]
+        {{- end }}
+        {{- if $notifications.sinks }}
+        # Without it the sinks fail and `probelight status` says so, but diagnosis goes on.
+        - name: sinks
+          secret: {secretName: {{ required "notifications.sinks needs notifications.existingSecret, which holds their URLs" $notifications.existingSecret | quote }}, optional: true}
         {{- end }}
         {{- with .Values.tls.existingSecret }}
         - name: tls

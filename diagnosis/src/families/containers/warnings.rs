@@ -1,10 +1,8 @@
 //! Probes that pass, but only just.
 
 use super::{failure::QUIET, history::Baseline};
-use crate::prelude::*;
+use crate::{prelude::*, spec::CLOSE};
 
-/// The part of a timeout or of a start's budget from which it is too close.
-const CLOSE: f64 = 0.75;
 /// Fewer successes than this say little.
 const FEWEST_PROBES: u64 = 10;
 /// A start and a hiccup or two are not a pattern.
@@ -78,12 +76,7 @@ fn near_budget(
 ) -> Option<(String, Fix)> {
     let probe = container.probe(ProbeKind::Startup).or(container.probe(ProbeKind::Liveness))?;
     let took = baseline.slowest_start(container, probe.port, now)?.what.took;
-    let budget = spec::budget_seconds(probe);
-    (took >= Duration::from_secs(1) && took.as_secs_f64() >= CLOSE * f64::from(budget)).then(|| {
-        let kind = probe.kind().word();
-        let summary = format!("The container takes up to {took} to listen, and its {kind} probe may end it after {budget} s.");
-        (summary, fixes::allow_start(pod, container, probe, took))
-    })
+    fixes::start_near_budget(pod, container, probe, took)
 }
 
 fn body_stalls(

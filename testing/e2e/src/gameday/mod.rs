@@ -2,12 +2,14 @@
 
 pub mod day;
 mod faults;
+mod pages;
 pub mod score;
 
 use std::{env, path::PathBuf, time::Duration};
 
 use futures::future::try_join_all;
 use probelight_proto::Timestamp;
+use probelight_rig::receiver::Receiver;
 use tokio::time::sleep;
 
 use self::{
@@ -49,7 +51,7 @@ fn plan(dice: &mut fastrand::Rng, faults: usize) -> Vec<Vec<Fault>> {
 pub fn scenario(seed: u64, faults: usize, record: bool) -> Scenario {
     let day =
         Scenario::new("gameday", "seeded faults in a shop", move |s| play(s, seed, faults, record));
-    day.alone().long(5 + 3 * faults as u64)
+    day.alone().long(25 + 3 * faults as u64)
 }
 
 async fn open(s: &Stage) -> Result<Venue> {
@@ -78,6 +80,8 @@ async fn open(s: &Stage) -> Result<Venue> {
 
 async fn play(s: Stage, seed: u64, faults: usize, record: bool) -> Result<()> {
     s.allow_any_cause();
+    let receiver =
+        s.notify(json!([{"name": "pager", "format": "json", "minSeverity": "info"}])).await?;
     let dawn = Timestamp::now();
     let venue = open(&s).await?;
     let customers = async {
@@ -87,7 +91,7 @@ async fn play(s: Stage, seed: u64, faults: usize, record: bool) -> Result<()> {
         }
     };
     let (truths, answers) = tokio::select! {
-        played = play_rounds(&venue, seed, faults) => played?,
+        played = play_rounds(&venue, &receiver, seed, faults) => played?,
         never = customers => never,
     };
     let since = dawn.to_string();
@@ -103,13 +107,18 @@ async fn play(s: Stage, seed: u64, faults: usize, record: bool) -> Result<()> {
     day::save(&if record { day::folder() } else { folder }, &truths, &export)?;
     let mut recording = Recording::default();
     recording.add(&export)?;
-    let is_todays = |incident: &Incident| incident.last_seen >= Some(dawn);
+    // The aggregator's own restarts are true incidents, and no fault of the shop's.
+    let is_todays = |incident: &Incident| {
+        incident.last_seen >= Some(dawn)
+            && incident.subject.as_ref().is_none_or(|it| it.namespace != "probelight")
+    };
     let live: Vec<_> = recording.incidents.values().filter(|it| is_todays(it)).cloned().collect();
     let score = Score::of(&truths, &answers, &live);
     let mut replayed = probelight_diagnosis::diagnose(recording.events(), [], recording.time());
     replayed.retain(is_todays);
     let differences = day::differences(&live, &replayed);
     println!("\n{score}\n{} incidents; {} differ from their replay", live.len(), differences.len());
+    println!("{}", pages::check(&s, &receiver, dawn).await?);
     ensure!(differences.is_empty(), "the replay differs:\n{}", differences.join("\n"));
     ensure!(score.passes(), "the score is too low");
     Ok(())
@@ -117,6 +126,7 @@ async fn play(s: Stage, seed: u64, faults: usize, record: bool) -> Result<()> {
 
 async fn play_rounds(
     venue: &Venue,
+    receiver: &Receiver,
     seed: u64,
     faults: usize,
 ) -> Result<(Vec<Truth>, Vec<Vec<Incident>>)> {
@@ -124,9 +134,14 @@ async fn play_rounds(
     let mut operations = OPERATIONS;
     dice.shuffle(&mut operations);
     let mut played = Vec::new();
-    for (round, operation) in
-        plan(&mut dice, faults).into_iter().zip(operations.into_iter().cycle())
+    for ((round, operation), number) in
+        plan(&mut dice, faults).into_iter().zip(operations.into_iter().cycle()).zip(0..)
     {
+        // Once while messages wait for the receiver, and once while it takes them.
+        if matches!(number, 3 | 7) {
+            venue.shop.stage.kill_aggregator().await?;
+        }
+        receiver.set_away(matches!(number, 1..=4));
         let kinds: Vec<_> = round.iter().map(|fault| fault.kind).collect();
         eprintln!(
             "     {:.19} {operation}, then {}",
@@ -153,6 +168,7 @@ async fn play_rounds(
         ended.iter_mut().for_each(|(truth, _)| truth.settled = Timestamp::now());
         played.extend(ended);
     }
+    receiver.set_away(false);
     Ok(played.into_iter().unzip())
 }
 

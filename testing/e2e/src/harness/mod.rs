@@ -11,6 +11,7 @@ pub mod recording;
 mod rig;
 pub mod runner;
 mod scenario;
+pub mod sinks;
 mod stage;
 mod table;
 pub mod true_answer;

@@ -5,6 +5,7 @@ mod clusters;
 mod delivery;
 mod founding;
 mod looks;
+mod on_call;
 mod pods;
 mod probes;
 mod stories;
@@ -22,6 +23,7 @@ pub fn all() -> Vec<Scenario> {
         webhooks::all(),
         delivery::all(),
         aggregator::all(),
+        on_call::all(),
         clusters::all(),
     ]
     .into_iter()

@@ -45,7 +45,7 @@ async fn assert_whole(store: Store) -> Result<()> {
     assert!(exported_events.iter().all(|event| events.contains(event)));
 
     let mut states = 0;
-    store.each_state(|_, _| states += 1).await?;
+    store.each_state("", |_, _| states += 1).await?;
     assert_eq!(states, 11);
     // Cursors name the history, and agents resume from their marks.
     assert_eq!((&*store.head().id, store.head().last_event), ("cb59042c9284b015", 129));

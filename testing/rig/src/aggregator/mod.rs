@@ -17,7 +17,7 @@ use probelight_proto::{
     delivery::{NODE_HEADER, SERVER_NAME},
     ingest::v1::{ReportRequest, ReportResponse, ingest_client::IngestClient},
     v1::{
-        Event, Filter, Pod, SubscribeRequest, SubscribeResponse, Summary, event::Detail,
+        Event, Exit, Filter, Pod, SubscribeRequest, SubscribeResponse, Summary, event::Detail,
         query_client::QueryClient, subscribe_response::Item,
     },
 };
@@ -62,6 +62,15 @@ pub fn event(namespace: &str, name: impl ToString) -> Event {
     };
     let detail = Some(Detail::Summary(Summary::default()));
     Event { pod: Some(pod), container: name.to_string(), detail, ..Default::default() }
+}
+
+/// The exit of the one pod in a namespace, which opens an incident.
+pub fn crash(namespace: &str) -> Event {
+    let exit = Exit { exit_code: 1, signals_traced: true, ..Default::default() };
+    let mut crash = event(namespace, "app");
+    let pod = crash.pod.as_mut().unwrap();
+    (pod.uid, pod.restart_policy) = (namespace.into(), "Always".into());
+    Event { container_id: namespace.into(), detail: Some(Detail::Exit(exit)), ..crash }
 }
 
 pub fn names(events: &[Event]) -> Vec<&str> {
@@ -157,6 +166,18 @@ impl Rig {
         fs::write(rig.path("kubeconfig"), kubeconfig.to_string()).unwrap();
         rig.revive().await;
         until("the CA to be published", async || rig.api_server.ca_bundle().is_some()).await;
+        rig
+    }
+
+    /// Starts on a copy of the SQLite store in a folder, which may be open but must be idle.
+    pub async fn start_with(history: &Path) -> Self {
+        let mut rig = Self::start(&[]).await;
+        rig.kill().await;
+        fs::remove_file(rig.path("data/probelight.db-shm")).ok();
+        for name in ["probelight.db", "probelight.db-wal"] {
+            fs::copy(history.join(name), rig.path("data").join(name)).unwrap();
+        }
+        rig.revive().await;
         rig
     }
 

@@ -2,7 +2,7 @@
 
 use std::{cell::Cell, collections::BTreeSet};
 
-use crate::harness::prelude::*;
+use crate::harness::{prelude::*, sinks::aggregator_process};
 
 const AGGREGATOR: &str = "--selector=app.kubernetes.io/component=aggregator";
 const WORKERS_AGENT: [&str; 2] =
@@ -62,21 +62,17 @@ async fn come_and_go(s: &Stage) -> Result<()> {
 
 /// Kills the aggregator while the API server is stopped, and asks its successor for the incident.
 async fn restart_without_the_api_server(s: &Stage, incident: &Incident) -> Result<()> {
-    let path =
-        "jsonpath={.items[0].spec.nodeName} {.items[0].status.containerStatuses[0].containerID}";
-    let place = in_probelight(&["get", "pod", AGGREGATOR, "-o", path]).await?;
-    let (node, container) = place.split_once(" containerd://").context("it does not run")?;
-    let find = r#"ctr -n k8s.io task ls | awk -v id="$0" '$1 == id { print $2 }'"#;
-    let pid = on_node(node, &["sh", "-c", find, container]).await?;
+    let (node, pid) = aggregator_process().await?;
+    let node = node.as_str();
     // The pod's network namespace outlives its container.
     let network = "/run/aggregator-network";
-    let keep = format!("touch {network} && mount --bind /proc/{}/ns/net {network}", pid.trim());
+    let keep = format!("touch {network} && mount --bind /proc/{pid}/ns/net {network}");
     on_node(node, &["sh", "-c", &keep]).await?;
     let its_node = node.to_owned();
     s.afterwards(async move { on_node(&its_node, &["umount", network]).await });
 
     lab(&["stop", "cp", "kube-apiserver"]).await?;
-    on_node(node, &["ctr", "-n", "k8s.io", "task", "kill", "--signal=KILL", container]).await?;
+    on_node(node, &["kill", "-9", &pid]).await?;
     let ask = async |method: &str, request: Value| {
         let (enter, request) = (format!("--net={network}"), request.to_string());
         let method = format!("probelight.v1.Query/{method}");
@@ -84,7 +80,7 @@ async fn restart_without_the_api_server(s: &Stage, incident: &Incident) -> Resul
         on_node(node, &[&["nsenter", &enter], &grpcurl[..]].concat()).await
     };
     let revived = async || {
-        let is_gone = on_node(node, &["sh", "-c", find, container]).await?.trim().is_empty();
+        let is_gone = on_node(node, &["kill", "-0", &pid]).await.is_err();
         let status = ask("GetStatus", json!({})).await?;
         let has_agents = status.matches("\"lastHeard\"").count() == 2 && all_are_heard(&status)?;
         Ok((is_gone && has_agents && status.contains("the API server does not answer"))

@@ -1,0 +1,42 @@
+//! What a sink is told of, and how often.
+
+use probelight_proto::{Duration, v1::Incident};
+use probelight_report::story::{Parts as _, severity_rank};
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Route {
+    pub(super) name: String,
+    /// Empty for all. Otherwise it is shown what a reader of only these would be.
+    pub(super) namespaces: Vec<String>,
+    /// A first cause whose chain stays below this is not opened.
+    pub(super) min_severity: String,
+    pub(super) log_lines: bool,
+    /// It documents incidents and pages nobody: each has its own messages, muted or not, and new
+    /// pods are news.
+    pub(super) is_record: bool,
+    /// For how long news must stand before it is sent.
+    pub(super) settle: Duration,
+    /// How often an open incident is sent again with no news.
+    pub(super) repeat: Option<Duration>,
+    pub(super) per_second: usize,
+}
+
+impl Route {
+    /// The name of the sink that writes Kubernetes Events.
+    pub(super) const EVENTS: &str = "kubernetes-events";
+
+    pub(super) fn covers(&self, namespace: &str) -> bool {
+        self.namespaces.is_empty() || self.namespaces.iter().any(|own| own == namespace)
+    }
+
+    /// A storm is in no namespace, so for a sink with namespaces its members stand in for it.
+    pub(super) fn shows(&self, incident: &Incident) -> bool {
+        let stands =
+            incident.merged_into.is_empty() || incident.in_storm && !self.namespaces.is_empty();
+        stands && !incident.withdrawn && self.covers(&incident.subject().namespace)
+    }
+
+    pub(super) fn is_severe(&self, severity: &str) -> bool {
+        severity_rank(severity) >= severity_rank(&self.min_severity)
+    }
+}

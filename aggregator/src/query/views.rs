@@ -1,0 +1,59 @@
+//! The `probelight.v1.Views` service.
+
+use probelight_diagnosis::views::{self, Probes, Top, View, Webhooks};
+use probelight_proto::v1::{views_server::Views, *};
+use tokio::sync::Semaphore;
+use tonic::{Request, Response, Status};
+
+use super::Service;
+
+/// A view may read the whole history, and diagnosis must still get its turn at the store.
+static TURNS: Semaphore = Semaphore::const_new(2);
+
+impl Service {
+    async fn view<V: View>(
+        &self,
+        request: Request<ViewRequest>,
+    ) -> Result<(Vec<V::Row>, Option<Omissions>), Status> {
+        let (metadata, extensions, ViewRequest { filter }) = request.into_parts();
+        let (viewer, matcher) =
+            self.admit(&Request::from_parts(metadata, extensions, ()), filter).await?;
+        let sees_all = viewer.may_list("").await?;
+        let turn = TURNS.acquire().await;
+        let (all, uncounted) =
+            crate::views::fold::<V>(&self.state.store, matcher.filter().clone(), sees_all).await?;
+        drop(turn);
+        let mut rows = Vec::new();
+        for row in all {
+            let namespace = V::namespace(&row).to_owned();
+            if sees_all || viewer.may_list(&namespace).await? {
+                rows.push(row);
+            }
+        }
+        Ok(views::limit(rows, uncounted))
+    }
+}
+
+#[tonic::async_trait]
+impl Views for Service {
+    async fn top(&self, request: Request<ViewRequest>) -> Result<Response<TopResponse>, Status> {
+        let (rows, omitted) = self.view::<Top>(request).await?;
+        Ok(Response::new(TopResponse { rows, omitted }))
+    }
+
+    async fn probes(
+        &self,
+        request: Request<ViewRequest>,
+    ) -> Result<Response<ProbesResponse>, Status> {
+        let (rows, omitted) = self.view::<Probes>(request).await?;
+        Ok(Response::new(ProbesResponse { rows, omitted }))
+    }
+
+    async fn webhooks(
+        &self,
+        request: Request<ViewRequest>,
+    ) -> Result<Response<WebhooksResponse>, Status> {
+        let (rows, omitted) = self.view::<Webhooks>(request).await?;
+        Ok(Response::new(WebhooksResponse { rows, omitted }))
+    }
+}

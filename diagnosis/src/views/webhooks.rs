@@ -1,0 +1,185 @@
+//! Each hook with its backend, its calls and the certificate that it is served.
+
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet, HashMap},
+};
+
+use probelight_facts::cluster::state_name;
+use probelight_proto::evidence::CERTIFICATE_INTERVAL;
+
+use super::{MAX_FOLLOWED, Needs, Tally, View, narrowed};
+use crate::prelude::*;
+
+const DAY_SECONDS: i64 = 86_400;
+
+/// A hook's Service, unless it calls a URL, and its name.
+type Key = (Option<ObjectRef>, String);
+
+#[derive(Default)]
+struct Calls {
+    /// As the API server's node saw them, and as the backend's did. The same call may be in both.
+    outgoing: Tally,
+    incoming: Tally,
+    /// Failures as the API server counted them, which takes in those that TLS hides.
+    counted_failures: u64,
+    is_shared: bool,
+}
+
+impl Calls {
+    fn side(&mut self, dialer: Dialer) -> &mut Tally {
+        if dialer == Dialer::Peer { &mut self.incoming } else { &mut self.outgoing }
+    }
+}
+
+pub struct Webhooks {
+    filter: Filter,
+    now: Timestamp,
+    /// By the state's name.
+    hooks: BTreeMap<String, Hook>,
+    services: HashMap<ObjectRef, ServiceState>,
+    calls: HashMap<Key, Calls>,
+    /// When the certificate that a Service's backend last served expires, by its address and port.
+    certificates: HashMap<ObjectRef, BTreeMap<(String, u32), Timestamp>>,
+    omitted: u64,
+}
+
+impl View for Webhooks {
+    type Row = WebhookRow;
+
+    fn new(filter: Filter, now: Timestamp) -> Self {
+        let (services, calls, certificates) = Default::default();
+        Self { filter, now, hooks: BTreeMap::new(), services, calls, certificates, omitted: 0 }
+    }
+
+    fn needs(&self) -> Needs {
+        Needs { states: &["hook/", "service/"], incidents: None }
+    }
+
+    /// Certificates are checked only now and then, so the latest may be older than the window.
+    fn events(&self) -> Option<Filter> {
+        let home = |hook: &Hook| hook.service.clone().unwrap_or_default().namespace;
+        let namespaces: BTreeSet<_> = self.hooks.values().map(home).collect();
+        let kinds = ["summary", "dial", "hook_counters", "certificate_check"];
+        let checked_since = self.now - CERTIFICATE_INTERVAL - CERTIFICATE_INTERVAL;
+        (!namespaces.is_empty()).then(|| Filter {
+            namespaces: namespaces.into_iter().collect(),
+            since: self.filter.since.map(|since| since.min(checked_since)),
+            ..narrowed(&Filter::default(), &kinds)
+        })
+    }
+
+    fn observe(&mut self, event: &Event) {
+        let Filter { since, until, .. } = self.filter;
+        let is_in_window = since <= event.time && until.is_none_or(|until| event.at() <= until);
+        match &event.detail {
+            Some(Detail::Hook(hook)) => {
+                let name = state_name(event).unwrap_or_default();
+                if hook.deleted || !self.wants(hook) {
+                    self.hooks.remove(&name);
+                } else {
+                    self.hooks.insert(name, Hook { ca_bundle: Vec::new(), ..hook.clone() });
+                }
+            }
+            Some(Detail::ServiceState(state)) => {
+                self.services.extend(state.service.clone().map(|it| (it, state.clone())));
+            }
+            Some(Detail::CertificateCheck(check)) => {
+                let expires = check.served.as_ref().and_then(|served| served.not_after);
+                if let Some((service, expires)) = check.service.clone().zip(expires) {
+                    let served = self.certificates.entry(service).or_default();
+                    served.insert((check.address.clone(), check.port), expires);
+                }
+            }
+            _ if !is_in_window || event.is_hearsay() => {}
+            Some(Detail::Summary(summary)) => {
+                for counts in &summary.dials {
+                    self.each_behind(counts.target.as_ref(), |calls| {
+                        calls.side(counts.dialer()).add_successes(counts);
+                    });
+                }
+            }
+            Some(Detail::Dial(dial)) if dial.expected() != Expectation::Stranger => {
+                self.each_behind(dial.target.as_ref(), |it| {
+                    it.side(dial.dialer()).add_failures(dial)
+                });
+            }
+            Some(Detail::HookCounters(counters)) => {
+                let key = (counters.service.clone(), counters.webhook.clone());
+                self.calls.entry(key).or_default().counted_failures +=
+                    counters.failed_open + counters.blocked.values().sum::<u64>();
+            }
+            _ => {}
+        }
+    }
+
+    fn finish(self) -> (Vec<WebhookRow>, u64) {
+        let mut rows: Vec<_> = self.hooks.values().map(|hook| self.row(hook)).collect();
+        rows.sort_by_cached_key(|row| {
+            let name = row.hook.as_ref().map(|hook| hook.name.clone());
+            (row.ready_replicas != Some(0), Reverse(row.errors), name)
+        });
+        (rows, self.omitted)
+    }
+
+    fn namespace(row: &WebhookRow) -> &str {
+        row.hook.as_ref().and_then(|it| it.service.as_ref()).map_or("", |it| &it.namespace)
+    }
+}
+
+impl Webhooks {
+    fn wants(&self, hook: &Hook) -> bool {
+        let Filter { namespaces, hooks, subjects, .. } = &self.filter;
+        let ObjectRef { namespace, name, .. } = hook.service.clone().unwrap_or_default();
+        let configuration = hook.configuration.as_ref().map(|it| &it.name);
+        let is_named = |wanted: &String| *wanted == hook.name || Some(wanted) == configuration;
+        (namespaces.is_empty() || namespaces.contains(&namespace))
+            && (hooks.is_empty() || hooks.iter().any(is_named))
+            && (subjects.is_empty()
+                || subjects.iter().any(|it| it.name == name || is_named(&it.name)))
+    }
+
+    fn each_behind(&mut self, target: Option<&CallTarget>, add: impl Fn(&mut Calls)) {
+        let Some(target) = target else { return };
+        for name in target.webhooks.iter().chain(&target.api_services) {
+            if self.calls.len() >= MAX_FOLLOWED {
+                self.omitted += 1;
+                return;
+            }
+            let calls = self.calls.entry((target.service.clone(), name.clone())).or_default();
+            calls.is_shared |= target.webhooks.len() + target.api_services.len() > 1;
+            add(calls);
+        }
+    }
+
+    fn row(&self, hook: &Hook) -> WebhookRow {
+        let none = Calls::default();
+        let calls = self.calls.get(&(hook.service.clone(), hook.name.clone())).unwrap_or(&none);
+        let sides = [&calls.incoming, &calls.outgoing];
+        let wire =
+            sides.into_iter().max_by_key(|it| it.successes + it.failures).unwrap_or(sides[0]);
+        let errors = wire.failures.max(calls.counted_failures);
+        let service = hook.service.as_ref().and_then(|service| self.services.get(service));
+        let service = service.filter(|state| state.external_name.is_empty());
+        let endpoints = || service.iter().flat_map(|it| &it.endpoints).filter(|it| !it.terminating);
+
+        let port = service.and_then(|it| it.ports.iter().find(|port| port.port == hook.port));
+        let served = hook.service.as_ref().and_then(|service| self.certificates.get(service));
+        let expiry = |endpoint: &Endpoint| {
+            served?.get(&(endpoint.address.clone(), *endpoint.ports.get(&port?.name)?)).copied()
+        };
+        let expires = endpoints().filter_map(expiry).min();
+        WebhookRow {
+            hook: Some(hook.clone()),
+            ready_replicas: service.map(|_| endpoints().filter(|it| it.ready).count() as u32),
+            replicas: endpoints().count() as u32,
+            calls: errors.max(wire.successes + wire.failures),
+            errors,
+            latency: wire.latency(hook.timeout_seconds),
+            shared: calls.is_shared,
+            certificate_expires: expires,
+            certificate_days_left: expires
+                .map(|expires| (expires - self.now).seconds.div_euclid(DAY_SECONDS) as i32),
+        }
+    }
+}
