@@ -14,7 +14,7 @@ const TABS: [(&str, &str, &str); 5] = [
     ("/agents", "Agents", "a"),
 ];
 const WINDOWS: [(&str, &str); 5] = [
-    ("", "Usual window"),
+    ("", "Default window"),
     ("15m", "Last 15 minutes"),
     ("1h", "Last hour"),
     ("7d", "Last 7 days"),

@@ -44,8 +44,8 @@ fn outage(now: Timestamp) -> Vec<Event> {
 /// One of three replicas fails its probe each second, and exits every five minutes.
 fn crash_loop(now: Timestamp) -> Vec<Event> {
     let probe = json!({"kind": "PROBE_KIND_READINESS", "protocol": "PROTOCOL_HTTP", "port": 80, "timeoutSeconds": 1, "periodSeconds": 1, "failureThreshold": 3});
-    let pod = json!({"uid": "u", "namespace": "shop", "name": "cart-7d9c-x1", "restartPolicy": "Always", "replicas": 3,
-        "owner": {"kind": "Deployment", "namespace": "shop", "name": "cart"},
+    let pod = json!({"uid": "u", "namespace": "shop", "name": "basket-7d9c-x1", "restartPolicy": "Always", "replicas": 3,
+        "owner": {"kind": "Deployment", "namespace": "shop", "name": "basket"},
         "containers": [{"name": "app", "role": "CONTAINER_ROLE_APP", "probes": [probe]}]});
     let event = |second: i64| {
         let dial = json!({"dialer": "DIALER_KUBELET", "outcome": "OUTCOME_REFUSED", "probes": ["PROBE_KIND_READINESS"], "count": 1, "expected": "EXPECTATION_STARTING"});
@@ -161,11 +161,11 @@ fn someone_on_call_gets_from_the_list_to_the_fix_and_is_told_when_the_page_is_be
     arrives(browser, "worker-0-a");
 
     // Every tenth of the crash loop has its exits and its failed probes.
-    browser.open(&format!("{}?q=shop/cart", ui.url));
+    browser.open(&format!("{}?q=shop/basket", ui.url));
     ["j", "Enter"].into_iter().for_each(|key| browser.press(key));
-    arrives(browser, "shop/cart");
+    arrives(browser, "shop/basket");
     look(browser, "crash-loop");
-    let tenths = "[...document.querySelectorAll('.lane')].slice(1).map(lane => \
+    let tenths = "[...document.querySelectorAll('.lane')].slice(1, 3).map(lane => \
                   new Set([...lane.querySelectorAll('rect.bad')].map(it => Math.min(9, parseFloat(it.getAttribute('x')) / 10 | 0))).size)";
     assert_eq!(browser.value(tenths), json!([10, 10]));
 

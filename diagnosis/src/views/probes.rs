@@ -7,7 +7,7 @@ use std::{
 
 use probelight_proto::evidence::LONGEST_START;
 
-use super::{MAX_FOLLOWED, Tally, View, is_slow, narrowed};
+use super::{MAX_FOLLOWED, Needs, Tally, View, is_slow, narrowed};
 use crate::{hash::fnv1a, packed::Packed, prelude::*, spec::CLOSE};
 
 /// Slowness is a pattern once it is this large a share of the probes,
@@ -63,6 +63,8 @@ pub struct Probes {
     containers: HashMap<Subject, Vec<Version>>,
     /// Since when a probe has been timing out, by a hash of the instance's ID and the probe's kind.
     stalls: HashMap<(u64, i32), Timestamp>,
+    /// A start that its probe cuts short is never timed, so only its incident tells of it.
+    slow_starts: HashMap<Subject, Incident>,
     omitted: u64,
 }
 
@@ -70,7 +72,27 @@ impl View for Probes {
     type Row = ContainerRow;
 
     fn new(filter: Filter, _now: Timestamp) -> Self {
-        Self { filter, containers: HashMap::new(), stalls: HashMap::new(), omitted: 0 }
+        let (containers, stalls, slow_starts) = Default::default();
+        Self { filter, containers, stalls, slow_starts, omitted: 0 }
+    }
+
+    fn needs(&self) -> Needs {
+        let causes = vec![Code::SlowStart.to_string()];
+        Needs { incidents: Some(Filter { causes, ..narrowed(&self.filter, &[]) }), states: &[] }
+    }
+
+    fn observe_incident(&mut self, incident: &Incident) {
+        let is_slow_start =
+            incident.cause.as_ref().is_some_and(|it| it.code == Code::SlowStart.as_str());
+        let Incident { subject: Some(subject), cause, fix, pods, last_seen, .. } = incident.clone()
+        else {
+            return;
+        };
+        if is_slow_start && self.slow_starts.get(&subject).is_none_or(|it| it.last_seen < last_seen)
+        {
+            self.slow_starts
+                .insert(subject, Incident { cause, fix, pods, last_seen, ..Default::default() });
+        }
     }
 
     fn events(&self) -> Option<Filter> {
@@ -97,6 +119,16 @@ impl View for Probes {
                     if is_slow(dial) && self.stalls.len() < MAX_FOLLOWED {
                         let began = dial.first_time.unwrap_or(at);
                         self.stalls.entry((instance, spec.kind)).or_insert(began);
+                    }
+                }
+            }
+            // Failures of a startup probe are ordinary, until they are enough to end the container.
+            Some(Detail::Dial(dial)) if dial.expected() == Expectation::Starting => {
+                for (spec, history) in version.histories(&dial.probes, at) {
+                    if spec.kind() == ProbeKind::Startup
+                        && dial.consecutive == spec.failure_threshold
+                    {
+                        history.tally.failures += u64::from(dial.consecutive);
                     }
                 }
             }
@@ -133,7 +165,8 @@ impl View for Probes {
 
     fn finish(self) -> (Vec<ContainerRow>, u64) {
         let row = |(subject, versions): (Subject, Vec<Version>)| {
-            versions.into_iter().max_by_key(|version| version.newest.0)?.row(subject)
+            let slow_start = self.slow_starts.get(&subject);
+            versions.into_iter().max_by_key(|version| version.newest.0)?.row(subject, slow_start)
         };
         let mut rows: Vec<_> = self.containers.into_iter().filter_map(row).collect();
         rows.sort_by_cached_key(|row| {
@@ -232,7 +265,7 @@ impl Version {
         }
     }
 
-    fn row(self, subject: Subject) -> Option<ContainerRow> {
+    fn row(self, subject: Subject, slow_start: Option<&Incident>) -> Option<ContainerRow> {
         let pod = self.newest.1.unpack();
         let container = pod.container(&subject.container)?;
         let mut starts: Vec<_> = self.starts.values().copied().collect();
@@ -245,6 +278,9 @@ impl Version {
         let start = start_time
             .zip(killer)
             .and_then(|(took, probe)| fixes::start_near_budget(&pod, container, probe, took));
+        let cut_short = slow_start.filter(|incident| incident.pods.contains(&pod.name));
+        let start =
+            cut_short.and_then(|it| Some((it.cause.clone()?.summary, it.fix.clone()?))).or(start);
         let found = latency.map(|it| (WarningCode::ProbeNearTimeout, it));
         let mut advice: Vec<Warning> = Vec::new();
         for (code, (summary, fix)) in

@@ -168,6 +168,18 @@ fn one_slow_start_among_several_does_not_set_the_advice() {
 }
 
 #[test]
+fn a_start_that_is_cut_short_gets_its_incidents_fix_while_the_same_pod_is_the_newest() {
+    for (pod, advice) in [("a", 1), ("replaced", 0)] {
+        let subject =
+            json!({"kind": "Deployment", "namespace": "shop", "name": "cart", "container": "app"});
+        let incident =
+            json!({"subject": subject, "cause": {"code": "slow-start"}, "fix": {}, "pods": [pod]});
+        let row = &rows::<Probes>(None, &[incident], &[Probed(1).times_out(5, 0, 1)])[0];
+        assert_eq!(row.advice.len(), advice);
+    }
+}
+
+#[test]
 fn a_hook_gets_each_call_once_the_errors_that_tls_hides_and_its_living_backends_certificate() {
     let service = json!({"kind": "Service", "namespace": "policy", "name": "gate"});
     let hook = |name: &str, deleted: bool| {

@@ -7,10 +7,16 @@ use tokio::process::{Child, Command};
 use super::crasher::crasher;
 use crate::harness::{prelude::*, sinks};
 
+/// Debian's Alertmanager reads its templates from /usr/share, wherever it is unpacked. So a program
+/// gets the `share` that lies beside it, in a mount namespace of its own.
+const WITH_ITS_SHARE: &str = r#"program=$(realpath "$(command -v "$0")")
+mount --bind "${program%/*}/../share" /usr/share && exec "$program" "$@""#;
+
 fn start(program: &str, folder: &Path, config: Value, flags: &[String]) -> Result<Child> {
     let file = folder.join(format!("{program}.yaml"));
     fs::write(&file, config.to_string())?;
-    let mut command = Command::new(program);
+    let mut command = Command::new("unshare");
+    command.args(["--mount", "sh", "-c", WITH_ITS_SHARE, program]);
     command.arg("--config.file").arg(file).args(flags).current_dir(folder).stdin(Stdio::null());
     command.stderr(fs::File::create(folder.join(format!("{program}.log")))?);
     command.kill_on_drop(true).spawn().with_context(|| format!("starting {program}"))
