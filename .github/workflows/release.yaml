@@ -23,7 +23,9 @@ jobs:
     container: rust:1.95-bookworm
     steps:
       - uses: actions/checkout@v4
-      - run: cargo xtask dist --image "${IMAGE:?set the variable IMAGE_REPOSITORY}"
+      - run: >-
+          cargo xtask dist --image "${IMAGE:?set the variable IMAGE_REPOSITORY}"
+          --url "$GITHUB_SERVER_URL/$GITHUB_REPOSITORY/releases/download/$GITHUB_REF_NAME"
       - name: Check that the tag is this version
         run: test -f "target/dist/probelight-${GITHUB_REF_NAME#v}.tgz"
       - uses: actions/upload-artifact@v4

@@ -89,6 +89,9 @@ pub enum Task {
         /// Where the image will be published, for the chart and the manifests to name
         #[arg(long, value_name = "REPOSITORY")]
         image: Option<String>,
+        /// Where the archives will be published, for the krew manifest to name
+        #[arg(long)]
+        url: Option<String>,
         #[command(flatten)]
         build: Build,
     },
@@ -162,7 +165,7 @@ impl Task {
                 progress::say(format!("wrote {} to {}", image.tag(), output.display()));
                 Ok(())
             }
-            Self::Dist { image, build } => dist::run(build.profile(), image.as_deref()),
+            Self::Dist { image, url, build } => dist::run(build.profile(), image.as_deref(), url.as_deref()),
             Self::Manifests => manifests::write(),
             Self::NodeInit { node } => lab::init::run(node),
         }

@@ -5,6 +5,7 @@ use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Result, ensure};
+use serde_json::json;
 
 use crate::cargo::{self, Profile};
 use crate::image::{self, Image};
@@ -13,14 +14,16 @@ use crate::{files, manifests, paths, progress, setup};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
-/// `repository` is where the image will be published; the chart and manifests then name it.
-pub fn run(profile: Profile, repository: Option<&str>) -> Result<()> {
+/// `repository` is where the image will be published, and `url` where the other files will be.
+pub fn run(profile: Profile, repository: Option<&str>, url: Option<&str>) -> Result<()> {
     setup::ensure(&[setup::HELM])?;
     cargo::build(&cargo::PRODUCT, profile)?;
     let (output, scratch) = (paths::target().join("dist"), paths::target().join("dist-scratch"));
     files::empty_folder(&output)?;
     files::empty_folder(&scratch)?;
-    progress::step("packing the programs", || pack_programs(profile, &scratch, &output))?;
+    let name = format!("probelight-{VERSION}-linux-{}", paths::architecture());
+    progress::step("packing the programs", || pack_programs(profile, &name, &scratch, &output))?;
+    pack_for_krew(&name, url, &scratch, &output)?;
     Image::Product(profile).pack()?;
     let image = output.join(format!("probelight-image-{VERSION}-{}.tar.gz", paths::architecture()));
     let mut gzip = Command::new("gzip");
@@ -40,9 +43,8 @@ pub fn run(profile: Profile, repository: Option<&str>) -> Result<()> {
     Ok(())
 }
 
-fn pack_programs(profile: Profile, scratch: &Path, output: &Path) -> Result<()> {
-    let name = format!("probelight-{VERSION}-linux-{}", paths::architecture());
-    let folder = scratch.join(&name);
+fn pack_programs(profile: Profile, name: &str, scratch: &Path, output: &Path) -> Result<()> {
+    let folder = scratch.join(name);
     files::symlink("probelight", &folder.join("kubectl-probelight"))?;
     for program in cargo::PRODUCT {
         let built = profile.programs().join(program);
@@ -56,7 +58,32 @@ fn pack_programs(profile: Profile, scratch: &Path, output: &Path) -> Result<()> 
         let file_name = Path::new(text).file_name().unwrap_or_default();
         files::copy(&paths::root().join(text), &folder.join(file_name))?;
     }
-    image::tar(scratch, &output.join(format!("{name}.tar.gz"))).args(["--gzip", &name]).run()
+    image::tar(scratch, &output.join(format!("{name}.tar.gz"))).args(["--gzip", name]).run()
+}
+
+/// krew refuses an archive that holds a link, so the CLI gets an archive of its own.
+fn pack_for_krew(name: &str, url: Option<&str>, scratch: &Path, output: &Path) -> Result<()> {
+    let (archive, architecture) = (format!("{name}-cli.tar.gz"), paths::architecture());
+    let mut pack = image::tar(&scratch.join(name), &output.join(&archive));
+    pack.args(["--gzip", "probelight", "LICENSE-APACHE", "LICENSE-MIT"]).run()?;
+    let platform = json!({
+        "selector": {"matchLabels": {"os": "linux", "arch": architecture}},
+        "uri": url.map_or(archive.clone(), |url| format!("{}/{archive}", url.trim_end_matches('/'))),
+        "sha256": files::sha256(&output.join(&archive))?,
+        "bin": "probelight",
+    });
+    let manifest = json!({
+        "apiVersion": "krew.googlecontainertools.github.com/v1alpha2",
+        "kind": "Plugin",
+        "metadata": {"name": "probelight"},
+        "spec": {
+            "version": format!("v{VERSION}"),
+            "shortDescription": "Says why a probe, pod or webhook call failed",
+            "platforms": [platform],
+        },
+    });
+    let file = output.join(format!("probelight-krew-{architecture}.yaml"));
+    files::write(file, format!("{manifest:#}\n"))
 }
 
 fn pack_chart(repository: Option<&str>, scratch: &Path, output: &Path) -> Result<()> {
