@@ -10,8 +10,10 @@ use probelight_report::{
 
 use crate::{
     Outcome, args,
+    pool::Pool,
     session::Session,
     source::{Source, View},
+    why,
 };
 
 const USUAL_WINDOW: Duration = Duration::from_secs(24 * 3_600);
@@ -38,7 +40,8 @@ pub async fn run<V: View>(session: &Session, args: args::View) -> Result<Outcome
     let namespace = if V::IS_OF_HOOKS { session.named_namespace() } else { session.namespace() };
     let namespaces = namespace.into_iter().map(String::from).collect();
     let mut filter = Filter { namespaces, ..session.window.clone() };
-    if let Some(target) = args.target.map(|target| target.within(namespace)) {
+    let target = args.target.map(|target| target.within(namespace));
+    if let Some(target) = target.clone() {
         let names_hook = target.is_hook() || matches!(&*target.kind, "" | "Service");
         let names_workload = !target.has_no_namespace() && target.kind != "Service";
         let (fits, wanted) = if V::IS_OF_HOOKS {
@@ -50,12 +53,19 @@ pub async fn run<V: View>(session: &Session, args: args::View) -> Result<Outcome
         filter.subjects.push(target.subject());
         filter.namespaces = Vec::from_iter(Some(target.namespace).filter(|it| !it.is_empty()));
     }
-    let place = match filter.namespaces.first() {
-        Some(namespace) => format!(" in namespace {namespace} (-A looks in all)"),
-        None => String::new(),
+    let place = match (&target, filter.namespaces.first()) {
+        (Some(target), _) => format!(" for {}", target.describe()),
+        (_, Some(namespace)) => format!(" in namespace {namespace} (-A looks in all)"),
+        _ => String::new(),
     };
     let (filter, window) = window(&session.source, filter).await?;
     let (rows, omitted) = session.source.view::<V>(filter).await?;
+    // A mistyped name must not read as good news.
+    if let Some(target) = target.filter(|_| rows.is_empty())
+        && why::sightings(session, &target).await?.is_empty()
+    {
+        return why::explain_absence(session, &Pool::new(&session.source), &target).await;
+    }
     let lines: Vec<_> = rows.iter().flat_map(V::Row::lines).collect();
     if output.json {
         rows.iter().try_for_each(|row| output.print_json(row))?;
@@ -70,7 +80,8 @@ pub async fn run<V: View>(session: &Session, args: args::View) -> Result<Outcome
         let advice = rows.iter().flat_map(V::Row::advice);
         text.extend(advice.map(|it| format!("\n{}", terminal::warning(it, output.look))));
         output.print(&text)?;
-        output.note(&format!("\nCounted {window}."));
+        output.note("");
+        output.note(&format!("Counted {window}."));
         footnotes(&lines, omitted).iter().for_each(|note| output.note(note));
     }
     Ok(Outcome::Done)

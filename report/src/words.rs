@@ -52,7 +52,8 @@ pub fn qualified(namespace: &str, name: &str) -> String {
 
 /// "deployment shop/cart".
 pub fn object(object: &ObjectRef) -> String {
-    format!("{} {}", object.kind.to_lowercase(), qualified(&object.namespace, &object.name))
+    let namespace = if object.kind == "Namespace" { "" } else { &object.namespace };
+    format!("{} {}", object.kind.to_lowercase(), qualified(namespace, &object.name))
 }
 
 /// "deployment shop/cart, container app".

@@ -3,7 +3,7 @@
 //! All that comes from the cluster goes into rich text elements, in which Slack reads no markup,
 //! link or mention.
 
-use probelight_proto::v1::{Fix, Notification};
+use probelight_proto::v1::{Fix, LogExcerpt, Notification};
 use probelight_report::{phrases, safe, story::Parts as _, words};
 use serde_json::{Value, json};
 
@@ -12,6 +12,7 @@ use super::message::title;
 /// Slack cuts a long message off, and the fix must not be what is lost.
 const MAX_TEXT: usize = 1_000;
 const MAX_SYMPTOMS: usize = 8;
+const MAX_LOG_LINES: usize = 5;
 
 fn text(text: &str) -> Value {
     json!({"type": "text", "text": words::shorten(&safe::plain(text), MAX_TEXT)})
@@ -24,6 +25,15 @@ fn field(label: &str, value: &str) -> Value {
 
 fn code(line: &str) -> Value {
     json!({"type": "rich_text_preformatted", "elements": [{"type": "text", "text": line}]})
+}
+
+/// The last lines, after the one that matters most if that is earlier.
+fn log(log: &LogExcerpt) -> Option<Value> {
+    let last = &log.lines[log.lines.len().saturating_sub(MAX_LOG_LINES)..];
+    let key = Some(&log.key_line).filter(|line| !line.is_empty() && !last.contains(line));
+    let short = |line: &String| words::shorten(&safe::plain(line), MAX_TEXT / MAX_LOG_LINES);
+    let lines: Vec<_> = key.into_iter().chain(last).map(short).collect();
+    (!lines.is_empty()).then(|| code(&lines.join("\n")))
 }
 
 fn fix(label: &str, fix: &Fix) -> Vec<Value> {
@@ -59,7 +69,7 @@ pub(super) fn payload(message: &Notification) -> Value {
                 format!("incident {}, which is outside these namespaces", message.first_cause_id);
             parts.push(field("First cause", &outside));
         }
-        parts.extend(phrases::key_line(&incident).map(|line| code(&safe::plain(line))));
+        parts.extend(incident.log.as_ref().and_then(log));
         parts.extend(incident.fix.iter().flat_map(|it| fix("Fix", it)));
         parts.extend(incident.mitigation.iter().flat_map(|it| fix("Meanwhile", it)));
         let symptoms = message.symptoms.iter().take(MAX_SYMPTOMS);

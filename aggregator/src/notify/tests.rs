@@ -262,3 +262,10 @@ fn text_from_the_cluster_is_no_markup_in_slack() {
     assert!(leaves.iter().all(|leaf| leaf["type"] == "text" || leaf["type"] == "emoji"));
     assert_eq!(leaves.iter().filter(|leaf| leaf["text"].to_string().contains(hostile)).count(), 3);
 }
+
+#[test]
+fn slack_gets_the_last_log_lines_and_the_one_that_matters() {
+    let log = json!({"keyLine": "FATAL", "lines": ["FATAL", "1", "2", "3", "4", "5", "6"]});
+    let message = from_value(json!({"kind": "opened", "incident": {"log": log}})).unwrap();
+    assert!(slack::payload(&message).to_string().contains(r"FATAL\n2\n3\n4\n5\n6"));
+}

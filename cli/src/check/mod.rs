@@ -49,12 +49,16 @@ pub async fn run(args: Check, flags: &Flags, output: Output) -> Result<Outcome> 
     inventory.link();
     let mut findings = lint::check(&inventory.objects, Timestamp::now());
     findings.append(&mut inventory.invalid_probes);
-    findings.iter_mut().filter(|it| inventory.may_be_mended(&it.place)).for_each(|finding| {
-        if finding.severity == Severity::Error {
-            finding.severity = Severity::Warning;
-            finding.summary += " That may differ once this folder is rendered.";
-        }
-    });
+    for finding in findings.iter_mut().filter(|it| it.severity == Severity::Error) {
+        let doubt = match finding.place {
+            _ if inventory.may_be_mended(&finding.place) => "this folder is rendered",
+            // What it selects may be the object that could not be read.
+            lint::Place::Selector(_) if !inventory.problems.is_empty() => "all the input is read",
+            _ => continue,
+        };
+        finding.severity = Severity::Warning;
+        finding.summary += &format!(" That may differ once {doubt}.");
+    }
     findings.retain(|finding| match finding.place {
         lint::Place::Container(at, ..) => {
             selector.matches(&inventory.objects.workloads[at].pod.labels)

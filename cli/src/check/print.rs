@@ -14,7 +14,7 @@ use probelight_report::{
 use serde::Serialize;
 
 use super::{document::Line, inventory::Inventory};
-use crate::output::Output;
+use crate::output::{HINT, Output};
 
 /// `subject`, `cause` and `fix` are as in an incident.
 #[derive(Serialize)]
@@ -43,6 +43,10 @@ pub fn findings(
     Report { place, accepted, for_github }: &Report,
     output: Output,
 ) -> Result<()> {
+    for problem in inventory.problems.iter().filter(|_| *for_github) {
+        output
+            .print(&format!("::error::{}\n", data(&format!("{problem:#}").replace(HINT, "; "))))?;
+    }
     let mut placed: Vec<_> =
         findings.iter().map(|it| (it.clone(), inventory.line(&it.place))).collect();
     placed.sort_by_key(|(_, line)| line.as_ref().map(|line| (line.file.clone(), line.number)));
@@ -114,9 +118,12 @@ fn json<'a>(finding: &'a Problem, line: Option<&'a Line>) -> Json<'a> {
     }
 }
 
-/// One line of a workflow command. A line break in it would let a manifest give commands to the runner.
+/// Text for a workflow command. A line break in it would let a manifest give commands to the runner.
+fn data(text: &str) -> String {
+    safe::plain(text).replace('%', "%25")
+}
+
 fn annotation(finding: &Problem, line: Option<&Line>) -> String {
-    let data = |text: &str| safe::plain(text).replace('%', "%25");
     let property = |text: &str| data(text).replace(':', "%3A").replace(',', "%2C");
     let place = line.map(|it| {
         format!("file={},line={},", property(it.file.trim_start_matches("./")), it.number)

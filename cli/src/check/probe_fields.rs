@@ -56,6 +56,15 @@ pub fn faults(container: &Value) -> Vec<Fault> {
                 "set it to 1",
             );
         }
+        for handler in ["httpGet", "tcpSocket"] {
+            if let Some(port) =
+                probe[handler]["port"].as_str().filter(|it| it.parse::<u16>().is_ok())
+            {
+                let what =
+                    format!("has the port \"{port}\" in quotes, which makes it an invalid name");
+                refuse(format!("{name}/{handler}/port"), what, "take the quotes off");
+            }
+        }
         faults.extend(typos);
     }
     faults

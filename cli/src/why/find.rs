@@ -74,7 +74,7 @@ pub(super) async fn target(
 }
 
 /// The target's latest events, in the session's window.
-pub(super) async fn sightings(session: &Session, target: &Target) -> Result<Vec<Event>> {
+pub async fn sightings(session: &Session, target: &Target) -> Result<Vec<Event>> {
     let mut events =
         session.source.events(target.narrow(session.window.clone()), SIGHTINGS).await?;
     events.retain(|event| !matches!(event.detail, Some(Detail::Gap(_))));

@@ -9,7 +9,8 @@ mod paste;
 use std::io::{self, IsTerminal};
 
 use anyhow::{Context, Result, anyhow, ensure};
-pub use find::incidents_of;
+pub use find::{incidents_of, sightings};
+pub use nothing::on_target as explain_absence;
 use probelight_diagnosis::STORM_KINDS;
 use probelight_proto::v1::{Filter, Incident, Warning};
 use probelight_report::{

@@ -35,6 +35,7 @@ fn found(ran: &Ran) -> Vec<String> {
 fn each_change_to_a_sound_install_is_found_on_its_line() {
     assert_eq!(run_with("check - --strict", SOUND).code, 0);
     for (good, bad, finding) in [
+        ("{port: 8081}", "{port: '8081'}", "error probe-invalid <stdin>:17"),
         ("endPort: 9999", "endPort: 9001", "warning packets-dropped <stdin>:26"),
         ("{port: 9000,", "{protocol: UDP, port: 9000,", "warning packets-dropped <stdin>:26"),
         ("[gate.policy.svc]", "[gate.default.svc]", "warning cert-name-mismatch <stdin>:37"),
@@ -128,4 +129,14 @@ fn an_annotation_for_github_is_one_line_whatever_the_manifest_holds() {
     let start = "::error file=a%2Cb.yaml,line=25,title=no-ready-endpoints on ";
     assert!(ran.out.starts_with(start) && ran.out.contains("app=5%25"), "{ran:?}");
     assert_eq!((ran.code, ran.out.lines().count()), (1, 2), "{ran:?}");
+}
+
+#[test]
+fn a_workload_that_cannot_be_read_makes_no_false_error_of_its_service() {
+    let mistyped = "metadata: {annotations: {probelight/accept: no-such}, name: gate,";
+    for (good, bad) in [("metadata: {name: gate,", mistyped), ("image: gate:1", "image: [gate]")] {
+        let ran = check(&[("a.yaml", &SOUND.replacen(good, bad, 1))], &["--github"]);
+        let errors: Vec<_> = ran.out.lines().filter(|it| it.starts_with("::error")).collect();
+        assert!(matches!(errors[..], [only] if only.contains("gate is malformed")), "{ran:?}");
+    }
 }

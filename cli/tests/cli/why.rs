@@ -58,6 +58,10 @@ fn a_typo_gets_a_suggestion_and_a_status_of_one() {
         assert!(ran.code == 1 && ran.out.contains(&format!("Did you mean {meant}")), "{ran:?}");
     }
     cluster.run("why hook").assert_failed("starts several incident ids");
+    for view in ["top", "probes"] {
+        let ran = cluster.run(&format!("{view} deploy/crat -n shop"));
+        assert!(ran.code == 1 && ran.out.contains("Did you mean deployment/cart"), "{ran:?}");
+    }
 }
 
 #[test]

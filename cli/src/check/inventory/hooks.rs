@@ -68,7 +68,7 @@ impl Inventory {
                 ..Default::default()
             };
             let parts = HashMap::from([(String::new(), client)]);
-            self.hooks.push((Source::new(object, origin.clone(), parts)?, facts));
+            self.hooks.push((Source::new(object, origin.clone(), parts), facts));
             self.objects.hooks.push(spec);
         }
         Ok(())

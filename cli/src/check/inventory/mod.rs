@@ -21,6 +21,7 @@ use serde_json::Value;
 
 use self::places::Source;
 use super::{
+    accept::Accepted,
     document::Origin,
     kinds::{self, Role},
     policy, probe_fields,
@@ -86,7 +87,8 @@ impl Inventory {
         {
             prune::whole_numbers(&mut value);
             self.seen += 1;
-            if let Err(error) = self.object(&kind, &value, origin.clone()) {
+            if let Err(error) = self.object(&kind, &value, origin.clone()).and(Accepted::on(&value))
+            {
                 let field = error.downcast_ref().and_then(|it: &WrongType| below(&it.pointer()));
                 let at = field
                     .or(origin)
@@ -121,7 +123,7 @@ impl Inventory {
                     ports.map(|(at, port)| (port["port"].to_string(), format!("spec/ports/{at}")));
                 let state = facts::service(&typed(prune::service(object, metadata), "")?);
                 let file = origin.as_ref().map(Origin::file);
-                self.services.push(Source::new(object, origin, parts.collect())?);
+                self.services.push(Source::new(object, origin, parts.collect()));
                 self.objects.services.push(Service { state, file });
             }
             Role::Endpoints => {
@@ -213,7 +215,7 @@ impl Inventory {
             }
         }
         let file = origin.as_ref().map(Origin::file);
-        self.workloads.push(Source::new(object, origin, parts)?);
+        self.workloads.push(Source::new(object, origin, parts));
         self.objects.workloads.push(Workload { pod, replicas, is_copy, file });
         self.invalid_probes.extend(invalid.into_iter().filter(|_| !is_copy));
         Ok(())

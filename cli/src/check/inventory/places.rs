@@ -2,7 +2,6 @@
 
 use std::collections::HashMap;
 
-use anyhow::Result;
 use probelight_diagnosis::lint::{HookField, Place};
 use serde_json::Value;
 
@@ -24,8 +23,8 @@ impl Source {
         object: &Value,
         origin: Option<Origin>,
         parts: HashMap<String, String>,
-    ) -> Result<Self> {
-        Ok(Self { origin, parts, accepted: Accepted::on(object)? })
+    ) -> Self {
+        Self { origin, parts, accepted: Accepted::on(object).unwrap_or_default() }
     }
 }
 
