@@ -165,7 +165,9 @@ impl Task {
                 progress::say(format!("wrote {} to {}", image.tag(), output.display()));
                 Ok(())
             }
-            Self::Dist { image, url, build } => dist::run(build.profile(), image.as_deref(), url.as_deref()),
+            Self::Dist { image, url, build } => {
+                dist::run(build.profile(), image.as_deref(), url.as_deref())
+            }
             Self::Manifests => manifests::write(),
             Self::NodeInit { node } => lab::init::run(node),
         }

@@ -45,7 +45,7 @@ impl Authorities {
     pub fn renewed(&self, lifetime: i64, now: i64) -> Result<Self> {
         let mut valid: Vec<_> = self.0.iter().filter(|ca| ca.expires > now).cloned().collect();
         if valid.last().is_none_or(|newest| newest.is_due(now)) {
-            let key = KeyPair::generate()?;
+            let key = new_key()?;
             let expires = now + lifetime * CA_LIFETIMES;
             let mut params = params(&format!("probelight CA {now}"), Vec::new(), now, expires)?;
             params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
@@ -74,10 +74,15 @@ impl Authorities {
         params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
         params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
         params.use_authority_key_identifier_extension = true;
-        let key = KeyPair::generate()?;
+        let key = new_key()?;
         let certificate = params.signed_by(&key, &issuer)?.pem();
         Ok(Issued { certificate, key: key.serialize_pem(), made: now, expires })
     }
+}
+
+/// P-256, since a key signs every agent's handshake, and P-384 takes many times as long.
+fn new_key() -> Result<KeyPair> {
+    Ok(KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?)
 }
 
 fn params(subject: &str, names: Vec<String>, now: i64, expires: i64) -> Result<CertificateParams> {

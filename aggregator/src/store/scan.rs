@@ -75,10 +75,11 @@ impl Store {
         mut visit: impl FnMut(String, Event),
     ) -> Result<()> {
         let sql = "SELECT name, body FROM states JOIN events ON id = event_id \
-                   WHERE name > ?1 AND name LIKE ?2 || '%' ORDER BY name LIMIT 2048";
-        let mut after = Some(String::new());
+                   WHERE name > ?1 AND name < ?2 ORDER BY name LIMIT 2048";
+        let mut after = Some(prefix.to_owned());
         while let Some(name) = after {
-            let rows = self.read(move |db| db.query(sql, &values![&name, prefix])).await?;
+            let end = format!("{prefix}{}", char::MAX);
+            let rows = self.read(move |db| db.query(sql, &values![&name, &end])).await?;
             after = rows.last().map(|row| row.text(0).into());
             for row in rows {
                 visit(row.text(0).into(), row.message(1)?);

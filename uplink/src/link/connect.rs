@@ -11,7 +11,8 @@ use std::{
 use hyper_util::rt::TokioIo;
 use probelight_proto::delivery::SERVER_NAME;
 use rustls::{
-    ClientConfig, RootCertStore,
+    ClientConfig, NamedGroup, RootCertStore,
+    crypto::CryptoProvider,
     pki_types::{CertificateDer, ServerName, pem::PemObject as _},
 };
 use tokio::{net::TcpStream, time::timeout};
@@ -116,10 +117,17 @@ fn parse(bundles: &[&str]) -> RootCertStore {
     roots
 }
 
-async fn handshake(tcp: TcpStream, roots: RootCertStore) -> io::Result<TlsStream<TcpStream>> {
+/// The algorithms that an agent offers. X25519 leads, since thousands of agents may reconnect at
+/// once, and a key exchange on P-384 costs the aggregator many times as much.
+pub fn crypto_provider() -> CryptoProvider {
     #[allow(deprecated, reason = "ring has no post-quantum key exchange, but kube uses it too")]
-    let provider = Arc::new(rustls::crypto::ring::default_provider());
-    let mut config = ClientConfig::builder_with_provider(provider)
+    let mut provider = rustls::crypto::ring::default_provider();
+    provider.kx_groups.sort_by_key(|group| group.name() != NamedGroup::X25519);
+    provider
+}
+
+async fn handshake(tcp: TcpStream, roots: RootCertStore) -> io::Result<TlsStream<TcpStream>> {
+    let mut config = ClientConfig::builder_with_provider(crypto_provider().into())
         .with_protocol_versions(&[&rustls::version::TLS13])
         .map_err(io::Error::other)?
         .with_root_certificates(roots)

@@ -3,6 +3,8 @@
 mod connect;
 mod session;
 
+pub use connect::crypto_provider;
+
 use std::{
     error::Error,
     io,

@@ -37,6 +37,8 @@ use crate::{
 const REPEAT_INTERVAL: Duration = Duration::from_secs(5);
 /// And in a storm so seldom that each pod that is failing has this much time to itself.
 const REPEAT_TIME_PER_POD: Duration = Duration::from_nanos(400_000);
+/// An evaluation that judged every pod of a storm would keep all other news waiting for seconds.
+const PODS_PER_EVALUATION: usize = 2_000;
 const SWEEP_INTERVAL: Duration = Duration::from_secs(60);
 /// After how many sweeps with no event a pod with no failure is forgotten.
 const HEALTHY_SWEEPS: u8 = 10;
@@ -93,11 +95,14 @@ impl Family for Containers {
     fn due(&mut self, facts: &Facts, now: Timestamp) -> Vec<Subject> {
         self.spread(&facts.news);
         self.follow_services(facts);
+        let is_first = self.next_sweep.is_none();
         if *self.next_sweep.get_or_insert(now + SWEEP_INTERVAL) <= now {
             self.next_sweep = Some(now + SWEEP_INTERVAL);
             self.sweep(facts, now);
         }
-        self.due.due(now)
+        let due = self.due.due(now);
+        // The first evaluation may be the only one, as for an export.
+        if is_first { due } else { self.put_off_the_surplus(due) }
     }
 
     fn draft(&mut self, on: &Subject, facts: &mut Facts, _: &Incidents, now: Timestamp) -> Drafts {
@@ -124,6 +129,24 @@ impl Family for Containers {
 }
 
 impl Containers {
+    /// Returns as many of the subjects as one evaluation takes: those that were drafted longest ago
+    /// and, of new ones, the smallest. The others stay due.
+    fn put_off_the_surplus(&mut self, mut due: Vec<Subject>) -> Vec<Subject> {
+        let need = |subject: &Subject| {
+            self.workloads.get(subject).map(|it| (it.evaluated, it.stale.len())).unwrap_or_default()
+        };
+        due.sort_by_cached_key(need);
+        let mut pods = 0;
+        let is_full = |subject: &Subject| {
+            let is_full = pods >= PODS_PER_EVALUATION;
+            pods += need(subject).1.max(1);
+            is_full
+        };
+        let fitting = due.iter().position(is_full).unwrap_or(due.len());
+        due.drain(fitting..).for_each(|subject| self.due.set(&subject, AT_ONCE));
+        due
+    }
+
     fn observe_pod(&mut self, event: &Event, pod: &Pod, detail: &Detail) {
         let key = match pod.uid.as_str() {
             "" => fnv1a(&format!("{}/{}", pod.namespace, pod.name)),

@@ -19,11 +19,18 @@ use crate::figures::{Samples, row};
 const CRASH_INTERVAL: Duration = Duration::from_secs(2);
 const QUERY_PAUSE: Duration = Duration::from_millis(100);
 /// Each command, and words that its answer must have.
-const QUERIES: [(&str, &str); 4] = [
+type Queries = &'static [(&'static str, &'static str)];
+pub const LOOKUPS: Queries = &[
     ("incidents -A", "packets-dropped"),
     ("why", "packets-dropped"),
     ("why deploy/app-7 -n team-0", "packets-dropped"),
     ("why pod/app-7-5d9c8b7f6-360 -n team-0", "packets-dropped"),
+];
+pub const VIEWS: Queries = &[
+    ("top -A", "Nothing restarted"),
+    ("top -n team-0", "Nothing restarted"),
+    ("probes -n team-0", "deployment/app-7"),
+    ("webhooks", "There is no webhook"),
 ];
 
 /// Follows the incidents, while other workloads crash now and then.
@@ -91,13 +98,16 @@ pub async fn standing_incidents(rig: &Rig) -> Result<Vec<Incident>> {
 }
 
 /// Runs the real CLI again and again, and times each run from its start to its end.
-#[derive(Default)]
-pub struct Asker([Samples; QUERIES.len()]);
+pub struct Asker(Vec<(&'static str, &'static str, Samples)>);
 
 impl Asker {
+    pub fn new(queries: Queries) -> Self {
+        Self(queries.iter().map(|(query, words)| (*query, *words, Samples::default())).collect())
+    }
+
     pub async fn ask(&mut self, rig: &Rig) -> Result<Infallible> {
         loop {
-            for ((query, words), times) in QUERIES.iter().zip(&mut self.0) {
+            for (query, words, times) in &mut self.0 {
                 sleep(QUERY_PAUSE).await;
                 let mut command = Command::new(probelight_rig::program("probelight"));
                 command.args(query.split(' ')).arg(format!("--server=http://{}", rig.admin));
@@ -106,14 +116,14 @@ impl Asker {
                 let (asked, output, answered) = tokio::task::spawn_blocking(timed).await?;
                 times.add_millis(answered - asked);
                 let output = output?;
-                let [answer, complaint] =
-                    [&output.stdout, &output.stderr].map(|it| String::from_utf8_lossy(it));
-                ensure!(answer.contains(words), "`probelight {query}` said: {answer}{complaint}");
+                let answer =
+                    String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
+                ensure!(answer.contains(*words), "`probelight {query}` said: {answer}");
             }
         }
     }
 
     pub fn report(&self) {
-        QUERIES.iter().zip(&self.0).for_each(|((query, _), times)| row(query, times.tail()));
+        self.0.iter().for_each(|(query, _, times)| row(query, times.tail()));
     }
 }

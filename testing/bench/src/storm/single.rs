@@ -9,14 +9,12 @@ use probelight_rig::aggregator::Rig;
 use super::{
     Size, cluster,
     fleet::Fleet,
-    onlookers::{Asker, Follower, standing_incidents},
+    onlookers::{Asker, Follower, LOOKUPS, VIEWS, standing_incidents},
 };
 use crate::{
     figures::{heading, mib, row},
     process::Process,
 };
-
-const QUERY_SECONDS: u64 = 60;
 
 pub async fn run(size: &Size) -> Result<()> {
     heading(&format!("One aggregator on SQLite: {}", size.describe()));
@@ -51,12 +49,13 @@ pub async fn run(size: &Size) -> Result<()> {
         store.events,
         mib(store.bytes)
     ));
-    let mut asker = Asker::default();
-    tokio::select! {
-        blown = blow(&fleet, QUERY_SECONDS, aggregator) => blown?,
-        Err(error) = asker.ask(&rig) => return Err(error),
+    for mut asker in [LOOKUPS, VIEWS].map(Asker::new) {
+        tokio::select! {
+            blown = blow(&fleet, size.seconds.into(), aggregator) => blown?,
+            Err(error) = asker.ask(&rig) => return Err(error),
+        }
+        asker.report();
     }
-    asker.report();
     Ok(())
 }
 

@@ -94,3 +94,23 @@ fn a_storm_that_is_over_keeps_its_cause_when_the_node_has_another() {
     let storms = unmerged(live.latest());
     assert_eq!(storms.iter().map(|storm| storm.closed.is_some()).collect::<Vec<_>>(), [true; 2]);
 }
+
+#[test]
+fn a_storm_is_judged_in_turns_and_another_workloads_crash_does_not_wait_for_them() {
+    let (mut story, mut diagnoser) = (Story::new(), Diagnoser::default());
+    for pod in 0..3_000 {
+        let (workload, node) = (format!("app{}", pod / 100), format!("node-{pod}"));
+        story.turn_to(&workload, pod, &node, 0.0).is_killed_after(&no_syn_ack());
+    }
+    story.turn_to("other", 0, "worker", 0.0).ends(crash(1, &[]));
+    let now = story.events.iter().map(|event| event.at()).max().unwrap();
+    diagnoser.evaluate(now);
+    story.events.iter().for_each(|event| diagnoser.observe(event));
+    let mut turn = || {
+        let subjects = diagnoser.evaluate(now).into_iter().filter_map(|it| it.subject);
+        subjects.filter(|it| it.kind == "Deployment").map(|it| it.name).collect::<Vec<_>>()
+    };
+    let (first, second) = (turn(), turn());
+    assert!(first.contains(&"other".into()) && first.len() == 21, "{first:?}");
+    assert_eq!(second.iter().filter(|name| !first.contains(name)).count(), 10);
+}
