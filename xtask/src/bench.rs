@@ -30,6 +30,8 @@ enum Part {
     Storm,
     /// Two aggregators on PostgreSQL, while each of the three is killed in a storm
     Replicas,
+    /// The aggregator's memory and store over a simulated week
+    Churn,
 }
 
 #[derive(Args)]
@@ -71,7 +73,7 @@ impl Bench {
             Part::Storm if self.sizes.is_empty() => STORMS
                 .iter()
                 .try_for_each(|size| Command::new(&program).arg(&name).args(*size).run()),
-            Part::Storm => run(&mut Command::new(program)),
+            Part::Storm | Part::Churn => run(&mut Command::new(program)),
             Part::Replicas => {
                 let mut command = Command::new(program);
                 if setup::postgres::ensure()? {

@@ -28,6 +28,8 @@ pub struct Append {
     pub term: Option<Term>,
     /// Names from [`state_name`] whose latest event retention need no longer spare.
     pub forget: Vec<String>,
+    /// The time from which retention counts, if that is not the present.
+    pub stored: Option<Timestamp>,
 }
 
 /// How far one run of one agent has got.
@@ -47,6 +49,7 @@ pub(super) struct Encoded {
     mark: Option<Mark>,
     term: Option<Term>,
     forget: Vec<String>,
+    pub(super) stored: Option<Timestamp>,
 }
 
 pub(super) struct EventRow {
@@ -83,9 +86,12 @@ impl From<Event> for EventRow {
 
 impl Store {
     /// Returns once the events are on disk.
-    pub async fn append(&self, Append { events, mark, term, forget }: Append) -> Result<()> {
+    pub async fn append(
+        &self,
+        Append { events, mark, term, forget, stored }: Append,
+    ) -> Result<()> {
         let rows = events.into_iter().map(EventRow::from).collect();
-        self.writer.append(Encoded { rows, mark, term, forget }).await
+        self.writer.append(Encoded { rows, mark, term, forget, stored }).await
     }
 
     /// The highest number stored from one run of an agent, or 0.

@@ -88,8 +88,10 @@ impl Session {
             }
             others.into_iter().for_each(|work| work(&mut self));
             if !group.is_empty() {
+                let stored = group.iter().filter_map(|append| append.stored).max();
+                let now = stored.unwrap_or_else(Timestamp::now);
                 let verdicts = self
-                    .transact(|db, head| append::write(db, head, &group, Timestamp::now()))
+                    .transact(|db, head| append::write(db, head, &group, now))
                     .unwrap_or_else(|error| vec![Err(error); group.len()]);
                 waiting
                     .into_iter()

@@ -2,6 +2,7 @@
 
 #![allow(clippy::unwrap_used, reason = "a benchmark fails by panicking")]
 
+mod churn;
 mod figures;
 mod kernel;
 mod lab;
@@ -27,6 +28,8 @@ enum Part {
     Storm(storm::Size),
     /// Two aggregators on PostgreSQL, while each of the three is killed in a storm
     Replicas(storm::Size),
+    /// The aggregator's memory and store over a simulated week
+    Churn(churn::Size),
 }
 
 fn main() -> Result<()> {
@@ -40,5 +43,6 @@ fn main() -> Result<()> {
         Part::Latency(size) => lab::latency::run(&size),
         Part::Storm(size) => storm::within_time(storm::single::run(&size)),
         Part::Replicas(size) => storm::within_time(storm::replicas::run(&size)),
+        Part::Churn(size) => churn::run(&size),
     }
 }
