@@ -39,6 +39,14 @@ impl Hooks {
         true
     }
 
+    pub(super) fn forget_deleted(&mut self, before: Timestamp) {
+        self.hooks.retain(|_, configurations| {
+            configurations
+                .retain(|_, it| !it.last().is_some_and(|it| it.what.deleted && it.at < before));
+            !configurations.is_empty()
+        });
+    }
+
     pub(super) fn add_refusal(&mut self, event: &Event, said: &KubernetesEvent) {
         add(&mut self.refusals, said.webhook.clone(), Fact::new(event, said.clone()));
     }

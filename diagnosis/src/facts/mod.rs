@@ -102,7 +102,10 @@ impl Facts {
             self.next_expiry = now + EXPIRY_INTERVAL;
             self.nodes.forget_deleted(now - KEEP_DELETED);
             self.policies.forget_deleted(now - KEEP_DELETED);
-            if self.services.len() > MAX_TARGETS {
+            self.hooks.forget_deleted(now - KEEP_DELETED);
+            let targets = self.targets.len();
+            self.targets.retain(|_, target| !target.is_gone(&self.hooks, now - KEEP_DELETED));
+            if self.targets.len() < targets || self.services.len() > MAX_TARGETS {
                 self.services.clear();
                 let latest = self.targets.values().filter_map(|target| target.states.last());
                 latest.for_each(|state| note_service(&mut self.services, &state.what));
@@ -136,6 +139,29 @@ mod tests {
     use probelight_proto::v1::{AgentState, NetworkPolicyState, NodeState, ObjectRef, Pod};
 
     use super::*;
+
+    #[test]
+    fn a_deleted_service_is_forgotten_unless_a_hook_still_names_it() {
+        let mut facts = Facts::default();
+        for (name, exists, hook_is_deleted) in
+            [("there", true, true), ("missed", false, false), ("gone", false, true)]
+        {
+            let service = Some(ObjectRef::new("Service", "shop", name));
+            let state = ServiceState { service: service.clone(), exists, ..Default::default() };
+            let hook =
+                Hook { name: name.into(), service, deleted: hook_is_deleted, ..Default::default() };
+            for detail in [Detail::ServiceState(state), Detail::Hook(hook)] {
+                facts.observe(&Event { detail: Some(detail), ..Default::default() });
+            }
+        }
+        let mut left_after = |seconds| {
+            facts.end_evaluation(Timestamp::from_secs(seconds));
+            let names: BTreeSet<_> = facts.targets.keys().map(|it| it.name.clone()).collect();
+            (Vec::from_iter(names).join(" "), facts.hooks.all_hooks().count())
+        };
+        assert_eq!(left_after(3_600), ("gone missed there".into(), 3));
+        assert_eq!(left_after(86_400), ("missed there".into(), 1));
+    }
 
     #[test]
     fn deleted_nodes_and_policies_are_forgotten_and_the_others_kept() {

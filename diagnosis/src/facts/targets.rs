@@ -134,6 +134,13 @@ impl Target {
         !self.hook_names.is_empty() || !self.calls.is_empty()
     }
 
+    /// Its Service was deleted before this time, and no hook or failure is left to ask about it.
+    pub(super) fn is_gone(&self, hooks: &super::hooks::Hooks, before: Timestamp) -> bool {
+        self.states.last().is_some_and(|last| !last.what.exists && last.at < before)
+            && self.calls.is_empty()
+            && self.hook_names.iter().all(|name| hooks.hooks_named(name).next().is_none())
+    }
+
     pub(crate) fn state_at(&self, at: Timestamp) -> Option<&Fact<ServiceState>> {
         self.states.iter().rfind(|state| state.at <= at).or(self.states.first())
     }

@@ -29,6 +29,7 @@ const MAX_DIALLED_SERVICES: usize = 5_000;
 const MAX_WAITING_EVENTS: usize = 4_096;
 /// A shorter break is no gap worth the name.
 const SHORTEST_GAP: Duration = Duration::from_secs(2);
+const SWEEP_INTERVAL: Duration = Duration::from_secs(60);
 
 /// What a watch reports.
 pub enum Change {
@@ -84,6 +85,7 @@ pub struct Recorder {
     blind_since: Option<Timestamp>,
     /// Every pod made after this is on record from its start.
     pub(super) watched_since: Option<Timestamp>,
+    next_sweep: Timestamp,
 }
 
 impl Recorder {
@@ -125,6 +127,10 @@ impl Recorder {
     }
 
     pub fn apply(&mut self, step: &mut Step, resource: Resource, change: Change) {
+        if step.now >= self.next_sweep {
+            self.next_sweep = step.now + SWEEP_INTERVAL;
+            self.forget_gone_services(step);
+        }
         match change {
             Change::Listing => {
                 *self.listings.entry(resource).or_default() += 1;

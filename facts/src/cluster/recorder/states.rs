@@ -158,6 +158,13 @@ impl Recorder {
         }
     }
 
+    /// No watch speaks of a deleted Service again, so it would hold its place for ever.
+    pub(super) fn forget_gone_services(&mut self, step: &mut Step) {
+        let unnamed = self.services.keys().filter(|key| !self.named_services.contains(key));
+        let gone = unnamed.filter(|key| self.recorded_as_gone(key).is_some()).cloned().collect();
+        self.record_services(step, gone, true);
+    }
+
     fn recorded_as_gone(&self, key: &Key) -> Option<&Event> {
         let state = ServiceState { service: Some(key.to_ref("Service")), ..Default::default() };
         let earlier = self.journal.earlier(&event(Detail::ServiceState(state)));

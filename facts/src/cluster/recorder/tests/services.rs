@@ -77,6 +77,18 @@ fn a_change_made_while_away_carries_its_own_time_and_a_deleted_webhook_its_last_
 }
 
 #[test]
+fn a_deleted_service_is_let_go_with_no_restart() {
+    let (mut rig, _) = Rig::new(&[service(), webhook("cart")]);
+    rig.delete(1, &webhook("cart"));
+    rig.delete(1, &service());
+    rig.apply(600, &pod("p", 0));
+    assert_eq!(rig.recorder.services.len(), 1);
+    rig.apply(4_000, &pod("p", 1));
+    assert!(rig.recorder.services.is_empty());
+    assert!(rig.states.iter().all(|(name, _)| !name.starts_with("service/")));
+}
+
+#[test]
 fn nothing_is_called_deleted_while_its_watch_is_down() {
     let (mut rig, _) = Rig::new(&[service(), webhook("cart")]);
     (rig.recorder, rig.inventory) = (Recorder::new(Some(rig.now)), Inventory::default());
