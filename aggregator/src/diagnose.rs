@@ -51,17 +51,9 @@ async fn diagnose(state: &State, term: Term, replay: bool) -> Result<Infallible,
     let mut diagnosis = Diagnosis::rebuild(state, replay).await?;
     let (mut saved, mut warnings_due) = (Instant::now(), Instant::now());
     let mut saved_position = diagnosis.position;
+    let mut now = diagnosis.read_on().await?;
     loop {
-        let now = diagnosis.read_on().await?;
         let changed = diagnosis.diagnoser.evaluate(now);
-        let position = diagnosis.position;
-        if !changed.is_empty() || position > saved_position && saved.elapsed() > PROGRESS_INTERVAL {
-            patiently(|| state.store.save_incidents(term, changed.clone(), position)).await?;
-            changed.iter().for_each(|incident| state.cluster.ask_for_logs(incident));
-            let new = changed.iter().filter(|incident| incident.revision == 1);
-            new.for_each(|incident| state.metrics.count_incident(incident));
-            (saved, saved_position) = (Instant::now(), position);
-        }
         let began = Instant::now();
         if began >= warnings_due {
             *lock(&state.warnings) =
@@ -74,6 +66,21 @@ async fn diagnose(state: &State, term: Term, replay: bool) -> Result<Infallible,
             // It walks every workload, so in a large cluster it is done less often.
             warnings_due = began + WARNINGS_INTERVAL.max(began.elapsed() * 100);
         }
+        let position = diagnosis.position;
+        let save = async {
+            if !changed.is_empty()
+                || position > saved_position && saved.elapsed() > PROGRESS_INTERVAL
+            {
+                patiently(|| state.store.save_incidents(term, changed.clone(), position)).await?;
+                changed.iter().for_each(|incident| state.cluster.ask_for_logs(incident));
+                let new = changed.iter().filter(|incident| incident.revision == 1);
+                new.for_each(|incident| state.metrics.count_incident(incident));
+                (saved, saved_position) = (Instant::now(), position);
+            }
+            Ok(())
+        };
+        // In a storm the save waits for a long commit, and reading must not fall behind meanwhile.
+        ((), now) = tokio::try_join!(biased; save, diagnosis.read_on())?;
     }
 }
 

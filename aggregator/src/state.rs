@@ -59,17 +59,15 @@ impl State {
         *lock(&self.term) = term;
     }
 
-    /// Stores a node's events and its run's new mark in one durable transaction. `decode` is called
-    /// with no wait between it and the encoding, since decoded events take many times the memory.
+    /// Stores a node's events and its run's new mark in one durable transaction.
     pub(crate) async fn append(
         &self,
         node: &str,
         run: u64,
         high_water: u64,
-        decode: impl FnOnce() -> Vec<Event>,
+        mut events: Vec<Event>,
     ) -> Result<(), StoreError> {
         drop(timeout(WAIT_FOR_SERVICES, self.cluster.tried(&[Resource::Services])).await);
-        let mut events = decode();
         self.cluster.enrich(&mut events);
         let mark = Some(Mark { node: node.into(), run, high_water });
         self.store.append(Append { events, mark, ..Default::default() }).await

@@ -33,16 +33,20 @@ const UNIT_BURST: u32 = 20_000;
 /// Beyond this many small batches a second from all nodes, acknowledgements are held back, so that
 /// each node's next batch is larger. A batch costs as much as ten events in it.
 const SMALL_BATCHES_PER_SECOND: u32 = 2_500;
-/// How much of all nodes' batches may be on its way to the store, in KiB. It is two of the largest
-/// commits, so that one is got ready while the other is written.
-const QUEUED_KIB: usize = 16 << 10;
+/// How much of all nodes' batches may be decoded and on its way to the store, in KiB.
+const DECODED_KIB: usize = 6 << 10;
 
 /// The gRPC service that agents report to.
 pub(crate) fn service(access: Access, state: Arc<State>) -> IngestServer<Service> {
-    let queued = Semaphore::new(QUEUED_KIB);
+    let decoded = Semaphore::new(DECODED_KIB);
     let small_batches = Rate::new(SMALL_BATCHES_PER_SECOND, SMALL_BATCHES_PER_SECOND).into();
-    let context =
-        Arc::new(Context { access, state, queued, small_batches, told_of_long_list: false.into() });
+    let context = Arc::new(Context {
+        access,
+        state,
+        decoded,
+        small_batches,
+        told_of_long_list: false.into(),
+    });
     IngestServer::new(Service { context, nodes: Mutex::default() })
         .max_decoding_message_size(MAX_REQUEST_BYTES)
 }
@@ -56,7 +60,7 @@ pub(crate) struct Service {
 struct Context {
     access: Access,
     state: Arc<State>,
-    queued: Semaphore,
+    decoded: Semaphore,
     small_batches: Mutex<Rate>,
     told_of_long_list: AtomicBool,
 }

@@ -175,8 +175,8 @@ impl Stream<'_> {
             self.record_losses(&[Delivered { run, sequence: stored, time: None }]).await?;
         }
         if last > stored {
-            let _room = self.context.queued.acquire_many(kib as u32).await;
-            let events = || report.into_events(node, stored, Timestamp::now());
+            let _room = self.context.decoded.acquire_many(kib as u32).await;
+            let events = report.into_events(node, stored, Timestamp::now());
             state.append(node, run, last, events).await.map_err(failed)?;
         }
         *mark = Some((run, last.max(stored)));

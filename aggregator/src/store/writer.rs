@@ -19,7 +19,7 @@ use super::{
 /// Callers beyond these wait, and so in the end do agents, whose spools take up the slack.
 const MAX_QUEUED: usize = 8192;
 /// Bounds the time for which a commit keeps the next one waiting.
-const MAX_GROUP_EVENTS: usize = 16_384;
+const MAX_GROUP_EVENTS: usize = 32_768;
 /// A commit rewrites many of the same pages whatever it holds. So once this many callers share one,
 /// each more makes the next wait a little longer for company.
 const CROWD: usize = 4;
