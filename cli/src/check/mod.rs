@@ -52,8 +52,7 @@ pub async fn run(args: Check, flags: &Flags, output: Output) -> Result<Outcome> 
     for finding in findings.iter_mut().filter(|it| it.severity == Severity::Error) {
         let doubt = match finding.place {
             _ if inventory.may_be_mended(&finding.place) => "this folder is rendered",
-            // What it selects may be the object that could not be read.
-            lint::Place::Selector(_) if !inventory.problems.is_empty() => "all the input is read",
+            lint::Place::Selector(_) if inventory.lacks_workload => "every workload can be read",
             _ => continue,
         };
         finding.severity = Severity::Warning;

@@ -73,7 +73,8 @@ async fn outlived(
     said: &KubernetesEvent,
 ) -> Result<Option<String>> {
     let Some(pod) = &event.pod else { return Ok(None) };
-    let filter = Filter { kinds: vec!["pod_state".into()], ..Default::default() };
+    let kinds = vec!["pod_state".into(), "kubernetes_event".into()];
+    let filter = Filter { kinds, ..Default::default() };
     let events = session
         .source
         .events(Target::new("Pod", &pod.namespace, &pod.name).narrow(filter), 200)
@@ -94,7 +95,11 @@ async fn outlived(
     let restarted = state.containers.iter().any(|it| {
         it.restart_count > 0 && it.start_time.is_none_or(|start| start.seconds >= at.seconds)
     });
-    if !state.ready || restarted {
+    // The kubelet says that it kills a container some seconds before the pod's status shows it.
+    let is_killed = events.iter().filter(|it| it.at().seconds >= at.seconds).any(
+        |it| matches!(&it.detail, Some(Detail::KubernetesEvent(said)) if said.reason == "Killing"),
+    );
+    if !state.ready || restarted || is_killed {
         return Ok(None);
     }
     let first_ready =

@@ -134,7 +134,9 @@ fn an_annotation_for_github_is_one_line_whatever_the_manifest_holds() {
 #[test]
 fn a_workload_that_cannot_be_read_makes_no_false_error_of_its_service() {
     let mistyped = "metadata: {annotations: {probelight/accept: no-such}, name: gate,";
-    for (good, bad) in [("metadata: {name: gate,", mistyped), ("image: gate:1", "image: [gate]")] {
+    for (good, bad) in
+        [("metadata: {name: gate,", mistyped), ("containerPort: 9443", "containerPort: high")]
+    {
         let ran = check(&[("a.yaml", &SOUND.replacen(good, bad, 1))], &["--github"]);
         let errors: Vec<_> = ran.out.lines().filter(|it| it.starts_with("::error")).collect();
         assert!(matches!(errors[..], [only] if only.contains("gate is malformed")), "{ran:?}");

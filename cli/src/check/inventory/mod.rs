@@ -37,6 +37,8 @@ pub struct Inventory {
     pub seen: usize,
     /// Input that could not be checked.
     pub problems: Vec<anyhow::Error>,
+    /// A workload is malformed, so a Service may select more than is known.
+    pub lacks_workload: bool,
     /// Findings that only the untyped objects show.
     pub invalid_probes: Vec<Problem>,
     /// Folders whose files kustomize or a template engine has yet to make whole.
@@ -116,7 +118,11 @@ impl Inventory {
         };
         let metadata = prune::metadata(object, &self.default_namespace);
         match role {
-            Role::Workload(template) => self.workload(kind, object, template, origin, true)?,
+            Role::Workload(template) => {
+                let read = self.workload(kind, object, template, origin, true);
+                self.lacks_workload |= read.is_err();
+                read?;
+            }
             Role::Service => {
                 let ports = (0..).zip(object["spec"]["ports"].as_array().into_iter().flatten());
                 let parts =

@@ -23,7 +23,9 @@ pub async fn on_a_worker(s: Stage) -> Result<()> {
     let restarted = |incident: &Incident| incident.impact.as_ref().is_some_and(|i| i.restarts >= 1);
     let incident = s.expect_that(APP, "probe-host-mismatch", "with a restart", restarted).await?;
     ensure!(incident.confidence() == "observed");
-    s.paste_unaided(&error, &UNAIDED).await?;
+    // Between a kill and the status that shows it, the API server alone may show no incident.
+    s.retry("an answer with no agent", async || s.paste_unaided(&error, &UNAIDED).await.map(Some))
+        .await?;
     s.paste(&error, &["probe-host-mismatch", "0.0.0.0:10257", "kubectl"]).await?;
     Ok(())
 }
