@@ -25,7 +25,8 @@ pub async fn play(s: Stage) -> Result<()> {
         s.paste_with(&[&tenant], error, words).await?;
         s.paste(error, words).await.map(drop)
     };
-    explained(&probe_host::stage(&s).await?, &probe_host::UNAIDED).await?;
+    let error = probe_host::stage(&s).await?;
+    s.retry("an answer", async || explained(&error, &probe_host::UNAIDED).await.map(Some)).await?;
     explained(&no_endpoints::stage_console(&s).await?.1, &no_endpoints::CONSOLE).await?;
     s.kubectl(&["delete", "validatingwebhookconfiguration", &format!("manager-{}", s.namespace)])
         .await?;
