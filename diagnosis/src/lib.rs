@@ -74,7 +74,7 @@ impl Diagnoser {
         self.incidents.take_changes(now)
     }
 
-    /// How many events were left out because too many hooks or Services are followed already.
+    /// How many events were left out because too many hooks, Services or NetworkPolicies are followed already.
     pub fn dropped(&self) -> u64 {
         self.facts.dropped
     }

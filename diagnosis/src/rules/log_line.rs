@@ -147,6 +147,11 @@ pub(crate) fn key_line(exit: &Exit) -> Option<&str> {
     most_telling(recent_lines(exit))
 }
 
+/// The same without its digits, so that it is alike for ends that differ only in a time or an ID.
+pub(crate) fn key_words(exit: &Exit) -> String {
+    key_line(exit).unwrap_or_default().replace(|it: char| it.is_ascii_digit(), "")
+}
+
 pub(crate) fn recent_lines(exit: &Exit) -> &[String] {
     let recent = exit.recent_log_lines.map_or(usize::MAX, |recent| recent as usize);
     &exit.log_lines[exit.log_lines.len().saturating_sub(recent)..]

@@ -6,6 +6,7 @@ use std::{
 };
 
 use super::{
+    alike::MOST_EXAMINED,
     failure::{Details, FLAP_GAP, Failure, MOST_NAMED},
     history::Baseline,
     pods_down,
@@ -302,6 +303,12 @@ impl<'a> Episode<'a> {
             let restarts = count(unexplained, "restart");
             incident.blind_spots.push(format!(
                 "For {restarts} there was too little evidence to confirm this cause."
+            ));
+        }
+        if self.failures.iter().any(|failure| failure.is_unexamined) {
+            incident.blind_spots.push(format!(
+                "Over {MOST_EXAMINED} pods had failed, so only a few of these were examined. \
+                 The others failed in the same manner, and were counted with them."
             ));
         }
         let nodes = incident.nodes.iter().map(String::as_str);

@@ -1,5 +1,7 @@
 //! One thing that went wrong with one container instance. Incidents are folded from these.
 
+use std::sync::Arc;
+
 use crate::{
     incidents::{Closing, Span, Symptom, periods},
     prelude::*,
@@ -54,6 +56,8 @@ pub(super) struct Failure {
     pub(super) passed_before: bool,
     /// A snapshot reads the logs of only a few replicas, and this is not one of them.
     pub(super) lacks_log: bool,
+    /// Its pod, or one that it has absorbed, was only counted with [others](super::alike).
+    pub(super) is_unexamined: bool,
     /// A hash of its pod's revision; absent if there is none, or there are several.
     pub(super) revision: Option<u64>,
     /// For an end that a look may explain.
@@ -71,7 +75,7 @@ pub(super) struct Failure {
     /// Enough to come to the same failure again.
     pub(super) event_ids: Vec<String>,
     /// Kept only while it stands for its whole incident.
-    pub(super) details: Option<Box<Details>>,
+    pub(super) details: Option<Arc<Details>>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -129,7 +133,8 @@ impl Failure {
 
     /// The failure with the highest stands for its incident.
     pub(super) fn merit(&self) -> (Confidence, Symptom, bool, Timestamp, u64) {
-        (self.confidence, self.symptom, !self.lacks_log, self.last_seen, self.instance)
+        let is_first_hand = !self.lacks_log && !self.is_unexamined;
+        (self.confidence, self.symptom, is_first_hand, self.last_seen, self.instance)
     }
 
     /// Only some runs get a look, and what one found holds for the later exits that are like it.
@@ -162,6 +167,7 @@ impl Failure {
         self.spells.drain(..self.spells.len().saturating_sub(MOST_SPELLS));
         self.restarts = self.restarts.saturating_add(other.restarts);
         self.failed_dials += other.failed_dials;
+        self.is_unexamined |= other.is_unexamined;
         self.revision = self.revision.filter(|_| self.revision == other.revision);
         if self.shares != other.shares {
             self.shares = None;

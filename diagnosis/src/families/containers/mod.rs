@@ -1,8 +1,10 @@
 //! Containers: their probes and their exits.
 //!
 //! Events become a [`history`] of each container's instances. [`judge`] finds the failures in it
-//! and has the rules explain them. [`episode`] folds a workload's failures into incidents.
+//! and has the rules explain them. [`episode`] folds a workload's failures into incidents. In a very
+//! large storm most pods have no history, and are counted with replicas that fail [`alike`].
 
+mod alike;
 mod closing;
 mod container_run;
 mod ending;
@@ -21,6 +23,7 @@ mod workload;
 use std::collections::{HashMap, HashSet};
 
 use self::{
+    alike::{LATELY, MOST_EXAMINED, Manner},
     history::{Baseline, PodRecord, ProbeKinds},
     workload::WorkloadContainer,
 };
@@ -51,8 +54,8 @@ pub(crate) struct Containers {
     pods: HashMap<u64, PodRecord>,
     workloads: HashMap<Subject, WorkloadContainer>,
     due: Timers<Subject>,
-    /// How many containers are failing, or may be soon.
-    failing_containers: usize,
+    /// How many pods have failed lately.
+    failed_pods: usize,
     next_sweep: Option<Timestamp>,
 }
 
@@ -107,9 +110,7 @@ impl Family for Containers {
 
     fn draft(&mut self, on: &Subject, facts: &mut Facts, _: &Incidents, now: Timestamp) -> Drafts {
         let workload = self.workloads.entry(on.clone()).or_default();
-        let held = workload.held();
         let (drafts, next) = workload.draft(on, &mut self.pods, facts, now);
-        self.failing_containers = (self.failing_containers + workload.held()).saturating_sub(held);
         next.inspect(|next| self.due.set(on, *next));
         Drafts { drafts, horizon: None }
     }
@@ -133,7 +134,7 @@ impl Containers {
     /// and, of new ones, the smallest. The others stay due.
     fn put_off_the_surplus(&mut self, mut due: Vec<Subject>) -> Vec<Subject> {
         let need = |subject: &Subject| {
-            self.workloads.get(subject).map(|it| (it.evaluated, it.stale.len())).unwrap_or_default()
+            self.workloads.get(subject).map(|it| (it.evaluated, it.work())).unwrap_or_default()
         };
         due.sort_by_cached_key(need);
         let mut pods = 0;
@@ -152,23 +153,51 @@ impl Containers {
             "" => fnv1a(&format!("{}/{}", pod.namespace, pod.name)),
             uid => fnv1a(uid),
         };
+        if self.is_only_counted(key, event, pod, detail) {
+            return;
+        }
+        let interval = self.repeat_interval();
         let record = self.pods.entry(key).or_default();
         let repeats = matches!(detail, Detail::Dial(dial) if is_past_thresholds(event, dial))
             || matches!(detail, Detail::InboundFailure(_));
         // Fuller facts may move a container from its pod's name to its workload's.
         let former = record.observe(event, pod);
-        let storm_interval = REPEAT_TIME_PER_POD.as_nanos() * self.failing_containers as i128;
-        let interval = REPEAT_INTERVAL.max(Duration::from_nanos(storm_interval));
         for subject in former.iter().chain(record.subjects()) {
-            // Most events in a storm come this way, and need no copy of their subject.
-            let workload = match self.workloads.get_mut(subject) {
-                Some(known) => known.woken(),
-                None => workload(&mut self.workloads, subject),
-            };
+            let workload = workload(&mut self.workloads, subject);
             workload.stale.insert(key);
             let is_known = repeats && workload.holds(key);
             self.due.set(subject, if is_known { workload.evaluated + interval } else { AT_ONCE });
         }
+    }
+
+    fn repeat_interval(&self) -> Duration {
+        let in_storm = REPEAT_TIME_PER_POD.as_nanos() * self.failed_pods as i128;
+        REPEAT_INTERVAL.max(Duration::from_nanos(in_storm))
+    }
+
+    /// Counts the event if its pod need not be examined.
+    fn is_only_counted(&mut self, key: u64, event: &Event, pod: &Pod, detail: &Detail) -> bool {
+        let (at, interval) = (event.at(), self.repeat_interval());
+        let record = self.pods.entry(key).or_default();
+        let Some(manner) = Manner::of(event, pod, detail) else { return record.is_counted };
+        self.failed_pods += usize::from(record.failed.is_none());
+        record.failed = record.failed.max(Some(at));
+        let subject = subject::of_container(pod, &event.container);
+        let workload = workload(&mut self.workloads, &subject);
+        let has_stand_ins = self.failed_pods > MOST_EXAMINED
+            && record.subjects().next().is_none()
+            && workload.alike.stands_for(&manner, key, at);
+        // Half a history would tell a false story, so a pod's own begins only where one event can.
+        record.is_counted = has_stand_ins || record.is_counted && !manner.stands_alone;
+        if !record.is_counted {
+            workload.alike.witness(&manner, key, at);
+            return false;
+        }
+        *record = PodRecord { failed: record.failed, is_counted: true, ..PodRecord::default() };
+        let is_news = workload.alike.count(&manner, key, event, pod);
+        let wait = if is_news { REPEAT_INTERVAL } else { interval };
+        self.due.set(&subject, workload.evaluated + wait);
+        true
     }
 
     fn observe_baseline(&mut self, event: &Event, pod: &Pod, detail: &Detail) {
@@ -277,6 +306,8 @@ impl Containers {
 
     fn sweep(&mut self, facts: &Facts, now: Timestamp) {
         self.pods.retain(|key, record| {
+            record.failed.take_if(|failed| *failed + LATELY <= now);
+            record.is_counted &= record.failed.is_some();
             record.idle_sweeps += 1;
             if record.idle_sweeps <= HEALTHY_SWEEPS {
                 return true;
@@ -301,7 +332,7 @@ impl Containers {
             }
             workload.has_failures() || workload.idle_sweeps <= FAILING_SWEEPS
         });
-        self.failing_containers = self.workloads.values().map(WorkloadContainer::held).sum();
+        self.failed_pods = self.pods.values().filter(|record| record.failed.is_some()).count();
     }
 }
 
@@ -309,7 +340,11 @@ fn workload<'a>(
     workloads: &'a mut HashMap<Subject, WorkloadContainer>,
     subject: &Subject,
 ) -> &'a mut WorkloadContainer {
-    workloads.entry(subject.clone()).or_default().woken()
+    // Nearly every event finds its workload, and needs no copy of its subject.
+    if !workloads.contains_key(subject) {
+        workloads.insert(subject.clone(), WorkloadContainer::default());
+    }
+    workloads.get_mut(subject).expect("it is there by now").woken()
 }
 
 /// The kubelet could not run an exec probe, because the runtime or the container was gone.

@@ -6,6 +6,7 @@ use std::{
 };
 
 use super::{
+    alike::Alike,
     episode::{self, Episode},
     failure::{Failure, QUIET, exact},
     history::{Baseline, ContainerHistory, PodRecord},
@@ -30,7 +31,8 @@ pub(super) struct WorkloadContainer {
     judged: BTreeMap<u64, Judgement>,
     /// The pods that have had events since they were judged.
     pub(super) stale: BTreeSet<u64>,
-    /// Troubles whose facts are forgotten; at most one for each cause and episode.
+    pub(super) alike: Alike,
+    /// Failures whose facts are forgotten; at most one for each cause and episode.
     settled: Vec<Failure>,
     pub(super) evaluated: Timestamp,
     pub(super) idle_sweeps: u8,
@@ -54,8 +56,9 @@ impl WorkloadContainer {
         self.judged.contains_key(&pod)
     }
 
-    pub(super) fn held(&self) -> usize {
-        self.judged.len()
+    /// How many pods its next draft has to work on.
+    pub(super) fn work(&self) -> usize {
+        self.stale.len() + self.alike.counted()
     }
 
     pub(super) fn judge_all_again(&mut self) {
@@ -84,7 +87,11 @@ impl WorkloadContainer {
             }
         }
 
-        let episodes = episode::fold(self.failures(), now);
+        self.alike.learn(&self.judged);
+        let (over, counted) = self.alike.failures(now);
+        over.into_iter().for_each(|failure| self.settle(failure));
+
+        let episodes = episode::fold(self.failures().chain(&counted), now);
         let is_settled = |failure: &&Failure| self.settled.iter().any(|it| ptr::eq(it, *failure));
         // Closed, with no facts left, and too old to be continued.
         let is_final = |episode: &Episode| {
@@ -114,6 +121,7 @@ impl WorkloadContainer {
         let endings = episodes.iter().map(|episode| episode.closing().sure_at);
         let next = endings
             .chain(self.judged.values().filter_map(|judged| judged.due))
+            .chain(self.alike.due())
             .filter(|time| *time > now)
             .min();
         let exemplars: Vec<_> = episodes.iter().map(|episode| episode.exemplar().merit()).collect();

@@ -3,7 +3,7 @@
 mod probe;
 mod timeline;
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, sync::Arc};
 
 use super::{
     container_run::ContainerRun,
@@ -162,6 +162,7 @@ impl ContainerRun<'_> {
             undated_restarts: 0,
             ending: None,
             lacks_log: self.facts.is_snapshot && self.instance.log_tails.is_empty(),
+            is_unexamined: false,
             revision: self.pod.revision().map(fnv1a),
             failed_dials: explanation.failed_dials,
             instance: self.instance.key,
@@ -170,7 +171,7 @@ impl ContainerRun<'_> {
             addresses: exact(explanation.addresses),
             shares: self.shared_with_others(&finding).map(Box::new),
             event_ids: exact(event_ids),
-            details: Some(Box::new(Details {
+            details: Some(Arc::new(Details {
                 finding,
                 timeline,
                 kubernetes_said: explanation.kubernetes_said,

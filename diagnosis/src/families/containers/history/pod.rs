@@ -23,6 +23,10 @@ pub(crate) struct PodRecord {
     /// When the kubelet said that it replaces the pod's sandbox.
     pub(crate) sandbox_changes: Window<(), 0, 8>,
     pub(crate) inbound: Window<InboundFailure, 0, 8>,
+    /// When it last failed, if that was lately.
+    pub(crate) failed: Option<Timestamp>,
+    /// It has no history, since it is only counted with replicas that fail alike.
+    pub(crate) is_counted: bool,
     pub(crate) idle_sweeps: u8,
 }
 

@@ -136,9 +136,7 @@ impl ContainerRun<'_> {
         let closing = self.closing_after_end(end, &mut explanation.event_ids);
         let ending =
             end.exit.as_ref().filter(|_| explanation.finding.code == Code::AppExited).map(|exit| {
-                let words = log_line::key_line(exit)
-                    .unwrap_or_default()
-                    .replace(|it: char| it.is_ascii_digit(), "");
+                let words = log_line::key_words(exit);
                 Ending {
                     likeness: fnv1a(&format!("{} {words} {:?}", end.code, self.pod.labels)),
                     reason: explanation.finding.reason.filter(|_| exit.look.is_some()),

@@ -1,5 +1,6 @@
 //! The family as a whole, through the crate's public interface.
 
+mod alike;
 mod endings;
 mod folding;
 mod living;
