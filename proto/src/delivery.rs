@@ -1,25 +1,58 @@
 //! What the two ends of the ingest stream must agree on.
 
+use prost::Message as _;
+
 use crate::{
     Duration, Timestamp,
+    ingest::v1::{Batch, CompressedEvents},
     v1::{Dial, Event, Listener, NodeEvidence, event::Detail},
 };
 
 /// The metadata key under which an agent names its node.
 pub const NODE_HEADER: &str = "probelight-node";
+/// The metadata with which an aggregator says that it reads compressed batches. gRPC's own
+/// compression would keep a buffer of a whole batch for each of thousands of streams.
+pub const COMPRESSION_HEADER: (&str, &str) = ("probelight-compression", "lz4");
 /// The name that agents expect in the aggregator's certificate.
 pub const SERVER_NAME: &str = "probelight";
 /// The most that one encoded event may take.
 pub const MAX_EVENT_BYTES: usize = 256 << 10;
 /// The most events in one batch.
 pub const MAX_BATCH_EVENTS: usize = 512;
-/// The events of a batch take no more than this, unless there is only one. The aggregator's
-/// HTTP/2 and gRPC buffers for each node grow with its largest batch, from 8 KiB, and never shrink.
-pub const FULL_BATCH_BYTES: usize = 7_800;
+/// The events of a batch take no more than this before compression, unless there is only one. The
+/// aggregator's buffers for each node grow with its largest message, and never shrink.
+pub const FULL_BATCH_BYTES: usize = 24 << 10;
 /// The most that one message from an agent may take.
 pub const MAX_REQUEST_BYTES: usize = 512 << 10;
 /// The most that one message to an agent may take.
 pub const MAX_RESPONSE_BYTES: usize = 4 << 20;
+
+impl Batch {
+    /// Moves its events into `compressed`.
+    pub fn compress(&mut self) {
+        let plain = Self { events: std::mem::take(&mut self.events), ..Self::default() };
+        let (count, encoded) = (plain.events.len() as u32, plain.encode_to_vec());
+        let (size, lz4) = (encoded.len() as u32, lz4_flex::block::compress(&encoded));
+        self.compressed = Some(CompressedEvents { count, size, lz4 });
+    }
+
+    /// How many events it holds, or says that it does.
+    pub fn count(&self) -> usize {
+        self.compressed.as_ref().map_or(self.events.len(), |it| it.count as usize)
+    }
+
+    /// Its encoded events. Absent if they are not what `compressed` says, or are more than one
+    /// message may take.
+    pub fn into_events(self) -> Option<Vec<Vec<u8>>> {
+        let Some(CompressedEvents { count, size, lz4 }) = self.compressed else {
+            return Some(self.events);
+        };
+        let mut encoded = vec![0; (size as usize).min(MAX_REQUEST_BYTES)];
+        let size = lz4_flex::block::decompress_into(&lz4, &mut encoded).ok()?;
+        let plain = Self::decode(&encoded[..size]).ok()?;
+        Some(plain.events).filter(|events| events.len() == count as usize)
+    }
+}
 
 /// The ID of an agent's event. The node's name is hashed in, so that no node can take another's IDs.
 pub fn event_id(node: &str, run: u64, sequence: u64) -> String {

@@ -102,6 +102,7 @@ fn batch<'a>(
         first_sequence: first.sequence,
         events,
         clock_correction: Some(backlog.correction(run, first.at)),
+        compressed: None,
     });
     Some(Parcel { message, run: run.id, last_sequence: last.sequence, last_at: last.at })
 }

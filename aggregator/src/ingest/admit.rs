@@ -31,7 +31,7 @@ impl TryFrom<Batch> for Report {
     type Error = Status;
 
     fn try_from(batch: Batch) -> Result<Self, Status> {
-        let count = batch.events.len();
+        let count = batch.count();
         if !(1..=MAX_BATCH_EVENTS).contains(&count) {
             let why = format!("a batch holds 1 to {MAX_BATCH_EVENTS} events, not {count}");
             return Err(Status::invalid_argument(why));
@@ -80,9 +80,12 @@ impl Report {
             Content::Events(batch) => {
                 let correction = batch.clock_correction.unwrap_or_default();
                 let (mut refused, mut first_reason) = (0, None);
-                events.reserve_exact(batch.events.len());
-                for (sequence, bytes) in (first..).zip(&batch.events).filter(|(n, _)| *n > stored) {
-                    match accept(bytes, node, correction, now) {
+                let encoded = batch.into_events().unwrap_or_default();
+                events.reserve_exact(encoded.len());
+                for sequence in first.max(stored + 1)..=last {
+                    let bytes = encoded.get((sequence - first) as usize);
+                    let bytes = bytes.ok_or("A batch could not be decompressed.");
+                    match bytes.and_then(|bytes| accept(bytes, node, correction, now)) {
                         Ok(event) => {
                             events.push(Event { id: event_id(node, run, sequence), ..event })
                         }

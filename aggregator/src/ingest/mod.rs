@@ -10,7 +10,7 @@ use std::{
 };
 
 use probelight_proto::{
-    delivery::{MAX_REQUEST_BYTES, NODE_HEADER},
+    delivery::{COMPRESSION_HEADER, MAX_REQUEST_BYTES, NODE_HEADER},
     ingest::v1::{
         ReportRequest, ReportResponse,
         ingest_server::{Ingest, IngestServer},
@@ -18,7 +18,7 @@ use probelight_proto::{
 };
 use tokio::sync::{Semaphore, mpsc, watch};
 use tokio_stream::wrappers::ReceiverStream;
-use tonic::{Code, Request, Response, Status, Streaming};
+use tonic::{Code, Request, Response, Status, Streaming, metadata::MetadataValue};
 
 use crate::{
     access::{Access, Token},
@@ -35,15 +35,17 @@ const UNIT_BURST: u32 = 20_000;
 const SMALL_BATCHES_PER_SECOND: u32 = 2_500;
 /// How much of all nodes' batches may be decoded and on its way to the store, in KiB.
 const DECODED_KIB: usize = 6 << 10;
+/// So much more is kept for nodes that have been quiet, so that their news passes a storm's queue.
+const DECODED_KIB_OF_QUIET_NODES: usize = 1 << 10;
 
 /// The gRPC service that agents report to.
 pub(crate) fn service(access: Access, state: Arc<State>) -> IngestServer<Service> {
-    let decoded = Semaphore::new(DECODED_KIB);
     let small_batches = Rate::new(SMALL_BATCHES_PER_SECOND, SMALL_BATCHES_PER_SECOND).into();
     let context = Arc::new(Context {
         access,
         state,
-        decoded,
+        decoded: Semaphore::new(DECODED_KIB),
+        decoded_of_quiet_nodes: Semaphore::new(DECODED_KIB_OF_QUIET_NODES),
         small_batches,
         told_of_long_list: false.into(),
     });
@@ -61,6 +63,7 @@ struct Context {
     access: Access,
     state: Arc<State>,
     decoded: Semaphore,
+    decoded_of_quiet_nodes: Semaphore,
     small_batches: Mutex<Rate>,
     told_of_long_list: AtomicBool,
 }
@@ -123,6 +126,9 @@ impl Ingest for Service {
         let (responses, outgoing) = mpsc::channel(2);
         // A task of its own, so that a lost connection cannot cancel a write halfway.
         tokio::spawn(stream::serve(self.context.clone(), node, token, requests, responses));
-        Ok(Response::new(ReceiverStream::new(outgoing)))
+        let (mut response, (header, lz4)) =
+            (Response::new(ReceiverStream::new(outgoing)), COMPRESSION_HEADER);
+        response.metadata_mut().insert(header, MetadataValue::from_static(lz4));
+        Ok(response)
     }
 }

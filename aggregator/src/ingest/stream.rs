@@ -8,7 +8,7 @@ use std::{
 
 use probelight_proto::{
     Timestamp,
-    delivery::{FULL_BATCH_BYTES, MAX_RESPONSE_BYTES},
+    delivery::{FULL_BATCH_BYTES, MAX_BATCH_EVENTS, MAX_REQUEST_BYTES, MAX_RESPONSE_BYTES},
     ingest::v1::{
         Acknowledgement, Delivered, Heartbeat, ReportRequest, ReportResponse, WatchList,
         report_request::Message, report_response::Message as Answer,
@@ -17,7 +17,7 @@ use probelight_proto::{
 use prost::Message as _;
 use tokio::{
     sync::{mpsc, watch},
-    time::{sleep, timeout},
+    time::{Instant, sleep, timeout},
 };
 use tonic::{Status, Streaming};
 use tracing::{debug, warn};
@@ -33,9 +33,11 @@ const WATCH_LIST_PAUSE: Duration = Duration::from_millis(100);
 const MAX_HEALTH_BYTES: usize = 16 << 10;
 /// Even the smallest message counts as this many events, since it may cost a commit.
 const LEAST_UNITS: usize = 10;
-const SMALL_BATCH_KIB: usize = FULL_BATCH_BYTES >> 10;
+const SMALL_BATCH_KIB: usize = (FULL_BATCH_BYTES / 2) >> 10;
 /// The longest that an acknowledgement is held back. The events are stored and served meanwhile.
 const LONGEST_HOLD: Duration = Duration::from_secs(1);
+/// A node that has events waiting sends them as soon as it is answered. One that takes this long had none.
+const QUIET: Duration = Duration::from_millis(500);
 
 type Responses = mpsc::Sender<Result<ReportResponse, Status>>;
 
@@ -76,18 +78,23 @@ impl Stream<'_> {
     ) -> Result<Infallible, Status> {
         // Only waits are interrupted, never a write: the next stream must find the mark settled.
         let mut interrupted = std::pin::pin!(self.interruption());
-        let mut mark = None;
+        let (mut mark, mut acknowledged) = (None, Instant::now());
         loop {
             let next = async {
                 let silence = |_| Status::deadline_exceeded("the agent fell silent");
                 let request =
                     timeout(SILENCE_TIMEOUT, requests.message()).await.map_err(silence)??;
                 let request = request.ok_or_else(|| Status::cancelled("the agent hung up"))?;
-                let events = match &request.message {
-                    Some(Message::Batch(batch)) => batch.events.len(),
-                    _ => 0,
+                let (events, expanded) = match &request.message {
+                    Some(Message::Batch(batch)) => {
+                        (batch.count(), batch.compressed.as_ref().map_or(0, |it| it.size as usize))
+                    }
+                    _ => (0, 0),
                 };
-                let kib = request.encoded_len().div_ceil(1 << 10);
+                // A larger batch is refused, whatever it claims.
+                let events = events.min(MAX_BATCH_EVENTS);
+                let kib =
+                    request.encoded_len().max(expanded).min(MAX_REQUEST_BYTES).div_ceil(1 << 10);
                 let wait = rate.take(events.max(kib).max(LEAST_UNITS), Duration::MAX);
                 if let Some(wait) = wait.filter(|wait| !wait.is_zero()) {
                     sleep(wait).await;
@@ -99,22 +106,33 @@ impl Stream<'_> {
                 status = &mut interrupted => return Err(status),
                 next = next => next?,
             };
+            let was_quiet = acknowledged.elapsed() >= QUIET;
             let answer = match message {
                 Some(Message::Heartbeat(heartbeat)) => {
                     Box::pin(self.record_losses(&heartbeat.delivered)).await?;
                     self.heartbeat(heartbeat)?
                 }
                 Some(Message::Batch(batch)) => {
-                    Box::pin(self.store(batch.try_into()?, kib, &mut mark)).await?
+                    Box::pin(self.store(batch.try_into()?, kib, was_quiet, &mut mark)).await?
                 }
                 Some(Message::Loss(loss)) => {
-                    Box::pin(self.store(loss.try_into()?, kib, &mut mark)).await?
+                    Box::pin(self.store(loss.try_into()?, kib, was_quiet, &mut mark)).await?
                 }
                 None => continue,
             };
+            let is_acknowledgement = matches!(answer, Answer::Acknowledgement(_));
+            let answering = async {
+                if is_acknowledgement && kib < SMALL_BATCH_KIB {
+                    self.hold_back().await;
+                }
+                self.send(answer).await
+            };
             tokio::select! {
                 status = &mut interrupted => return Err(status),
-                sent = self.answer(answer, kib) => sent?,
+                sent = answering => sent?,
+            }
+            if is_acknowledgement {
+                acknowledged = Instant::now();
             }
         }
     }
@@ -160,6 +178,7 @@ impl Stream<'_> {
         &self,
         report: Report,
         kib: usize,
+        was_quiet: bool,
         mark: &mut Option<(u64, u64)>,
     ) -> Result<Answer, Status> {
         let (state, node) = (&self.context.state, self.node.name.as_str());
@@ -175,7 +194,12 @@ impl Stream<'_> {
             self.record_losses(&[Delivered { run, sequence: stored, time: None }]).await?;
         }
         if last > stored {
-            let _room = self.context.decoded.acquire_many(kib as u32).await;
+            let Context { decoded, decoded_of_quiet_nodes, .. } = self.context;
+            let _room = tokio::select! {
+                biased;
+                room = decoded.acquire_many(kib as u32) => room,
+                room = decoded_of_quiet_nodes.acquire_many(kib as u32), if was_quiet => room,
+            };
             let events = report.into_events(node, stored, Timestamp::now());
             state.append(node, run, last, events).await.map_err(failed)?;
         }
@@ -183,14 +207,12 @@ impl Stream<'_> {
         Ok(Answer::Acknowledgement(Acknowledgement { run, sequence: last }))
     }
 
-    async fn answer(&self, answer: Answer, kib: usize) -> Result<(), Status> {
-        if matches!(answer, Answer::Acknowledgement(_)) && kib < SMALL_BATCH_KIB {
-            let hold = lock(&self.context.small_batches).take(1, LONGEST_HOLD);
-            if hold != Some(Duration::ZERO) {
-                sleep(hold.unwrap_or(LONGEST_HOLD)).await;
-            }
+    /// Waits while all nodes together send too many small batches.
+    async fn hold_back(&self) {
+        let hold = lock(&self.context.small_batches).take(1, LONGEST_HOLD);
+        if hold != Some(Duration::ZERO) {
+            sleep(hold.unwrap_or(LONGEST_HOLD)).await;
         }
-        self.send(answer).await
     }
 
     async fn send(&self, answer: Answer) -> Result<(), Status> {

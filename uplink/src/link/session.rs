@@ -4,7 +4,7 @@
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use probelight_proto::{
-    delivery::{MAX_RESPONSE_BYTES, NODE_HEADER},
+    delivery::{COMPRESSION_HEADER, MAX_RESPONSE_BYTES, NODE_HEADER},
     ingest::v1::{
         Acknowledgement, Delivered, Heartbeat, ReportRequest, ReportResponse,
         ingest_client::IngestClient, report_request::Message, report_response::Message as Answer,
@@ -36,6 +36,8 @@ pub struct Session<'a> {
     responses: Streaming<ReportResponse>,
     /// The token that the aggregator has.
     token: String,
+    /// An aggregator of an earlier release reads no compressed batch.
+    compresses: bool,
     opened: Instant,
     delivered: bool,
 }
@@ -57,9 +59,20 @@ impl<'a> Session<'a> {
         let channel = connector.connect(address).await?;
         let mut client = IngestClient::new(channel).max_decoding_message_size(MAX_RESPONSE_BYTES);
         let response = timeout(REVIEW_TIMEOUT, client.report(request)).await;
-        let responses = response.map_err(|_| LinkError::Timeout("the token"))??.into_inner();
-        let opened = Instant::now();
-        Ok(Self { connector, shared, requests, responses, token, opened, delivered: false })
+        let response = response.map_err(|_| LinkError::Timeout("the token"))??;
+        let (header, lz4) = COMPRESSION_HEADER;
+        let compresses = response.metadata().get(header).is_some_and(|it| it == lz4);
+        let (responses, opened) = (response.into_inner(), Instant::now());
+        Ok(Self {
+            connector,
+            shared,
+            requests,
+            responses,
+            token,
+            compresses,
+            opened,
+            delivered: false,
+        })
     }
 
     /// False for a stream that failed at once, which must not be retried at full speed.
@@ -124,7 +137,12 @@ impl<'a> Session<'a> {
     }
 
     async fn deliver(&mut self, parcel: Parcel) -> Result<(), LinkError> {
-        let Parcel { message, run, last_sequence: sequence, last_at } = parcel;
+        let Parcel { mut message, run, last_sequence: sequence, last_at } = parcel;
+        if let Message::Batch(batch) = &mut message
+            && self.compresses
+        {
+            batch.compress();
+        }
         let expected = Answer::Acknowledgement(Acknowledgement { run, sequence });
         self.ask("a batch", message, |answer| (answer == expected).then_some(())).await?;
         self.shared.acknowledge(run, sequence, last_at);

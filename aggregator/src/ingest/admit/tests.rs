@@ -1,5 +1,6 @@
-use probelight_proto::v1::{
-    Dial, Listener, NodeEvidence, OutboundFailure, Pod, Summary, Termination,
+use probelight_proto::{
+    ingest::v1::CompressedEvents,
+    v1::{Dial, Listener, NodeEvidence, OutboundFailure, Pod, Summary, Termination},
 };
 
 use super::*;
@@ -66,6 +67,23 @@ fn bad_events_are_counted_and_their_neighbours_kept() {
     batch.events.push(vec![0xff; 9]);
     let stored = admit(batch, 0);
     assert_eq!((stored.len(), losses(&stored)), (2, vec![(GapReason::Rejected, 7)]));
+}
+
+#[test]
+fn a_compressed_batch_is_stored_like_a_plain_one_and_a_damaged_one_is_counted() {
+    let plain = batch(4, &[summary(), dial_at(NOW), summary()]);
+    let mut compressed = plain.clone();
+    compressed.compress();
+    assert_eq!(admit(compressed.clone(), 4), admit(plain, 4));
+
+    let damages: [fn(&mut CompressedEvents); 3] =
+        [|it| it.lz4.truncate(9), |it| it.size = 1, |it| it.lz4 = vec![0]];
+    for damage in damages {
+        let mut damaged = compressed.clone();
+        damage(damaged.compressed.as_mut().unwrap());
+        let stored = admit(damaged, 4);
+        assert_eq!((stored.len(), losses(&stored)), (1, vec![(GapReason::Rejected, 2)]));
+    }
 }
 
 #[test]

@@ -85,7 +85,9 @@ impl Agent {
                 continue;
             }
             let count = events.len() as u64;
-            let batch = Batch { run: 1, first_sequence: first + 1, events, ..Default::default() };
+            let mut batch =
+                Batch { run: 1, first_sequence: first + 1, events, ..Default::default() };
+            batch.compress();
             stream.ask(Message::Batch(batch)).await?;
             self.acknowledged += count;
             let mut tally = self.shared.tally();

@@ -93,7 +93,10 @@ impl Fleet {
         let (mut stored, mut distinct) = (0, HashSet::new());
         while let Some(Item::Event(event)) = feed.message().await?.and_then(|it| it.item) {
             match cluster::which_failure(&event) {
-                Some(failure) => (stored += 1, distinct.insert(failure)).0,
+                Some(failure) => {
+                    stored += 1;
+                    distinct.insert(failure);
+                }
                 None => ensure!(event.node.is_empty(), "there is a gap: {event:?}"),
             }
         }
