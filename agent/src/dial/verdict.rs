@@ -1,14 +1,11 @@
 //! How a dial ended, and the steps that probes and calls have in common: connect and handshake.
 
+use libc::{ECONNREFUSED, ECONNRESET, ETIMEDOUT};
 use probelight_agent_ebpf::head::shape;
 use probelight_proto::v1::{Dial, Outcome, Refusal, ReplyShape, Stage};
 
 use super::wire::{ConnectFailure, Handshake, Wire};
 use crate::clock::{MILLISECOND, Nanos, span};
-
-const ECONNRESET: u16 = 104;
-const ETIMEDOUT: u16 = 110;
-const ECONNREFUSED: u16 = 111;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Verdict {

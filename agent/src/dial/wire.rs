@@ -12,13 +12,12 @@ use crate::{clock::Nanos, kernel::record::socket_address};
 
 /// The length of an encrypted TLS 1.3 alert.
 const ENCRYPTED_ALERT: u16 = 19;
-const ECONNREFUSED: u16 = 111;
 
 /// How a connect() failed.
 #[derive(Clone, Copy, Debug)]
 pub struct ConnectFailure {
     pub at: Nanos,
-    pub errno: u16,
+    pub errno: i32,
     pub had_port: bool,
     pub error_queued: bool,
     pub by_reset: bool,
@@ -146,7 +145,7 @@ impl Wire {
         }
         self.connect_failure.get_or_insert(ConnectFailure {
             at,
-            errno: record.error,
+            errno: record.error.into(),
             had_port: record.client_port != 0,
             error_queued: record.error_queued != 0,
             by_reset: false,
@@ -168,7 +167,7 @@ impl Wire {
         if self.connected.is_none() && has(segment::RST) {
             let failure = ConnectFailure {
                 at,
-                errno: ECONNREFUSED,
+                errno: libc::ECONNREFUSED,
                 had_port: true,
                 error_queued: false,
                 by_reset: true,

@@ -316,10 +316,10 @@ impl NodeView {
         let describe = |(key, count): &(&OutboundKey, &OutboundCount)| OutboundFailure {
             address: ip_address(key.peer.address).to_string(),
             port: key.peer.port,
-            error: match count.error {
+            error: match i32::from(count.error) {
                 0 => connect_error::ABANDONED,
-                104 | 111 => connect_error::REFUSED,
-                110 => connect_error::TIMEOUT,
+                libc::ECONNRESET | libc::ECONNREFUSED => connect_error::REFUSED,
+                libc::ETIMEDOUT => connect_error::TIMEOUT,
                 _ => connect_error::UNREACHABLE,
             }
             .into(),
