@@ -1,7 +1,7 @@
 //! The node's containers, known from their cgroups and so with no help from the API server.
 
 use std::{
-    collections::HashMap,
+    collections::{HashMap, HashSet, hash_map::Entry},
     path::{Path, PathBuf},
 };
 
@@ -57,8 +57,9 @@ impl Containers {
         let cgroup_id = id;
         if let Some((id, _)) =
             place.container.as_ref().filter(|(_, own)| own.join("container") == path)
+            && let Some(instance) = self.instances.get_mut(id)
         {
-            self.instances.get_mut(id).into_iter().for_each(|it| it.cgroup_id = cgroup_id);
+            instance.cgroup_id = cgroup_id;
         }
         if let Some((uid, pod_cgroup)) = &place.pod {
             let (_, instances) =
@@ -85,8 +86,9 @@ impl Containers {
 
     /// Takes in a cgroup outside the pods' tree in which containers are made. Says whether it is new.
     pub fn add_parent(&mut self, id: u64, path: &Path) -> bool {
-        let group = Group { path: path.to_owned(), place: Place::default(), removed: None };
-        !self.groups.contains_key(&id) && self.groups.insert(id, group).is_none()
+        let Entry::Vacant(entry) = self.groups.entry(id) else { return false };
+        entry.insert(Group { path: path.to_owned(), place: Place::default(), removed: None });
+        true
     }
 
     pub fn path(&self, cgroup: u64) -> Option<&Path> {
@@ -111,7 +113,7 @@ impl Containers {
         let is_kept = |removed: Option<Nanos>| removed.is_none_or(|at| now < at + KEPT_FOR);
         self.instances.retain(|_, instance| is_kept(instance.removed));
         self.groups.retain(|_, group| is_kept(group.removed));
-        let uids: std::collections::HashSet<_> =
+        let uids: HashSet<_> =
             self.groups.values().filter_map(|group| Some(&group.place.pod.as_ref()?.0)).collect();
         self.pods.retain(|uid, (_, instances)| {
             instances.retain(|id| self.instances.contains_key(id));

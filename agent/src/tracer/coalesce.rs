@@ -231,7 +231,9 @@ impl Coalescer {
             let idlest = self.tallies.iter().min_by_key(|(_, tally)| tally.last_dial);
             let closed =
                 idlest.map(|(key, _)| key.clone()).and_then(|key| self.tallies.remove(&key));
-            closed.into_iter().for_each(|mut tally| tally.settle(clock, events));
+            if let Some(mut tally) = closed {
+                tally.settle(clock, events);
+            }
         }
         let tally = self.tallies.entry(judged.key.clone()).or_insert_with(|| Tally {
             summary_from: judged.began,
@@ -303,7 +305,9 @@ impl Coalescer {
 
     /// Sends all that one tally holds back.
     pub fn settle(&mut self, key: &Key, clock: &Clock, events: &mut Vec<Event>) {
-        self.tallies.get_mut(key).into_iter().for_each(|tally| tally.settle(clock, events));
+        if let Some(tally) = self.tallies.get_mut(key) {
+            tally.settle(clock, events);
+        }
     }
 
     pub fn settle_all(&mut self, clock: &Clock, events: &mut Vec<Event>) {

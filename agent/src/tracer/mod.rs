@@ -142,7 +142,9 @@ impl Tracer {
         };
         let NodeView { inventory, clock, .. } = &mut self.node;
         inventory.pods.change(change, clock.now, clock.wall);
-        uid.inspect(|uid| inventory.name_by_status(uid, clock));
+        if let Some(uid) = uid {
+            inventory.name_by_status(&uid, clock);
+        }
         (self.sync.needs_watching, self.needs_saving) = (true, true);
     }
 
@@ -267,7 +269,9 @@ impl Tracer {
             self.inbound.report(node);
             let pod_logs = self.options.log_lines.then_some(&*self.options.pod_logs);
             self.unready.report(node, pod_logs);
-            pod_logs.inspect(|pod_logs| self.backend_logs.report(node, pod_logs));
+            if let Some(pod_logs) = pod_logs {
+                self.backend_logs.report(node, pod_logs);
+            }
             self.sync.needs_survey |= self.sync.attachments.misses_a_kubelet(&node.mounts);
             self.coverage.report_state(node, &self.sync.attachments, &self.dials.attribution);
             if self.options.checks_certificates {

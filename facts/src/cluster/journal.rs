@@ -81,7 +81,9 @@ impl Journal {
 
     pub(super) fn push(&mut self, mut event: Event) {
         event.namespace = event.home_namespace().into();
-        state_name(&event).inspect(|name| _ = self.forget.remove(name));
+        if let Some(name) = state_name(&event) {
+            self.forget.remove(&name);
+        }
         self.events.push(event);
     }
 

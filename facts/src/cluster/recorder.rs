@@ -180,7 +180,10 @@ impl Recorder {
                 let changed = seen.changed.filter(|_| !is_live);
                 self.take_pod(step, *pod, changed, listing, deleted)
             }
-            _ if deleted => (step.inventory.remove(resource, &key), true).1,
+            _ if deleted => {
+                step.inventory.remove(resource, &key);
+                true
+            }
             _ => step.inventory.put(resource, seen, listing),
         };
         if is_news && is_live {

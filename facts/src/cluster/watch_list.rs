@@ -37,7 +37,9 @@ impl Inventory {
             hooks.entry((key, facts.hook.port)).or_default().push(watched(facts));
         }
         for (key, ports) in dialled {
-            ports.iter().for_each(|port| _ = hooks.entry((key.clone(), *port)).or_default());
+            for port in ports {
+                hooks.entry((key.clone(), *port)).or_default();
+            }
         }
         let mut targets: Vec<_> = (hooks.into_iter())
             .map(|((key, port), hooks)| WatchTarget { hooks, ..self.target(&key, port, hosts) })
@@ -45,7 +47,11 @@ impl Inventory {
         targets.sort_by_key(|target| target.hooks.is_empty());
 
         let (all, mut room) = (targets.len(), MAX_RESPONSE_BYTES - 32 * MAX_TARGETS);
-        targets.retain(|target| room.checked_sub(target.encoded_len()).map(|r| room = r).is_some());
+        targets.retain(|target| {
+            let Some(left) = room.checked_sub(target.encoded_len()) else { return false };
+            room = left;
+            true
+        });
         targets.truncate(MAX_TARGETS);
         let left_out = all - targets.len();
         (WatchList { targets }, left_out)

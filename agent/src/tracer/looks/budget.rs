@@ -33,7 +33,9 @@ impl Budget {
     }
 
     pub fn spend_until(&mut self, now: Nanos) {
-        self.spent.back_mut().into_iter().for_each(|(_, to)| *to = now);
+        if let Some((_, to)) = self.spent.back_mut() {
+            *to = now;
+        }
     }
 }
 

@@ -48,9 +48,10 @@ impl Looks {
         workload.failed = exit.header.time_ns;
         let lifetime = workload.failed.saturating_sub(instance.born.unwrap_or(exit.started_ns));
         // It had recovered, and may now fail for another reason.
-        if lifetime > 2 * std::mem::replace(&mut workload.lifetime, lifetime) + START_DUE {
+        if lifetime > 2 * workload.lifetime + START_DUE {
             workload.looks.clear();
         }
+        workload.lifetime = lifetime;
         Some(())
     }
 

@@ -146,7 +146,9 @@ impl Recorder {
         let event = step.inventory.kubernetes_event(source);
         // A pod's status does not show a volume or a sandbox that fails.
         let has_failed = source.reason.as_ref().is_some_and(|it| it.starts_with("Failed"));
-        event.pod.iter().filter(|_| has_failed).for_each(|pod| self.follow_services_of(step, pod));
+        if has_failed && let Some(pod) = &event.pod {
+            self.follow_services_of(step, pod);
+        }
         let writer = source.source.as_ref().and_then(|source| source.host.as_deref());
         let correction = writer.and_then(|node| step.correction(node));
         self.journal.push(step.on_our_clock(event, correction));

@@ -35,12 +35,7 @@ impl Recorder {
             Resource::EndpointSlices => {
                 let name = key.name.split('/').next().unwrap_or_default();
                 let service = Key::new(&key.namespace, name);
-                self.services
-                    .get_key_value(&service)
-                    .map(|(key, _)| key)
-                    .into_iter()
-                    .cloned()
-                    .collect()
+                if self.services.contains_key(&service) { vec![service] } else { Vec::new() }
             }
             // Any Service may be the one that a missing one resembles.
             Resource::Services => {
@@ -205,10 +200,10 @@ impl Recorder {
                     ..policy
                 }),
                 _ => {
-                    return earlier
-                        .cloned()
-                        .into_iter()
-                        .for_each(|e| self.record_deletion(step, e));
+                    if let Some(earlier) = earlier.cloned() {
+                        self.record_deletion(step, earlier);
+                    }
+                    return;
                 }
             },
         );
