@@ -8,7 +8,7 @@ use probelight_proto::{
     v1::{LogTail, event::Detail},
 };
 
-use super::{certificates::dialable, evidence::NodeView, unready::RECENT_LOG};
+use super::{certificates::dialable, node_view::NodeView, unready::RECENT_LOG};
 
 /// By container ID: the start of the errors for which its log was reported.
 #[derive(Default)]

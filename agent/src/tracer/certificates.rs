@@ -10,8 +10,8 @@ use probelight_proto::{
 };
 
 use super::{
-    evidence::NodeView,
     inventory::{Inventory, happened},
+    node_view::NodeView,
 };
 use crate::{
     clock::{Clock, Nanos, SECOND},

@@ -6,7 +6,7 @@ use clap::ValueEnum as _;
 use probelight_proto::v1::{AgentState, Dialer, Event, Gap, GapReason, event::Detail};
 
 use super::{
-    attachments::Attachments, attribution::Attribution, evidence::NodeView, self_check::SelfCheck,
+    attachments::Attachments, attribution::Attribution, node_view::NodeView, self_check::SelfCheck,
 };
 use crate::{
     clock::{Clock, Nanos, SECOND},

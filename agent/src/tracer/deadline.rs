@@ -6,10 +6,7 @@ use probelight_agent_ebpf::look::WaitingSocket;
 use probelight_proto::v1::{NodeEvidence, Wait};
 use rustix::time::{ClockId, clock_getres};
 
-use super::{
-    evidence::{NodeView, peer},
-    listing::Listing,
-};
+use super::{evidence::peer, listing::Listing, node_view::NodeView};
 use crate::{
     clock::{MILLISECOND, Nanos, SECOND, span},
     kernel::{Feature, record::ip_address},

@@ -11,9 +11,9 @@ use super::{
     attachments::Attachments,
     attribution::Attribution,
     coalesce::{Coalescer, Judged, Key},
-    evidence::NodeView,
     inventory::Inventory,
     looks::FailedProbe,
+    node_view::NodeView,
     tls_ports::TlsPorts,
 };
 use crate::{

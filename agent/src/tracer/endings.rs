@@ -7,7 +7,7 @@ use probelight_proto::v1::{Exit, FailureStreak, OomKill, StopSignal, event::Deta
 
 use super::{
     coalesce::{Coalescer, Key},
-    evidence::NodeView,
+    node_view::NodeView,
 };
 use crate::{
     clock::{MILLISECOND, Nanos, SECOND, span},

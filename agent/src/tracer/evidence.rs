@@ -1,31 +1,25 @@
-//! What the tracer's parts share: the node as it is known, and evidence read from it.
+//! Reads the evidence for a failure from the node: listeners, CPU, drops and failed connections.
 
-use std::{
-    collections::HashMap,
-    net::{IpAddr, SocketAddr},
-};
+use std::net::{IpAddr, SocketAddr};
 
 use probelight_agent_ebpf::{
     head::shape,
-    tables::{DropCount, DropKey, Endpoint, OutboundCount, OutboundKey},
+    tables::{DropKey, Endpoint, OutboundCount, OutboundKey},
 };
 use probelight_proto::{
     evidence::{NO_SOCKET, connect_error},
-    v1::{event::Detail, *},
+    v1::*,
 };
 
-use super::{
-    inventory::{Inventory, happened},
-    listing::Listing,
-};
+use super::node_view::{NodeView, SAMPLE_SPACING};
 use crate::{
-    clock::{Clock, MILLISECOND, Nanos, SECOND, span},
+    clock::{MILLISECOND, Nanos, SECOND, span},
     dial::{Verdict, Wire},
     kernel::{
-        Counters, Feature,
+        Feature,
         record::{ip_address, socket_address},
     },
-    node::{cgroups::Mounts, containers::Instance, cpu::CpuSample, procfs},
+    node::{containers::Instance, cpu::CpuSample, procfs},
 };
 
 const MAX_LISTENERS: usize = 32;
@@ -33,103 +27,14 @@ const MAX_DROPS: usize = 4;
 const MAX_OUTBOUND: usize = 8;
 const MAX_SIDECAR_OUTBOUND: usize = 4;
 const OUTBOUND_WINDOW: Nanos = 60 * SECOND;
-/// Two probes that wait side by side share one sample.
-const SAMPLE_SPACING: Nanos = 200 * MILLISECOND;
 /// A kernel map with no more entries than this is read afresh for each failure.
 const CHEAP_TO_READ: usize = 64;
-const SAMPLES_KEPT: usize = 8;
-
-/// A copy of a kernel map, which is too costly to read for each failure of a storm.
-pub struct Snapshot<K, V> {
-    pub entries: HashMap<K, V>,
-    read_at: Nanos,
-}
-
-impl<K, V> Default for Snapshot<K, V> {
-    fn default() -> Self {
-        Self { entries: HashMap::new(), read_at: 0 }
-    }
-}
-
-impl<K, V> Snapshot<K, V> {
-    pub fn not_older_than(
-        &mut self,
-        time: Nanos,
-        now: Nanos,
-        read: impl FnOnce() -> HashMap<K, V>,
-    ) -> &HashMap<K, V> {
-        if self.read_at < time {
-            *self = Self { entries: read(), read_at: now };
-        }
-        &self.entries
-    }
-}
-
-/// Earlier readings, which later ones are compared with.
-#[derive(Default)]
-pub struct Readings {
-    pub drops: Snapshot<DropKey, DropCount>,
-    pub outbound: Snapshot<OutboundKey, OutboundCount>,
-    pub listing: Listing,
-    /// By container ID, oldest first.
-    cpu: HashMap<String, Vec<CpuSample>>,
-    /// By network namespace: when ListenOverflows was read, its value, and its last rise.
-    overflows: HashMap<u32, (Nanos, u64, u64)>,
-}
-
-impl Readings {
-    /// Marks the start of a wait, so that a timeout can say what the CPU did during it.
-    pub fn sample_cpu(
-        &mut self,
-        mounts: &Mounts,
-        instance: &Instance,
-        now: Nanos,
-        is_for_wait: bool,
-    ) -> Option<CpuSample> {
-        let samples = self.cpu.entry(instance.id.clone()).or_default();
-        let sample = CpuSample::read(mounts, &instance.cgroup, now)?;
-        let sample =
-            if is_for_wait { sample.with_refaults(mounts, &instance.cgroup) } else { sample };
-        if samples.last().is_none_or(|last| now >= last.at + SAMPLE_SPACING) {
-            samples.drain(..samples.len().saturating_sub(SAMPLES_KEPT - 1));
-            samples.push(sample);
-        }
-        Some(sample)
-    }
-
-    pub fn has_sample_since(&self, container_id: &str, time: Nanos) -> bool {
-        let last = self.cpu.get(container_id).and_then(|samples| samples.last());
-        last.is_some_and(|sample| sample.at + SAMPLE_SPACING > time)
-    }
-
-    pub fn forget_old(&mut self, inventory: &Inventory) {
-        self.cpu.retain(|id, _| inventory.containers.get(id).is_some());
-        self.overflows
-            .retain(|network, _| inventory.listeners.all().any(|(_, s)| s.network == *network));
-    }
-}
 
 pub fn peer(endpoint: Endpoint) -> Peer {
     Peer {
         address: ip_address(endpoint.address).to_string(),
         port: endpoint.port,
         ..Peer::default()
-    }
-}
-
-pub struct NodeView<K: ?Sized = dyn Counters> {
-    pub clock: Clock,
-    pub mounts: Mounts,
-    pub inventory: Inventory,
-    pub readings: Readings,
-    /// What this step has to report.
-    pub events: Vec<Event>,
-    pub kernel: K,
-}
-
-impl<K: ?Sized> NodeView<K> {
-    pub fn report(&mut self, subject: Event, at: Nanos, detail: Detail) {
-        self.events.push(happened(subject, at, &self.clock, detail));
     }
 }
 

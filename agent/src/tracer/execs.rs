@@ -8,7 +8,7 @@ use probelight_proto::v1::{Dial, Dialer, ExecFailure, Outcome, Protocol, event::
 use super::{
     coalesce::{Coalescer, Judged, Key},
     endings::{SIGKILL, exit_code, is_runtime},
-    evidence::NodeView,
+    node_view::NodeView,
 };
 use crate::{
     clock::{Nanos, SECOND, span},

@@ -8,7 +8,7 @@ use probelight_proto::{
     v1::{InboundFailure, event::Detail},
 };
 
-use super::{evidence::NodeView, inventory::Inventory};
+use super::{inventory::Inventory, node_view::NodeView};
 use crate::{
     clock::{Nanos, SECOND},
     kernel::record::{ip_address, socket_address},

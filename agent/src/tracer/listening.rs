@@ -8,7 +8,7 @@ use probelight_proto::{
     v1::{ListenerChange, event::Detail},
 };
 
-use super::{evidence::NodeView, inventory::happened};
+use super::{inventory::happened, node_view::NodeView};
 use crate::{
     clock::{Nanos, SECOND, span},
     node::listeners::Socket,

@@ -17,6 +17,7 @@ mod inventory;
 mod listening;
 mod listing;
 mod looks;
+mod node_view;
 mod self_check;
 mod sync;
 #[cfg(test)]
@@ -33,9 +34,19 @@ use probelight_proto::{
 };
 
 use self::{
-    backend_logs::BackendLogs, certificates::Certificates, coverage::Coverage, dials::Dials,
-    endings::Endings, evidence::NodeView, execs::Execs, inbound::Inbound, inventory::Inventory,
-    listening::ListenerChanges, looks::Looks, sync::KernelSync, unready::UnreadyLogs,
+    backend_logs::BackendLogs,
+    certificates::Certificates,
+    coverage::Coverage,
+    dials::Dials,
+    endings::Endings,
+    execs::Execs,
+    inbound::Inbound,
+    inventory::Inventory,
+    listening::ListenerChanges,
+    looks::Looks,
+    node_view::{NodeView, Readings},
+    sync::KernelSync,
+    unready::UnreadyLogs,
 };
 use crate::{
     clock::{Clock, Every, MILLISECOND, Nanos, SECOND},
@@ -103,10 +114,10 @@ impl Tracer {
         let mounts = Mounts::find(&options.cgroup_root).context("unsupported node")?;
         let pods = options.state_dir.as_ref().map(|folder| Pods::load(&folder.join("pods")));
         let inventory = Inventory { pods: pods.unwrap_or_default(), ..Inventory::default() };
-        let (clock, (readings, events)) = (Clock::read(), Default::default());
+        let (clock, readings, events) = (Clock::read(), Readings::default(), Vec::new());
         let pod_logs = options.log_lines.then(|| options.pod_logs.clone());
         let facts_wait = if options.writes_state { 2 * SECOND } else { 0 };
-        let (listeners, inbound, certificates, naming, each_second, tidying) = Default::default();
+
         let mut tracer = Self {
             node: NodeView { clock, mounts, inventory, readings, events, kernel },
             sync: KernelSync::default(),
@@ -123,12 +134,12 @@ impl Tracer {
             ring_losses: (0, 0),
             needs_saving: false,
             options,
-            listeners,
-            inbound,
-            certificates,
-            naming,
-            each_second,
-            tidying,
+            listeners: ListenerChanges::default(),
+            inbound: Inbound::default(),
+            certificates: Certificates::default(),
+            naming: Every::default(),
+            each_second: Every::default(),
+            tidying: Every::default(),
         };
         (tracer.sync.needs_listing, tracer.sync.needs_watching) = (true, true);
         tracer.do_chores();

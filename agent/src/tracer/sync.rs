@@ -7,7 +7,7 @@ use probelight_agent_ebpf::{
     tables::{OUTBOUND_KEPT_NS, role},
 };
 
-use super::{attachments::Attachments, evidence::NodeView, listening::ListenerChanges};
+use super::{attachments::Attachments, listening::ListenerChanges, node_view::NodeView};
 use crate::{
     clock::{Every, SECOND},
     kernel::{Counters as _, Feature, Kernel, record::text},

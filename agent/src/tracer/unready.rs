@@ -7,7 +7,7 @@ use probelight_proto::{
     v1::{ContainerRole, LogTail, event::Detail},
 };
 
-use super::evidence::NodeView;
+use super::node_view::NodeView;
 use crate::clock::{Nanos, SECOND};
 
 pub const RECENT_LOG: Nanos = 60 * SECOND;

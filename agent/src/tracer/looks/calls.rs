@@ -12,10 +12,7 @@ use crate::{
         calls::describe,
         record::{endpoint, text},
     },
-    tracer::{
-        endings::is_runtime,
-        evidence::{NodeView, peer},
-    },
+    tracer::{endings::is_runtime, evidence::peer, node_view::NodeView},
 };
 
 /// Oldest first. Of calls that failed alike, only the last is kept.

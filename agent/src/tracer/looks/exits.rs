@@ -9,7 +9,7 @@ use super::{Key, LOOKS_PER_WORKLOAD, Looks, Occasion, Workload, key};
 use crate::{
     clock::{Nanos, SECOND},
     kernel::Kernel,
-    tracer::{endings::SIGKILL, evidence::NodeView},
+    tracer::{endings::SIGKILL, node_view::NodeView},
 };
 
 /// System calls are traced from this long before the age at which the last run ended, to this long after.

@@ -14,7 +14,7 @@ use probelight_proto::v1::{Look, ObjectRef};
 
 use self::budget::{Budget, PERIOD};
 pub use self::probes::FailedProbe;
-use super::evidence::NodeView;
+use super::node_view::NodeView;
 use crate::{
     clock::{MILLISECOND, Nanos, SECOND},
     kernel::{Attachment, Counters as _, Feature, Kernel, Side},

@@ -10,7 +10,7 @@ use crate::{
     clock::{MILLISECOND, Nanos, SECOND},
     dial::ProbeResult,
     kernel::{Kernel, record::endpoint},
-    tracer::{evidence::NodeView, unready::RECENT_LOG},
+    tracer::{node_view::NodeView, unready::RECENT_LOG},
 };
 
 /// A probe comes this near to its beat.
