@@ -37,7 +37,7 @@ impl Clock {
     }
 }
 
-fn read(clock: ClockId) -> Nanos {
+pub fn read(clock: ClockId) -> Nanos {
     let time = clock_gettime(clock);
     time.tv_sec.unsigned_abs() * SECOND + time.tv_nsec.unsigned_abs()
 }

@@ -7,7 +7,7 @@ use probelight_proto::v1::Threads;
 use rustix::time::ClockId;
 
 use crate::{
-    clock::{MILLISECOND, Nanos, SECOND},
+    clock::{self, MILLISECOND, Nanos},
     kernel::{Counters, Feature},
 };
 
@@ -27,10 +27,7 @@ pub struct Listing {
 
 impl Listing {
     pub fn read(kernel: &mut dyn Counters, now: Nanos) -> Self {
-        let cpu_time = || {
-            let time = rustix::time::clock_gettime(ClockId::ThreadCPUTime);
-            time.tv_sec.unsigned_abs() * SECOND + time.tv_nsec.unsigned_abs()
-        };
+        let cpu_time = || clock::read(ClockId::ThreadCPUTime);
         let (start, mut threads) = (cpu_time(), HashMap::new());
         let sockets = kernel.waiting_sockets();
         for thread in if kernel.has(Feature::Threads) { kernel.threads() } else { Vec::new() } {

@@ -25,7 +25,11 @@ mod tests;
 mod tls_ports;
 mod unready;
 
-use std::{mem, path::PathBuf, time::Duration};
+use std::{
+    mem,
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
 use anyhow::Context as _;
 use probelight_proto::{
@@ -83,6 +87,13 @@ pub struct Options {
     pub without: Vec<Feature>,
 }
 
+impl Options {
+    /// The folder of pod logs, unless log lines are turned off.
+    fn logs_to_read(&self) -> Option<&Path> {
+        self.log_lines.then_some(&*self.pod_logs)
+    }
+}
+
 /// Hands each record to the part that it is for, and calls each part when it is due. Every part owns
 /// its state, and only this and [`KernelSync`] need the real kernel.
 pub struct Tracer {
@@ -115,7 +126,7 @@ impl Tracer {
         let pods = options.state_dir.as_ref().map(|folder| Pods::load(&folder.join("pods")));
         let inventory = Inventory { pods: pods.unwrap_or_default(), ..Inventory::default() };
         let (clock, readings, events) = (Clock::read(), Readings::default(), Vec::new());
-        let pod_logs = options.log_lines.then(|| options.pod_logs.clone());
+        let pod_logs = options.logs_to_read().map(Path::to_path_buf);
         let facts_wait = if options.writes_state { 2 * SECOND } else { 0 };
 
         let mut tracer = Self {
@@ -258,7 +269,7 @@ impl Tracer {
     fn judge(&mut self, now: Nanos) {
         let suspects = self.dials.judge(&mut self.node, &self.sync.attachments, now);
         suspects.into_iter().for_each(|backend| self.certificates.suspect(backend));
-        let pod_logs = self.options.log_lines.then_some(&*self.options.pod_logs);
+        let pod_logs = self.options.logs_to_read();
         for probe in mem::take(&mut self.dials.failed_probes) {
             self.looks.probe_failed(&mut self.node, &probe, pod_logs);
         }
@@ -278,7 +289,7 @@ impl Tracer {
             let is_known = |id: &str| node.inventory.containers.get(id).is_some();
             self.dials.coalescer.send_due(&node.clock, is_known, &mut node.events);
             self.inbound.report(node);
-            let pod_logs = self.options.log_lines.then_some(&*self.options.pod_logs);
+            let pod_logs = self.options.logs_to_read();
             self.unready.report(node, pod_logs);
             if let Some(pod_logs) = pod_logs {
                 self.backend_logs.report(node, pod_logs);

@@ -45,10 +45,15 @@ pub fn read(node: &NodeView, notes: &[Call], pod: &Pod, exit: Nanos) -> Vec<Fail
             }
             _ => call.path = mask(&path(note)),
         }
-        calls.retain(|it| (&it.path, it.port, &it.error) != (&call.path, call.port, &call.error));
+        calls.retain(|it| !are_alike(it, &call));
         calls.push(call);
     }
     calls
+}
+
+/// Whether two calls failed on the same file or port with the same error.
+pub fn are_alike(a: &FailedCall, b: &FailedCall) -> bool {
+    (&a.path, a.port, &a.error) == (&b.path, b.port, &b.error)
 }
 
 /// Reads a `sockaddr_in` or a `sockaddr_in6`.

@@ -134,10 +134,7 @@ impl Looks {
         self.skipped += u64::from(!look.traced_to_exit && open.traced.contains(&at));
         let found = &mut self.workloads.get_mut(&open.key)?.found;
         for call in &mut look.calls {
-            call.repeated = found
-                .calls
-                .iter()
-                .any(|it| (&it.path, it.port, &it.error) == (&call.path, call.port, &call.error));
+            call.repeated = found.calls.iter().any(|it| calls::are_alike(it, call));
         }
         for lookup in &mut look.lookups {
             lookup.repeated = found
