@@ -2,6 +2,7 @@
 
 use std::{collections::VecDeque, net::SocketAddr, path::Path};
 
+use probelight_agent_ebpf::records::Listen;
 use probelight_proto::{
     Timestamp,
     v1::{Event, Listener, LogTail, ObjectRef, Pod, event::Detail},
@@ -74,6 +75,18 @@ impl Inventory {
             instance.restart_count.get_or_insert(status.restart_count);
             instance.born = instance.born.or(status.start_time.map(|time| clock.nanos(time)));
         }
+    }
+
+    /// Takes in an open listener. If it is new, gives it back with its container's ID, or "" for the node.
+    pub fn add_listener(
+        &mut self,
+        record: &Listen,
+        opened: Option<Nanos>,
+    ) -> Option<(String, Socket)> {
+        let owner = self.containers.by_cgroup(record.cgroup);
+        let owner = owner.map(|owner| owner.id.clone()).unwrap_or_default();
+        let socket = self.listeners.open(&owner, record, opened)?;
+        Some((owner, socket))
     }
 
     /// The listeners of a pod's containers. Those of an instance that a later one replaced are left out.

@@ -25,23 +25,14 @@ const LATE_START: Range<Nanos> = 2 * SECOND..LONGEST_START.as_nanos() as Nanos;
 pub struct ListenerChanges(Vec<(String, Socket)>);
 
 impl ListenerChanges {
-    pub fn note(&mut self, node: &mut NodeView, record: &Listen, is_old: bool) {
+    pub fn note(&mut self, node: &mut NodeView, record: &Listen) {
         let at = record.header.time_ns;
         let change = if record.closed != 0 {
             node.inventory.listeners.close(record.socket, at)
         } else {
-            let owner = node
-                .inventory
-                .containers
-                .by_cgroup(record.cgroup)
-                .map(|owner| owner.id.clone())
-                .unwrap_or_default();
-            node.inventory
-                .listeners
-                .open(&owner, record, (!is_old).then_some(at))
-                .map(|socket| (owner, socket))
+            node.inventory.add_listener(record, Some(at))
         };
-        if let Some(change) = change.filter(|(owner, _)| !is_old && !owner.is_empty()) {
+        if let Some(change) = change.filter(|(owner, _)| !owner.is_empty()) {
             if record.closed == 0 {
                 Self::note_wait_for_peer(node, &change.0, at);
             }

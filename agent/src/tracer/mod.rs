@@ -224,7 +224,7 @@ impl Tracer {
                     self.sync.needs_survey |= listen.closed == 0
                         && Duties::of(&text(&listen.process)).is_some()
                         && !self.sync.attachments.is_dialer(listen.cgroup);
-                    self.listeners.note(&mut self.node, &listen, false);
+                    self.listeners.note(&mut self.node, &listen);
                 }
                 Record::Cgroup(cgroup) if cgroup.parent == 0 => {
                     self.node.inventory.containers.remove(cgroup.id, cgroup.header.time_ns);

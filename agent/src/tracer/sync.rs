@@ -7,7 +7,7 @@ use probelight_agent_ebpf::{
     tables::{OUTBOUND_KEPT_NS, role},
 };
 
-use super::{attachments::Attachments, listening::ListenerChanges, node_view::NodeView};
+use super::{attachments::Attachments, node_view::NodeView};
 use crate::{
     clock::{Every, SECOND},
     kernel::{Counters as _, Feature, Kernel, record::text},
@@ -101,9 +101,9 @@ impl KernelSync {
         match node.kernel.existing_listeners() {
             Ok(listing) => {
                 node.inventory.listeners.close_all_but(&listing, node.clock.now);
-                listing
-                    .iter()
-                    .for_each(|record| ListenerChanges::default().note(node, record, true));
+                for record in &listing {
+                    node.inventory.add_listener(record, None);
+                }
             }
             Err(error) => {
                 tracing::warn!("{error}");

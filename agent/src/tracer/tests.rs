@@ -131,7 +131,7 @@ fn only_a_listener_on_a_port_that_matters_is_reported() {
             local,
             ..Listen::zeroed()
         };
-        changes.note(&mut node, &listen, false);
+        changes.note(&mut node, &listen);
     }
     changes.report(&mut node);
     let [Detail::ListenerChange(change)] = &details(&mut node)[..] else { panic!() };
