@@ -4,7 +4,6 @@
 #![no_main]
 #![allow(unsafe_code, reason = "this is the kernel boundary")]
 
-mod calls;
 mod cgroups;
 mod drops;
 mod iterators;
@@ -14,6 +13,7 @@ mod maps;
 mod packets;
 mod processes;
 mod sockets;
+mod syscalls;
 mod threads;
 mod traffic;
 mod waits;

@@ -1,10 +1,10 @@
 //! Loads and attaches the programs. Every attachment is a link, which dies with the agent.
 
 pub mod btf;
-pub mod calls;
 mod layout;
 pub mod preflight;
 pub mod record;
+pub mod syscalls;
 mod tables;
 
 use std::{collections::HashMap, error::Error, fmt::Display, fs::File, io::Read as _, path::Path};
@@ -295,7 +295,7 @@ impl Kernel {
     }
 
     /// Runs a program at the end of every system call, until the link is dropped.
-    pub fn trace_calls(&mut self) -> Result<BtfTracePointLink, KernelError> {
+    pub fn trace_syscalls(&mut self) -> Result<BtfTracePointLink, KernelError> {
         step("sys_exit", || {
             let program: &mut BtfTracePoint = program(&mut self.ebpf, "call_ended")?;
             let link = program.attach()?;

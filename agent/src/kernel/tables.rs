@@ -16,8 +16,9 @@ use probelight_agent_ebpf::{
 };
 
 use super::{
-    Counters, Feature, Kernel, KernelError, Layout, calls,
+    Counters, Feature, Kernel, KernelError, Layout,
     record::{Record, endpoint},
+    syscalls,
 };
 
 /// More records than the ring holds, so that one drain empties it yet always ends.
@@ -60,7 +61,7 @@ fn take<T: TryFrom<Map, Error = MapError>>(ebpf: &mut Ebpf, name: &str) -> Resul
 impl Tables {
     pub(super) fn take(ebpf: &mut Ebpf) -> Result<Self, KernelError> {
         let mut traced: Array<MapData, Plain<Traced>> = take(ebpf, "TRACED")?;
-        for (number, call) in calls::table() {
+        for (number, call) in syscalls::table() {
             traced
                 .set(number, Plain(call), 0)
                 .map_err(|error| KernelError::load("TRACED", &error))?;

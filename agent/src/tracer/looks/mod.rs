@@ -1,10 +1,10 @@
 //! Looks inside a container that is about to fail again: notes its failed system calls and look-ups.
 
 mod budget;
-mod calls;
 mod exits;
 mod lookups;
 mod probes;
+mod syscalls;
 
 use std::{collections::HashMap, ops::Range};
 
@@ -126,7 +126,7 @@ impl Looks {
         let pod =
             &node.inventory.pods.get(&node.inventory.containers.get(container_id)?.pod_uid)?.pod;
         let mut look = Look {
-            calls: calls::read(node, notes.calls.as_flattened(), pod, at),
+            calls: syscalls::read(node, notes.calls.as_flattened(), pod, at),
             lookups: lookups::read(&notes.dns, &pod.namespace, at),
             traced_to_exit: open.traced_to_exit?,
             replies_to_others: notes.replies.count,
@@ -134,7 +134,7 @@ impl Looks {
         self.skipped += u64::from(!look.traced_to_exit && open.traced.contains(&at));
         let found = &mut self.workloads.get_mut(&open.key)?.found;
         for call in &mut look.calls {
-            call.repeated = found.calls.iter().any(|it| calls::are_alike(it, call));
+            call.repeated = found.calls.iter().any(|it| syscalls::are_alike(it, call));
         }
         for lookup in &mut look.lookups {
             lookup.repeated = found
@@ -166,7 +166,7 @@ impl Looks {
         } else if self.tracing.is_none() {
             self.budget.begin(now);
             self.tracing =
-                node.kernel.trace_calls().inspect_err(|error| tracing::debug!("{error}")).ok();
+                node.kernel.trace_syscalls().inspect_err(|error| tracing::debug!("{error}")).ok();
         }
     }
 

@@ -9,8 +9,8 @@ use probelight_proto::v1::{FailedCall, Pod, PortHolder};
 use crate::{
     clock::{Nanos, span},
     kernel::{
-        calls::describe,
         record::{endpoint, text},
+        syscalls::describe,
     },
     tracer::{endings::is_runtime, evidence::peer, node_view::NodeView},
 };
