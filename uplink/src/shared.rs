@@ -31,7 +31,7 @@ pub struct Shared {
     /// Never held across I/O to a disk or the network.
     backlog: Mutex<Backlog>,
     /// The ledger's copy in memory.
-    tally: Mutex<Option<Ledger>>,
+    memory_ledger: Mutex<Option<Ledger>>,
     pub new_event: Notify,
     pub health: watch::Sender<AgentHealth>,
     pub watch_list: watch::Sender<Arc<WatchList>>,
@@ -45,7 +45,7 @@ impl Shared {
     pub fn recover(node: &str, state_dir: &Path, memory_dir: &Path) -> Self {
         let (backlog, gaps) = recover(state_dir, memory_dir);
         let runs: Vec<_> = backlog.runs().cloned().collect();
-        let tally = Ledger::open(memory_dir, &runs).inspect_err(|error| {
+        let memory_ledger = Ledger::open(memory_dir, &runs).inspect_err(|error| {
             let folder = memory_dir.display();
             warn!("cannot count events in {folder}, so a kill may lose the last few uncounted: {error}");
         });
@@ -53,7 +53,7 @@ impl Shared {
             node: node.into(),
             state_dir: state_dir.into(),
             backlog: Mutex::new(backlog),
-            tally: Mutex::new(tally.ok()),
+            memory_ledger: Mutex::new(memory_ledger.ok()),
             new_event: Notify::new(),
             health: watch::Sender::default(),
             watch_list: watch::Sender::new(Arc::new(spool::load_watch_list(state_dir))),
@@ -81,7 +81,7 @@ impl Shared {
             event = too_large(event, bytes);
         }
         backlog.push(event.encode_to_vec().into(), now);
-        self.update_tally(&backlog);
+        self.update_memory_ledger(&backlog);
         drop(backlog);
         self.new_event.notify_one();
         self.wake_writer();
@@ -90,13 +90,15 @@ impl Shared {
     pub fn acknowledge(&self, run: u64, sequence: u64, at: Moment) {
         let mut backlog = self.backlog();
         backlog.acknowledge(run, sequence, at);
-        self.update_tally(&backlog);
+        self.update_memory_ledger(&backlog);
     }
 
-    fn update_tally(&self, backlog: &Backlog) {
-        if let Some(tally) = &mut *self.tally.lock().unwrap_or_else(PoisonError::into_inner) {
+    fn update_memory_ledger(&self, backlog: &Backlog) {
+        if let Some(memory_ledger) =
+            &mut *self.memory_ledger.lock().unwrap_or_else(PoisonError::into_inner)
+        {
             // Its pages were all written when it was opened, so there is no room to run out of.
-            let _ = tally.update(backlog.runs());
+            let _ = memory_ledger.update(backlog.runs());
         }
     }
 

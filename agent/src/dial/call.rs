@@ -9,7 +9,7 @@ use probelight_proto::{
 };
 
 use super::{
-    verdict::{Patience, Ruling, Verdict, connection, ended, handshake},
+    verdict::{Ruling, Timeouts, Verdict, connection, ended, handshake},
     wire::{Talk, Wire},
 };
 use crate::{
@@ -72,15 +72,15 @@ impl CallFlow {
         self.target.iter().flat_map(|target| &target.hooks).any(|hook| !hook.api_service)
     }
 
-    fn patience(&self, from: Nanos) -> Patience {
+    fn timeouts(&self, from: Nanos) -> Timeouts {
         let hooks = self.target.iter().flat_map(|target| &target.hooks);
-        let timeouts = hooks.map(|hook| match hook.timeout_seconds {
+        let lengths = hooks.map(|hook| match hook.timeout_seconds {
             0 => API_SERVICE_TIMEOUT,
             seconds => Nanos::from(seconds) * SECOND,
         });
         let default =
-            Patience { from, shortest: API_SERVICE_TIMEOUT, longest: API_SERVICE_TIMEOUT };
-        Patience::new(from, timeouts).unwrap_or(default)
+            Timeouts { from, shortest: API_SERVICE_TIMEOUT, longest: API_SERVICE_TIMEOUT };
+        Timeouts::new(from, lengths).unwrap_or(default)
     }
 
     /// Takes in data on a connection whose handshake is over.
@@ -167,18 +167,18 @@ impl CallFlow {
 
     /// Gives the time that the connection became ready for calls, or the ruling on one that is not.
     fn set_up(&mut self, wire: &mut Wire, targets: &Targets, now: Nanos) -> Result<Nanos, Ruling> {
-        let patience = self.patience(wire.began);
+        let timeouts = self.timeouts(wire.began);
         if wire.is_received() && wire.connected.is_none() && wire.syns < 2 {
             // A lone SYN may be a port scan; a client that is waiting sends another.
-            return Err(if now < patience.deadline() {
-                Ruling::Wait(patience.deadline())
+            return Err(if now < timeouts.deadline() {
+                Ruling::Wait(timeouts.deadline())
             } else {
                 Ruling::Void
             });
         }
         connection(
             wire,
-            &Patience { shortest: patience.shortest.min(DIAL_TIMEOUT), ..patience },
+            &Timeouts { shortest: timeouts.shortest.min(DIAL_TIMEOUT), ..timeouts },
             now,
         )?;
         if wire.speaks(shape::CONNECT) {
@@ -189,13 +189,13 @@ impl CallFlow {
         {
             return Err(Ruling::Void);
         }
-        let patience = self.patience(wire.began);
-        let patience = Patience {
-            shortest: patience.shortest.min(HANDSHAKE_TIMEOUT),
-            longest: patience.longest.min(HANDSHAKE_TIMEOUT),
-            ..patience
+        let timeouts = self.timeouts(wire.began);
+        let timeouts = Timeouts {
+            shortest: timeouts.shortest.min(HANDSHAKE_TIMEOUT),
+            longest: timeouts.longest.min(HANDSHAKE_TIMEOUT),
+            ..timeouts
         };
-        match handshake(wire, &patience, now) {
+        match handshake(wire, &timeouts, now) {
             // Whoever connects and says nothing is no API server.
             Err(Ruling::Ended(_))
                 if wire.request.is_none()
@@ -224,7 +224,7 @@ impl CallFlow {
             }
             Some(reply) => Err(ended(Outcome::ProxyFailed, Stage::Connect, reply.at)),
             None => {
-                Err(match self.patience(wire.began).wait_for_server(Stage::Connect, wire, now) {
+                Err(match self.timeouts(wire.began).wait_for_server(Stage::Connect, wire, now) {
                     Ruling::Ended(verdict) => {
                         ended(Outcome::ProxyFailed, Stage::Connect, verdict.at)
                     }
@@ -235,8 +235,8 @@ impl CallFlow {
     }
 
     fn judge_call(&self, wire: &Wire, call: Call, now: Nanos) -> Ruling {
-        let patience = self.patience(call.began);
-        if let Some(at) = patience.in_time(call.answered) {
+        let timeouts = self.timeouts(call.began);
+        if let Some(at) = timeouts.in_time(call.answered) {
             return if self.takes_turns() {
                 ended(Outcome::Ok, Stage::Reply, at)
             } else {
@@ -246,18 +246,18 @@ impl CallFlow {
         if !self.takes_turns() {
             let is_stuck =
                 wire.transmission.is_some_and(|sent| !sent.acknowledged && sent.retransmits > 0);
-            return match patience.wait(Stage::AwaitingReply, wire.client_closed, now) {
+            return match timeouts.wait(Stage::AwaitingReply, wire.client_closed, now) {
                 Ruling::Ended(_) if !is_stuck || call.early_data.is_some() => Ruling::Void,
                 ruling => ruling,
             };
         }
         let Some(at) = call.early_data else {
-            return patience.wait_for_server(Stage::AwaitingReply, wire, now);
+            return timeouts.wait_for_server(Stage::AwaitingReply, wire, now);
         };
         // It was only a ticket if the client hangs up just as its time runs out.
-        let grace = patience.deadline() + SECOND / 2;
+        let grace = timeouts.deadline() + SECOND / 2;
         match wire.client_closed {
-            Some(end) if patience.is_spent(end) && end <= grace => {
+            Some(end) if timeouts.is_spent(end) && end <= grace => {
                 ended(Outcome::Timeout, Stage::AwaitingReply, end)
             }
             None if now < grace && wire.server_closed.is_none() => Ruling::Wait(grace),

@@ -4,7 +4,7 @@ use probelight_agent_ebpf::head::{PATH_BYTES, shape};
 use probelight_proto::v1::{Outcome, Probe, Protocol, Stage};
 
 use super::{
-    verdict::{Patience, Ruling, connection, ended, handshake, is_go_refusing_plain_http},
+    verdict::{Ruling, Timeouts, connection, ended, handshake, is_go_refusing_plain_http},
     wire::Wire,
 };
 use crate::clock::{MILLISECOND, Nanos, SECOND};
@@ -48,8 +48,8 @@ fn unescape(path: &str) -> Vec<u8> {
 }
 
 /// Rules on a connection that may be any of probes with these protocols.
-pub fn judge(wire: &Wire, protocols: &[Protocol], patience: &Patience, now: Nanos) -> Ruling {
-    let connected = match connection(wire, patience, now) {
+pub fn judge(wire: &Wire, protocols: &[Protocol], timeouts: &Timeouts, now: Nanos) -> Ruling {
+    let connected = match connection(wire, timeouts, now) {
         Ok(at) => at,
         Err(ruling) => return ruling,
     };
@@ -61,28 +61,28 @@ pub fn judge(wire: &Wire, protocols: &[Protocol], patience: &Patience, now: Nano
         return Ruling::Void;
     }
     match spoken(wire) {
-        Some(Protocol::Http) => judge_http(wire, patience, now),
-        Some(Protocol::Https) => match handshake(wire, patience, now) {
-            Ok(_) => judge_opaque(wire, patience, now),
+        Some(Protocol::Http) => judge_http(wire, timeouts, now),
+        Some(Protocol::Https) => match handshake(wire, timeouts, now) {
+            Ok(_) => judge_opaque(wire, timeouts, now),
             Err(ruling) => ruling,
         },
-        Some(_) => match wire.reply.filter(|reply| reply.at <= patience.deadline()) {
+        Some(_) => match wire.reply.filter(|reply| reply.at <= timeouts.deadline()) {
             Some(reply) if reply.head.shape != shape::HTTP2 => {
                 ended(Outcome::WrongProtocol, Stage::Reply, reply.at)
             }
-            _ => judge_opaque(wire, patience, now),
+            _ => judge_opaque(wire, timeouts, now),
         },
         None if protocols.contains(&Protocol::Tcp) => {
             let is_over = wire.client_closed.is_some() || wire.server_reset;
-            if is_over || now >= patience.deadline() {
+            if is_over || now >= timeouts.deadline() {
                 passed_tcp
             } else {
-                Ruling::Wait(patience.deadline())
+                Ruling::Wait(timeouts.deadline())
             }
         }
-        None => match patience.wait_for_server(Stage::AwaitingReply, wire, now) {
+        None => match timeouts.wait_for_server(Stage::AwaitingReply, wire, now) {
             Ruling::Ended(verdict) if verdict.outcome == Outcome::Timeout => {
-                let expired = patience.from + patience.shortest;
+                let expired = timeouts.from + timeouts.shortest;
                 if connected >= expired && wire.client_closed.is_some() {
                     // The socket of the least patient probe, which connected after that had failed.
                     ended(Outcome::Timeout, Stage::Connect, expired)
@@ -96,18 +96,18 @@ pub fn judge(wire: &Wire, protocols: &[Protocol], patience: &Patience, now: Nano
     }
 }
 
-fn judge_http(wire: &Wire, patience: &Patience, now: Nanos) -> Ruling {
+fn judge_http(wire: &Wire, timeouts: &Timeouts, now: Nanos) -> Ruling {
     let is_awaited =
-        |at| at <= patience.deadline() && wire.client_closed.is_none_or(|end| at <= end);
+        |at| at <= timeouts.deadline() && wire.client_closed.is_none_or(|end| at <= end);
     let Some(reply) = wire.reply.filter(|reply| is_awaited(reply.at)) else {
-        return patience.wait_for_server(Stage::AwaitingReply, wire, now);
+        return timeouts.wait_for_server(Stage::AwaitingReply, wire, now);
     };
     let outcome = match (reply.head.shape, reply.head.number) {
         _ if is_go_refusing_plain_http(wire) => Outcome::WrongProtocol,
         (shape::STATUS, 200..400) => Outcome::Ok,
         // The status that counts comes later, or in a later segment, where it is not read.
         (shape::STATUS, ..200) | (shape::PARTIAL_STATUS, _) => {
-            return judge_opaque(wire, patience, now);
+            return judge_opaque(wire, timeouts, now);
         }
         (shape::STATUS, _) => Outcome::BadStatus,
         _ => Outcome::WrongProtocol,
@@ -116,11 +116,11 @@ fn judge_http(wire: &Wire, patience: &Patience, now: Nanos) -> Ruling {
         return ended(outcome, Stage::Reply, reply.at);
     }
     // The kubelet reads the body before it looks at the status.
-    let last = wire.last_answer.unwrap_or(reply.at).min(patience.deadline());
+    let last = wire.last_answer.unwrap_or(reply.at).min(timeouts.deadline());
     if wire.server_closed.is_some_and(is_awaited) {
         return ended(outcome, Stage::Reply, last);
     }
-    match gave_up(wire, last, patience, now) {
+    match gave_up(wire, last, timeouts, now) {
         Ok(None) => ended(outcome, Stage::Reply, last),
         Ok(Some(at)) => ended(Outcome::BodyStalled, Stage::Reply, at),
         Err(ruling) => ruling,
@@ -129,14 +129,14 @@ fn judge_http(wire: &Wire, patience: &Patience, now: Nanos) -> Ruling {
 
 /// HTTPS and gRPC hide the status, and their servers send frames of their own accord. What shows
 /// is whether the kubelet left because it had an answer or because its time was up.
-fn judge_opaque(wire: &Wire, patience: &Patience, now: Nanos) -> Ruling {
+fn judge_opaque(wire: &Wire, timeouts: &Timeouts, now: Nanos) -> Ruling {
     let Some(last) = wire.last_answer else {
-        return patience.wait_for_server(Stage::AwaitingReply, wire, now);
+        return timeouts.wait_for_server(Stage::AwaitingReply, wire, now);
     };
-    let last = last.min(patience.deadline());
+    let last = last.min(timeouts.deadline());
     let server_left_first =
         wire.server_closed.filter(|&at| wire.client_closed.is_none_or(|end| at < end));
-    if let Some(at) = patience.in_time(server_left_first) {
+    if let Some(at) = timeouts.in_time(server_left_first) {
         // A gRPC client leaves as soon as it has its answer, so this one was still waiting.
         let died = wire.speaks(shape::HTTP2) && at > last + 50 * MILLISECOND;
         return if died {
@@ -145,7 +145,7 @@ fn judge_opaque(wire: &Wire, patience: &Patience, now: Nanos) -> Ruling {
             ended(Outcome::Ok, Stage::Reply, last)
         };
     }
-    match gave_up(wire, last, patience, now) {
+    match gave_up(wire, last, timeouts, now) {
         Ok(None) => ended(Outcome::Ok, Stage::Reply, last),
         Ok(Some(at)) => ended(Outcome::Timeout, Stage::AwaitingReply, at),
         Err(ruling) => ruling,
@@ -156,16 +156,16 @@ fn judge_opaque(wire: &Wire, patience: &Patience, now: Nanos) -> Ruling {
 fn gave_up(
     wire: &Wire,
     last: Nanos,
-    patience: &Patience,
+    timeouts: &Timeouts,
     now: Nanos,
 ) -> Result<Option<Nanos>, Ruling> {
-    match patience.in_time(wire.client_closed) {
+    match timeouts.in_time(wire.client_closed) {
         Some(at) => {
-            let mostly_silent = at.saturating_sub(last) > last.saturating_sub(patience.from);
-            let at_deadline = at + TIMER_SLACK >= patience.deadline();
-            Ok((at_deadline || (patience.is_spent(at) && mostly_silent)).then_some(at))
+            let mostly_silent = at.saturating_sub(last) > last.saturating_sub(timeouts.from);
+            let at_deadline = at + TIMER_SLACK >= timeouts.deadline();
+            Ok((at_deadline || (timeouts.is_spent(at) && mostly_silent)).then_some(at))
         }
-        None if now >= patience.deadline() => Ok(Some(patience.deadline())),
-        None => Err(Ruling::Wait(patience.deadline())),
+        None if now >= timeouts.deadline() => Ok(Some(timeouts.deadline())),
+        None => Err(Ruling::Wait(timeouts.deadline())),
     }
 }

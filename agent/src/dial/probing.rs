@@ -9,7 +9,7 @@ use probelight_proto::v1::{Dial, Dialer, Outcome, Pod, Probe, Protocol};
 
 use super::{
     probe::{fits, judge, spoken, timeout},
-    verdict::{Patience, Ruling, Verdict, describe},
+    verdict::{Ruling, Timeouts, Verdict, describe},
     wire::Wire,
 };
 use crate::clock::{MILLISECOND, Nanos, SECOND};
@@ -150,13 +150,13 @@ impl Probing {
             return Some(now + FACTS_RETRY);
         }
 
-        let unknown = Patience { from: began, shortest: SECOND, longest: UNKNOWN_TIMEOUT };
-        let patience = Patience::new(began, candidates.iter().map(|c| timeout(&c.probe)));
+        let unknown = Timeouts { from: began, shortest: SECOND, longest: UNKNOWN_TIMEOUT };
+        let timeouts = Timeouts::new(began, candidates.iter().map(|c| timeout(&c.probe)));
         let mut protocols: Vec<_> = candidates.iter().map(|c| c.probe.protocol()).collect();
         if protocols.is_empty() {
             protocols = vec![Protocol::Tcp, Protocol::Http];
         }
-        let mut verdict = match judge(wire, &protocols, &patience.unwrap_or(unknown), now) {
+        let mut verdict = match judge(wire, &protocols, &timeouts.unwrap_or(unknown), now) {
             Ruling::Wait(until) => return Some(until),
             Ruling::Ended(verdict) => verdict,
             Ruling::Void => {

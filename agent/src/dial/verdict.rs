@@ -4,7 +4,7 @@ use libc::{ECONNREFUSED, ECONNRESET, ETIMEDOUT};
 use probelight_agent_ebpf::head::shape;
 use probelight_proto::v1::{Dial, Outcome, Refusal, ReplyShape, Stage};
 
-use super::wire::{ConnectFailure, Handshake, Wire};
+use super::wire::{ConnectFailure, HandshakeEnd, Wire};
 use crate::clock::{MILLISECOND, Nanos, span};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -31,13 +31,13 @@ pub fn ended(outcome: Outcome, stage: Stage, at: Nanos) -> Ruling {
 
 /// How long the client waits. Several timeouts may apply when probes or webhooks are alike.
 #[derive(Clone, Copy, Debug)]
-pub struct Patience {
+pub struct Timeouts {
     pub from: Nanos,
     pub shortest: Nanos,
     pub longest: Nanos,
 }
 
-impl Patience {
+impl Timeouts {
     pub fn new(from: Nanos, timeouts: impl Iterator<Item = Nanos> + Clone) -> Option<Self> {
         Some(Self { from, shortest: timeouts.clone().min()?, longest: timeouts.max()? })
     }
@@ -77,18 +77,18 @@ impl Patience {
 }
 
 /// Gives the time of the connection, or the ruling on a dial that has none.
-pub fn connection(wire: &Wire, patience: &Patience, now: Nanos) -> Result<Nanos, Ruling> {
-    if let Some(at) = patience.in_time(wire.connected) {
+pub fn connection(wire: &Wire, timeouts: &Timeouts, now: Nanos) -> Result<Nanos, Ruling> {
+    if let Some(at) = timeouts.in_time(wire.connected) {
         return Ok(at);
     }
-    let failure = wire.connect_failure.filter(|failure| failure.at <= patience.deadline());
+    let failure = wire.connect_failure.filter(|failure| failure.at <= timeouts.deadline());
     Err(match failure {
-        Some(failure) => connect_failed(wire, failure, patience, now),
-        None => patience.wait(Stage::Connect, wire.client_closed, now),
+        Some(failure) => connect_failed(wire, failure, timeouts, now),
+        None => timeouts.wait(Stage::Connect, wire.client_closed, now),
     })
 }
 
-fn connect_failed(wire: &Wire, failure: ConnectFailure, patience: &Patience, now: Nanos) -> Ruling {
+fn connect_failed(wire: &Wire, failure: ConnectFailure, timeouts: &Timeouts, now: Nanos) -> Ruling {
     let at = failure.at;
     let refused = |refusal| {
         Ruling::Ended(Verdict { outcome: Outcome::Refused, stage: Stage::Connect, at, refusal })
@@ -107,22 +107,22 @@ fn connect_failed(wire: &Wire, failure: ConnectFailure, patience: &Patience, now
                 _ => Refusal::Icmp,
             })
         }
-        0 => patience.wait(Stage::Connect, Some(at), now),
+        0 => timeouts.wait(Stage::Connect, Some(at), now),
         _ => ended(Outcome::Unreachable, Stage::Connect, at),
     }
 }
 
 /// Gives the time that the TLS handshake ended well, or the ruling on one that has not.
-pub fn handshake(wire: &Wire, patience: &Patience, now: Nanos) -> Result<Nanos, Ruling> {
-    let reply = wire.reply.filter(|reply| reply.at <= patience.deadline() && !wire.is_adopted());
+pub fn handshake(wire: &Wire, timeouts: &Timeouts, now: Nanos) -> Result<Nanos, Ruling> {
+    let reply = wire.reply.filter(|reply| reply.at <= timeouts.deadline() && !wire.is_adopted());
     if let Some(reply) = reply.filter(|reply| reply.head.shape != shape::TLS) {
         return Err(ended(Outcome::WrongProtocol, Stage::Tls, reply.at));
     }
-    match wire.handshake.filter(|(at, _)| *at <= patience.deadline()) {
-        Some((at, Handshake::Done)) => Ok(at),
-        Some((at, Handshake::Rejected)) => Err(ended(Outcome::TlsRejected, Stage::Tls, at)),
-        Some((at, Handshake::ServerAlert)) => Err(ended(Outcome::TlsAlert, Stage::Tls, at)),
-        None => Err(patience.wait_for_server(Stage::Tls, wire, now)),
+    match wire.handshake.filter(|(at, _)| *at <= timeouts.deadline()) {
+        Some((at, HandshakeEnd::Done)) => Ok(at),
+        Some((at, HandshakeEnd::Rejected)) => Err(ended(Outcome::TlsRejected, Stage::Tls, at)),
+        Some((at, HandshakeEnd::ServerAlert)) => Err(ended(Outcome::TlsAlert, Stage::Tls, at)),
+        None => Err(timeouts.wait_for_server(Stage::Tls, wire, now)),
     }
 }
 
@@ -139,7 +139,7 @@ pub fn describe(wire: &Wire, began: Nanos, verdict: Verdict, pooled: bool) -> Di
     let in_time = |at: Option<Nanos>| at.filter(|&at| at <= verdict.at && !pooled);
     let connected = in_time(wire.connected);
     let shaken =
-        in_time(wire.handshake.filter(|(_, end)| *end == Handshake::Done).map(|(at, _)| at));
+        in_time(wire.handshake.filter(|(_, end)| *end == HandshakeEnd::Done).map(|(at, _)| at));
     let reply = wire.reply.filter(|reply| in_time(Some(reply.at)).is_some());
     let reply_shape = reply.map_or(ReplyShape::Unspecified, |reply| reply.reply_shape());
     let status = reply.filter(|reply| reply.head.shape == shape::STATUS);

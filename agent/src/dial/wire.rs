@@ -44,7 +44,7 @@ impl Payload {
 
 /// The end of a TLS handshake.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Handshake {
+pub enum HandshakeEnd {
     Done,
     /// The client's first word after the server's certificate was an alert.
     Rejected,
@@ -74,7 +74,7 @@ pub struct Wire {
     /// The path of a GET, or the host of a CONNECT.
     pub target: Option<String>,
     pub reply: Option<Payload>,
-    pub handshake: Option<(Nanos, Handshake)>,
+    pub handshake: Option<(Nanos, HandshakeEnd)>,
     pub tls_version: &'static str,
     /// The client has sent ChangeCipherSpec, which Go does in a segment of its own.
     changed_cipher: bool,
@@ -104,7 +104,7 @@ impl Wire {
             request: None,
             target: None,
             reply: None,
-            handshake: adopted.then_some((began, Handshake::Done)),
+            handshake: adopted.then_some((began, HandshakeEnd::Done)),
             tls_version: "",
             changed_cipher: false,
             last_answer: None,
@@ -256,10 +256,10 @@ impl Wire {
                 _ => return None,
             };
             self.tls_version = version;
-            let end = if self.is_alert(head) { Handshake::Rejected } else { Handshake::Done };
+            let end = if self.is_alert(head) { HandshakeEnd::Rejected } else { HandshakeEnd::Done };
             self.handshake = Some((payload.at, end));
             // With a client certificate this flight is as large as a call.
-            if end == Handshake::Done && version == "1.3" {
+            if end == HandshakeEnd::Done && version == "1.3" {
                 return None;
             }
         }
@@ -274,14 +274,14 @@ impl Wire {
     fn server_said(&mut self, payload: Payload) -> Option<Talk> {
         self.reply.get_or_insert(payload);
         if self.is_alert(payload.head) && (self.speaks(shape::TLS) || self.is_adopted()) {
-            self.handshake.get_or_insert((payload.at, Handshake::ServerAlert));
+            self.handshake.get_or_insert((payload.at, HandshakeEnd::ServerAlert));
             self.server_closed.get_or_insert(payload.at);
             return None;
         }
         if self.in_handshake() {
             // In TLS 1.2 the server has the last word.
             if self.tls_version == "1.2" {
-                self.handshake = Some((payload.at, Handshake::Done));
+                self.handshake = Some((payload.at, HandshakeEnd::Done));
             }
             return None;
         }

@@ -31,7 +31,7 @@ const OOM_WINDOW: Nanos = 10 * SECOND;
 /// A container that outlives an OOM kill by this has survived it.
 const OOM_SURVIVAL: Nanos = 2 * SECOND;
 /// A log line from longer before a stop is not taken to bear on it.
-const RECENT_LOG: Nanos = 15 * SECOND;
+const LOG_BEFORE_STOP: Nanos = 15 * SECOND;
 /// Of each kind, for one container.
 const MAX_NOTES: usize = 16;
 
@@ -233,7 +233,7 @@ impl Endings {
         let stop = signals.clone().find(|signal| signal.record.from_within == 0);
         let within = signals.clone().find(|signal| signal.record.from_within != 0);
         let stopped = signals.map(|signal| signal.record.header.time_ns).min().unwrap_or(at);
-        let recently = node.clock.time(stopped.saturating_sub(RECENT_LOG));
+        let recently = node.clock.time(stopped.saturating_sub(LOG_BEFORE_STOP));
         let facts = node.inventory.pods.get(&instance.pod_uid);
         let pod_terminating = facts.is_some_and(|facts| facts.pod.terminating_since.is_some());
         let pod_logs = self.pod_logs.as_deref().filter(|_| !pod_terminating);

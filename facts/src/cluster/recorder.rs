@@ -76,9 +76,8 @@ pub struct Recorder {
     named_services: BTreeSet<Key>,
     /// By node: when it was last heard.
     pub silent_agents: BTreeMap<String, Timestamp>,
-    /// How many listings of each resource have begun, and which are under way.
-    listings: BTreeMap<Resource, u64>,
-    listing: BTreeSet<Resource>,
+    listings_begun: BTreeMap<Resource, u64>,
+    being_listed: BTreeSet<Resource>,
     /// Kubernetes Events that wait for the pods to be listed, since each is joined to its pod.
     waiting_events: VecDeque<Box<core::Event>>,
     /// Since when pods have not been watched, unless they are or never were.
@@ -133,8 +132,8 @@ impl Recorder {
         }
         match change {
             Change::Listing => {
-                *self.listings.entry(resource).or_default() += 1;
-                self.listing.insert(resource);
+                *self.listings_begun.entry(resource).or_default() += 1;
+                self.being_listed.insert(resource);
             }
             Change::Applied(seen) => self.take_object(step, resource, seen, false),
             Change::Deleted(seen) => self.take_object(step, resource, seen, true),
@@ -162,7 +161,7 @@ impl Recorder {
 
     /// Whether what the inventory holds of this resource is whole and current.
     pub fn is_current(&self, resource: Resource) -> bool {
-        self.watches[&resource] == WatchState::Up && !self.listing.contains(&resource)
+        self.watches[&resource] == WatchState::Up && !self.being_listed.contains(&resource)
     }
 
     /// Whether it is current, or there is no use in waiting for that.
@@ -171,8 +170,8 @@ impl Recorder {
     }
 
     fn take_object(&mut self, step: &mut Step, resource: Resource, seen: Seen, deleted: bool) {
-        let is_live = !self.listing.contains(&resource);
-        let listing = self.listings.get(&resource).copied().unwrap_or_default();
+        let is_live = !self.being_listed.contains(&resource);
+        let listing = self.listings_begun.get(&resource).copied().unwrap_or_default();
         let key = seen.key.clone();
         let is_news = match seen.object {
             Object::Event(event) => return self.waiting_events.push_back(event),
@@ -192,8 +191,8 @@ impl Recorder {
     }
 
     fn finish_listing(&mut self, step: &mut Step, resource: Resource) {
-        let listing = self.listings.get(&resource).copied().unwrap_or_default();
-        self.listing.remove(&resource);
+        let listing = self.listings_begun.get(&resource).copied().unwrap_or_default();
+        self.being_listed.remove(&resource);
         step.inventory.keep_only(resource, listing);
         if resource == Resource::Pods {
             self.record_vanished_pods(step, listing);

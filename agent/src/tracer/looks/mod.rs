@@ -47,7 +47,7 @@ struct Workload {
     found: Look,
 }
 
-struct Open {
+struct OpenLook {
     key: Key,
     cgroup: u64,
     /// When its system calls are wanted.
@@ -60,7 +60,7 @@ struct Open {
 pub struct Looks {
     workloads: HashMap<Key, Workload>,
     /// By container ID. The kernel's map bounds them.
-    open: HashMap<String, Open>,
+    open: HashMap<String, OpenLook>,
     budget: Budget,
     tracing: Option<BtfTracePointLink>,
     /// Those that found no room, or no budget.
@@ -107,7 +107,7 @@ impl Looks {
             node.kernel.attach(Side::LookedInto, &node.mounts.unified.join(&instance.cgroup)).ok();
         self.open.insert(
             instance.id.clone(),
-            Open { key, cgroup, traced, traced_to_exit: None, _traffic },
+            OpenLook { key, cgroup, traced, traced_to_exit: None, _traffic },
         );
         Some(())
     }
@@ -154,7 +154,7 @@ impl Looks {
         if self.tracing.is_some() {
             self.budget.spend_until(now);
         }
-        let is_wanted = |it: &Open| {
+        let is_wanted = |it: &OpenLook| {
             // The second half of the budget is kept for exits.
             let share = if it.key.2 == Occasion::Probe { 0.5 } else { 1.0 };
             it.traced_to_exit.is_none()
@@ -172,7 +172,7 @@ impl Looks {
 
     pub fn forget_old(&mut self, node: &mut NodeView<Kernel>) {
         let (now, containers) = (node.clock.now, &node.inventory.containers);
-        let is_over = |id: &String, open: &mut Open| {
+        let is_over = |id: &String, open: &mut OpenLook| {
             let has_gone = |it: &Instance| open.key.2 == Occasion::Probe && it.removed.is_some();
             now > open.traced.end + OUTLIVED || containers.get(id).is_none_or(has_gone)
         };
