@@ -51,8 +51,7 @@ fn unified_id(cgroup: Typed) -> Option<u64> {
 fn made(context: &BtfTracePointContext, reads_name: bool) -> Option<()> {
     let cgroup = Typed::new(context.arg(0));
     let id = unified_id(cgroup)?;
-    let parent =
-        cgroup.follow(Setting::CgroupParentState)?.follow(Setting::StateCgroup)?.cgroup_id();
+    let parent = cgroup.follow(Setting::CgroupParentCss)?.follow(Setting::CssCgroup)?.cgroup_id();
     if roles(parent) & role::POD == 0 {
         return None;
     }
@@ -63,8 +62,8 @@ fn made(context: &BtfTracePointContext, reads_name: bool) -> Option<()> {
     }
     let mut record = Cgroup { header: header(kind::CGROUP), id, parent, name: [0; 128] };
     if reads_name {
-        let node = Untyped::new(cgroup.pointer()).follow(Setting::CgroupNode)?;
-        let name = node.follow(Setting::NodeName)?;
+        let node = Untyped::new(cgroup.pointer()).follow(Setting::CgroupKernfs)?;
+        let name = node.follow(Setting::KernfsName)?;
         // SAFETY: the helper catches faults, and stays within the array.
         let _ = unsafe { bpf_probe_read_kernel_str_bytes(name.pointer(), &mut record.name) };
     }

@@ -89,7 +89,7 @@ pub trait Object: Copy {
 
     #[inline(always)]
     fn cgroup_id(self) -> u64 {
-        self.follow(Setting::CgroupNode).map_or(0, |node| node.read(Setting::NodeId))
+        self.follow(Setting::CgroupKernfs).map_or(0, |node| node.read(Setting::KernfsId))
     }
 
     /// The ID of a task's cgroup in the v2 tree.

@@ -53,7 +53,7 @@ fn write_if_listening(context: &OpenFile) -> Option<()> {
     let socket = tcp_listener(context.socket()?)?;
     let cgroup = Typed::new(context.task).task_cgroup();
     if is_ours(socket, cgroup) {
-        let process = Untyped::new(context.task).read(Setting::TaskName);
+        let process = Untyped::new(context.task).read(Setting::TaskComm);
         context.output.write(&record(socket, cgroup, process, false));
     }
     Some(())
@@ -69,7 +69,7 @@ fn tcp_listener(socket: Untyped) -> Option<Untyped> {
         return None;
     }
     match socket.read::<u16>(Setting::SockProtocol) {
-        IPPROTO_MPTCP => socket.follow(Setting::MultipathFirst),
+        IPPROTO_MPTCP => socket.follow(Setting::MptcpFirst),
         protocol => (protocol == u16::from(IPPROTO_TCP)).then_some(socket),
     }
 }

@@ -32,7 +32,7 @@ fn signal_sent(context: BtfTracePointContext) -> u32 {
     }
     let task = Typed::new(context.arg(2));
     let cgroup = task.task_cgroup();
-    let (from_within, process) = (cgroup == current_cgroup(), task.read(Setting::TaskGroupId));
+    let (from_within, process) = (cgroup == current_cgroup(), task.read(Setting::TaskTgid));
     let is_init = is_init(task).is_some();
     let asks_init_to_end = is_init
         && ENDING_SIGNALS >> signal & 1 != 0
@@ -77,7 +77,7 @@ fn exited(task: Typed) -> Option<()> {
         cgroup,
         started_ns: task.follow(Setting::TaskLeader)?.read(Setting::TaskStart),
         name: bpf_get_current_comm().unwrap_or_default(),
-        process: task.read(Setting::TaskGroupId),
+        process: task.read(Setting::TaskTgid),
         status: match shared.read(Setting::SignalExitCode) {
             0 => task.read(Setting::TaskExitCode),
             status => status,
@@ -91,7 +91,7 @@ fn exited(task: Typed) -> Option<()> {
 
 #[inline(always)]
 fn is_init(task: Typed) -> Option<()> {
-    let namespace = task.follow(Setting::TaskNamespaces)?.follow(Setting::NamespacesPid)?;
-    let init: u32 = namespace.follow(Setting::PidNamespaceInit)?.read(Setting::TaskGroupId);
-    (init == task.read::<u32>(Setting::TaskGroupId)).then_some(())
+    let namespace = task.follow(Setting::TaskNsproxy)?.follow(Setting::NsproxyPid)?;
+    let init: u32 = namespace.follow(Setting::PidNamespaceInit)?.read(Setting::TaskTgid);
+    (init == task.read::<u32>(Setting::TaskTgid)).then_some(())
 }

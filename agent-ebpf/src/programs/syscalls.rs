@@ -92,7 +92,7 @@ fn note(registers: Untyped, error: u64) -> Option<()> {
 #[inline(always)]
 fn kernel_path(task: Untyped, descriptor: i32) -> Option<Untyped> {
     let (holder, offset) = if descriptor == AT_FDCWD {
-        (task.follow(Setting::TaskFolders)?.pointer(), setting(Setting::FoldersCurrent))
+        (task.follow(Setting::TaskFs)?.pointer(), setting(Setting::FsPwd))
     } else {
         let table = task.follow(Setting::TaskFiles)?.follow(Setting::FilesTable)?;
         let file: usize =
@@ -105,21 +105,21 @@ fn kernel_path(task: Untyped, descriptor: i32) -> Option<Untyped> {
 /// Walks up to the root. A step that crosses a mount leaves its name empty.
 #[inline(always)]
 fn name_folders(path: Untyped, names: &mut [[u8; 32]; FOLDER_DEPTH]) -> Option<()> {
-    let public = path.follow(Setting::PathMount)?.pointer();
-    let mut mount = Untyped::new(public.wrapping_sub(setting(Setting::MountPublic) as usize));
-    let mut entry = path.follow(Setting::PathEntry)?;
+    let vfsmount = path.follow(Setting::PathMount)?.pointer();
+    let mut mount = Untyped::new(vfsmount.wrapping_sub(setting(Setting::MountVfsmount) as usize));
+    let mut dentry = path.follow(Setting::PathDentry)?;
     for name in names {
-        if mount.follow(Setting::MountRoot)?.pointer() == entry.pointer() {
+        if mount.follow(Setting::MountRoot)?.pointer() == dentry.pointer() {
             let parent =
                 mount.follow(Setting::MountParent).filter(|it| it.pointer() != mount.pointer())?;
-            (entry, mount) = (mount.follow(Setting::MountPoint)?, parent);
+            (dentry, mount) = (mount.follow(Setting::MountPoint)?, parent);
         } else {
-            let text = entry.follow(Setting::EntryName)?.pointer();
+            let text = dentry.follow(Setting::DentryName)?.pointer();
             // SAFETY: the helper catches faults, and stays within the array.
             unsafe {
                 bpf_probe_read_kernel_str(name.as_mut_ptr().cast(), name.len() as u32, text.cast())
             };
-            entry = entry.follow(Setting::EntryParent)?;
+            dentry = dentry.follow(Setting::DentryParent)?;
         }
     }
     Some(())
