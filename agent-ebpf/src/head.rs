@@ -1,4 +1,4 @@
-//! Reads the first bytes of a segment. Nothing else of a payload leaves the kernel.
+//! Reads the first bytes of a segment, and a request's target. Nothing else of a TCP payload leaves the kernel.
 
 use bytemuck::{Pod, Zeroable};
 

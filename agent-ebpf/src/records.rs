@@ -134,7 +134,7 @@ pub struct Cgroup {
     pub name: [u8; 128],
 }
 
-/// A process in a pod got a signal from outside its cgroup.
+/// A process in a pod got a signal from outside its cgroup, or its PID 1 was asked to end from within.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
 pub struct Signal {

@@ -50,7 +50,7 @@ pub mod loss {
     pub const MAP: u32 = 1;
 }
 
-/// An address and a port in host byte order.
+/// An address in network byte order, and a port in host byte order.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Pod, Zeroable)]
 #[repr(C)]
 pub struct Endpoint {

@@ -123,7 +123,7 @@ impl Matcher {
     }
 }
 
-/// An empty list asks for nothing.
+/// Whether any wanted value passes the test. An empty list lets everything through.
 fn any<T>(wanted: &[T], test: impl Fn(&T) -> bool) -> bool {
     wanted.is_empty() || wanted.iter().any(test)
 }

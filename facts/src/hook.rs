@@ -18,7 +18,7 @@ const MAX_RULES: usize = 32;
 const MAX_CERTIFICATES: usize = 8;
 /// The API server's client timeout, which is all that bounds a conversion.
 const CONVERSION_TIMEOUT_SECONDS: u32 = 30;
-/// That of the availability check.
+/// The timeout of the API server's availability check.
 const API_SERVICE_TIMEOUT_SECONDS: u32 = 5;
 
 /// A hook, with what is needed to judge it but is not stored.

@@ -78,7 +78,7 @@ async fn trace(
     Ok(take_all(tracer.finish())?)
 }
 
-/// With no aggregator to do it.
+/// Sets an event's namespace, which is otherwise the aggregator's job.
 fn with_namespace(event: Event) -> Event {
     Event { namespace: event.home_namespace().to_owned(), ..event }
 }

@@ -10,8 +10,8 @@ use crate::{
     dial::Candidate,
 };
 
-/// A probe runs on a ticker, and comes this near to its beat.
-const BEAT_TOLERANCE: Nanos = 200 * MILLISECOND;
+/// A probe runs on a ticker, within this of when it is due.
+const DUE_TOLERANCE: Nanos = 200 * MILLISECOND;
 
 #[derive(Default)]
 struct History {
@@ -89,7 +89,7 @@ impl Attribution {
         has_started != (candidate.probe.kind() == ProbeKind::Startup)
     }
 
-    /// Sorts first the probe whose beat this is, then one that has never run, then the most overdue.
+    /// Sorts first the probe that is due now, then one that has never run, then the most overdue.
     fn lateness(&self, candidate: &Candidate, began: Nanos) -> (u8, Nanos) {
         let history = self.0.get(&candidate.container_id);
         let Some(last) =
@@ -99,7 +99,7 @@ impl Attribution {
         };
         let due = last + Nanos::from(candidate.probe.period_seconds) * SECOND;
         match due.abs_diff(began) {
-            error if error < BEAT_TOLERANCE => (0, error),
+            error if error < DUE_TOLERANCE => (0, error),
             _ => (2, due),
         }
     }

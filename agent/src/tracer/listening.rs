@@ -20,7 +20,7 @@ const MAX_WAITING: usize = 1024;
 /// The ages at which a listener may end a start that had to wait.
 const LATE_START: Range<Nanos> = 2 * SECOND..LONGEST_START.as_nanos() as Nanos;
 
-/// Changes that wait to be told apart, each with its container's ID.
+/// Changes that wait until it is known whether their port matters, each with its container's ID.
 #[derive(Default)]
 pub struct ListenerChanges(Vec<(String, Socket)>);
 

@@ -95,7 +95,7 @@ impl Options {
 }
 
 /// Hands each record to the part that it is for, and calls each part when it is due. Every part owns
-/// its state, and only this and [`KernelSync`] need the real kernel.
+/// its state, and only this, [`KernelSync`] and [`Looks`] need the real kernel.
 pub struct Tracer {
     options: Options,
     node: NodeView<Kernel>,

@@ -13,7 +13,7 @@ use crate::{
     tracer::{node_view::NodeView, unready::RECENT_LOG},
 };
 
-/// A probe comes this near to its beat.
+/// A probe runs within this of when it is due.
 const JITTER: Nanos = 300 * MILLISECOND;
 const LONGEST_TRACE: Nanos = 3 * SECOND;
 
