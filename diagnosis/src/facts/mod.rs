@@ -61,7 +61,9 @@ impl Facts {
                 self.hooks.add_refusal(event, said);
             }
             Detail::Gap(gap) => self.is_snapshot |= gap.reason() == GapReason::NotWatched,
-            Detail::NodeState(_) => drop(self.news.conditions.insert(event.node.clone())),
+            Detail::NodeState(_) => {
+                self.news.conditions.insert(event.node.clone());
+            }
             Detail::ServiceState(state) => note_service(&mut self.services, state),
             Detail::NetworkPolicy(state) if let Some(policy) = &state.policy => {
                 self.dropped += u64::from(!self.policies.observe(event, policy, state));

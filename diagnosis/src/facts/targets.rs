@@ -55,7 +55,9 @@ pub(crate) struct Target {
 impl Target {
     pub(crate) fn observe(&mut self, event: &Event) {
         match &event.detail {
-            Some(Detail::Hook(hook)) => drop(self.hook_names.insert(hook.name.clone())),
+            Some(Detail::Hook(hook)) => {
+                self.hook_names.insert(hook.name.clone());
+            }
             Some(Detail::ServiceState(state)) => {
                 let dropped = self.states.insert(Fact::new(event, state.clone()));
                 if let Some(old) = dropped.filter(|old| !old.what.endpoints.iter().any(|e| e.ready))
@@ -74,9 +76,11 @@ impl Target {
                 }
             }
             Some(Detail::CertificateCheck(check)) => {
-                drop(self.checks.insert(seen(event, check.clone())))
+                self.checks.insert(seen(event, check.clone()));
             }
-            Some(Detail::LogTail(tail)) => drop(self.logs.insert(seen(event, tail.clone()))),
+            Some(Detail::LogTail(tail)) => {
+                self.logs.insert(seen(event, tail.clone()));
+            }
             Some(Detail::Recovery(recovery)) => {
                 let dial = recovery.dial.as_ref();
                 let success = Success {

@@ -79,10 +79,17 @@ impl Families {
             incidents.publish(Author::Family(*index), subject, new);
             has_any && layer(subject) == SERVICES
         };
-        // One Service's outage may be caused by another's, which the first round has yet to draft.
-        due.retain(&mut draft);
-        if due.len() > 1 {
-            due.retain(draft);
+        let mut services = Vec::new();
+        for item in &due {
+            if draft(item) {
+                services.push(item);
+            }
+        }
+        // One Service's outage may be caused by another's, which the first round had yet to draft.
+        if services.len() > 1 {
+            for item in services {
+                draft(item);
+            }
         }
     }
 

@@ -185,9 +185,13 @@ impl Storms {
         for id in group.keys() {
             incidents.join_storm(id, scope(place), storm_of.get(id).map_or("", |storm| storm));
         }
-        gone.iter().for_each(|id| drop(group.remove(id)));
+        for id in &gone {
+            group.remove(id);
+        }
         match (group.is_empty(), scope(place)) {
-            (true, _) => drop(self.groups.remove(place)),
+            (true, _) => {
+                self.groups.remove(place);
+            }
             (false, Scope::Local) => self.local_due.set(place, now + REPLAY_WINDOW),
             (false, Scope::Cluster) => self.cluster_due.set(place, now + REPLAY_WINDOW),
         }
@@ -212,7 +216,9 @@ fn at_the_same_time<'a>(members: &[(&'a String, &'a Member)]) -> Vec<Storm<'a>> 
             storms.push(Vec::new());
         }
         until = until.zip(member.closed).map(|(until, closed)| until.max(closed));
-        storms.last_mut().into_iter().for_each(|storm| storm.push((id, member)));
+        if let Some(storm) = storms.last_mut() {
+            storm.push((id, member));
+        }
     }
     storms.retain(|storm| storm.len() >= LOCAL_STORM || storm[0].1.code.is_node_scoped());
     storms
@@ -241,10 +247,9 @@ fn bursts<'a>(members: &[(&'a String, &'a Member)]) -> Vec<Storm<'a>> {
             if start >= taken {
                 storms.push(Vec::new());
             }
-            storms
-                .last_mut()
-                .into_iter()
-                .for_each(|storm| storm.extend(&members[start.max(taken)..=index]));
+            if let Some(storm) = storms.last_mut() {
+                storm.extend(&members[start.max(taken)..=index]);
+            }
             taken = index + 1;
         }
     }

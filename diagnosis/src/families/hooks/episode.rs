@@ -71,7 +71,9 @@ impl<'a> HookEpisode<'a> {
             spans.push(period(self.span().0, Some(self.span().1)));
         }
         let mut periods = periods::join(spans, BLIP);
-        periods.last_mut().into_iter().for_each(|last| last.end = last.end.filter(|_| is_over));
+        if !is_over && let Some(last) = periods.last_mut() {
+            last.end = None;
+        }
         periods
     }
 

@@ -49,7 +49,9 @@ impl Family for Nodes {
                 Some(_) => gone.filter(|forgotten| now < *forgotten),
             }
         });
-        next.inspect(|next| self.timers.set(on, *next));
+        if let Some(next) = next {
+            self.timers.set(on, next);
+        }
         // A node that was drained first is meant to go.
         outages.retain(|it| {
             it.is_believed(now)
