@@ -3,10 +3,10 @@
 use super::{Verdict, Wait, between, missing_object};
 use crate::prelude::*;
 
-/// In seconds. An operator, or the rest of an install, may be about to make what is missing.
-const ORDINARY: i64 = 30;
+/// An operator, or the rest of an install, may be about to make what is missing.
+const ORDINARY: Duration = Duration::from_secs(30);
 /// A runtime under load fails to create containers for a while.
-const UNEXPLAINED: i64 = 120;
+const UNEXPLAINED: Duration = Duration::from_secs(120);
 
 pub(super) fn explain(wait: &Wait, container: &ContainerState) -> Verdict {
     let said =

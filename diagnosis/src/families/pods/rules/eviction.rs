@@ -50,7 +50,7 @@ pub(super) fn explain(wait: &Wait, words: &str) -> Verdict {
     let finding = Finding::observed(Code::Evicted, format!("The kubelet evicted the pod{why}."))
         .fix(advice(todo));
     Verdict::after(
-        0,
+        Duration::ZERO,
         at,
         Finding { reason, ..finding.at(at, format!("pod {} was evicted", wait.pod.name)) },
         words,

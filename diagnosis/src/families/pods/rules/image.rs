@@ -3,12 +3,12 @@
 use super::{Verdict, Wait};
 use crate::{families::pods::history::Stage, prelude::*};
 
-/// In seconds. Another try gives the same answer, unless the image was being pushed.
-const FINAL: i64 = 15;
+/// Another try gives the same answer, unless the image was being pushed.
+const FINAL: Duration = Duration::from_secs(15);
 /// The kubelet has tried three times by then.
-const MAY_PASS: i64 = 60;
+const MAY_PASS: Duration = Duration::from_secs(60);
 /// The kubelet's own limit on pulls a second holds up a node that starts many pods.
-const THROTTLED: i64 = 10 * 60;
+const THROTTLED: Duration = Duration::from_secs(10 * 60);
 
 /// The first that the words hold counts. A registry that hides what it has says "denied" and "not exist" at once.
 const SIGNS: [(Reason, &[&str]); 4] = [

@@ -8,8 +8,8 @@ use crate::{
 
 /// A database that is installed beside the pod may need this long to start.
 const WAITING: Duration = Duration::from_secs(110);
-/// In seconds, for one that shows no sign of waiting or of working.
-const SILENT: i64 = 15 * 60;
+/// For one that shows no sign of waiting or of working.
+const SILENT: Duration = Duration::from_secs(15 * 60);
 
 pub(super) fn explain(wait: &Wait, container: &ContainerState) -> Verdict {
     let since = container.start_time.unwrap_or(wait.run[0].at);

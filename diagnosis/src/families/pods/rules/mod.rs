@@ -38,12 +38,9 @@ pub(super) struct Verdict {
 }
 
 impl Verdict {
-    fn after(seconds: i64, since: Timestamp, finding: Finding, said: &str) -> Self {
-        let (believed_at, said) = (
-            Some(since + Duration::from_secs(seconds)),
-            Some(said.into()).filter(|it: &String| !it.is_empty()),
-        );
-        Self { finding, since, believed_at, said, log: None }
+    fn after(patience: Duration, since: Timestamp, finding: Finding, said: &str) -> Self {
+        let said = (!said.is_empty()).then(|| said.to_owned());
+        Self { finding, since, believed_at: Some(since + patience), said, log: None }
     }
 }
 

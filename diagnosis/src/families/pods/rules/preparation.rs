@@ -6,8 +6,8 @@ use crate::prelude::*;
 
 /// The kubelet tries again and again, so a fault is one that it still reports after this long.
 const REPEATED: Duration = Duration::from_secs(30);
-/// In seconds. A volume that moves to another node is refused once, and attached when it has left the first.
-const ATTACHING: i64 = 120;
+/// A volume that moves to another node is refused once, and attached when it has left the first.
+const ATTACHING: Duration = Duration::from_secs(120);
 
 pub(super) fn explain(wait: &Wait, has_run: bool) -> Option<Verdict> {
     // Once a pod has run, a mount that fails is only a refresh of its files.

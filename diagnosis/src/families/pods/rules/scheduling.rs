@@ -3,11 +3,11 @@
 use super::{Verdict, Wait};
 use crate::prelude::*;
 
-/// In seconds. Within this an autoscaler says that it adds a node, and a volume is provisioned.
-const ORDINARY: i64 = 60;
-const SCALE_UP: i64 = 15 * 60;
+/// Within this an autoscaler says that it adds a node, and a volume is provisioned.
+const ORDINARY: Duration = Duration::from_secs(60);
+const SCALE_UP: Duration = Duration::from_secs(15 * 60);
 /// Jobs wait in line for the room that other Jobs hold.
-const QUEUE: i64 = 30 * 60;
+const QUEUE: Duration = Duration::from_secs(30 * 60);
 
 pub(super) fn explain(wait: &Wait, state: &PodState) -> Verdict {
     // What follows is about preemption, and repeats the same nodes.
