@@ -40,7 +40,7 @@ impl HookCheck<'_> {
             }
             _ => return None,
         };
-        Some(self.finding(severity, code, HookField::CaBundle, [summary, fix.into()]))
+        Some(self.problem(severity, code, HookField::CaBundle, [summary, fix.into()]))
     }
 
     /// Only a warning, since the server may show another certificate of the same CA.
@@ -67,7 +67,7 @@ impl HookCheck<'_> {
             ),
             format!("add {host} to the dnsNames of {certificate}"),
         ];
-        Some(self.finding(
+        Some(self.problem(
             Severity::Warning,
             Code::CertNameMismatch.as_str(),
             HookField::Service,

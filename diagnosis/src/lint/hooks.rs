@@ -19,7 +19,7 @@ pub(super) struct HookCheck<'a> {
 pub(super) fn check(at: usize, objects: &Objects, now: Timestamp) -> Vec<Problem> {
     let spec = &objects.hooks[at];
     let hook_check = HookCheck { at, spec, hook: &spec.hook, objects };
-    let mut findings = vec![
+    let mut problems = vec![
         hook_check.ca_bundle(now, objects.has_all_services),
         hook_check.certificate_name(),
         hook_check.guards_system(),
@@ -29,10 +29,10 @@ pub(super) fn check(at: usize, objects: &Objects, now: Timestamp) -> Vec<Problem
         match Backend::find(objects, wanted, &spec.file) {
             // The API server makes its own Service.
             None if (&*wanted.namespace, &*wanted.name) == ("default", "kubernetes") => {}
-            None => findings.push(hook_check.service_missing(wanted)),
+            None => problems.push(hook_check.service_missing(wanted)),
             Some(backend) if !backend.state.external_name.is_empty() => {}
             Some(backend) => {
-                findings.extend([
+                problems.extend([
                     hook_check.ports(&backend),
                     hook_check.endpoints(&backend),
                     hook_check.deadlock(&backend),
@@ -42,7 +42,7 @@ pub(super) fn check(at: usize, objects: &Objects, now: Timestamp) -> Vec<Problem
             }
         }
     }
-    findings.into_iter().flatten().collect()
+    problems.into_iter().flatten().collect()
 }
 
 impl<'a> HookCheck<'a> {
@@ -55,7 +55,7 @@ impl<'a> HookCheck<'a> {
         }
     }
 
-    pub(super) fn finding(
+    pub(super) fn problem(
         &self,
         severity: Severity,
         code: &'static str,
@@ -101,7 +101,7 @@ impl<'a> HookCheck<'a> {
             "correct the Service's name or namespace, create the Service, or remove what calls it"
                 .into(),
         ];
-        Some(self.finding(sure(is_sure), Code::ServiceMissing.as_str(), HookField::Service, text))
+        Some(self.problem(sure(is_sure), Code::ServiceMissing.as_str(), HookField::Service, text))
     }
 
     fn ports(&self, backend: &Backend) -> Option<Problem> {
@@ -117,7 +117,7 @@ impl<'a> HookCheck<'a> {
             format!("{} calls port {port} of Service {service}, which has {offered}.", self.name()),
             format!("name one of the Service's ports (the default is 443), or give it port {port}"),
         ];
-        Some(self.finding(
+        Some(self.problem(
             Severity::Error,
             Code::ServicePortMissing.as_str(),
             HookField::Port,
@@ -263,7 +263,7 @@ impl<'a> HookCheck<'a> {
                 "add to its namespaceSelector: kubernetes.io/metadata.name NotIn [{namespace}]"
             ),
         ];
-        Some(self.finding(
+        Some(self.problem(
             sure(unless.is_empty()),
             Code::WebhookDeadlock.as_str(),
             HookField::FailurePolicy,

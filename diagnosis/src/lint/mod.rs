@@ -1,6 +1,6 @@
 //! Faults that the objects alone show, before anything is dialled.
 //!
-//! A finding has the code that the incident would get, and the same fix.
+//! A problem has the code that the incident would get, and the same fix.
 
 mod backend;
 mod certificates;
@@ -42,14 +42,14 @@ pub type File = Option<Arc<Path>>;
 pub struct Service {
     /// With its endpoints, where those are known.
     pub state: ServiceState,
-    /// Where it is.
+    /// The file that it is in.
     pub file: File,
 }
 
 /// A NetworkPolicy, without the sources that it admits: the API server's address is not known.
 #[derive(Clone, Debug, Default)]
 pub struct Policy {
-    /// Which it is.
+    /// Its kind, namespace and name.
     pub name: ObjectRef,
     /// Its podSelector.
     pub pods: Vec<LabelRequirement>,
@@ -68,7 +68,7 @@ pub struct Workload {
     pub replicas: Option<u32>,
     /// Its probes are not checked: another workload here has the same, or they are only a part.
     pub is_copy: bool,
-    /// Where it is.
+    /// The file that it is in.
     pub file: File,
 }
 
@@ -87,7 +87,7 @@ pub struct HookSpec {
     pub may_get_new_ca: bool,
     /// The cert-manager Certificate whose CA it trusts, and the names that that is issued for.
     pub certificate: Option<(ObjectRef, Vec<String>)>,
-    /// Where it is.
+    /// The file that it is in.
     pub file: File,
 }
 
@@ -150,13 +150,13 @@ pub struct Problem {
 /// Every fault in these objects, each once.
 pub fn check(objects: &Objects, now: Timestamp) -> Vec<Problem> {
     let workloads = objects.workloads.iter().enumerate().filter(|(_, it)| !it.is_copy);
-    let mut findings: Vec<_> =
+    let mut problems: Vec<_> =
         workloads.flat_map(|(at, it)| probes::check(at, &it.pod, &objects.services)).collect();
     // Webhooks that share a Service share its faults.
     let mut known = HashSet::new();
     let of_hooks = (0..objects.hooks.len()).flat_map(|at| hooks::check(at, objects, now));
-    findings.extend(of_hooks.filter(|it| known.insert((it.code, it.place.clone()))));
-    findings
+    problems.extend(of_hooks.filter(|it| known.insert((it.code, it.place.clone()))));
+    problems
 }
 
 fn may_be_same(namespace: &str, other: &str) -> bool {

@@ -23,7 +23,7 @@ impl HookCheck<'_> {
             ),
             "add to its namespaceSelector: kubernetes.io/metadata.name NotIn [kube-system]".into(),
         ];
-        Some(self.finding(
+        Some(self.problem(
             Warning,
             CheckCode::WebhookGuardsSystem.as_str(),
             HookField::FailurePolicy,
@@ -43,7 +43,7 @@ impl HookCheck<'_> {
             ),
             format!("set its timeoutSeconds to {DEFAULT_TIMEOUT} or less"),
         ];
-        Some(self.finding(
+        Some(self.problem(
             Warning,
             CheckCode::WebhookLongTimeout.as_str(),
             HookField::Timeout,

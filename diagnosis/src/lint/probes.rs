@@ -3,11 +3,11 @@
 use super::{Place, Problem, Service, Severity, backend::selects, may_be_same};
 use crate::prelude::*;
 
-/// The probe at fault, its field, and the rest of a finding.
+/// The probe at fault, its field, and the rest of a problem.
 type ProbeProblem<'a> = (&'a Probe, &'static str, Severity, &'static str, String, Fix);
 
 pub(super) fn check(at: usize, pod: &Pod, services: &[Service]) -> Vec<Problem> {
-    let mut findings = Vec::new();
+    let mut problems = Vec::new();
     for container in &pod.containers {
         let hosts = container.probes.iter().filter_map(|probe| host(pod, container, probe));
         let ports = container.probes.iter().filter_map(|probe| named_port(pod, container, probe));
@@ -21,10 +21,10 @@ pub(super) fn check(at: usize, pod: &Pod, services: &[Service]) -> Vec<Problem> 
             let path = format!("{}/{}/{key}", spec::field(probe.kind()), spec::handler(probe));
             let place = Place::Container(at, container.name.clone(), path);
             let object = patch::owner(pod);
-            findings.push(Problem { severity, code, object, place, summary, fix });
+            problems.push(Problem { severity, code, object, place, summary, fix });
         }
     }
-    findings
+    problems
 }
 
 fn host<'a>(pod: &Pod, container: &Container, probe: &'a Probe) -> Option<ProbeProblem<'a>> {
@@ -92,7 +92,7 @@ fn services_port<'a>(
     Some((probe, "port", Severity::Warning, Code::PortMismatch.as_str(), summary, fix))
 }
 
-fn speech(probe: &Probe) -> Option<&'static str> {
+fn wire_protocol(probe: &Probe) -> Option<&'static str> {
     match probe.protocol() {
         Protocol::Http => Some("plain HTTP"),
         Protocol::Https => Some("HTTPS"),
@@ -108,17 +108,17 @@ fn schemes<'a>(pod: &Pod, container: &'a Container) -> Option<ProbeProblem<'a>> 
         let mut earlier = all.take_while(|other| !std::ptr::eq(*other, probe));
         let other = earlier.find(|other| {
             (other.port, &other.host) == (probe.port, &probe.host)
-                && speech(other).is_some()
+                && wire_protocol(other).is_some()
                 && other.protocol != probe.protocol
         })?;
         let summary = format!(
             "The {} probe speaks {} to port {}, and the {} probe speaks {} to it. One of them \
              fails, unless the server takes both.",
             probe.kind().word(),
-            speech(probe)?,
+            wire_protocol(probe)?,
             probe.port,
             other.kind().word(),
-            speech(other)?,
+            wire_protocol(other)?,
         );
         // Serving HTTP and gRPC on one port is common; serving TLS and plain text is not.
         let tls = [probe, other].iter().any(|it| it.protocol() == Protocol::Https);

@@ -59,7 +59,7 @@ fn sound() -> Objects {
     }
 }
 
-/// Changes sound objects step by step, and checks the one finding, or that there is none, after each.
+/// Changes sound objects step by step, and checks the one problem, or that there is none, after each.
 macro_rules! steps {
     ($objects:ident: $($change:expr => $expected:expr;)*) => {
         let mut $objects = sound();
