@@ -1,6 +1,6 @@
 //! Small pieces of English that many sentences share.
 
-use std::fmt::Display;
+use std::{collections::BTreeMap, fmt::Display};
 
 pub(crate) use probelight_proto::names::{count, endpoint};
 use probelight_proto::{
@@ -34,6 +34,11 @@ pub(crate) fn list(items: impl IntoIterator<Item = impl Display>) -> String {
 /// "deployment/cart", as kubectl takes it.
 pub(crate) fn object(object: &ObjectRef) -> String {
     format!("{}/{}", object.kind.to_lowercase(), object.name)
+}
+
+/// "app=cart,tier=web", as `kubectl -l` takes it.
+pub(crate) fn selector(labels: &BTreeMap<String, String>) -> String {
+    labels.iter().map(|(key, value)| format!("{key}={value}")).collect::<Vec<_>>().join(",")
 }
 
 /// The same words, fit to open a sentence.

@@ -170,9 +170,9 @@ impl<'a> HookCheck<'a> {
         let (why, fix) = if state.selector.is_empty() {
             ("it has no selector".into(), "give it a selector, or EndpointSlices".into())
         } else if workloads.is_empty() && state.endpoints.is_empty() {
-            let terms: Vec<_> = state.selector.iter().map(|(k, v)| format!("{k}={v}")).collect();
+            let selector = words::selector(&state.selector);
             let fix = "make the selector match the labels of the server's pods";
-            (format!("its selector {} matches no workload", terms.join(",")), fix.into())
+            (format!("its selector {selector} matches no workload"), fix.into())
         } else if is_scaled_to_zero {
             (format!("{owners} is scaled to zero"), format!("scale up {owners}"))
         } else if is_known {

@@ -96,9 +96,9 @@ pub(super) fn write(view: &View, episode: &HookEpisode) -> Draft {
         deadlock: draft.code == Code::WebhookDeadlock,
         ..draft.incident
     };
-    let fails_open = !hooks.is_empty() && hooks.iter().all(|hook| hook.what.fails_open);
     let is_mishap = episode.outages.is_empty() && closing.is_some() && last_seen - opened < MISHAP;
-    let severity = if fails_open || is_mishap { Severity::Warning } else { Severity::Critical };
+    let severity =
+        if all_fail_open(&hooks) || is_mishap { Severity::Warning } else { Severity::Critical };
     Draft { incident, severity, ..draft }
 }
 
@@ -183,10 +183,14 @@ fn cited<'a>(
     ids
 }
 
+fn all_fail_open(hooks: &[&Fact<Hook>]) -> bool {
+    !hooks.is_empty() && hooks.iter().all(|hook| hook.what.fails_open)
+}
+
 fn symptom(hooks: &[&Fact<Hook>], episode: &HookEpisode) -> Symptom {
     Symptom::CallsFail {
         to_api: hooks.iter().all(|hook| hook.what.kind() == HookKind::ApiService),
-        open: !hooks.is_empty() && hooks.iter().all(|hook| hook.what.fails_open),
+        open: all_fail_open(hooks),
         seen: !episode.signals.is_empty(),
     }
 }

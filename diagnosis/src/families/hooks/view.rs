@@ -134,6 +134,11 @@ impl<'a> View<'a> {
         others.min_by_key(|other| (other.at - call.at).abs())
     }
 
+    /// This failure as the backend's node saw it.
+    pub(super) fn backend_side(&self, call: &'a Call) -> Option<&'a Call> {
+        if is_received(&call.what) { Some(call) } else { self.counterpart(call) }
+    }
+
     /// The latest call, by this time, that got through to a backend that is still ready.
     pub(super) fn last_success(
         &self,

@@ -22,10 +22,6 @@ const OPENING: Duration = Duration::from_secs(10);
 const OPENING_DECLARED: Duration = Duration::from_secs(60);
 const LONGEST_START: Duration = Duration::from_secs(10 * 60);
 
-fn received<'a>(view: &View<'a>, call: &'a Call) -> Option<&'a Call> {
-    if is_received(&call.what) { Some(call) } else { view.counterpart(call) }
-}
-
 fn refused_by_pod(call: &Call) -> bool {
     call.what.outcome() == Outcome::Refused && call.what.refusal() != Refusal::LocalReject
 }
@@ -36,7 +32,7 @@ fn listeners_on_port<'a>(
     call: &'a Call,
     pod_uid: &str,
 ) -> Vec<(&'a Listener, Option<&'a String>)> {
-    let evidence = received(view, call).and_then(|call| call.what.evidence.as_ref());
+    let evidence = view.backend_side(call).and_then(|call| call.what.evidence.as_ref());
     let then = evidence
         .into_iter()
         .flat_map(|evidence| &evidence.listeners)
@@ -100,7 +96,7 @@ fn narrow_selector(view: &View, call: &Call, server: &Endpoint, server_name: &st
             .map(|pod| &pod.labels)
     };
     let strangers =
-        received(view, call).and_then(|call| call.what.pod.as_ref()).map(|pod| &pod.labels);
+        view.backend_side(call).and_then(|call| call.what.pod.as_ref()).map(|pod| &pod.labels);
     let telling = labels_of(&server.address)
         .zip(strangers.or(labels_of(backend_address(&call.what))))
         .and_then(|(own, other)| {
@@ -117,22 +113,21 @@ fn narrow_selector(view: &View, call: &Call, server: &Endpoint, server_name: &st
             "add to the Service's selector a label that only the pods of {server_name} have"
         ));
     };
-    let mut fix = advice(format!(
+    let summary = format!(
         "add {key}={value} to the Service's selector, which only the pods of {server_name} have"
-    ));
+    );
     let (service, patch) =
         (format!("service/{}", view.subject.name), json!({"spec": {"selector": {key: value}}}));
-    fix = fixes::kubectl(
-        fix.summary,
+    let fix = fixes::kubectl(
+        summary,
         &["-n", &view.subject.namespace, "patch", &service, "-p", &patch.to_string()],
     );
-    fix.risk = "The other pods lose every port of this Service.".into();
-    fix
+    fixes::risking("The other pods lose every port of this Service.", fix)
 }
 
 /// The pod is so new that a shut port may only be one that it has yet to open.
 fn may_still_open(view: &View, call: &Call) -> bool {
-    let Some(seen) = received(view, call).filter(|_| refused_by_pod(call)) else {
+    let Some(seen) = view.backend_side(call).filter(|_| refused_by_pod(call)) else {
         return refused_by_pod(call) && view.now - call.at < OTHER_END_WAIT;
     };
     let pod = seen.what.pod.as_ref();
@@ -224,7 +219,7 @@ pub(super) fn ready_before_listening(view: &View, call: &Call) -> Option<Finding
 
 /// The rules that probes use, on the dialer's account of the call and the backend's of the pod.
 pub(super) fn shared_rules(view: &View, call: &Call) -> Option<Finding> {
-    let other_end = received(view, call);
+    let other_end = view.backend_side(call);
     let needs_other_end = matches!(call.what.outcome(), Outcome::Timeout | Outcome::Refused);
     if (other_end.is_none() && needs_other_end && view.now - call.at < OTHER_END_WAIT)
         || node::awaits_heartbeat(view, &FailureSignal::Call(call))

@@ -164,9 +164,7 @@ fn selects_nothing(view: &View, outage: &Outage) -> Option<Finding> {
     {
         return None;
     }
-    let state = &empty.what;
-    let selector = state.selector.iter().map(|(key, value)| format!("{key}={value}"));
-    let selector = selector.collect::<Vec<_>>().join(",");
+    let selector = words::selector(&empty.what.selector);
     let before = view.target.workloads(outage.from, outage.from);
     let (why, todo) = match &before[..] {
         _ if selector.is_empty() => (
@@ -195,14 +193,10 @@ fn not_ready_yet(view: &View, outage: &Outage) -> Finding {
         1 => "its one pod is not ready.".into(),
         pods => format!("none of its {pods} pods is ready."),
     };
-    let mut fix = advice(
+    let selector = words::selector(&state.selector);
+    let fix = fixes::kubectl(
         "if they are only starting, run two replicas so that one is always ready; otherwise look at the pods",
-    );
-    let selector: Vec<_> =
-        state.selector.iter().map(|(key, value)| format!("{key}={value}")).collect();
-    fix = fixes::kubectl(
-        fix.summary,
-        &["-n", &view.subject.namespace, "describe", "pods", "-l", &selector.join(",")],
+        &["-n", &view.subject.namespace, "describe", "pods", "-l", &selector],
     );
     // An outage that was an incident before its backend was installed stays one.
     let installed = states(view, outage).find(|state| !state.what.workloads.is_empty());

@@ -100,7 +100,7 @@ fn unexplained_dial(view: &View, call: &Call) -> Finding {
         "" => dial.destination(),
         address => endpoint(address, backend_port(dial)),
     };
-    let received = if is_received(dial) { Some(call) } else { view.counterpart(call) };
+    let received = view.backend_side(call);
     let listeners = received
         .and_then(|call| call.what.evidence.as_ref())
         .filter(|evidence| evidence.listeners_known);

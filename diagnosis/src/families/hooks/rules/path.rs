@@ -104,7 +104,7 @@ pub(super) fn mtu_black_hole(view: &View, call: &Call) -> Option<Finding> {
 
 /// The backend did answer, and its packets are lost on the way back.
 pub(super) fn answer_lost(view: &View, call: &Call) -> Option<Finding> {
-    let backend = if is_received(&call.what) { call } else { view.counterpart(call)? };
+    let backend = view.backend_side(call)?;
     let sent =
         backend.what.transmission.filter(|sent| !sent.acknowledged && sent.retransmits >= 2)?;
     let summary = format!(
