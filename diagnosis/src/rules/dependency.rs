@@ -11,8 +11,8 @@ use crate::prelude::*;
 const SLACK: Duration = Duration::from_secs(5);
 /// A program that gives up on a connection exits within this.
 pub(super) const EXIT_DELAY: Duration = Duration::from_secs(2);
-/// With no log to confirm it, the exit must follow as closely as this.
-const SILENT_EXIT_DELAY: Duration = Duration::from_millis(250);
+/// With no log to confirm a cause, the exit must follow it within this.
+pub(super) const SILENT_EXIT_DELAY: Duration = Duration::from_millis(250);
 /// A failure inside a probe as quick as this is the handler's own doing.
 pub(super) const QUICK_PROBE: Duration = Duration::from_millis(200);
 

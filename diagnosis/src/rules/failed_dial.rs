@@ -134,6 +134,10 @@ pub(super) fn accepts(listener: &Listener, dialled: &str) -> bool {
     }
 }
 
+pub(crate) fn is_on_loopback(listener: &Listener) -> bool {
+    spec::address(&listener.address).is_some_and(|address| address.is_loopback())
+}
+
 pub(crate) fn endpoint(listener: &Listener) -> String {
     words::endpoint(&listener.address, listener.port)
 }

@@ -34,7 +34,7 @@ pub(crate) fn address_mismatch(failed: &FailedDial) -> Option<Finding> {
     let first = on_port.first().filter(|_| found_port_shut(failed))?;
     let dials_v6 = dial.address.contains(':');
     let bound = list(on_port.iter().map(|listener| failed_dial::endpoint(listener)));
-    let on_loopback = spec::address(&first.address).is_some_and(|address| address.is_loopback());
+    let on_loopback = failed_dial::is_on_loopback(first);
     let which = match (on_loopback, first.address.contains(':'), dials_v6) {
         (true, ..) if spec::is_loopback(&dial.address) => "",
         (true, ..) => ", which is loopback",

@@ -157,6 +157,10 @@ pub(crate) fn recent_lines(exit: &Exit) -> &[String] {
     &exit.log_lines[exit.log_lines.len().saturating_sub(recent)..]
 }
 
+fn recent_tail(tail: &LogTail) -> &[String] {
+    &tail.lines[tail.lines.len().saturating_sub(tail.recent as usize)..]
+}
+
 /// It reports an error, and not as a warning.
 pub(crate) fn is_grave(line: &str) -> bool {
     reports_error(line) && !is_warning(line)
@@ -190,13 +194,12 @@ pub(crate) fn is_last_word(exit: &Exit, key_line: &str) -> bool {
 
 /// The error that a container which lives on has lately logged.
 pub(crate) fn recent_error(tail: &LogTail) -> Option<&str> {
-    most_telling(&tail.lines[tail.lines.len().saturating_sub(tail.recent as usize)..])
-        .filter(|line| is_grave(line))
+    most_telling(recent_tail(tail)).filter(|line| is_grave(line))
 }
 
 /// The recent line in which a program says, again and again, that it waits for something.
 pub(crate) fn repeated_wait(tail: &LogTail) -> Option<&str> {
-    let recent = &tail.lines[tail.lines.len().saturating_sub(tail.recent as usize)..];
+    let recent = recent_tail(tail);
     let letters = |line: &str| line.to_lowercase().replace(|it: char| it.is_ascii_digit(), "");
     let says_it = |line: &&String| {
         let words = letters(line);

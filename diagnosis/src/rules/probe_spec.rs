@@ -53,9 +53,8 @@ pub(crate) fn host_mismatch(failing: &FailingProbe) -> Option<Finding> {
             ))
         });
     }
-    let on_loopback = |address: &str| spec::address(address).is_some_and(|ip| ip.is_loopback());
     let fix = match failing.spec() {
-        Some(container) if !on_port.iter().all(|open| on_loopback(&open.address)) => {
+        Some(container) if !on_port.iter().all(|open| failed_dial::is_on_loopback(open)) => {
             fixes::remove_probe_host(failing.pod, container)
         }
         _ => advice(format!(

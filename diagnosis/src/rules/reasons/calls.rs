@@ -1,6 +1,6 @@
 //! Picks the failed system call that a program fails for.
 
-use super::{AT_ONCE, Explained, Program, files, found, without_a_word};
+use super::{Explained, Program, files, found, without_a_word};
 use crate::{
     prelude::*,
     rules::{dependency, log_line},
@@ -122,7 +122,7 @@ fn last_before_silence(program: &Program, calls: &[FailedCall]) -> Option<Findin
     let call = calls
         .iter()
         .rfind(|call| !is_search(call))
-        .filter(|call| is_whole && call.before_exit <= Some(AT_ONCE))?;
+        .filter(|call| is_whole && call.before_exit <= Some(dependency::SILENT_EXIT_DELAY))?;
     let error = ERRORS.iter().find(|error| error.names.contains(&&*call.error))?;
     let (finding, is_confirmed) = (error.explain)(program, call);
     (is_confirmed || call.repeated).then(|| without_a_word(finding.fact(describe(program, call))))
@@ -130,12 +130,10 @@ fn last_before_silence(program: &Program, calls: &[FailedCall]) -> Option<Findin
 
 /// What failed just before each of two exits, though nothing agrees that it is the reason.
 pub(super) fn last_failure(program: &Program) -> Option<String> {
-    let call = program
-        .look?
-        .calls
-        .iter()
-        .rfind(|call| !is_search(call))
-        .filter(|call| call.repeated && call.before_exit <= Some(AT_ONCE))?;
+    let call =
+        program.look?.calls.iter().rfind(|call| !is_search(call)).filter(|call| {
+            call.repeated && call.before_exit <= Some(dependency::SILENT_EXIT_DELAY)
+        })?;
     Some(format!("{}, as in an earlier run; that may be harmless", describe(program, call)))
 }
 

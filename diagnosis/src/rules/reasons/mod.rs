@@ -13,9 +13,6 @@ pub(crate) mod runtime;
 use super::{failed_dial::FailedDial, log_line, unresponsive};
 use crate::prelude::*;
 
-/// A program that gives up without a word exits within this.
-const AT_ONCE: Duration = Duration::from_millis(250);
-
 /// A finding, and whether the pod's spec accounts for the failure.
 type Explained = (Finding, bool);
 
@@ -127,8 +124,7 @@ fn of_handler(look: &Look, took: Duration) -> Look {
 
 impl Program<'_> {
     fn says_any(&self, words: &[&str]) -> bool {
-        let line = self.line.unwrap_or_default().to_lowercase();
-        words.iter().any(|words| line.contains(words))
+        log_line::has_any(&self.line.unwrap_or_default().to_lowercase(), words)
     }
 
     /// Absent where the pod is known by its name alone.

@@ -1,6 +1,6 @@
 //! The program fails because a name does not resolve.
 
-use super::{AT_ONCE, Program, found, without_a_word};
+use super::{Program, found, without_a_word};
 use crate::{
     prelude::*,
     rules::{dependency, log_line::FAILED_LOOKUP},
@@ -26,7 +26,7 @@ pub(super) fn failed_lookup(program: &Program) -> Option<Finding> {
         let fits = |it: &&FailedLookup| {
             it.repeated
                 && program.is_silent
-                && it.before_exit <= Some(AT_ONCE)
+                && it.before_exit <= Some(dependency::SILENT_EXIT_DELAY)
                 && it.result() != LookupResult::Unanswered
         };
         return lookups.last().filter(fits).map(|lookup| without_a_word(explain(program, lookup)));

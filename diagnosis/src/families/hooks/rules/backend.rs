@@ -12,7 +12,10 @@ use crate::{
     facts::targets::*,
     families::hooks::{failure_signals::FailureSignal, view::View},
     prelude::*,
-    rules::{failed_dial::FailedDial, listeners, waits},
+    rules::{
+        failed_dial::{FailedDial, is_on_loopback},
+        listeners, waits,
+    },
 };
 
 /// How long the backend's node has to add its evidence before the dialer's is judged alone.
@@ -306,7 +309,7 @@ fn other_webhook_ports(failed: &FailedDial) -> Vec<u32> {
     let probes = containers.clone().flat_map(|container| &container.probes);
     let plain = probes.filter(|probe| matches!(probe.protocol(), Protocol::Http | Protocol::Grpc));
     let candidates = failed.open_listeners().filter(|open| {
-        !spec::address(&open.address).is_some_and(|address| address.is_loopback())
+        !is_on_loopback(open)
             && plain.clone().all(|probe| probe.port != open.port)
             && !containers.clone().any(|container| spec::is_side_port(container, open.port))
     });
