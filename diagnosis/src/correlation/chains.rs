@@ -18,7 +18,7 @@ pub(super) struct Chains {
     /// The incidents of containers that may have failed for want of something else.
     dependents: BTreeSet<String>,
     /// The nodes whose incidents changed since the last round.
-    stirred: HashSet<String>,
+    changed_nodes: HashSet<String>,
     next_round: Timestamp,
 }
 
@@ -28,7 +28,7 @@ impl Chains {
         for entry in incidents.redrafted() {
             let (id, draft) = (entry.id().to_owned(), entry.draft());
             if entry.subject().kind == "Node" {
-                self.stirred.insert(entry.subject().name);
+                self.changed_nodes.insert(entry.subject().name);
             }
             let waits = draft.depends_on.is_some() || !apis::errors(draft).is_empty();
             if waits && self.dependents.len() < MAX_DEPENDENTS {
@@ -41,10 +41,11 @@ impl Chains {
             self.next_round = now + RELINK_EVERY;
             self.dependents.retain(|id| incidents.get(id).is_some());
             due.extend(self.dependents.iter().cloned());
-            let stirred = std::mem::take(&mut self.stirred);
-            let all = (!stirred.is_empty()).then(|| incidents.all()).into_iter().flatten();
+            let changed_nodes = std::mem::take(&mut self.changed_nodes);
+            let all = (!changed_nodes.is_empty()).then(|| incidents.all()).into_iter().flatten();
             let on_them = all.filter(|it| {
-                it.stands() && it.draft().incident.nodes.iter().any(|node| stirred.contains(node))
+                it.stands()
+                    && it.draft().incident.nodes.iter().any(|node| changed_nodes.contains(node))
             });
             due.extend(on_them.map(|entry| entry.id().to_owned()));
         }

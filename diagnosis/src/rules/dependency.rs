@@ -8,7 +8,7 @@ use probelight_proto::evidence::connect_error;
 use super::{failed_dial, failing_probe::FailingProbe, listeners, log_line, not_listening};
 use crate::prelude::*;
 
-const SLACK: Duration = Duration::from_secs(5);
+const PERIOD_MARGIN: Duration = Duration::from_secs(5);
 /// A program that gives up on a connection exits within this.
 pub(super) const EXIT_DELAY: Duration = Duration::from_secs(2);
 /// With no log to confirm a cause, the exit must follow it within this.
@@ -35,8 +35,8 @@ pub(crate) fn fails_probe(failing: &FailingProbe) -> Option<Finding> {
         let (first, last) =
             (peer.first_time.unwrap_or_default(), peer.last_time.unwrap_or_default());
         let during = failing.dial.filter(|failed| (failed.began()..=failed.at).contains(&last));
-        let earliest =
-            failing.began - if failing.passed_before { period + SLACK } else { Duration::ZERO };
+        let earliest = failing.began
+            - if failing.passed_before { period + PERIOD_MARGIN } else { Duration::ZERO };
         let is_needed =
             !COLLECTOR_PORTS.contains(&peer.port) && (peer.count > 1 || peer.is_unanswered());
         if timed_out {
@@ -51,7 +51,7 @@ pub(crate) fn fails_probe(failing: &FailingProbe) -> Option<Finding> {
             .is_some_and(|failed| says_unhealthy && failed.at - failed.began() <= QUICK_PROBE);
         let began_together = !failing.passed_before || first >= earliest;
 
-        in_step || (is_needed && began_together && last >= failing.at - period - SLACK)
+        in_step || (is_needed && began_together && last >= failing.at - period - PERIOD_MARGIN)
     };
     let evidence =
         failing.dial.and_then(|failed| failed.evidence()).into_iter().chain(failing.at_exit);

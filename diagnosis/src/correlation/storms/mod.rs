@@ -79,7 +79,7 @@ impl Storms {
         }
     }
 
-    fn stir(&mut self, place: &Subject) {
+    fn schedule(&mut self, place: &Subject) {
         match scope(place) {
             Scope::Local => self.local_due.set(place, AT_ONCE),
             Scope::Cluster => {
@@ -115,7 +115,7 @@ impl Storms {
                     let group = self.groups.entry(place.clone()).or_default();
                     match group.insert(id.clone(), member.clone()) {
                         None if place.kind == "Cluster" => self.cluster_due.set(place, AT_ONCE),
-                        known if known.as_ref() != Some(&member) => self.stir(place),
+                        known if known.as_ref() != Some(&member) => self.schedule(place),
                         _ => {}
                     }
                 }
@@ -124,7 +124,7 @@ impl Storms {
             for left in before.iter().filter(|place| !places.contains(place)) {
                 self.groups.get_mut(left).and_then(|group| group.remove(&id));
                 incidents.join_storm(&id, scope(left), "");
-                self.stir(left);
+                self.schedule(left);
             }
         }
     }

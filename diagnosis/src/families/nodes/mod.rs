@@ -17,8 +17,8 @@ use crate::{
 const HOLD: Duration = Duration::from_secs(10);
 /// Outages for one reason that are closer together than this are one episode.
 const SAME_EPISODE: Duration = Duration::from_secs(5 * 60);
-/// Its pods leave their Services within this of its turning not ready.
-const UNFOLDING: Duration = Duration::from_secs(60);
+/// A node's pods leave their Services within this of its turning not ready.
+const ENDPOINT_LAG: Duration = Duration::from_secs(60);
 const OFTEN: Duration = Duration::from_secs(5);
 const SELDOM: Duration = Duration::from_secs(60);
 const MOST_NAMED: usize = 50;
@@ -44,7 +44,7 @@ impl Family for Nodes {
         let next = outages.last().and_then(|last| {
             let changed = last.after.unwrap_or(last.first).at;
             match last.after {
-                _ if now < changed + UNFOLDING => Some(now + OFTEN),
+                _ if now < changed + ENDPOINT_LAG => Some(now + OFTEN),
                 None => Some(now + SELDOM),
                 Some(_) => gone.filter(|forgotten| now < *forgotten),
             }
@@ -71,7 +71,8 @@ impl Family for Nodes {
 
 /// The Services that it left with no ready endpoint, each with the event that shows it.
 fn emptied<'a>(node: &str, outage: &Outage, facts: &'a Facts) -> Vec<(ObjectRef, &'a String)> {
-    let noticed = Period { start: Some(outage.first.at), end: Some(outage.first.at + UNFOLDING) };
+    let noticed =
+        Period { start: Some(outage.first.at), end: Some(outage.first.at + ENDPOINT_LAG) };
     let noticed = Period { end: noticed.end.min(outage.period().end.or(noticed.end)), ..noticed };
     let mut emptied = Vec::new();
     for (service, target) in facts.targets.iter().filter(|_| !outage.first.what.ready) {

@@ -25,8 +25,8 @@ pub(super) struct Outage<'a> {
     pub(super) finding: Finding,
 }
 
-/// The control plane marked it, for want of heartbeats. Release 0.1.0 recorded no reason.
-fn is_unheard(state: &NodeState) -> bool {
+/// The control plane marked the node as not ready. Release 0.1.0 recorded no reason.
+fn missed_heartbeats(state: &NodeState) -> bool {
     !state.ready && (state.reason.is_empty() || state.reason.starts_with("NodeStatus"))
 }
 
@@ -39,7 +39,7 @@ impl Outage<'_> {
         let state = &self.first.what;
         let has_rebooted = !state.previous_boot_id.is_empty();
         let grace = match self.before {
-            Some(_) if is_unheard(state) && !has_rebooted => Duration::ZERO,
+            Some(_) if missed_heartbeats(state) && !has_rebooted => Duration::ZERO,
             None if !state.ready && !state.reason.starts_with("NodeStatusUnknown") => NODE_START,
             _ => KUBELET_START,
         };
@@ -49,15 +49,14 @@ impl Outage<'_> {
 
 /// Oldest first.
 pub(super) fn find<'a>(node: &str, facts: &'a Facts) -> Vec<Outage<'a>> {
-    let trouble = |state: &NodeState| {
+    let faults = |state: &NodeState| {
         (!state.deleted).then_some((!state.ready, state.ready && !state.pressures.is_empty()))
     };
     let runs: Vec<_> =
-        facts.nodes.states(node).chunk_by(|a, b| trouble(&a.what) == trouble(&b.what)).collect();
-    let troubled = runs
-        .iter()
-        .enumerate()
-        .filter(|(_, run)| trouble(&run[0].what).is_some_and(|(a, b)| a || b));
+        facts.nodes.states(node).chunk_by(|a, b| faults(&a.what) == faults(&b.what)).collect();
+    let faulty = runs.iter().enumerate().filter(|(_, run)| {
+        faults(&run[0].what).is_some_and(|(not_ready, pressure)| not_ready || pressure)
+    });
     let outage = |(index, run): (usize, &&'a [Fact<NodeState>])| {
         let (first, last) = (&run[0], &run[run.len() - 1]);
         let (onset, mut finding) = explain(node, first, facts);
@@ -72,7 +71,7 @@ pub(super) fn find<'a>(node: &str, facts: &'a Facts) -> Vec<Outage<'a>> {
         }
         Outage { before, first, last, after, onset, finding }
     };
-    troubled.map(outage).collect()
+    faulty.map(outage).collect()
 }
 
 fn explain(node: &str, Fact { at, what: state, .. }: State, facts: &Facts) -> (Timestamp, Finding) {
@@ -88,7 +87,7 @@ fn explain(node: &str, Fact { at, what: state, .. }: State, facts: &Facts) -> (T
     }
     let marked =
         |finding: Finding| finding.at(*at, format!("Kubernetes marked node {node} as not ready"));
-    if !is_unheard(state) {
+    if !missed_heartbeats(state) {
         let is_runtime =
             ["container runtime is down", "PLEG is not healthy", "runtime status check"];
         let finding = match is_runtime.iter().any(|words| state.message.contains(words)) {

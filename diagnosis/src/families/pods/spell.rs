@@ -2,7 +2,7 @@
 
 use super::{
     history::{History, Stage, Status},
-    rules::{self, Verdict, Wait},
+    rules::{self, PodWait, Verdict},
 };
 use crate::{packed::Packed, prelude::*};
 
@@ -52,7 +52,7 @@ pub(super) fn find(history: &History, now: Timestamp) -> Vec<Spell<'_>> {
         let is_within =
             |at: Timestamp| since <= Some(at) && after.is_none_or(|after| at <= after.at);
         let said: Vec<_> = history.said.iter().filter(|said| is_within(said.at)).collect();
-        let wait = Wait {
+        let wait = PodWait {
             pod: &pod,
             run,
             said: &said,

@@ -67,7 +67,7 @@ pub(super) fn kind_missing(program: &Program, exit: &Exit) -> Option<Finding> {
 }
 
 /// The API server's words for a request that RBAC refused.
-struct Refusal<'a> {
+struct RbacDenial<'a> {
     user: &'a str,
     verb: &'a str,
     resource: &'a str,
@@ -75,7 +75,7 @@ struct Refusal<'a> {
     namespace: Option<&'a str>,
 }
 
-impl<'a> Refusal<'a> {
+impl<'a> RbacDenial<'a> {
     fn of(line: &'a str) -> Option<Self> {
         let rest = line.split_once("is forbidden: User ")?.1;
         // A structured log escapes the quotes.
@@ -92,19 +92,19 @@ impl<'a> Refusal<'a> {
 }
 
 pub(super) fn forbidden(program: &Program, exit: &Exit) -> Option<Finding> {
-    let is_read = |it: &Refusal| matches!(it.verb, "list" | "watch");
+    let is_read = |it: &RbacDenial| matches!(it.verb, "list" | "watch");
     // Clients go on when they may not write Events.
     let last =
-        program.line.and_then(Refusal::of).filter(|it| it.resource != "events" || is_read(it));
-    let refusal =
-        last.or_else(|| before_cache_timeout(program, exit).filter_map(Refusal::of).find(is_read))?;
-    let (Refusal { user, verb, resource, group, .. }, pod) = (&refusal, program.pod);
+        program.line.and_then(RbacDenial::of).filter(|it| it.resource != "events" || is_read(it));
+    let denial = last
+        .or_else(|| before_cache_timeout(program, exit).filter_map(RbacDenial::of).find(is_read))?;
+    let (RbacDenial { user, verb, resource, group, .. }, pod) = (&denial, program.pod);
     let (account, what) = (
         &pod.service_account,
         format!("{verb} {}", format!("{resource}.{group}").trim_end_matches('.')),
     );
     let is_own = *user == format!("system:serviceaccount:{}:{account}", pod.namespace);
-    let (scope, role) = match refusal.namespace {
+    let (scope, role) = match denial.namespace {
         Some(own) if own == pod.namespace => (format!("in namespace {own}"), "Role"),
         // The answer is read by people who may not read the log, or know of that namespace.
         Some(_) => ("in the other namespace that its log names".into(), "Role"),

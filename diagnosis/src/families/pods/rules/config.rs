@@ -1,6 +1,6 @@
 //! The kubelet or the runtime cannot create a container from its spec.
 
-use super::{Verdict, Wait, between, missing_object};
+use super::{PodWait, Verdict, between, missing_object};
 use crate::prelude::*;
 
 /// An operator, or the rest of an install, may be about to make what is missing.
@@ -8,7 +8,7 @@ const ORDINARY: Duration = Duration::from_secs(30);
 /// A runtime under load fails to create containers for a while.
 const UNEXPLAINED: Duration = Duration::from_secs(120);
 
-pub(super) fn explain(wait: &Wait, container: &ContainerState) -> Verdict {
+pub(super) fn explain(wait: &PodWait, container: &ContainerState) -> Verdict {
     let said =
         wait.failures(&container.name).next_back().filter(|_| container.waiting_message.is_empty());
     let words = said.map_or(&container.waiting_message, |it| &it.what.1.message);

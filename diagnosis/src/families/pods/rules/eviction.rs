@@ -1,9 +1,9 @@
 //! The kubelet evicted the pod. A drain goes through the API server, and leaves no such status.
 
-use super::{Verdict, Wait, between};
+use super::{PodWait, Verdict, between};
 use crate::prelude::*;
 
-pub(super) fn explain(wait: &Wait, words: &str) -> Verdict {
+pub(super) fn explain(wait: &PodWait, words: &str) -> Verdict {
     let (owner, node) = (wait.owner(), &wait.pod.node);
     let short_of =
         between(words, "low on resource: ", ".").or(between(words, "had condition: [", "]"));

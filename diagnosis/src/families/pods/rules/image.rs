@@ -1,6 +1,6 @@
 //! A container's image cannot be had.
 
-use super::{Verdict, Wait};
+use super::{PodWait, Verdict};
 use crate::{families::pods::history::Stage, prelude::*};
 
 /// Another try gives the same answer, unless the image was being pushed.
@@ -11,7 +11,7 @@ const MAY_PASS: Duration = Duration::from_secs(60);
 const THROTTLED: Duration = Duration::from_secs(10 * 60);
 
 /// The first that the words hold counts. A registry that hides what it has says "denied" and "not exist" at once.
-const SIGNS: [(Reason, &[&str]); 4] = [
+const PULL_ERRORS: [(Reason, &[&str]); 4] = [
     (Reason::RateLimited, &["toomanyrequests", "too many requests", "rate limit"]),
     (
         Reason::Unauthorized,
@@ -49,7 +49,7 @@ const SIGNS: [(Reason, &[&str]); 4] = [
     ),
 ];
 
-pub(super) fn explain(wait: &Wait, container: &ContainerState) -> Verdict {
+pub(super) fn explain(wait: &PodWait, container: &ContainerState) -> Verdict {
     let image = wait.pod.container(&container.name).map_or("", |spec| &spec.image);
     // A status that only backs off does not say from what.
     let statuses = wait.run.iter().filter_map(|it| match &it.what.stage {
@@ -59,9 +59,9 @@ pub(super) fn explain(wait: &Wait, container: &ContainerState) -> Verdict {
     let said = wait.failures(&container.name).map(|it| (it.at, &it.id, &it.what.1.message));
     let classify = |words: &str| {
         let words = words.replace(image, "").to_lowercase();
-        SIGNS
+        PULL_ERRORS
             .iter()
-            .find(|(_, signs)| signs.iter().any(|it| words.contains(it)))
+            .find(|(_, phrases)| phrases.iter().any(|it| words.contains(it)))
             .map(|(reason, _)| *reason)
     };
     let telling = statuses

@@ -1,6 +1,6 @@
 //! An init container runs on and on.
 
-use super::{Verdict, Wait};
+use super::{PodWait, Verdict};
 use crate::{
     prelude::*,
     rules::{dependency, log_line},
@@ -11,7 +11,7 @@ const WAITING: Duration = Duration::from_secs(110);
 /// For one that shows no sign of waiting or of working.
 const SILENT: Duration = Duration::from_secs(15 * 60);
 
-pub(super) fn explain(wait: &Wait, container: &ContainerState) -> Verdict {
+pub(super) fn explain(wait: &PodWait, container: &ContainerState) -> Verdict {
     let since = container.start_time.unwrap_or(wait.run[0].at);
     let place = patch::place(wait.pod, &container.name);
     let logs = wait

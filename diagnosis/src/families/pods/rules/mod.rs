@@ -14,7 +14,7 @@ use crate::prelude::*;
 type Said = Fact<(String, KubernetesEvent)>;
 
 /// What a rule reads of one pod in one stage.
-pub(super) struct Wait<'a> {
+pub(super) struct PodWait<'a> {
     pub(super) pod: &'a Pod,
     /// Its statuses in that stage; at least one.
     pub(super) run: &'a [Fact<Status>],
@@ -44,7 +44,7 @@ impl Verdict {
     }
 }
 
-pub(super) fn explain(wait: &Wait) -> Option<Verdict> {
+pub(super) fn explain(wait: &PodWait) -> Option<Verdict> {
     match &wait.run.last()?.what.stage {
         Stage::Unschedulable(state) => Some(scheduling::explain(wait, &state.unpack())),
         Stage::Preparing { has_run } => preparation::explain(wait, *has_run),
@@ -56,7 +56,7 @@ pub(super) fn explain(wait: &Wait) -> Option<Verdict> {
     }
 }
 
-impl Wait<'_> {
+impl PodWait<'_> {
     /// The Events in which the kubelet says that it could not start this container.
     fn failures<'a>(&'a self, container: &'a str) -> impl DoubleEndedIterator<Item = &'a Said> {
         self.said

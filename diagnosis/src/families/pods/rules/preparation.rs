@@ -1,7 +1,7 @@
 //! A volume or the sandbox cannot be set up. The pod's status says only "ContainerCreating", as during a
 //! long pull, so Events alone show it.
 
-use super::{Said, Verdict, Wait, began, between, missing_object};
+use super::{PodWait, Said, Verdict, began, between, missing_object};
 use crate::prelude::*;
 
 /// The kubelet tries again and again, so a fault is one that it still reports after this long.
@@ -9,7 +9,7 @@ const REPEATED: Duration = Duration::from_secs(30);
 /// A volume that moves to another node is refused once, and attached when it has left the first.
 const ATTACHING: Duration = Duration::from_secs(120);
 
-pub(super) fn explain(wait: &Wait, has_run: bool) -> Option<Verdict> {
+pub(super) fn explain(wait: &PodWait, has_run: bool) -> Option<Verdict> {
     // Once a pod has run, a mount that fails is only a refresh of its files.
     let all = wait.said.iter().copied().filter(|it| match it.what.1.reason.as_str() {
         "FailedCreatePodSandBox" => true,
@@ -45,7 +45,7 @@ pub(super) fn explain(wait: &Wait, has_run: bool) -> Option<Verdict> {
     })
 }
 
-fn volume(wait: &Wait, said: &Said) -> Finding {
+fn volume(wait: &PodWait, said: &Said) -> Finding {
     let (words, owner, node) = (&said.what.1.message, wait.owner(), &wait.pod.node);
     let name = between(words, "for volume \"", "\"");
     let mount =
@@ -103,7 +103,7 @@ fn volume(wait: &Wait, said: &Said) -> Finding {
     }
 }
 
-fn sandbox(wait: &Wait, words: &str) -> Finding {
+fn sandbox(wait: &PodWait, words: &str) -> Finding {
     let (node, has) = (&wait.pod.node, |any: &[&str]| any.iter().any(|it| words.contains(it)));
     let (reason, why, todo) = if let Some(handler) = between(words, "no runtime for \"", "\"") {
         (

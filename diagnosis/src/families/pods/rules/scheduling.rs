@@ -1,6 +1,6 @@
 //! No node can take the pod.
 
-use super::{Verdict, Wait};
+use super::{PodWait, Verdict};
 use crate::prelude::*;
 
 /// Within this an autoscaler says that it adds a node, and a volume is provisioned.
@@ -9,7 +9,7 @@ const SCALE_UP: Duration = Duration::from_secs(15 * 60);
 /// Jobs wait in line for the room that other Jobs hold.
 const QUEUE: Duration = Duration::from_secs(30 * 60);
 
-pub(super) fn explain(wait: &Wait, state: &PodState) -> Verdict {
+pub(super) fn explain(wait: &PodWait, state: &PodState) -> Verdict {
     // What follows is about preemption, and repeats the same nodes.
     let words = state.message.split(" preemption:").next().unwrap_or_default();
     let words = words.trim_end_matches(" no new claims to deallocate,");
