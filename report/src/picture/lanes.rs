@@ -30,7 +30,7 @@ enum Key {
 
 /// One container instance.
 #[derive(Default)]
-struct Life {
+struct Instance {
     started: Option<Timestamp>,
     ended: Option<(Timestamp, String)>,
     ended_well: bool,
@@ -39,7 +39,7 @@ struct Life {
 #[derive(Default)]
 struct Lanes {
     marks: BTreeMap<Key, Vec<Mark>>,
-    lives: BTreeMap<(Key, String), Life>,
+    instances: BTreeMap<(Key, String), Instance>,
     deleted: BTreeMap<String, Timestamp>,
     /// The IDs of the instances that were restarted.
     restarted: HashSet<String>,
@@ -71,12 +71,12 @@ pub fn collect(
     let restarted = restarted.map(|event| event.container_id.clone()).collect();
     let mut lanes = Lanes { restarted, ..Default::default() };
     events.iter().for_each(|event| lanes.add(event, end));
-    lanes.draw_lives(end);
+    lanes.draw_instances(end);
 
     let periods: Vec<_> = story.links.iter().flat_map(|link| link.periods()).collect();
     for marks in lanes.marks.values_mut() {
-        part_successes(marks, end);
-        periods.iter().for_each(|period| doubt_successes(marks, period, end));
+        cut_outages_from_successes(marks, end);
+        periods.iter().for_each(|period| mark_failures_inside_tls(marks, period, end));
         marks.retain(|mark| mark.to >= start && mark.from <= end);
     }
     lanes.marks.retain(|_, marks| !marks.is_empty());
@@ -111,7 +111,7 @@ fn is_success(mark: &Mark) -> bool {
 
 /// Inside TLS an error looks like any answer, and only Kubernetes says that it failed. Where it said
 /// so in an outage, the answers of that outage are drawn as failures.
-fn doubt_successes(marks: &mut Vec<Mark>, outage: &Period, end: Timestamp) {
+fn mark_failures_inside_tls(marks: &mut Vec<Mark>, outage: &Period, end: Timestamp) {
     let (from, to) = (outage.start.unwrap_or(end), outage.end.unwrap_or(end));
     let says_so = |it: &&Mark| {
         it.tone == Tone::Bad && it.shape == Shape::Tick && (from..=to).contains(&it.to)
@@ -135,7 +135,7 @@ fn cut_successes(marks: &mut Vec<Mark>, from: Timestamp, to: Timestamp) -> Vec<M
 }
 
 /// A summary of successes spans minutes, so the times from a failure to the recovery are cut out of it.
-fn part_successes(marks: &mut Vec<Mark>, end: Timestamp) {
+fn cut_outages_from_successes(marks: &mut Vec<Mark>, end: Timestamp) {
     let failures =
         marks.iter().filter(|it| it.tone == Tone::Bad && matches!(it.shape, Shape::Latency(_)));
     let mut outages = BTreeMap::new();
@@ -229,14 +229,16 @@ impl Lanes {
         self.marks.entry(key).or_default().push(mark);
     }
 
-    fn life(&mut self, event: &Event, container: &str, id: &str) -> &mut Life {
-        self.lives.entry((container_key(event.pod.as_ref(), container, ""), id.into())).or_default()
+    fn instance(&mut self, event: &Event, container: &str, id: &str) -> &mut Instance {
+        self.instances
+            .entry((container_key(event.pod.as_ref(), container, ""), id.into()))
+            .or_default()
     }
 
     fn add(&mut self, event: &Event, end: Timestamp) {
         // The node knows of an instance sooner, and more exactly, than the API server does.
         if let Some(age) = container_age(event).filter(|_| !event.container_id.is_empty()) {
-            self.life(event, &event.container, &event.container_id).started =
+            self.instance(event, &event.container, &event.container_id).started =
                 Some(event.at() - age);
         }
         match &event.detail {
@@ -248,24 +250,25 @@ impl Lanes {
             }
             Some(Detail::Summary(summary)) => self.successes(event, summary),
             Some(Detail::Exit(exit)) => {
-                let life = self.life(event, &event.container, &event.container_id);
-                life.started = exit.lifetime.map(|lifetime| event.at() - lifetime).or(life.started);
-                life.ended = Some((event.at(), event::describe(event)));
-                life.ended_well = exit.pod_terminating;
+                let instance = self.instance(event, &event.container, &event.container_id);
+                instance.started =
+                    exit.lifetime.map(|lifetime| event.at() - lifetime).or(instance.started);
+                instance.ended = Some((event.at(), event::describe(event)));
+                instance.ended_well = exit.pod_terminating;
             }
             Some(Detail::Termination(termination)) => {
-                let life = self.life(event, &event.container, &event.container_id);
-                life.started = life.started.or(termination.start_time);
-                life.ended.get_or_insert_with(|| (event.at(), event::describe(event)));
-                life.ended_well = !termination.restarts;
+                let instance = self.instance(event, &event.container, &event.container_id);
+                instance.started = instance.started.or(termination.start_time);
+                instance.ended.get_or_insert_with(|| (event.at(), event::describe(event)));
+                instance.ended_well = !termination.restarts;
             }
             Some(Detail::PodState(state)) if state.deleted => {
                 self.deleted.extend(event.pod.iter().map(|pod| (pod.name.clone(), event.at())));
             }
             Some(Detail::PodState(state)) => {
                 for container in state.containers.iter().filter(|container| container.running) {
-                    let life = self.life(event, &container.name, &container.container_id);
-                    life.started = life.started.or(container.start_time);
+                    let instance = self.instance(event, &container.name, &container.container_id);
+                    instance.started = instance.started.or(container.start_time);
                 }
             }
             Some(Detail::ServiceState(state)) => {
@@ -333,10 +336,10 @@ impl Lanes {
         }
     }
 
-    fn draw_lives(&mut self, end: Timestamp) {
-        let mut lives: Vec<_> = std::mem::take(&mut self.lives).into_iter().collect();
-        lives.sort_by_key(|(_, life)| std::cmp::Reverse(life.started));
-        for ((key, _), life) in lives {
+    fn draw_instances(&mut self, end: Timestamp) {
+        let mut instances: Vec<_> = std::mem::take(&mut self.instances).into_iter().collect();
+        instances.sort_by_key(|(_, instance)| std::cmp::Reverse(instance.started));
+        for ((key, _), instance) in instances {
             let deleted = match &key {
                 Key::Container { pod, .. } => self.deleted.get(pod).copied(),
                 _ => None,
@@ -344,13 +347,13 @@ impl Lanes {
             let marks = self.marks.entry(key).or_default();
             // An instance whose end was not recorded lasted no longer than until the next began.
             let next = marks.iter().filter(|it| it.shape == Shape::Band).map(|it| it.from).min();
-            let to = life.ended.as_ref().map(|(at, _)| *at).or(next).or(deleted).unwrap_or(end);
-            if let Some(from) = life.started {
+            let to = instance.ended.as_ref().map(|(at, _)| *at).or(next).or(deleted).unwrap_or(end);
+            if let Some(from) = instance.started {
                 let note = format!("ran for {}", words::span(to - from));
                 marks.push(Mark { from, to, shape: Shape::Band, tone: Tone::Running, note });
             }
-            if let Some((_, note)) = life.ended {
-                let tone = if life.ended_well { Tone::Muted } else { Tone::Bad };
+            if let Some((_, note)) = instance.ended {
+                let tone = if instance.ended_well { Tone::Muted } else { Tone::Bad };
                 marks.push(Mark { from: to, to, shape: Shape::Tick, tone, note });
             }
         }
@@ -400,7 +403,7 @@ mod tests {
         };
         let mut marks =
             [(0, 60, Tone::Good), (20, 24, Tone::Bad), (30, 30, Tone::Good)].map(mark).to_vec();
-        part_successes(&mut marks, Timestamp::from_secs(90));
+        cut_outages_from_successes(&mut marks, Timestamp::from_secs(90));
         let good = marks.iter().filter(|mark| mark.tone == Tone::Good);
         let spans: Vec<_> = good.map(|mark| (mark.from.seconds, mark.to.seconds)).collect();
         assert_eq!(spans, [(0, 20), (30, 60), (30, 30)]);
@@ -416,7 +419,7 @@ mod tests {
         let [start, end] = [20, 40].map(|second| Some(Timestamp::from_secs(second)));
         for (said_at, good) in [(25, &[(0, 20), (40, 60)][..]), (50, &[(0, 60)])] {
             let mut marks = vec![answers.clone(), mark(said_at, said_at, Shape::Tick, Tone::Bad)];
-            doubt_successes(&mut marks, &Period { start, end }, Timestamp::from_secs(90));
+            mark_failures_inside_tls(&mut marks, &Period { start, end }, Timestamp::from_secs(90));
             let spans =
                 marks.iter().filter(|it| is_success(it)).map(|it| (it.from.seconds, it.to.seconds));
             assert_eq!(spans.collect::<Vec<_>>(), good);
