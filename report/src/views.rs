@@ -51,10 +51,6 @@ fn shared(count: u64, is_shared: bool) -> String {
     format!("{count}{}", if is_shared { "*" } else { "" })
 }
 
-fn named(kind: &str, name: &str) -> String {
-    format!("{}/{name}", kind.to_lowercase())
-}
-
 impl Row for WorkloadRow {
     const COLUMNS: &[&str] =
         &["NAMESPACE", "WORKLOAD", "RESTARTS", "UNREADY", "TIMES", "PODS", "WHY", "INCIDENT"];
@@ -68,7 +64,7 @@ impl Row for WorkloadRow {
         };
         let cells = vec![
             workload.namespace,
-            named(&workload.kind, &workload.name),
+            words::kind_and_name(&workload.kind, &workload.name),
             self.restarts.to_string(),
             self.unready.filter(|it| *it > Duration::ZERO).map(words::span).unwrap_or_default(),
             self.times_unready.to_string(),
@@ -116,7 +112,7 @@ impl Row for ContainerRow {
             };
             let cells = vec![
                 subject.namespace.clone(),
-                named(&subject.kind, &subject.name),
+                words::kind_and_name(&subject.kind, &subject.name),
                 subject.container.clone(),
                 probe.kind().word().into(),
                 shared(row.successes, row.shared),

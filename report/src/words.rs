@@ -50,6 +50,11 @@ pub fn qualified(namespace: &str, name: &str) -> String {
     if namespace.is_empty() { name.into() } else { format!("{namespace}/{name}") }
 }
 
+/// "deployment/cart", as kubectl takes it.
+pub(crate) fn kind_and_name(kind: &str, name: &str) -> String {
+    format!("{}/{name}", kind.to_lowercase())
+}
+
 /// "deployment shop/cart".
 pub fn object(object: &ObjectRef) -> String {
     let namespace = if object.kind == "Namespace" { "" } else { &object.namespace };

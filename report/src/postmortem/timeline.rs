@@ -19,7 +19,7 @@ pub fn table(story: &Story, events: &[Event], now: Timestamp) -> Block {
     let mut entries = Vec::new();
     for link in &story.links {
         let subject = link.subject();
-        let place = format!("{}/{}", subject.kind.to_lowercase(), subject.name);
+        let place = words::kind_and_name(&subject.kind, &subject.name);
         let mut add = |time: Option<Timestamp>, what: &str| {
             entries.extend(time.map(|time| (time, place.clone(), what.to_string())));
         };

@@ -92,7 +92,7 @@ pub fn incident_row(incident: &Incident, now: Timestamp, look: Look) -> Vec<Stri
         incident.severity.clone(),
         age(incident.opened),
         subject.namespace.clone(),
-        format!("{}/{}", subject.kind.to_lowercase(), subject.name),
+        words::kind_and_name(&subject.kind, &subject.name),
         cause.code.clone(),
         incident.caused_by.clone(),
     ];
