@@ -84,7 +84,7 @@ fn replace(sentence: &mut String, object: &ObjectRef) {
     }
 }
 
-/// All that probelight itself words. Every field is named, so that a new one has to be sorted.
+/// The text that probelight itself writes. Every field is named, so a new one must be classed here.
 fn sentences(incident: &mut Incident) -> Vec<&mut String> {
     #[rustfmt::skip]
     let Incident {

@@ -37,7 +37,7 @@ pub(crate) fn fix(pod: &Pod, name: &str, summary: String, fields: Value) -> Fix 
     fix_with(pod, name, summary, fields, json!({}))
 }
 
-/// The same, with more fields for the pod's spec.
+/// As [`fix`], and also merges `spec` into the pod's spec.
 pub(crate) fn fix_with(
     pod: &Pod,
     name: &str,

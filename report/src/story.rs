@@ -38,12 +38,12 @@ impl<'a> Story<'a> {
         self.links.iter().any(|link| link.closed.is_none())
     }
 
-    /// That of its most urgent link.
+    /// The urgency of its most urgent link.
     pub fn urgency(&self) -> Urgency {
         self.links.iter().map(|link| link.urgency()).max().unwrap_or_default()
     }
 
-    /// That of its worst link.
+    /// The severity of its worst link.
     pub fn severity(&self) -> &'a str {
         let all = self.links.iter().map(|link| link.severity.as_str());
         all.max_by_key(|severity| severity_rank(severity)).unwrap_or_default()

@@ -22,7 +22,7 @@ use crate::{hash::fnv1a, prelude::*, timers::Timers, window::REPLAY_WINDOW};
 
 /// A cause may show this much later than its effect, since probes come every ten seconds or so.
 pub(crate) const SLACK: Duration = Duration::from_secs(15);
-/// And an effect may first show this long after its cause has ended.
+/// An effect may first show this long after its cause has ended.
 const AFTERMATH: Duration = Duration::from_secs(5);
 
 #[derive(Default)]
@@ -142,7 +142,7 @@ impl Incidents {
         self.cause_that(objects, (from, to), |_| true)
     }
 
-    /// The same, among those that pass a test. One of its periods must touch the span.
+    /// As [`Self::cause_among`], of the incidents that `fits` accepts. One of its periods must touch the span.
     pub(crate) fn cause_that(
         &self,
         objects: &[&ObjectRef],

@@ -113,7 +113,7 @@ impl Aliases {
         }
     }
 
-    /// The same for an object's name, which may be a common word such as "webhook".
+    /// As [`Self::learn`], for an object's name, which may be a common word such as "webhook".
     pub fn learn_name(&mut self, name: &str, noun: &'static str) {
         if self.common.contains(name) && !BUILT_IN_NAMESPACES.contains(&name) {
             self.words.entry(name.into()).or_insert(Alias { noun, number: None });

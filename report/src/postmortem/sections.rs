@@ -61,7 +61,7 @@ fn list_per_link(
     list(story.links.iter().copied().filter_map(bullet).collect(), otherwise)
 }
 
-/// It is of the first cause, so it says so where one of its effects was asked for.
+/// Summarises the first cause. If one of its effects was asked for, it says how the two are linked.
 fn summary(story: &Story, asked_effect: Option<&Incident>) -> Vec<Block> {
     let first = story.first();
     let (mut blocks, mut ids) = (Vec::new(), first.id.clone());

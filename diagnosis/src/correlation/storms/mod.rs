@@ -14,9 +14,9 @@ use crate::{
 
 /// How many incidents on one node or dependency make a storm.
 const LOCAL_STORM: usize = 10;
-/// How many, of a cause that may be a node's, must open within [`ONSET`] to make one of the cluster.
+/// How many incidents whose cause may be a node's must open within [`ONSET`] to make a cluster-wide storm.
 const CLUSTER_STORM: usize = 25;
-/// The same for any other cause: on a large cluster, dozens of programs crash by coincidence.
+/// The threshold for any other cause: on a large cluster, dozens of programs crash by coincidence.
 const CLUSTER_STORM_OF_ANY_CAUSE: usize = 100;
 const ONSET: Duration = Duration::from_secs(120);
 /// An incident that opens this soon after a storm's end belongs to it.

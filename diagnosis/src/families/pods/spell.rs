@@ -30,7 +30,7 @@ impl Spell<'_> {
         self.believed_at.is_some_and(|at| at <= self.to.unwrap_or(now))
     }
 
-    /// Takes a wait that has shown a cause for a fault after this long. One error that was not repeated shows none.
+    /// Counts the wait as a fault after `patience`, if its cause was observed. One unrepeated error is not enough.
     pub(super) fn hurry(&mut self, patience: Duration) {
         if self.verdict.finding.confidence == Confidence::Observed {
             self.believed_at = self.believed_at.map(|at| at.min(self.from + patience));

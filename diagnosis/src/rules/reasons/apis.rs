@@ -16,7 +16,7 @@ const LOST_LEASE: [&str; 2] = ["leaderelection lost", "leader election lost"];
 const LEASE_CALL: [&str; 3] =
     ["error retrieving resource lock", "error retrieving lease lock", "failed to update l"];
 
-/// Its recent lines, latest first, if it ended on that.
+/// The program's recent log lines, latest first, if it ended on a [`CACHE_TIMEOUT`].
 fn before_cache_timeout<'a>(program: &Program, exit: &'a Exit) -> impl Iterator<Item = &'a str> {
     let has_timed_out = program.says_any(&CACHE_TIMEOUT);
     log_line::recent_lines(exit).iter().rev().map(String::as_str).filter(move |_| has_timed_out)

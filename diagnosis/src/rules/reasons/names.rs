@@ -41,7 +41,7 @@ pub(super) fn failed_lookup(program: &Program) -> Option<Finding> {
         .then(|| explain(program, lookup))
 }
 
-/// A question that was asked while the probe waited, and had no answer. So it went in the look before.
+/// A DNS query that went unanswered while the probe waited, as it did in the previous look.
 pub(super) fn awaited_lookup(program: &Program, patience: Duration) -> Option<Finding> {
     let lookup = program.look?.lookups.iter().rfind(|it| {
         it.repeated && it.result() == LookupResult::Unanswered && it.before_exit <= Some(patience)

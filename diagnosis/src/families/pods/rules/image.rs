@@ -10,7 +10,7 @@ const MAY_PASS: Duration = Duration::from_secs(60);
 /// The kubelet's own limit on pulls a second holds up a node that starts many pods.
 const THROTTLED: Duration = Duration::from_secs(10 * 60);
 
-/// The first that the words hold counts. A registry that hides what it has says "denied" and "not exist" at once.
+/// The first match counts, since a registry that hides what it has says "denied" and "not exist" at once.
 const PULL_ERRORS: [(Reason, &[&str]); 4] = [
     (Reason::RateLimited, &["toomanyrequests", "too many requests", "rate limit"]),
     (
