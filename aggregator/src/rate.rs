@@ -25,10 +25,11 @@ impl Rate {
         let cost = Duration::from_secs_f64(units as f64 / self.per_second);
         let paid_at = self.paid_at.max(now) + cost;
         let wait = (paid_at - now).saturating_sub(self.burst);
-        (wait <= patience).then(|| {
-            self.paid_at = paid_at;
-            wait
-        })
+        if wait > patience {
+            return None;
+        }
+        self.paid_at = paid_at;
+        Some(wait)
     }
 
     pub fn try_take(&mut self) -> bool {

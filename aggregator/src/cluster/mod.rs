@@ -94,7 +94,11 @@ impl Cluster {
     /// Says whether it is another list than before.
     pub(crate) fn set_watch_list(&self, list: WatchList) -> bool {
         self.watch_list.send_if_modified(|known| {
-            known.as_deref() != Some(&list) && (known.replace(Arc::new(list)), true).1
+            let is_new = known.as_deref() != Some(&list);
+            if is_new {
+                *known = Some(Arc::new(list));
+            }
+            is_new
         })
     }
 
@@ -111,7 +115,10 @@ impl Cluster {
         for (resource, state) in self.watches() {
             match state {
                 WatchState::Forbidden => forbidden.push(resource.plural()),
-                WatchState::Down(why) => (down.push(resource.plural()), cause = why).0,
+                WatchState::Down(why) => {
+                    down.push(resource.plural());
+                    cause = why;
+                }
                 WatchState::Starting | WatchState::Up => {}
             }
         }

@@ -110,9 +110,13 @@ impl Run<'_> {
             self.recorder.follow(&mut step, service, port);
         }
         cluster.watches.send_if_modified(|before| {
-            let changed =
-                self.recorder.watches.iter().filter(|(of, now)| before.get(of) != Some(now));
-            let changed = changed.inspect(|(of, now)| log(**of, before.get(of), now)).count() > 0;
+            let mut changed = false;
+            for (resource, now) in &self.recorder.watches {
+                if before.get(resource) != Some(now) {
+                    log(*resource, before.get(resource), now);
+                    changed = true;
+                }
+            }
             before.clone_from(&self.recorder.watches);
             changed
         });

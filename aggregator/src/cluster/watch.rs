@@ -87,14 +87,20 @@ where
     let (mut pauses, mut began) = (BACKOFF.build(), Instant::now());
     while let Some(event) = events.next().await {
         let change = match event {
-            Ok(Event::Init) => (is_listed = false, Change::Listing).1,
+            Ok(Event::Init) => {
+                is_listed = false;
+                Change::Listing
+            }
             Ok(Event::InitApply(object) | Event::Apply(object)) => match cut(object) {
                 Seen { object: Object::Other, .. } if resource == Resource::Events => continue,
                 seen => Change::Applied(seen),
             },
             Ok(Event::Delete(_)) if resource == Resource::Events => continue,
             Ok(Event::Delete(object)) => Change::Deleted(cut(object)),
-            Ok(Event::InitDone) => (is_listed = true, Change::Listed).1,
+            Ok(Event::InitDone) => {
+                is_listed = true;
+                Change::Listed
+            }
             Err(error) => {
                 let (code, cause) =
                     (status_code(&error), facts::message(&facts::root_cause(&error)));

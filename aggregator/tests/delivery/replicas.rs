@@ -106,7 +106,10 @@ async fn killing_either_replica_or_the_database_loses_and_doubles_nothing() {
         agents.iter_mut().for_each(Agent::burst);
         match victim {
             Some(victim) => rigs[victim].kill().await,
-            None => (postgres.crash(), postgres.resume()).1,
+            None => {
+                postgres.crash();
+                postgres.resume();
+            }
         }
         for agent in &agents {
             agent.address.send_replace(Some(rigs[survivor].address.to_string()));

@@ -189,7 +189,13 @@ impl Plan {
             self.troubled(&reader).flat_map(|it| &it.pod.owner).map(Key::from).collect();
         let mut namespaces: BTreeSet<_> =
             self.called_services(&reader).into_iter().map(|it| it.namespace).collect();
-        namespaces.extend(reader.all(Resource::Events).filter(|it| matches!(&it.object, Object::Event(event) if event.reason.as_deref() == Some("FailedCreate"))).map(|it| it.key.namespace.clone()));
+        for seen in reader.all(Resource::Events) {
+            if let Object::Event(event) = &seen.object
+                && event.reason.as_deref() == Some("FailedCreate")
+            {
+                namespaces.insert(seen.key.namespace.clone());
+            }
+        }
         let is_cluster = self.whole.as_deref() == Some("");
         let knows_webhooks = ADMISSION.iter().all(|it| reader.has_read(&Query::all(*it, "")));
         let objects = reader.objects.into_iter().filter(|(_, seen)| match &seen.object {
