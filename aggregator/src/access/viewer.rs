@@ -216,8 +216,8 @@ impl Viewer {
     }
 
     /// Whether it may see log lines from this namespace. With no answer to be had, it may not.
-    pub async fn may_read_logs(&self, namespace: &str) -> Result<bool, Status> {
-        Ok(self.may(Permission::ReadLogs, namespace).await.unwrap_or(false))
+    pub async fn may_read_logs(&self, namespace: &str) -> bool {
+        self.may(Permission::ReadLogs, namespace).await.unwrap_or(false)
     }
 
     async fn may(&self, permission: Permission, namespace: &str) -> Result<bool, Status> {
@@ -254,7 +254,7 @@ impl Viewer {
                 return Err(Status::permission_denied(why));
             }
             // Asked now, so that the answer is at hand if the API server goes away.
-            self.may_read_logs(namespace).await?;
+            self.may_read_logs(namespace).await;
         }
         call.confined.store(!namespaces.is_empty(), Ordering::Relaxed);
         Ok(())

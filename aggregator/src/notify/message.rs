@@ -97,8 +97,8 @@ impl Sight for Route {
         Ok(self.covers(namespace))
     }
 
-    async fn logs(&self, _: &str) -> Result<bool, Status> {
-        Ok(self.log_lines)
+    async fn logs(&self, _: &str) -> bool {
+        self.log_lines
     }
 }
 

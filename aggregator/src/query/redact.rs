@@ -11,7 +11,7 @@ use crate::access::Viewer;
 /// What a reader may see, by namespace. `""` stands for what has none.
 pub(crate) trait Sight: Sync {
     fn objects(&self, namespace: &str) -> impl Future<Output = Result<bool, Status>> + Send;
-    fn logs(&self, namespace: &str) -> impl Future<Output = Result<bool, Status>> + Send;
+    fn logs(&self, namespace: &str) -> impl Future<Output = bool> + Send;
 }
 
 impl Sight for Viewer {
@@ -19,7 +19,7 @@ impl Sight for Viewer {
         self.may_list(namespace).await
     }
 
-    async fn logs(&self, namespace: &str) -> Result<bool, Status> {
+    async fn logs(&self, namespace: &str) -> bool {
         self.may_read_logs(namespace).await
     }
 }
@@ -30,10 +30,10 @@ pub(super) async fn event(sight: &impl Sight, mut event: Event) -> Result<Option
         return Ok(None);
     }
     match &mut event.detail {
-        Some(Detail::Exit(exit)) if !sight.logs(&event.namespace).await? => {
+        Some(Detail::Exit(exit)) if !sight.logs(&event.namespace).await => {
             (exit.log_lines, exit.log_withheld, exit.missing_api) = (Vec::new(), true, None);
         }
-        Some(Detail::LogTail(tail)) if !sight.logs(&event.namespace).await? => tail.lines.clear(),
+        Some(Detail::LogTail(tail)) if !sight.logs(&event.namespace).await => tail.lines.clear(),
         _ => {}
     }
     if sight.objects("").await? {
@@ -103,7 +103,7 @@ pub(crate) async fn incident(
     if !sight.objects(namespace).await? {
         return Ok(None);
     }
-    if incident.log.is_some() && !sight.logs(namespace).await? {
+    if incident.log.is_some() && !sight.logs(namespace).await {
         incident.log = None;
         incident.blind_spots.push("Log lines are withheld: you may not read pods/log here.".into());
     }
@@ -227,8 +227,8 @@ mod tests {
             Ok(namespace == "shop")
         }
 
-        async fn logs(&self, _: &str) -> Result<bool, Status> {
-            Ok(false)
+        async fn logs(&self, _: &str) -> bool {
+            false
         }
     }
 
