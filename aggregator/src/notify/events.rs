@@ -46,8 +46,8 @@ impl Sink for Events<'_> {
         Route {
             name: Route::EVENTS.into(),
             min_severity: "info".into(),
-            is_record: true,
-            settle: Duration::from_secs(1),
+            is_per_incident: true,
+            group_wait: Duration::from_secs(1),
             // Kubernetes drops an Event an hour after its last change.
             repeat: Some(Duration::from_secs(30 * 60)),
             per_second: 5,

@@ -21,7 +21,7 @@ use super::{Sink, otlp, route::Route, slack};
 
 const TIMEOUT: StdDuration = StdDuration::from_secs(10);
 /// A cause may show 15 s after its effect, which meanwhile looks like a first cause.
-const SETTLE: Duration = Duration::from_secs(20);
+const GROUP_WAIT: Duration = Duration::from_secs(20);
 
 #[derive(Clone, Copy, Debug, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -70,7 +70,7 @@ impl Sink for HttpSink {
             namespaces: self.namespaces.clone(),
             min_severity: self.min_severity.clone().unwrap_or_else(|| "warning".into()),
             log_lines: self.log_lines,
-            settle: SETTLE,
+            group_wait: GROUP_WAIT,
             // Slack takes one message a second.
             per_second: if matches!(self.format, Format::Slack) { 1 } else { 5 },
             ..Default::default()

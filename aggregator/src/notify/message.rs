@@ -43,7 +43,7 @@ impl<'a> Story<'a> {
     ) -> BTreeMap<&'a str, Self> {
         let mut stories = BTreeMap::<&str, Self>::new();
         for incident in incidents.filter(|incident| route.shows(incident)) {
-            let first = if route.is_record { incident } else { first_cause(index, incident) };
+            let first = if route.is_per_incident { incident } else { first_cause(index, incident) };
             stories.entry(&first.id).or_default().links.push(incident);
         }
         for (id, story) in &mut stories {
@@ -82,7 +82,7 @@ impl<'a> Story<'a> {
     /// Differs whenever the sink should hear of a change.
     pub(super) fn digest(&self, route: &Route) -> String {
         let Some(first) = self.links.first() else { return String::new() };
-        let pods = if route.is_record { first.pods.join(" ") } else { String::new() };
+        let pods = if route.is_per_incident { first.pods.join(" ") } else { String::new() };
         probelight_facts::cluster::id([&first.cause().code, &first.cause().reason, &pods])
     }
 }

@@ -72,7 +72,7 @@ pub(crate) async fn run(state: &State, sink: impl Sink) -> Result<Infallible, St
                     in_flight.push(async move { (sink.send(&due.message).await, due) });
                 }
             }
-            Some((outcome, due)) = in_flight.next() => runner.settle(&due, outcome),
+            Some((outcome, due)) = in_flight.next() => runner.finish(&due, outcome),
         }
         lock(&state.sinks).insert(route.name.clone(), runner.outbox.status());
         if runner.outbox.is_unsaved || Instant::now() >= save_due {
@@ -146,7 +146,7 @@ impl<'a> Runner<'a> {
         due.message.more_symptoms == 0 && shown.all(|it| inventory.muted_until(it, now).is_some())
     }
 
-    fn settle(&mut self, due: &Due, outcome: Result<(), String>) {
+    fn finish(&mut self, due: &Due, outcome: Result<(), String>) {
         let before = self.outbox.status();
         match &outcome {
             Err(error) if *error != before.error => {
@@ -154,6 +154,6 @@ impl<'a> Runner<'a> {
             }
             _ => {}
         }
-        self.outbox.settle(due, outcome, Timestamp::now());
+        self.outbox.finish(due, outcome, Timestamp::now());
     }
 }

@@ -143,10 +143,10 @@ impl Outbox {
         for (id, story, kind) in &news {
             let waiting = self.waiting.entry(id.to_string());
             let waiting = waiting.or_insert_with(|| Waiting { since: now, ..Default::default() });
-            let settled =
-                if *kind == Kind::Closed { now } else { waiting.since + self.route.settle };
+            let ready_at =
+                if *kind == Kind::Closed { now } else { waiting.since + self.route.group_wait };
             if !waiting.is_in_flight
-                && now >= settled.max(waiting.not_before)
+                && now >= ready_at.max(waiting.not_before)
                 && due.len() < MAX_DUE
             {
                 due.push(self.compose(id, story, *kind, now));
@@ -206,7 +206,7 @@ impl Outbox {
         };
         Due {
             message: message::compose(&self.route, id, story, (kind, told.messages), now),
-            may_be_muted: kind != Kind::Closed && !self.route.is_record,
+            may_be_muted: kind != Kind::Closed && !self.route.is_per_incident,
             is_over: story.ended().is_some(),
             told,
         }
@@ -230,7 +230,7 @@ impl Outbox {
     }
 
     /// Takes the outcome of a message that was begun.
-    pub(super) fn settle(&mut self, due: &Due, outcome: Result<(), String>, now: Timestamp) {
+    pub(super) fn finish(&mut self, due: &Due, outcome: Result<(), String>, now: Timestamp) {
         let id = &due.message.first_cause_id;
         let Err(error) = outcome else {
             self.last_delivered = Some(now);

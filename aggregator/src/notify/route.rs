@@ -11,12 +11,12 @@ pub(crate) struct Route {
     /// A first cause whose chain stays below this is not opened.
     pub(super) min_severity: String,
     pub(super) log_lines: bool,
-    /// It documents incidents and pages nobody: each has its own messages, muted or not, and new
-    /// pods are news.
-    pub(super) is_record: bool,
-    /// For how long news must stand before it is sent.
-    pub(super) settle: Duration,
-    /// How often an open incident is sent again with no news.
+    /// The sink pages nobody, so every incident gets its own messages, even a symptom or a muted
+    /// one, and a change of pods is sent too.
+    pub(super) is_per_incident: bool,
+    /// How long an opening or a change waits before it is sent, so that its cause can show.
+    pub(super) group_wait: Duration,
+    /// How often an open incident is sent again though it has not changed.
     pub(super) repeat: Option<Duration>,
     pub(super) per_second: usize,
 }

@@ -29,7 +29,7 @@ impl Rig {
         let route = Route {
             namespaces: namespaces.iter().map(|it| it.to_string()).collect(),
             min_severity: "warning".into(),
-            settle: Duration::from_secs(20),
+            group_wait: Duration::from_secs(20),
             ..Default::default()
         };
         let (now, record) = (1_000_000, Record::new(0, Timestamp::from_secs(1_000_000)));
@@ -84,7 +84,7 @@ impl Rig {
                     continue;
                 }
                 self.outbox.begin(&due);
-                self.outbox.settle(
+                self.outbox.finish(
                     &due,
                     if self.is_away { Err("away".into()) } else { Ok(()) },
                     now,
