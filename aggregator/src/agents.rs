@@ -12,11 +12,11 @@ use probelight_proto::{
 
 use crate::lock;
 
-/// Nodes come and go; one whose agent has been silent this long is forgotten.
+/// An agent that has been silent this long is forgotten when a new node would make the map grow.
 const KEEP_SILENT: Duration = Duration::from_secs(24 * 3600);
 /// Heartbeats come every ten seconds.
 const OVERDUE: Duration = Duration::from_secs(13);
-/// Word of one takes up to ten more to come from another replica.
+/// A heartbeat that another replica took needs up to ten seconds more to be known here.
 const OVERDUE_ELSEWHERE: Duration = Duration::from_secs(24);
 
 #[derive(Default)]
@@ -88,7 +88,7 @@ impl Agents {
     }
 }
 
-/// Of several words on one node, the last heard counts and, of equals, the last given.
+/// For each node, the entry with the latest heartbeat. In a tie the later entry wins.
 fn latest(agents: impl IntoIterator<Item = NodeCoverage>) -> HashMap<String, NodeCoverage> {
     let mut agents: Vec<_> = agents.into_iter().collect();
     agents.sort_by_key(|agent| agent.last_heard);

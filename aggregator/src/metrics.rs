@@ -1,4 +1,5 @@
-//! Prometheus metrics. Every label has a fixed set of values, or a stated cap.
+//! The Prometheus metrics that last from scrape to scrape; `gauges` has the rest. Every label here
+//! has a fixed set of values.
 
 use probelight_proto::v1::{Event, Incident, event::Detail};
 use prometheus_client::{

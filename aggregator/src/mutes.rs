@@ -13,7 +13,7 @@ use probelight_report::story::Parts as _;
 
 use crate::state::State;
 
-/// Until when an incident is muted. A storm is for as long as all of its members are.
+/// Until when an incident is muted. A storm is muted for as long as all of its members are.
 pub(crate) async fn until(state: &State, incident: &Incident) -> Option<Timestamp> {
     let now = Timestamp::now();
     let own = |incident: &Incident| state.cluster.inventory().muted_until(incident, now);

@@ -1,4 +1,4 @@
-//! Asks the API server for reviews, no faster than it can bear.
+//! Sends TokenReviews and SubjectAccessReviews to the API server, at a limited rate.
 
 use std::{fmt::Debug, sync::Mutex, time::Duration};
 

@@ -23,6 +23,9 @@ use super::{
 const AUDIENCE: &str = "probelight";
 const NODE_CLAIM: &str = "authentication.kubernetes.io/node-name";
 const MAX_TOKEN_BYTES: usize = 8 << 10;
+const EXPIRED: &str = "the token has expired";
+const WRONG_AUDIENCE: &str = "the token is for another audience";
+/// How long a refusal is cached.
 const REFUSAL_SECONDS: i64 = 10;
 /// Unknown tokens that one address may have refused or under review; one more each second.
 const STRANGERS_PER_ADDRESS: u32 = 20;
@@ -57,7 +60,7 @@ impl Token {
         if audience != AUDIENCE
             && !audience.as_array().is_some_and(|all| all.contains(&AUDIENCE.into()))
         {
-            return Err(refusal("the token is for another audience"));
+            return Err(refusal(WRONG_AUDIENCE));
         }
         let expires = claims["exp"].as_i64().unwrap_or(i64::MAX);
         Ok(Self { text: text.into(), key: decisions::key(text.as_bytes()), expires })
@@ -107,7 +110,8 @@ impl Tokens {
         let now = now();
         let verdict = match self.decisions.get(&token.key) {
             Some(known)
-                if known.is_fresh(now) && known.fresh_until - known.made <= longest(role) =>
+                if known.is_fresh(now)
+                    && known.fresh_until - known.made <= max_age_seconds(role) =>
             {
                 known.verdict
             }
@@ -127,7 +131,7 @@ impl Tokens {
         verdict.map_err(|why| refusal(&why))
     }
 
-    /// Holds each address to account, so that one cannot spend everybody's reviews on forgeries.
+    /// Limits unknown tokens by address, so that one client's forgeries cannot use up all reviews.
     async fn review_stranger(
         &self,
         token: &Token,
@@ -172,8 +176,9 @@ impl Tokens {
         let granted = verdict.is_ok();
         // Agents that connected together must not come due together.
         let spread =
-            i64::from(token.key.bytes().fold(0_u8, u8::wrapping_add)) * longest(role) / 768;
-        let fresh_until = made + if granted { longest(role) - spread } else { REFUSAL_SECONDS };
+            i64::from(token.key.bytes().fold(0_u8, u8::wrapping_add)) * max_age_seconds(role) / 768;
+        let fresh_until =
+            made + if granted { max_age_seconds(role) - spread } else { REFUSAL_SECONDS };
         let expires = if granted { token.expires } else { fresh_until };
         let decision = Decision { verdict: verdict.clone(), granted, made, fresh_until, expires };
         self.decisions.insert(token.key.clone(), decision);
@@ -181,10 +186,8 @@ impl Tokens {
     }
 }
 
-const EXPIRED: &str = "the token has expired";
-
 /// How many seconds a revoked token may go on working.
-fn longest(role: Role) -> i64 {
+fn max_age_seconds(role: Role) -> i64 {
     match role {
         Role::Agent => 900,
         Role::Viewer | Role::Stranger => 60,
@@ -197,7 +200,7 @@ fn judge(status: TokenReviewStatus) -> Verdict {
     })?;
     // An authenticator that knows nothing of audiences says yes, and names none.
     if !status.audiences.unwrap_or_default().iter().any(|audience| audience == AUDIENCE) {
-        return Err("the token is for another audience".into());
+        return Err(WRONG_AUDIENCE.into());
     }
     Ok(Identity {
         user: user.username.unwrap_or_default(),

@@ -28,7 +28,8 @@ pub(crate) use self::{
 };
 use crate::lock;
 
-/// Failed connections to more Services than this between two turns of the loop are heard again later.
+/// How many Services may wait for the recorder to follow them. One that does not fit is queued by
+/// its next failed connection.
 const MAX_NEWLY_DIALLED: usize = 1024;
 
 /// What the rest of the aggregator may know of the cluster.
@@ -51,7 +52,7 @@ impl Cluster {
         events.iter_mut().for_each(|event| inventory.enrich(event));
     }
 
-    /// Has the Services that this event's failed connections were for recorded from now on.
+    /// Asks the recorder to follow each Service that a connection in this event failed to reach.
     pub(crate) fn follow_services_in(&self, event: &Event) {
         for (service, port) in dialled_services(event) {
             let mut dialled = lock(&self.dialled);
@@ -91,7 +92,7 @@ impl Cluster {
         self.watch_list.subscribe()
     }
 
-    /// Says whether it is another list than before.
+    /// Returns whether the list changed.
     pub(crate) fn set_watch_list(&self, list: WatchList) -> bool {
         self.watch_list.send_if_modified(|known| {
             let is_new = known.as_deref() != Some(&list);

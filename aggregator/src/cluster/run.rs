@@ -22,7 +22,7 @@ use crate::{
 
 pub(crate) const WATCH_LIST_NOTE: &str = "watch-list";
 const WATCHED_NOTE: &str = "watched-until";
-/// A gap after a crash may seem to begin this much too early.
+/// How often `WATCHED_NOTE` is written. After a crash, the gap may begin this much too early.
 const WATCHED_NOTE_INTERVAL: Duration = Duration::from_secs(10);
 const HEARTBEAT_CHECK_INTERVAL: Duration = Duration::from_secs(1);
 const QUEUED_CHANGES: usize = 1024;

@@ -39,9 +39,9 @@ use crate::{
 };
 
 const TICK: Duration = Duration::from_secs(1);
-/// The store removes a note that is older than its retention.
+/// The record is saved this often even if unchanged, or retention would remove its note.
 const SAVE_INTERVAL: Duration = Duration::from_secs(60);
-/// With each of these waiting for its answer, no more are started.
+/// How many messages to one sink may wait for an answer at once.
 const MAX_IN_FLIGHT: usize = 64;
 const IDS_PER_QUERY: usize = 200;
 

@@ -1,5 +1,5 @@
-//! Decides which messages are due, by comparing what is with what a sink was told. It has no I/O and
-//! no clock. Nothing is queued, so a sink that was away gets each first cause as it stands.
+//! Decides which messages are due, by comparing the incidents with what a sink was told. It has no
+//! I/O and no clock. Nothing is queued, so a sink that was away gets each first cause as it stands.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
