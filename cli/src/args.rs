@@ -4,11 +4,9 @@ use std::path::PathBuf;
 
 use clap::{Args, ColorChoice, Parser, Subcommand, ValueEnum, builder::PossibleValuesParser};
 use probelight_diagnosis::cause::Code;
+use probelight_proto::delivery::SERVER_NAME;
 
 use crate::{moment::Moment, target::Target};
-
-/// The aggregator's certificate always holds this name.
-pub const USUAL_SERVER_NAME: &str = "probelight";
 
 const EXAMPLES: &str = "\
 Examples:
@@ -121,7 +119,7 @@ pub struct Connection {
     #[arg(visible_alias = "certificate-authority")]
     pub ca_file: Option<PathBuf>,
     /// For --server: the name that its certificate must hold
-    #[arg(long, global = true, value_name = "NAME", default_value = USUAL_SERVER_NAME)]
+    #[arg(long, global = true, value_name = "NAME", default_value = SERVER_NAME)]
     pub tls_server_name: String,
 }
 

@@ -16,6 +16,10 @@ use crate::{args::Connection, output::HINT};
 /// How long one request may take.
 const PATIENCE: Duration = Duration::from_secs(30);
 
+/// The hint for an API server that does not answer.
+pub const WHILE_AWAY: &str = "while it is away, use --server, or run `probelight-agent export` on a \
+                              node and read that with --from";
+
 #[derive(Clone)]
 pub struct Cluster {
     pub client: Client,

@@ -80,6 +80,11 @@ impl Output {
     }
 }
 
+/// An error's message, up to its first hint.
+pub fn without_hints(error: &anyhow::Error) -> String {
+    format!("{error:#}").split(HINT).next().unwrap_or_default().into()
+}
+
 pub fn write_failed(error: io::Error) -> anyhow::Error {
     match error.kind() {
         io::ErrorKind::BrokenPipe => ReaderLeft.into(),

@@ -2,11 +2,11 @@
 
 use anyhow::{Context, Result, ensure};
 use probelight_facts::Selector;
-use probelight_proto::v1::Filter;
+use probelight_proto::{delivery::SERVER_NAME, v1::Filter};
 use probelight_report::words;
 
 use crate::{
-    args::{Flags, Places, SourceChoice, USUAL_SERVER_NAME},
+    args::{Flags, Places, SourceChoice},
     output::Output,
     source::{Source, Wanted},
     target::Target,
@@ -91,7 +91,7 @@ impl Session {
             ("--context", connection.context.clone()),
             ("--probelight-namespace", connection.probelight_namespace.clone()),
             ("--server", connection.server.clone()),
-            ("--tls-server-name", (server_name != USUAL_SERVER_NAME).then(|| server_name.clone())),
+            ("--tls-server-name", (server_name != SERVER_NAME).then(|| server_name.clone())),
             ("--ca-file", path(&connection.ca_file)),
             ("--token-file", path(&connection.token_file)),
         ];

@@ -10,7 +10,7 @@ use super::{Live, Recording, Source, Wanted, snapshot};
 use crate::{
     args::{Flags, SourceChoice},
     cluster::Cluster,
-    output::{HINT, Output},
+    output::{HINT, Output, without_hints},
 };
 
 /// How long an aggregator has to answer, where the API server can stand in for it.
@@ -47,7 +47,7 @@ impl Source {
                 |_| Err(anyhow!("the aggregator did not answer in {} s", PATIENCE.as_secs()));
             match timeout(PATIENCE, answering).await.unwrap_or_else(late) {
                 Ok(live) => return Ok(Self::Live(live.into())),
-                Err(error) => excuse = format!("{error:#}").split(HINT).next().map(String::from),
+                Err(error) => excuse = Some(without_hints(&error)),
             }
         }
         let recording = snapshot::take(&cluster, wanted, flags, output).await?;

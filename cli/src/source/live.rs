@@ -12,7 +12,7 @@ use super::{link::Link, network::Network, port_forward::PortForward};
 use crate::{
     args::Connection,
     cluster::Cluster,
-    output::{HINT, Output},
+    output::{HINT, Output, without_hints},
 };
 
 /// How often in a row a command that does not follow tries again.
@@ -103,10 +103,9 @@ impl Live {
         *self.link.lock().await = None;
         match failure {
             Failure::Passing(error) if follow => {
-                let error = format!("{error:#}");
-                let why = error.split(HINT).next().unwrap_or_default();
-                if std::mem::replace(&mut *self.told.lock().await, why.into()) != why || *tries == 0
-                {
+                let why = without_hints(&error);
+                let told = std::mem::replace(&mut *self.told.lock().await, why.clone());
+                if told != why || *tries == 0 {
                     self.output.warn(&format!("{why}; will resume where it left off"));
                 }
             }

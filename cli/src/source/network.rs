@@ -14,7 +14,11 @@ use super::{
     link::{Link, kept_alive},
     port_forward::USUAL_NAMESPACE,
 };
-use crate::{args::Connection, cluster::Cluster, output::HINT};
+use crate::{
+    args::Connection,
+    cluster::Cluster,
+    output::{HINT, without_hints},
+};
 
 const USUAL_PORT: u16 = 7443;
 
@@ -34,11 +38,10 @@ impl Network {
         }
         if network.has_tls() && connection.ca_file.is_none() {
             network.fetched_ca = fetch_ca(connection).await.map_err(|error| {
-                let error = format!("{error:#}");
                 anyhow!(
                     "--server needs the aggregator's CA: {}{HINT}save ca.crt of ConfigMap \
                      probelight-ca to a file, and name that with --ca-file",
-                    error.split(HINT).next().unwrap_or_default()
+                    without_hints(&error)
                 )
             })?;
         }

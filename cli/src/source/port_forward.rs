@@ -14,7 +14,7 @@ use tonic::transport::Endpoint;
 use super::link::{Link, kept_alive};
 use crate::{
     args::Connection,
-    cluster::{ApiError, Cluster},
+    cluster::{ApiError, Cluster, WHILE_AWAY},
     output::HINT,
 };
 
@@ -99,10 +99,7 @@ async fn find_namespace(cluster: &Cluster) -> Result<String> {
                 may_list_all &= place.is_some();
                 continue;
             }
-            Err(error) => bail!(
-                "{error}{HINT}while it is away, use --server, or run `probelight-agent export` on a \
-                 node and read that with --from"
-            ),
+            Err(error) => bail!("{error}{HINT}{WHILE_AWAY}"),
         };
         let namespaces: BTreeSet<_> = pods.iter().filter_map(Pod::namespace).collect();
         match Vec::from_iter(namespaces).as_slice() {

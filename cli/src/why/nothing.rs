@@ -106,6 +106,10 @@ fn ago(session: &Session, event: &Event) -> String {
     format!("{} ago", words::span(session.source.now() - event.at()))
 }
 
+fn dated_line(session: &Session, event: &Event) -> String {
+    format!("{}, {}: {}", ago(session, event), event::about(event), event::describe(event))
+}
+
 /// How well the whole cluster is watched.
 async fn overall(session: &Session, page: &mut Page) -> Result<()> {
     if let Some(taken) = session.source.snapshot() {
@@ -140,16 +144,12 @@ fn gaps(session: &Session, status: &GetStatusResponse, on: impl Fn(&str) -> bool
     let end = session.window.until.unwrap_or(session.source.now());
     let since = session.window.since.unwrap_or(end - coverage::RECENT_GAP);
     let gaps = gaps.filter(|gap| gap.at() >= since && probelight_facts::began(gap) <= end);
-    let line =
-        |gap| format!("{}, {}: {}", ago(session, gap), event::about(gap), event::describe(gap));
-    page.field("Gaps", gaps.take(3).map(line));
+    page.field("Gaps", gaps.take(3).map(|gap| dated_line(session, gap)));
 }
 
 /// What was last seen of a target that has no incident, and whether its nodes are watched.
 async fn whereabouts(session: &Session, seen: &[Event], page: &mut Page) -> Result<()> {
-    let line = |event| {
-        format!("{}, {}: {}", ago(session, event), event::about(event), event::describe(event))
-    };
+    let line = |event: &Event| dated_line(session, event);
     let latest = |kind: &'static str| seen.iter().rfind(|event| event.kind() == kind);
     page.field(
         "Last seen",

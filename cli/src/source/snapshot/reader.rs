@@ -9,7 +9,7 @@ use probelight_facts::cluster::{Key, Object, Resource, Seen, objects::PodFacts};
 use probelight_report::words;
 
 use crate::{
-    cluster::{ApiError, Cluster},
+    cluster::{ApiError, Cluster, WHILE_AWAY},
     output::HINT,
     target::Target,
 };
@@ -138,9 +138,7 @@ impl<'a> Reader<'a> {
                 .next()
                 .filter(|_| self.asked.values().all(Option::is_some))
             {
-                bail!(
-                    "{error}{HINT}while it is away, use --server, or run `probelight-agent export` on a node and read that with --from"
-                );
+                bail!("{error}{HINT}{WHILE_AWAY}");
             }
         }
         Ok(!all.is_empty())
