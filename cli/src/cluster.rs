@@ -14,7 +14,7 @@ use serde_json::Value;
 use crate::{args::Connection, output::HINT};
 
 /// How long one request may take.
-const PATIENCE: Duration = Duration::from_secs(30);
+const TIMEOUT: Duration = Duration::from_secs(30);
 
 /// The hint for an API server that does not answer.
 pub const WHILE_AWAY: &str = "while it is away, use --server, or run `probelight-agent export` on a \
@@ -56,7 +56,7 @@ impl Cluster {
             )
         })?;
         config.connect_timeout = Some(Duration::from_secs(10));
-        // Its retries would hide the API server's answer until our own patience ends.
+        // Its retries would hide the API server's answer until `TIMEOUT`.
         config.default_retry = false;
         let mut url: String = config.cluster_url.to_string().trim_end_matches('/').into();
         // Its host alone, since a proxy's URL may hold a password.
@@ -97,7 +97,7 @@ impl Cluster {
         let url = &self.url;
         let unreachable =
             |why: String| ApiError::Other(format!("cannot reach the API server at {url}: {why}"));
-        match tokio::time::timeout(PATIENCE, request).await {
+        match tokio::time::timeout(TIMEOUT, request).await {
             Ok(Ok(answer)) => Ok(answer),
             Ok(Err(kube::Error::Api(status))) => Err(match status.code {
                 401 => ApiError::Other(format!("{url} refused your credentials; log in again")),
@@ -114,7 +114,7 @@ impl Cluster {
                 Err(ApiError::Other(format!("cannot get credentials for {url}: {error}")))
             }
             Ok(Err(error)) => Err(unreachable(probelight_facts::root_cause(&error))),
-            Err(_) => Err(unreachable(format!("no answer in {} s", PATIENCE.as_secs()))),
+            Err(_) => Err(unreachable(format!("no answer in {} s", TIMEOUT.as_secs()))),
         }
     }
 }

@@ -14,13 +14,13 @@ use probelight_report::{
 
 use crate::{Outcome, args, pool::Pool, session::Session, source::history, target::Target};
 
-const USUAL_LAST: u32 = 100;
+const DEFAULT_LAST: u32 = 100;
 /// Rows held back to find the columns' widths, and rows remembered to skip unchanged ones.
-const MOST_ROWS: usize = 10_000;
+const MAX_ROWS: usize = 10_000;
 
 fn request(session: &Session, feed: Feed, args: &args::Feed, filter: Filter) -> SubscribeRequest {
     let wants_all = session.output.json || session.window.since.is_some();
-    let last = args.last.unwrap_or(if wants_all { 0 } else { USUAL_LAST });
+    let last = args.last.unwrap_or(if wants_all { 0 } else { DEFAULT_LAST });
     let filter = match &args.target {
         Some(target) => target.within(session.namespace()).narrow(filter),
         None => filter,
@@ -121,7 +121,7 @@ pub async fn incidents(session: &Session, args: args::Incidents) -> Result<Outco
             }
             _ => {}
         }
-        if caught_up || rows.waiting.len() >= MOST_ROWS { rows.flush() } else { Ok(()) }
+        if caught_up || rows.waiting.len() >= MAX_ROWS { rows.flush() } else { Ok(()) }
     };
     session.source.stream(request.clone(), print).await?;
     if items == 0 && !output.json && request.filter.is_some_and(|it| !it.namespaces.is_empty()) {
@@ -159,7 +159,7 @@ impl Rows<'_> {
         if !self.matcher.stands(incident) && !self.shown.contains_key(&incident.id) {
             return;
         }
-        if self.shown.len() >= MOST_ROWS {
+        if self.shown.len() >= MAX_ROWS {
             self.shown.clear();
         }
         if self.shown.insert(incident.id.clone(), news.clone()) != Some(news) {

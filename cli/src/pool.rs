@@ -15,7 +15,7 @@ use crate::{
 };
 
 /// How many incidents one query fetches.
-pub const MOST_PER_QUERY: u32 = 2_000;
+pub const MAX_PER_QUERY: u32 = 2_000;
 /// How many ids go into one filter.
 pub const IDS_PER_QUERY: usize = 50;
 /// A longer chain is shown as far as this.
@@ -41,7 +41,7 @@ impl<'a> Pool<'a> {
 
     /// Adds the latest incidents that match, and returns their ids.
     pub async fn fetch(&mut self, filter: Filter) -> Result<Vec<String>> {
-        Ok(self.add(self.source.incidents(filter, MOST_PER_QUERY).await?))
+        Ok(self.add(self.source.incidents(filter, MAX_PER_QUERY).await?))
     }
 
     /// Adds these, and returns their ids.

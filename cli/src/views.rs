@@ -16,14 +16,14 @@ use crate::{
     why,
 };
 
-const USUAL_WINDOW: Duration = Duration::from_secs(24 * 3_600);
+const DEFAULT_WINDOW: Duration = Duration::from_secs(24 * 3_600);
 
 /// The filter with the usual window unless it has one, and that window in words.
 pub async fn window(source: &Source, mut filter: Filter) -> Result<(Filter, String)> {
     let end = filter.until.unwrap_or(source.now());
     let oldest = match source {
         Source::Live(live) => {
-            filter.since.get_or_insert(end - USUAL_WINDOW);
+            filter.since.get_or_insert(end - DEFAULT_WINDOW);
             live.status().await?.store.and_then(|store| store.oldest)
         }
         Source::Recording(recording) => recording.span.map(|(first, _)| first),

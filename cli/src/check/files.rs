@@ -21,12 +21,12 @@ use super::{
 };
 use crate::{input::read_text, output::Output};
 
-const LARGEST_FILE_MIB: usize = 256;
+const MAX_FILE_MIB: usize = 256;
 const KUSTOMIZATIONS: [&str; 3] = ["kustomization.yaml", "kustomization.yml", "Kustomization"];
 /// What Go's and Jinja's templates, ERB, envsubst and Make leave in a file.
 const TEMPLATE_MARKS: [&str; 5] = ["{{", "{%", "<%", "${", "$("];
 /// How long a silent pipe is waited for when no `-` asked for it.
-const PIPE_PATIENCE: Duration = Duration::from_secs(5);
+const PIPE_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Whether manifests are being piped in. Under CI or ssh, stdin may be a pipe that nobody writes to.
 pub fn stdin_has_data(output: Output) -> bool {
@@ -37,7 +37,7 @@ pub fn stdin_has_data(output: Output) -> bool {
     std::thread::spawn(move || {
         sender.send(io::stdin().lock().fill_buf().is_ok_and(|it| !it.is_empty()))
     });
-    receiver.recv_timeout(PIPE_PATIENCE).unwrap_or_else(|_| {
+    receiver.recv_timeout(PIPE_TIMEOUT).unwrap_or_else(|_| {
         output.warn(
             "nothing has come on stdin, so this checks the cluster; `check -` waits for stdin",
         );
@@ -99,7 +99,7 @@ impl Walk<'_> {
             KUSTOMIZATIONS.map(|it| folder.join(it)).iter().find(|it| it.is_file())
         {
             self.inventory.unrendered.push(folder.into());
-            let text = read_text(File::open(kustomization)?, LARGEST_FILE_MIB)?;
+            let text = read_text(File::open(kustomization)?, MAX_FILE_MIB)?;
             // A patch is a part of an object, which only kustomize can make whole.
             document::parse(kustomization, &text, |parsed| {
                 let paths = parsed.iter().flat_map(|(value, _)| patches(value));
@@ -121,8 +121,8 @@ impl Walk<'_> {
 
     fn file(&mut self, path: &Path, is_named: bool) -> Result<()> {
         let text = match path {
-            _ if path == "-" => read_text(io::stdin().lock(), LARGEST_FILE_MIB)?,
-            _ => read_text(File::open(path)?, LARGEST_FILE_MIB)?,
+            _ if path == "-" => read_text(io::stdin().lock(), MAX_FILE_MIB)?,
+            _ => read_text(File::open(path)?, MAX_FILE_MIB)?,
         };
         // A folder holds other YAML and JSON too, which need not even parse.
         if !is_named && !text.contains("apiVersion") {

@@ -8,19 +8,19 @@ use probelight_report::{
     html, markdown, picture::Sample, postmortem::Postmortem, story::Story, words,
 };
 
-use super::scope::{MOST_SUBJECTS, Scope, cited, context, gather};
+use super::scope::{MAX_SUBJECTS, Scope, cited, context, gather};
 use crate::{
     args::ExportFormat,
     output::write_failed,
-    pool::{MOST_PER_QUERY, Pool},
+    pool::{MAX_PER_QUERY, Pool},
     source::{Source, history},
 };
 
-const MOST_STORIES: usize = 100;
+const MAX_STORIES: usize = 100;
 
 /// A bounded sample of the events that a story rests on or that surround it.
 pub async fn events_of(source: &Source, story: &Story<'_>) -> Result<Vec<Event>> {
-    let ids: Vec<_> = story.links.iter().take(MOST_SUBJECTS).map(|link| link.id.clone()).collect();
+    let ids: Vec<_> = story.links.iter().take(MAX_SUBJECTS).map(|link| link.id.clone()).collect();
     let mut sample = Sample::default();
     for filter in cited(&ids).chain([context(story)]) {
         let take = |item| {
@@ -45,8 +45,8 @@ pub async fn write(
     let index = pool.index();
     let mut stories = index.stories(ids.iter().filter_map(|id| index.get(id)));
     let mut notes = Vec::new();
-    if stories.len() > MOST_STORIES || ids.len() >= MOST_PER_QUERY as usize {
-        stories.truncate(MOST_STORIES);
+    if stories.len() > MAX_STORIES || ids.len() >= MAX_PER_QUERY as usize {
+        stories.truncate(MAX_STORIES);
         let shown = words::count(stories.len(), "first cause");
         notes.push(format!("Only the latest {shown} are told; the JSON export holds all."));
     }

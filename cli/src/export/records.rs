@@ -23,7 +23,7 @@ use crate::{
 };
 
 /// Past this many cited events, one may be written twice, which readers tolerate.
-const MOST_REMEMBERED: usize = 1 << 20;
+const MAX_REMEMBERED: usize = 1 << 20;
 
 /// Incidents come first, so that a file that is cut off still has the answers.
 pub async fn write(source: &Source, scope: &Scope, out: &mut (impl Write + Send)) -> Result<()> {
@@ -89,7 +89,7 @@ pub async fn write(source: &Source, scope: &Scope, out: &mut (impl Write + Send)
             if written.contains(&key) {
                 return Ok(());
             }
-            if more_follow && written.len() < MOST_REMEMBERED {
+            if more_follow && written.len() < MAX_REMEMBERED {
                 written.insert(key);
             }
             writer.event(event).map_err(write_failed)

@@ -10,7 +10,7 @@ use probelight_report::{
 use crate::pool::{IDS_PER_QUERY, Pool};
 
 /// Subjects beyond these in one story get no context, only the events that they rest on.
-pub const MOST_SUBJECTS: usize = 20;
+pub const MAX_SUBJECTS: usize = 20;
 
 /// What to export.
 pub enum Scope {
@@ -39,10 +39,10 @@ pub async fn gather(pool: &mut Pool<'_>, scope: &Scope) -> Result<Vec<String>> {
 pub fn context(story: &Story) -> Filter {
     let periods: Vec<_> = story.links.iter().map(|link| surroundings(link)).collect();
     let ends: Option<Vec<_>> = periods.iter().map(|period| period.end).collect();
-    let subjects = story.links.iter().take(MOST_SUBJECTS).map(|link| link.subject());
+    let subjects = story.links.iter().take(MAX_SUBJECTS).map(|link| link.subject());
     let impacts = story.links.iter().filter_map(|link| link.impact.as_ref());
     let services =
-        impacts.flat_map(|impact| &impact.empty_services).take(MOST_SUBJECTS).map(|service| {
+        impacts.flat_map(|impact| &impact.empty_services).take(MAX_SUBJECTS).map(|service| {
             let ObjectRef { kind, namespace, name, .. } = service.clone();
             Subject { kind, namespace, name, container: String::new() }
         });

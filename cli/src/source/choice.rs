@@ -14,7 +14,7 @@ use crate::{
 };
 
 /// How long an aggregator has to answer, where the API server can stand in for it.
-const PATIENCE: Duration = Duration::from_secs(4);
+const TIMEOUT: Duration = Duration::from_secs(4);
 
 impl Source {
     /// `wanted` is given by the commands that the API server can answer.
@@ -43,9 +43,8 @@ impl Source {
                 let nothing = Filter { namespaces: vec![String::new()], ..Default::default() };
                 live.warnings(nothing).await.map(|_| live)
             };
-            let late =
-                |_| Err(anyhow!("the aggregator did not answer in {} s", PATIENCE.as_secs()));
-            match timeout(PATIENCE, answering).await.unwrap_or_else(late) {
+            let late = |_| Err(anyhow!("the aggregator did not answer in {} s", TIMEOUT.as_secs()));
+            match timeout(TIMEOUT, answering).await.unwrap_or_else(late) {
                 Ok(live) => return Ok(Self::Live(live.into())),
                 Err(error) => excuse = Some(without_hints(&error)),
             }

@@ -24,7 +24,7 @@ const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
     .with_jitter()
     .without_max_times();
 /// The status of 5,000 nodes is the largest message.
-pub(super) const LARGEST_MESSAGE: usize = 64 << 20;
+pub(super) const MAX_MESSAGE_BYTES: usize = 64 << 20;
 
 enum Route {
     PortForward(PortForward),
@@ -201,7 +201,7 @@ impl Live {
 }
 
 fn client(channel: Channel) -> QueryClient<Channel> {
-    QueryClient::new(channel).max_decoding_message_size(LARGEST_MESSAGE)
+    QueryClient::new(channel).max_decoding_message_size(MAX_MESSAGE_BYTES)
 }
 
 impl From<Status> for Failure {

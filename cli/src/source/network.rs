@@ -12,7 +12,7 @@ use tonic::{
 
 use super::{
     link::{Link, kept_alive},
-    port_forward::USUAL_NAMESPACE,
+    port_forward::DEFAULT_NAMESPACE,
 };
 use crate::{
     args::Connection,
@@ -20,7 +20,7 @@ use crate::{
     output::{HINT, without_hints},
 };
 
-const USUAL_PORT: u16 = 7443;
+const DEFAULT_PORT: u16 = 7443;
 
 pub struct Network {
     uri: Uri,
@@ -111,7 +111,7 @@ fn parse(server: &str) -> Result<Uri> {
     let host = authority.host();
     let port = match authority.port_u16() {
         Some(port) => port,
-        None if authority.as_str() == host => USUAL_PORT,
+        None if authority.as_str() == host => DEFAULT_PORT,
         None => return Err(malformed()),
     };
     let is_loopback = host == "localhost"
@@ -126,7 +126,7 @@ fn parse(server: &str) -> Result<Uri> {
 
 async fn fetch_ca(connection: &Connection) -> Result<Vec<u8>> {
     let cluster = Cluster::new(connection).await?;
-    let namespace = connection.probelight_namespace.as_deref().unwrap_or(USUAL_NAMESPACE);
+    let namespace = connection.probelight_namespace.as_deref().unwrap_or(DEFAULT_NAMESPACE);
     let maps = Api::<ConfigMap>::namespaced(cluster.client.clone(), namespace);
     let map = cluster.ask(maps.get("probelight-ca")).await?;
     let ca = map.data.and_then(|mut data| data.remove("ca.crt"));

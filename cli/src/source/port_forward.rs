@@ -19,10 +19,10 @@ use crate::{
 };
 
 const LABELS: &str = "app.kubernetes.io/name=probelight,app.kubernetes.io/component=aggregator";
-pub const USUAL_NAMESPACE: &str = "probelight";
+pub const DEFAULT_NAMESPACE: &str = "probelight";
 const PORT: u16 = 7070;
 /// The API server waits half a minute for a node that does not answer.
-const KUBELET_PATIENCE: Duration = Duration::from_secs(10);
+const KUBELET_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub struct PortForward {
     cluster: Cluster,
@@ -46,7 +46,7 @@ impl PortForward {
         let Self { cluster, namespace } = self;
         let pod = running(aggregators(cluster, Some(namespace)).await?, namespace)?;
         let pods = Api::<Pod>::namespaced(cluster.client.clone(), namespace);
-        let tunnel = timeout(KUBELET_PATIENCE, cluster.ask(pods.portforward(&pod, &[PORT]))).await;
+        let tunnel = timeout(KUBELET_TIMEOUT, cluster.ask(pods.portforward(&pod, &[PORT]))).await;
         let mut tunnel = match tunnel.unwrap_or_else(|_| Err(ApiError::Other("no answer".into()))) {
             Ok(tunnel) => tunnel,
             Err(ApiError::Forbidden(_)) => bail!(
@@ -92,7 +92,7 @@ async fn aggregators(cluster: &Cluster, namespace: Option<&str>) -> Result<Vec<P
 /// Anyone can put these labels on a pod, so the usual namespace wins, and a tie is not guessed at.
 async fn find_namespace(cluster: &Cluster) -> Result<String> {
     let mut may_list_all = true;
-    for place in [Some(USUAL_NAMESPACE), None, Some(cluster.client.default_namespace())] {
+    for place in [Some(DEFAULT_NAMESPACE), None, Some(cluster.client.default_namespace())] {
         let pods = match aggregators(cluster, place).await {
             Ok(pods) => pods,
             Err(ApiError::Forbidden(_)) => {
@@ -115,7 +115,7 @@ async fn find_namespace(cluster: &Cluster) -> Result<String> {
     if may_list_all {
         bail!(
             "found no aggregator: no pod in this cluster has the labels {LABELS}{HINT}install the \
-             probelight chart; if it is installed, `kubectl -n {USUAL_NAMESPACE} get events` says why \
+             probelight chart; if it is installed, `kubectl -n {DEFAULT_NAMESPACE} get events` says why \
              it has no pod{HINT}`probelight why` and `probelight check` work without it"
         );
     }

@@ -23,7 +23,7 @@ use tempfile::{NamedTempFile, TempPath};
 use crate::output::Output;
 
 /// The events of a larger export are given in the order of the file, to keep memory bounded.
-const MOST_SORTED: u64 = 10_000;
+const MAX_SORTED: u64 = 10_000;
 
 /// Incidents are held in memory. Events are read from the file again for each query.
 pub struct Recording {
@@ -175,7 +175,7 @@ impl Recording {
         self.each_event(|event| {
             line += 1;
             match matcher.event(&event) {
-                true if request.last == 0 && self.events > MOST_SORTED => {
+                true if request.last == 0 && self.events > MAX_SORTED => {
                     return take(Item::Event(event));
                 }
                 true => _ = latest.insert((event.at(), line), event),

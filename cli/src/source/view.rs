@@ -58,7 +58,7 @@ impl Source {
                 let ask = |channel, request| {
                     V::ask(
                         ViewsClient::new(channel)
-                            .max_decoding_message_size(super::live::LARGEST_MESSAGE),
+                            .max_decoding_message_size(super::live::MAX_MESSAGE_BYTES),
                         request,
                     )
                 };

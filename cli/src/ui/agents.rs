@@ -8,7 +8,7 @@ use probelight_report::{coverage, event, html::blocks, postmortem::Block, views:
 use super::parts::{Content, table};
 use crate::{session::Session, source::Source, status::of_export};
 
-const MOST_NODES: usize = 500;
+const MAX_NODES: usize = 500;
 
 pub async fn page(session: &Session, status: Option<GetStatusResponse>) -> Result<Content> {
     let body = match &session.source {
@@ -26,11 +26,11 @@ fn live(mut status: GetStatusResponse) -> Markup {
     let line = |node: &NodeCoverage| {
         Line::new(coverage::row(node, now), [("AGENT", !node.connected), ("LOST", node.lost > 0)])
     };
-    let lines: Vec<_> = status.nodes.iter().take(MOST_NODES).map(line).collect();
+    let lines: Vec<_> = status.nodes.iter().take(MAX_NODES).map(line).collect();
     html! {
         h1 { "Agents: " (coverage::agents(&status)) }
         (table(&coverage::COLUMNS, &lines))
-        @if status.nodes.len() > MOST_NODES { p.faint { "The first " (MOST_NODES) " are shown, those with trouble first." } }
+        @if status.nodes.len() > MAX_NODES { p.faint { "The first " (MAX_NODES) " are shown, those with trouble first." } }
         (lists(vec![
             ("Notifications", coverage::sinks(&status)),
             ("Not seen", coverage::blind_spots(&status)),

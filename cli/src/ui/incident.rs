@@ -19,7 +19,7 @@ use probelight_report::{
 use super::parts::{Content, address, fix, row, state, tone};
 use crate::{export::events_of, pool::Pool, session::Session, target::Target};
 
-const MOST_LINKS: usize = 50;
+const MAX_LINKS: usize = 50;
 
 pub async fn page(session: &Session, id: &str) -> Result<Option<Content>> {
     let mut pool = Pool::new(&session.source);
@@ -79,14 +79,14 @@ fn chain(story: &Story, asked: &Incident, now: Timestamp) -> Markup {
     html! {
         h2 { "Chain" }
         ol.chain {
-            @for (at, link) in story.links.iter().enumerate().take(MOST_LINKS) {
+            @for (at, link) in story.links.iter().enumerate().take(MAX_LINKS) {
                 li.(tone(&link.severity)).over[link.closed.is_some()] aria-current=[(link.id == asked.id).then_some("true")] {
                     (row(link, html! { span.faint { (role(at, link)) } }, now))
                     span.code { (plain(&link.verdict())) }
                 }
             }
         }
-        @if story.links.len() > MOST_LINKS { p.faint { "and " (story.links.len() - MOST_LINKS) " more" } }
+        @if story.links.len() > MAX_LINKS { p.faint { "and " (story.links.len() - MAX_LINKS) " more" } }
     }
 }
 

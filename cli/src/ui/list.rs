@@ -19,9 +19,9 @@ use super::parts::{Content, Fields, address, row, tone};
 use crate::{pool::Pool, session::Session, source::history, target::Target};
 
 const PER_PAGE: usize = 50;
-const MOST_LINKS: usize = 5;
+const MAX_LINKS: usize = 5;
 /// Of more that match, those that changed last are kept.
-const MOST_HELD: usize = 50_000;
+const MAX_HELD: usize = 50_000;
 
 /// Whether each word of the filter is somewhere on its card, or names something that it involves.
 fn fits(fields: &Fields, incident: &Incident) -> bool {
@@ -76,7 +76,7 @@ pub async fn page(
             && fits(fields, &incident)
         {
             found.push_back(brief(incident));
-            found.drain(..found.len().saturating_sub(MOST_HELD));
+            found.drain(..found.len().saturating_sub(MAX_HELD));
             matches += 1;
         }
         Ok(())
@@ -137,8 +137,8 @@ pub async fn page(
                 }
             }
         }
-        @if matches > MOST_HELD {
-            p.alarm { "Of " (matches) " incidents, only the latest " (MOST_HELD) " are listed. The filter searches all." }
+        @if matches > MAX_HELD {
+            p.alarm { "Of " (matches) " incidents, only the latest " (MAX_HELD) " are listed. The filter searches all." }
         }
     };
     let title = match stories.len() - closed {
@@ -157,11 +157,11 @@ fn card(story: &Story, now: Timestamp) -> Markup {
             @if let Some(line) = phrases::key_line(first) { pre { (plain(line)) } }
             @if story.links.len() > 1 {
                 div.effects {
-                    @for link in story.links[1..].iter().take(MOST_LINKS) {
+                    @for link in story.links[1..].iter().take(MAX_LINKS) {
                         (row(link, html! { span.faint { "led to" } }, now))
                     }
-                    @if story.links.len() > MOST_LINKS + 1 {
-                        p.faint { "and " (story.links.len() - MOST_LINKS - 1) " more" }
+                    @if story.links.len() > MAX_LINKS + 1 {
+                        p.faint { "and " (story.links.len() - MAX_LINKS - 1) " more" }
                     }
                 }
             }

@@ -35,7 +35,7 @@ use tower::limit::GlobalConcurrencyLimitLayer;
 
 use crate::{Outcome, args::Ui, session::Session};
 
-const MOST_REQUESTS: usize = 64;
+const MAX_REQUESTS: usize = 64;
 const POLICY: &str = "default-src 'none'; style-src 'self'; script-src 'self'; connect-src 'self'; \
                       img-src data:; form-action 'self'; base-uri 'none'; frame-ancestors 'none'";
 
@@ -54,7 +54,7 @@ pub async fn run(session: Session, args: Ui) -> Result<Outcome> {
         .route("/page.js", get(([(CONTENT_TYPE, "text/javascript")], include_str!("page.js"))))
         .fallback(get(router::render))
         .layer(from_fn(guard))
-        .layer(GlobalConcurrencyLimitLayer::new(MOST_REQUESTS));
+        .layer(GlobalConcurrencyLimitLayer::new(MAX_REQUESTS));
     axum::serve(listener, router.with_state(Arc::new(session))).await?;
     Ok(Outcome::Done)
 }

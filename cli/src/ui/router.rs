@@ -23,7 +23,7 @@ use super::{
 use crate::{output::HINT, session::Session, source::Source};
 
 /// The browser says much sooner that it is waiting.
-const PATIENCE: Duration = Duration::from_secs(25);
+const TIMEOUT: Duration = Duration::from_secs(25);
 
 pub async fn render(
     State(session): State<Arc<Session>>,
@@ -31,8 +31,8 @@ pub async fn render(
     Query(fields): Query<HashMap<String, String>>,
 ) -> (StatusCode, Html<String>) {
     let (path, fields) = (uri.path(), Fields::new(&session, &fields));
-    let page = timeout(PATIENCE, page(&session, path, &fields)).await;
-    let silent = |_| Err(anyhow!("the aggregator has not answered for {} s", PATIENCE.as_secs()));
+    let page = timeout(TIMEOUT, page(&session, path, &fields)).await;
+    let silent = |_| Err(anyhow!("the aggregator has not answered for {} s", TIMEOUT.as_secs()));
     let (status, content, alarms) = match page.unwrap_or_else(silent) {
         Ok((Some(content), alarms)) => (StatusCode::OK, content, alarms),
         Ok((None, alarms)) => {

@@ -12,7 +12,7 @@ use probelight_report::{
 use super::parts::{Content, Fields, fix, table};
 use crate::{moment::Moment, session::Session, source::View, views::window};
 
-const MOST_ADVICE: usize = 20;
+const MAX_ADVICE: usize = 20;
 
 pub async fn page<V: View>(session: &Session, fields: &Fields, title: &str) -> Result<Content> {
     let since =
@@ -29,7 +29,7 @@ pub async fn page<V: View>(session: &Session, fields: &Fields, title: &str) -> R
     let body = html! {
         h1 { (title) }
         p.faint { "Counted " (window) "." }
-        @for (at, it) in advice.iter().take(MOST_ADVICE).enumerate() {
+        @for (at, it) in advice.iter().take(MAX_ADVICE).enumerate() {
             section.story.warning {
                 div.bar {
                     span.pill { "too tight" }
@@ -39,7 +39,7 @@ pub async fn page<V: View>(session: &Session, fields: &Fields, title: &str) -> R
                 @if let Some(it) = &it.fix { (fix("Fix", it, &at.to_string())) }
             }
         }
-        @if advice.len() > MOST_ADVICE { p.faint { "`probelight probes -A` has advice for " (advice.len() - MOST_ADVICE) " more." } }
+        @if advice.len() > MAX_ADVICE { p.faint { "`probelight probes -A` has advice for " (advice.len() - MAX_ADVICE) " more." } }
         @if lines.is_empty() { p.empty { (V::Row::NONE) "." } } @else { (table(V::Row::COLUMNS, &lines)) }
         @for note in footnotes(&lines, omitted) { p.faint { (note) } }
     };

@@ -14,10 +14,10 @@ use regex_lite::{Captures, Regex};
 use crate::target::{Target, known_kind};
 
 /// Clues beyond these are ignored.
-const MOST_CLUES: usize = 200;
+const MAX_CLUES: usize = 200;
 /// Of a paste with more than this in different lines, the first and the last half are read.
-const MOST_BYTES: usize = 64 << 10;
-const MOST_ERRORS: usize = 10;
+const MAX_BYTES: usize = 64 << 10;
+const MAX_ERRORS: usize = 10;
 /// A line with fewer letters, such as "starting", is in too many logs to mean anything.
 const SHORTEST_GIST: usize = 16;
 const NAME: &str = r"[a-z0-9](?:[-a-z0-9.]*[a-z0-9])?";
@@ -118,7 +118,7 @@ impl Clues {
         named.extend(addresses(&spaced).into_iter().chain(addresses(&glued)));
         let mut seen = std::collections::BTreeSet::new();
         named.retain(|clue| seen.insert(clue.clone()));
-        named.truncate(MOST_CLUES);
+        named.truncate(MAX_CLUES);
 
         let denied = regex(&format!(r#"admissionwebhook"?({NAME}?)"?deniedtherequest"#));
         let denied: Vec<_> = denied.captures_iter(&squashed).map(|it| it[1].to_string()).collect();
@@ -170,19 +170,19 @@ impl Clues {
 
 /// A log repeats itself, and what a person needs of it is at either end.
 fn shorten(text: &str) -> (String, bool) {
-    if text.len() <= MOST_BYTES {
+    if text.len() <= MAX_BYTES {
         return (text.into(), false);
     }
     let mut seen = HashSet::new();
     let letters = |line: &str| line.replace(|it: char| it.is_ascii_digit(), "");
     let text =
         text.lines().filter(|line| seen.insert(letters(line))).collect::<Vec<_>>().join("\n");
-    if text.len() <= MOST_BYTES {
+    if text.len() <= MAX_BYTES {
         return (text, false);
     }
     let (head, tail) = (
-        text.floor_char_boundary(MOST_BYTES / 2),
-        text.ceil_char_boundary(text.len() - MOST_BYTES / 2),
+        text.floor_char_boundary(MAX_BYTES / 2),
+        text.ceil_char_boundary(text.len() - MAX_BYTES / 2),
     );
     (format!("{}\n{}", &text[..head], &text[tail..]), true)
 }
@@ -212,7 +212,7 @@ fn call_errors(texts: [&str; 2]) -> Vec<String> {
             }
         }
     }
-    errors.into_values().take(MOST_ERRORS).collect()
+    errors.into_values().take(MAX_ERRORS).collect()
 }
 
 /// The rows of `kubectl get nodes`. Where some are not ready, those are meant.
@@ -242,7 +242,7 @@ fn hooks(squashed: &str) -> Vec<Clue> {
     let bare = regex(&format!(r#"noendpointsavailableforservice"(?:https?:)?({LABEL})[":]"#));
     for found in bare.captures_iter(squashed) {
         let has_namespace = |clue: &Clue| matches!(clue, Clue::Named(it) if it.is("Service", &it.namespace, &found[1]));
-        if !clues.iter().take(MOST_CLUES).any(has_namespace) {
+        if !clues.iter().take(MAX_CLUES).any(has_namespace) {
             clues.push(named("Service", "", &found[1]));
         }
     }

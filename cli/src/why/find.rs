@@ -9,7 +9,7 @@ use probelight_report::{safe, story::Parts, words};
 
 use super::Answer;
 use crate::{
-    pool::{MOST_PER_QUERY, Pool, current},
+    pool::{MAX_PER_QUERY, Pool, current},
     session::Session,
     target::{Target, known_kind},
 };
@@ -97,7 +97,7 @@ async fn through_events(
     if target.is_hook() {
         let kinds = vec!["hook".into()];
         let hooks =
-            session.source.events(Filter { kinds, ..Default::default() }, MOST_PER_QUERY).await?;
+            session.source.events(Filter { kinds, ..Default::default() }, MAX_PER_QUERY).await?;
         let configured = |event: &Event| match &event.detail {
             Some(Detail::Hook(hook)) if hook.configuration.as_ref()?.name == target.name => {
                 Some(hook.name.clone())

@@ -7,9 +7,9 @@ use probelight_proto::v1::{Event, Filter, KubernetesEvent, event::Detail};
 use probelight_report::words;
 
 use super::clues::{Clue, Clues, gist};
-use crate::{pool::MOST_PER_QUERY, session::Session, target::Target};
+use crate::{pool::MAX_PER_QUERY, session::Session, target::Target};
 
-const MOST_PODS: usize = 5;
+const MAX_PODS: usize = 5;
 
 /// Words that programs log in the ordinary course of things, and why they do no harm.
 const ROUTINE: [(&str, &str); 4] = [
@@ -44,7 +44,7 @@ pub(super) fn routine(clues: &Clues) -> Vec<String> {
 pub(super) async fn reasons(session: &Session, clues: &Clues) -> Result<Vec<String>> {
     let mut reasons = routine(clues);
     let filter = Filter { kinds: vec!["kubernetes_event".into()], ..session.window.clone() };
-    let events = session.source.events(filter, MOST_PER_QUERY).await?;
+    let events = session.source.events(filter, MAX_PER_QUERY).await?;
     let mut quoted = BTreeMap::new();
     for event in &events {
         if let (Some(Detail::KubernetesEvent(said)), Some(pod)) = (&event.detail, &event.pod)
@@ -59,7 +59,7 @@ pub(super) async fn reasons(session: &Session, clues: &Clues) -> Result<Vec<Stri
     }
     // Several pods may have been told the same, and it is not known whose warning this is.
     let mut each = Vec::new();
-    for (event, said) in quoted.values().filter(|_| quoted.len() <= MOST_PODS) {
+    for (event, said) in quoted.values().filter(|_| quoted.len() <= MAX_PODS) {
         each.push(outlived(session, event, said).await?);
     }
     reasons.extend(each.into_iter().collect::<Option<Vec<_>>>().unwrap_or_default());

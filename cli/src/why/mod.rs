@@ -32,10 +32,10 @@ use crate::{
     target::{Target, known_kind},
 };
 
-const LARGEST_PASTE_MIB: usize = 4;
+const MAX_PASTE_MIB: usize = 4;
 /// Without `-o wide`: stories told in full for a target, and listed for a cluster.
-const MOST_TOLD: usize = 3;
-const MOST_LISTED: usize = 10;
+const MAX_TOLD: usize = 3;
+const MAX_LISTED: usize = 10;
 
 pub enum Question {
     Everything,
@@ -99,7 +99,7 @@ impl Question {
                 let quotes =
                     Box::new(move |said: &str| clues.quote(&probelight_facts::message(said)));
                 Some(Wanted {
-                    targets: targets.take(paste::MOST_QUERIES).collect(),
+                    targets: targets.take(paste::MAX_QUERIES).collect(),
                     errors,
                     quotes: Some(quotes),
                     ..anywhere
@@ -113,8 +113,7 @@ fn read_paste() -> Result<String> {
     if io::stdin().is_terminal() {
         eprintln!("Paste the error, then press Enter and Ctrl-D.");
     }
-    let text =
-        input::read_text(io::stdin().lock(), LARGEST_PASTE_MIB).context("cannot read stdin")?;
+    let text = input::read_text(io::stdin().lock(), MAX_PASTE_MIB).context("cannot read stdin")?;
     ensure!(
         !text.trim().is_empty(),
         "stdin is empty{HINT}most programs write errors to stderr: COMMAND 2>&1 | probelight why -"
@@ -143,7 +142,7 @@ pub async fn run(question: Question, session: &Session) -> Result<Outcome> {
                 [] => nothing::on_target(session, &pool, &target).await?,
                 _ => tell(session, &mut pool, answer).await?,
             };
-            warn(session, &find::warnings(session, Some(&target)).await?, MOST_LISTED)?;
+            warn(session, &find::warnings(session, Some(&target)).await?, MAX_LISTED)?;
             Ok(outcome)
         }
         Question::Pasted(clues) => {
@@ -206,7 +205,7 @@ async fn tell(session: &Session, pool: &mut Pool<'_>, mut answer: Answer) -> Res
         answer.before.push(format!("There are {} separate first causes.", stories.len()));
     }
     let mut parts = vec![remarks(session, &answer.before)];
-    let (told, listed) = stories.split_at(limit(session, MOST_TOLD).min(stories.len()));
+    let (told, listed) = stories.split_at(limit(session, MAX_TOLD).min(stories.len()));
     let now = session.source.now();
     parts.extend(told.iter().map(|story| terminal::story(story, &detailed, now, output.look)));
     parts.extend(overviews(session, listed));
@@ -233,8 +232,7 @@ fn overviews(session: &Session, stories: &[Story]) -> Vec<String> {
         };
         terminal::overview(story, &details, session.output.look)
     };
-    let mut parts: Vec<_> =
-        stories.iter().take(limit(session, MOST_LISTED)).map(overview).collect();
+    let mut parts: Vec<_> = stories.iter().take(limit(session, MAX_LISTED)).map(overview).collect();
     if let more @ 1.. = stories.len() - parts.len() {
         parts.push(remarks(session, &[format!("And {more} more: -o wide lists all.")]));
     }
@@ -285,7 +283,7 @@ async fn everything(session: &Session, pool: &mut Pool<'_>) -> Result<Outcome> {
         }
     }
     // In an outage, what has not failed yet is only counted.
-    let most = if stories.is_empty() { MOST_TOLD } else { 0 };
+    let most = if stories.is_empty() { MAX_TOLD } else { 0 };
     warn(session, &find::warnings(session, None).await?, most)?;
     Ok(Outcome::Done)
 }

@@ -18,14 +18,14 @@ use super::{
 };
 use crate::{
     Outcome,
-    pool::{MOST_PER_QUERY, Pool},
+    pool::{MAX_PER_QUERY, Pool},
     session::Session,
     source::Source,
     target::Target,
 };
 
-const MOST_SUGGESTIONS: usize = 3;
-const MOST_CLUES: usize = 12;
+const MAX_SUGGESTIONS: usize = 3;
+const MAX_CLUES_SHOWN: usize = 12;
 
 fn in_window(session: &Session) -> &'static str {
     if session.has_time_limits() { " in that time" } else { "" }
@@ -82,7 +82,7 @@ pub async fn on_paste(session: &Session, clues: &Clues) -> Result<Outcome> {
         return session.output.explain(&page.finish()).map(|()| Outcome::No);
     }
     let mut looked_for = Vec::new();
-    for clue in clues.named.iter().take(MOST_CLUES) {
+    for clue in clues.named.iter().take(MAX_CLUES_SHOWN) {
         let known = match clue {
             Clue::Named(target) => match sightings(session, target).await?.last() {
                 Some(latest) => format!(": no incident; last seen {}", ago(session, latest)),
@@ -207,7 +207,7 @@ async fn suggest(session: &Session, pool: &Pool<'_>, target: &Target) -> Result<
     known.extend(pool.all().map(|incident| Target::new("", "", &incident.id)));
     for kind in ["pod_state", "hook"] {
         let filter = Filter { kinds: vec![kind.into()], ..Default::default() };
-        for event in session.source.events(filter, MOST_PER_QUERY).await? {
+        for event in session.source.events(filter, MAX_PER_QUERY).await? {
             let owner = event.pod.iter().flat_map(|pod| &pod.owner);
             known.extend(owner.map(|it| Target::new(&it.kind, &it.namespace, &it.name)));
             known.extend(event.pod.iter().map(|pod| Target::new("Pod", &pod.namespace, &pod.name)));
@@ -226,7 +226,7 @@ async fn suggest(session: &Session, pool: &Pool<'_>, target: &Target) -> Result<
     ranked.sort();
     let best = ranked.first().map_or(0, |(distance, _)| *distance);
     let close = ranked.into_iter().take_while(|(distance, _)| *distance <= best + 1);
-    Ok(close.map(|(_, it)| it).filter(|it| it != target).take(MOST_SUGGESTIONS).collect())
+    Ok(close.map(|(_, it)| it).filter(|it| it != target).take(MAX_SUGGESTIONS).collect())
 }
 
 /// How unlike two targets are; nothing if one is no likely slip for the other.

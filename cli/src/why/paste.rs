@@ -15,7 +15,7 @@ use crate::{
 };
 
 /// Clues that get a query of their own, which finds incidents older than the latest few thousand.
-pub(super) const MOST_QUERIES: usize = 10;
+pub(super) const MAX_QUERIES: usize = 10;
 
 /// One thing in the error, and the incidents that have it too.
 struct Lead<'a> {
@@ -28,7 +28,7 @@ struct Lead<'a> {
 pub(super) async fn find(session: &Session, pool: &mut Pool<'_>, clues: &Clues) -> Result<Answer> {
     pool.fetch(session.window.clone()).await?;
     pool.fetch(Filter { open_only: true, ..session.window.clone() }).await?;
-    for clue in clues.named.iter().take(MOST_QUERIES) {
+    for clue in clues.named.iter().take(MAX_QUERIES) {
         if let Clue::Named(target) = clue {
             let anywhere = crate::target::Target::new(&target.kind, "", &target.name);
             pool.fetch_with_causes(anywhere.narrow(session.window.clone())).await?;

@@ -20,12 +20,12 @@ use probelight_proto::{
 use super::{plan::Plan, reader::Reader};
 use crate::cluster::{ApiError, Cluster};
 
-const MOST_LOGS: usize = 60;
+const MAX_LOGS: usize = 60;
 /// The pods of one workload mostly say the same.
-const MOST_PER_CONTAINER: usize = 2;
+const MAX_PER_CONTAINER: usize = 2;
 const AT_ONCE: usize = 20;
 /// The API server waits half a minute for a node that does not answer.
-const PATIENCE: std::time::Duration = std::time::Duration::from_secs(4);
+const TIMEOUT: std::time::Duration = std::time::Duration::from_secs(4);
 const SECOND: Duration = Duration::from_secs(1);
 
 /// The log of one instance of a container.
@@ -69,16 +69,16 @@ pub(super) async fn read(cluster: &Cluster, plan: &Plan, reader: &Reader<'_>) ->
         let count =
             taken.entry((&log.of.pod.owner, log.container, log.finished.is_some())).or_default();
         *count += 1;
-        *count <= MOST_PER_CONTAINER
+        *count <= MAX_PER_CONTAINER
     });
     let mut all = Logs::default();
-    if logs.len() > MOST_LOGS {
+    if logs.len() > MAX_LOGS {
         all.blind_spots.insert(format!(
-            "Only {MOST_LOGS} of {} logs were read: ask about one workload.",
+            "Only {MAX_LOGS} of {} logs were read: ask about one workload.",
             logs.len()
         ));
     }
-    let reads = logs.iter().take(MOST_LOGS).map(|log| log.read(cluster));
+    let reads = logs.iter().take(MAX_LOGS).map(|log| log.read(cluster));
     for read in stream::iter(reads).buffered(AT_ONCE).collect::<Vec<_>>().await {
         all.were_overtaken |= matches!(read, Ok(None));
         let why = match read {
@@ -173,7 +173,7 @@ impl Log<'_> {
                 .await
                 .map_err(|error| ApiError::Other(error.to_string()))
         };
-        tokio::time::timeout(PATIENCE, fetch)
+        tokio::time::timeout(TIMEOUT, fetch)
             .await
             .map_err(|late| ApiError::Other(late.to_string()))??;
         let text = String::from_utf8_lossy(&bytes);

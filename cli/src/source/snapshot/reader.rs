@@ -16,8 +16,8 @@ use crate::{
 
 const PAGE: u32 = 500;
 const AT_ONCE: usize = 8;
-const MOST_OBJECTS: usize = 200_000;
-const MOST_QUOTED: usize = 10;
+const MAX_OBJECTS: usize = 200_000;
+const MAX_QUOTED: usize = 10;
 
 /// One list. An empty field selects all.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -77,7 +77,7 @@ impl Query {
         let (mut found, mut unreadable) = (Vec::new(), None);
         let take = |mut page: serde_json::Value| {
             let items = page["items"].as_array_mut().map(std::mem::take).unwrap_or_default();
-            for item in items.into_iter().take(MOST_OBJECTS.saturating_sub(found.len())) {
+            for item in items.into_iter().take(MAX_OBJECTS.saturating_sub(found.len())) {
                 match self.resource.read(item) {
                     Ok(seen) => found.extend((seen.object != Object::Other).then_some(seen)),
                     Err(error) => unreadable = Some(ApiError::Other(error.to_string())),
@@ -146,7 +146,7 @@ impl<'a> Reader<'a> {
 
     fn keep(&mut self, query: Query, found: Vec<Seen>) {
         for seen in found {
-            if self.objects.len() < MOST_OBJECTS {
+            if self.objects.len() < MAX_OBJECTS {
                 self.objects.insert((query.resource, seen.key.clone()), seen);
             } else {
                 self.left_out += 1;
@@ -209,7 +209,7 @@ impl<'a> Reader<'a> {
             is_quoted
         });
         pods.sort();
-        pods.into_iter().rev().take(MOST_QUOTED).map(|(_, pod)| pod).collect()
+        pods.into_iter().rev().take(MAX_QUOTED).map(|(_, pod)| pod).collect()
     }
 
     /// What could not be read, a sentence each.
@@ -236,7 +236,7 @@ impl<'a> Reader<'a> {
             sentence.replacen("{}", &words::list(&Vec::from_iter(what), 12), 1)
         });
         let too_many = (self.left_out > 0)
-            .then(|| format!("Only {MOST_OBJECTS} objects were kept: choose a namespace with -n."));
+            .then(|| format!("Only {MAX_OBJECTS} objects were kept: choose a namespace with -n."));
         each.take(8).chain(too_many).collect()
     }
 }
