@@ -85,7 +85,7 @@ impl Walk<'_> {
             self.file(path, is_named)
         };
         let result = result.with_context(|| format!("cannot read {}", name(path)));
-        self.inventory.problems.extend(result.err());
+        self.inventory.input_errors.extend(result.err());
     }
 
     fn folder(&mut self, folder: &Path) -> Result<()> {
@@ -136,11 +136,11 @@ impl Walk<'_> {
                 let mut malformed = self.inventory.add(value, Some(origin));
                 is_template |=
                     malformed.extract_if(.., |it| has_marks(&it.to_string())).count() > 0;
-                self.inventory.problems.append(&mut malformed);
+                self.inventory.input_errors.append(&mut malformed);
             }
             Err(Unreadable { text, .. }) if !is_named && !kinds::may_be_in(text) => {}
             Err(Unreadable { text, .. }) if has_marks(text) => is_template = true,
-            Err(Unreadable { error, .. }) => self.inventory.problems.push(error),
+            Err(Unreadable { error, .. }) => self.inventory.input_errors.push(error),
         });
         if is_template {
             self.inventory.unrendered.extend(path.parent().map(PathBuf::from));

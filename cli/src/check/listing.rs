@@ -48,7 +48,7 @@ pub async fn read(
         match cluster
             .list(&path, ListParams::default().limit(PAGE), |page| {
                 let malformed = inventory.add(page, None);
-                inventory.problems.extend(malformed);
+                inventory.input_errors.extend(malformed);
             })
             .await
         {

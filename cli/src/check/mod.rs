@@ -39,8 +39,8 @@ pub async fn run(args: Check, flags: &Flags, output: Output) -> Result<Outcome> 
         [] => listing::read(&flags.connection, namespace, &mut inventory, output).await?,
         _ => files::read(&paths, &args.exclude, &mut inventory, output)?,
     };
-    inventory.problems.iter().for_each(|problem| output.error(problem));
-    if inventory.seen == 0 && inventory.problems.is_empty() {
+    inventory.input_errors.iter().for_each(|error| output.error(error));
+    if inventory.seen == 0 && inventory.input_errors.is_empty() {
         bail!(
             "found no Kubernetes object in {place}{HINT}for a chart: helm template CHART | probelight check -"
         );
@@ -71,7 +71,7 @@ pub async fn run(args: Check, flags: &Flags, output: Output) -> Result<Outcome> 
         // The verdict stands though nobody reads the reasons.
         if error.is::<crate::output::ReaderLeft>() { Ok(()) } else { Err(error) }
     })?;
-    ensure!(inventory.problems.is_empty(), "some of the input was not checked");
+    ensure!(inventory.input_errors.is_empty(), "some of the input was not checked");
     let fails = findings.iter().any(|finding| args.strict || finding.severity == Severity::Error);
     Ok(if fails { Outcome::No } else { Outcome::Done })
 }

@@ -43,9 +43,8 @@ pub fn findings(
     Report { place, accepted, for_github }: &Report,
     output: Output,
 ) -> Result<()> {
-    for problem in inventory.problems.iter().filter(|_| *for_github) {
-        output
-            .print(&format!("::error::{}\n", data(&format!("{problem:#}").replace(HINT, "; "))))?;
+    for error in inventory.input_errors.iter().filter(|_| *for_github) {
+        output.print(&format!("::error::{}\n", data(&format!("{error:#}").replace(HINT, "; "))))?;
     }
     let mut placed: Vec<_> =
         findings.iter().map(|it| (it.clone(), inventory.line(&it.place))).collect();

@@ -8,7 +8,7 @@ use probelight_facts::{self as facts, HookFacts};
 use probelight_proto::v1::ObjectRef;
 use serde_json::Value;
 
-use super::{Inventory, places::Source};
+use super::{Inventory, places::Provenance};
 use crate::check::{
     document::Origin,
     prune::{self, Bundle, typed},
@@ -68,7 +68,7 @@ impl Inventory {
                 ..Default::default()
             };
             let parts = HashMap::from([(String::new(), client)]);
-            self.hooks.push((Source::new(object, origin.clone(), parts), facts));
+            self.hooks.push((Provenance::new(object, origin.clone(), parts), facts));
             self.objects.hooks.push(spec);
         }
         Ok(())

@@ -19,7 +19,7 @@ use probelight_proto::v1::{Endpoint, Fix, ObjectRef};
 use probelight_report::safe;
 use serde_json::Value;
 
-use self::places::Source;
+use self::places::Provenance;
 use super::{
     accept::Accepted,
     document::Origin,
@@ -36,7 +36,7 @@ pub struct Inventory {
     /// Objects of any kind.
     pub seen: usize,
     /// Input that could not be checked.
-    pub problems: Vec<anyhow::Error>,
+    pub input_errors: Vec<anyhow::Error>,
     /// A workload is malformed, so a Service may select more than is known.
     pub lacks_workload: bool,
     /// Findings that only the untyped objects show.
@@ -48,15 +48,15 @@ pub struct Inventory {
     certificates: HashMap<ObjectRef, Vec<String>>,
     /// A ClusterRole lets something write a caBundle.
     may_write_hooks: bool,
-    workloads: Vec<Source>,
-    services: Vec<Source>,
-    hooks: Vec<(Source, HookFacts)>,
+    workloads: Vec<Provenance>,
+    services: Vec<Provenance>,
+    hooks: Vec<(Provenance, HookFacts)>,
     endpoints: HashMap<(String, String), Vec<Endpoint>>,
     namespaces: HashMap<String, BTreeMap<String, String>>,
     /// The workloads that have a template here, or a pod that stands for one.
     owners: HashSet<ObjectRef>,
     /// The workloads whose template an Argo Rollout runs, with the replicas that it asks for.
-    lent: HashMap<ObjectRef, Option<u32>>,
+    rollout_replicas: HashMap<ObjectRef, Option<u32>>,
 }
 
 impl Inventory {
@@ -129,7 +129,7 @@ impl Inventory {
                     ports.map(|(at, port)| (port["port"].to_string(), format!("spec/ports/{at}")));
                 let state = facts::service(&typed(prune::service(object, metadata), "")?);
                 let file = origin.as_ref().map(Origin::file);
-                self.services.push(Source::new(object, origin, parts.collect()));
+                self.services.push(Provenance::new(object, origin, parts.collect()));
                 self.objects.services.push(Service { state, file });
             }
             Role::Endpoints => {
@@ -159,7 +159,7 @@ impl Inventory {
                     self.certificates.entry(ObjectRef::new(kind, namespace, name)).or_default();
                 known.extend(texts(&object["spec"]["dnsNames"]).map(String::from));
             }
-            Role::Rights => {
+            Role::ClusterRole => {
                 self.may_write_hooks |=
                     object["rules"].as_array().into_iter().flatten().any(writes_hooks)
             }
@@ -177,11 +177,12 @@ impl Inventory {
     ) -> Result<()> {
         let metadata = prune::metadata(object, &self.default_namespace);
         let replicas = object["spec"]["replicas"].as_u64().and_then(|it| it.try_into().ok());
-        let lender = &object["spec"]["workloadRef"];
+        let workload_ref = &object["spec"]["workloadRef"];
         if let [Some(kind), Some(namespace), Some(name)] =
-            [&lender["kind"], &metadata["namespace"], &lender["name"]].map(Value::as_str)
+            [&workload_ref["kind"], &metadata["namespace"], &workload_ref["name"]]
+                .map(Value::as_str)
         {
-            self.lent.insert(ObjectRef::new(kind, namespace, name), replicas);
+            self.rollout_replicas.insert(ObjectRef::new(kind, namespace, name), replicas);
             return Ok(());
         }
         let Some(template) = object.pointer(path) else { return Ok(()) };
@@ -221,7 +222,7 @@ impl Inventory {
             }
         }
         let file = origin.as_ref().map(Origin::file);
-        self.workloads.push(Source::new(object, origin, parts));
+        self.workloads.push(Provenance::new(object, origin, parts));
         self.objects.workloads.push(Workload { pod, replicas, is_copy, file });
         self.invalid_probes.extend(invalid.into_iter().filter(|_| !is_copy));
         Ok(())
@@ -230,7 +231,9 @@ impl Inventory {
     /// Joins the objects that refer to one another, once all are added.
     pub fn link(&mut self) {
         for workload in &mut self.objects.workloads {
-            if let Some(replicas) = workload.pod.owner.as_ref().and_then(|it| self.lent.get(it)) {
+            if let Some(replicas) =
+                workload.pod.owner.as_ref().and_then(|it| self.rollout_replicas.get(it))
+            {
                 workload.replicas = *replicas;
             }
         }

@@ -12,13 +12,13 @@ use crate::check::{
 };
 
 /// Where an entry of the checked objects came from, and the paths of its parts by name or number.
-pub(super) struct Source {
+pub(super) struct Provenance {
     origin: Option<Origin>,
     parts: HashMap<String, String>,
     accepted: Accepted,
 }
 
-impl Source {
+impl Provenance {
     pub(super) fn new(
         object: &Value,
         origin: Option<Origin>,
@@ -29,7 +29,7 @@ impl Source {
 }
 
 impl Inventory {
-    fn source(&self, place: &Place) -> &Source {
+    fn provenance(&self, place: &Place) -> &Provenance {
         match *place {
             Place::Container(at, ..) | Place::Replicas(at) => &self.workloads[at],
             Place::Selector(at) | Place::TargetPort(at, _) => &self.services[at],
@@ -39,28 +39,28 @@ impl Inventory {
 
     /// What the annotation of a finding's object accepts.
     pub fn accepted(&self, place: &Place) -> &Accepted {
-        &self.source(place).accepted
+        &self.provenance(place).accepted
     }
 
     /// Whether a finding rests on other objects, in a folder where those are not as they will be.
     pub fn may_be_mended(&self, place: &Place) -> bool {
-        let file = self.source(place).origin.as_ref().map(Origin::file);
+        let file = self.provenance(place).origin.as_ref().map(Origin::file);
         !matches!(place, Place::Container(..))
             && file.is_some_and(|file| self.unrendered.iter().any(|it| file.starts_with(it)))
     }
 
     /// The line of a finding, if its object came from a file.
     pub fn line(&self, place: &Place) -> Option<Line> {
-        let source = self.source(place);
+        let provenance = self.provenance(place);
         let path = match place {
-            Place::Container(_, name, path) => format!("{}/{path}", source.parts.get(name)?),
+            Place::Container(_, name, path) => format!("{}/{path}", provenance.parts.get(name)?),
             Place::Replicas(_) => "spec/replicas".into(),
             Place::Selector(_) => "spec/selector".into(),
             Place::TargetPort(_, port) => {
-                format!("{}/targetPort", source.parts.get(&port.to_string())?)
+                format!("{}/targetPort", provenance.parts.get(&port.to_string())?)
             }
             Place::Hook(_, field) => {
-                let client = source.parts.get("")?;
+                let client = provenance.parts.get("")?;
                 match field {
                     HookField::Service => format!("{client}/service/name"),
                     HookField::Port => format!("{client}/service/port"),
@@ -70,6 +70,6 @@ impl Inventory {
                 }
             }
         };
-        Some(source.origin.as_ref()?.join(&path).line())
+        Some(provenance.origin.as_ref()?.join(&path).line())
     }
 }
