@@ -1,5 +1,5 @@
-# More values for dev builds on the lab, beside scenarios that wait for summaries and burn CPU on
-# purpose: a request is a share of the CPU.
+# More values for dev builds on the lab. Summaries come sooner, since scenarios wait for them. CPU
+# requests are higher, since scenarios burn CPU on purpose.
 agent:
   summaryInterval: 10s
   # The scenarios crash far more workloads in ten minutes than one node usually sees.

@@ -1,4 +1,4 @@
-{{- /* It is not left to the cluster's version: Argo CD and Helm strip the suffix that shows GKE. */ -}}
+{{- /* Only GKE needs this quota, but it cannot be detected: Argo CD and Helm strip GKE's suffix from the cluster's version. */ -}}
 {{- $classes := list .Values.agent.priorityClassName .Values.aggregator.priorityClassName | compact | uniq -}}
 {{- if and $classes (ne (toString .Values.priorityQuota) "false") -}}
 apiVersion: v1

@@ -135,7 +135,7 @@ impl Stage {
         .map(drop)
     }
 
-    /// The same, and waits until its text holds all these words.
+    /// As [`Self::expect`], and waits until the incident's text holds all these words.
     pub async fn expect_saying(
         &self,
         subject: &str,
@@ -146,7 +146,7 @@ impl Stage {
         self.expect_that(subject, code, &format!("to mention {words:?}"), says).await
     }
 
-    /// The same, with this reason.
+    /// As [`Self::expect_saying`], with this reason.
     pub async fn expect_for(
         &self,
         subject: &str,
@@ -158,7 +158,7 @@ impl Stage {
         self.expect_that(subject, code, &format!("for {reason}, with {words:?}"), is_it).await
     }
 
-    /// The same, and waits until it is linked to its cause.
+    /// As [`Self::expect`], and waits until the incident is linked to its cause.
     pub async fn expect_caused(
         &self,
         subject: &str,

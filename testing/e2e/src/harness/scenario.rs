@@ -61,7 +61,7 @@ impl Scenario {
         Self { phase: Phase::Managed, ..self }
     }
 
-    /// In place of the usual four.
+    /// Its time limit, which is otherwise four minutes.
     pub fn minutes(self, minutes: u64) -> Self {
         Self { minutes, ..self }
     }

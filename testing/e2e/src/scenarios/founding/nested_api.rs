@@ -15,7 +15,7 @@ pub async fn no_matches(s: Stage) -> Result<()> {
     let backend = blocked.start(blocked.app(&[SERVE]), blocked.service()).await?;
     let nested = Nested::start(&s, [&early, &blocked]).await?;
 
-    // What the thread blamed: the controller starts before its API exists. That mends itself.
+    // The public report blamed this: the controller starts before its API exists. That mends itself.
     s.apply(controller("early-controller", "work.example.io")).await?;
     let is_missing = |it: &Incident| it.reason() == "api-kind-missing";
     let too_early =
@@ -23,7 +23,7 @@ pub async fn no_matches(s: Stage) -> Result<()> {
     nested.add_api("work.example.io", &early.host()).await?;
     ensure!(s.closed(&too_early).await?.caused_by.is_empty());
 
-    // What it could not square with that: the dials time out.
+    // The same report showed dials that time out, which an early start does not explain.
     s.firewall("worker", "forward", &format!("ip daddr {} drop", backend.address)).await?;
     nested.add_api("cluster.example.io", &blocked.host()).await?;
     nested.add_api("metrics.example.io", "metrics-adapter.invalid").await?;
