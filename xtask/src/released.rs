@@ -8,7 +8,7 @@ use anyhow::Result;
 use crate::process::{self, Run};
 use crate::{cargo, files, paths, setup};
 
-const COMMIT: &str = "6e16b43";
+pub const COMMIT: &str = "6e16b43";
 
 pub fn folder() -> PathBuf {
     paths::target().join("released").join(COMMIT)

@@ -5,7 +5,7 @@ use std::process::Command;
 use anyhow::{Result, ensure};
 
 use crate::process::Run;
-use crate::{files, manifests, paths, setup};
+use crate::{files, manifests, paths, released, setup};
 
 const EVERY_OPTION: &str = "networkPolicy.enabled=true,networkPolicy.nodeCIDRs={10.0.0.0/8},\
     serviceMonitor.enabled=true,prometheusRule.enabled=true,grafanaDashboard.enabled=true,\
@@ -84,8 +84,8 @@ fn check_released_values() -> Result<()> {
     let chart = paths::target().join("chart-with-released-values");
     files::empty_folder(&chart)?;
     Command::new("cp").arg("-r").arg(paths::chart().join(".")).arg(&chart).run()?;
-    let released = paths::root().join("testing/released/6e16b43/values.yaml");
-    files::copy(&released, &chart.join("values.yaml"))?;
+    let values = paths::root().join(format!("testing/released/{}/values.yaml", released::COMMIT));
+    files::copy(&values, &chart.join("values.yaml"))?;
     ["", EVERY_OPTION].iter().try_for_each(|set| manifests::render_chart(&chart, set).map(drop))
 }
 

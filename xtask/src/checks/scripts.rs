@@ -14,9 +14,6 @@ pub fn run() -> Result<()> {
     shellcheck.arg(paths::root().join(".ci/run")).args(sources(&paths::root(), "sh")).run()?;
 
     let scripts = sources(&paths::root(), "py");
-    if scripts.is_empty() {
-        return Ok(());
-    }
     setup::python::ensure()?;
     let mut cycles = Command::new(setup::python::interpreter());
     cycles.arg(paths::root().join("testing/import_cycles.py")).arg(paths::root()).run()?;
