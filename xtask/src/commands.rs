@@ -26,7 +26,7 @@ pub enum Task {
     /// Set up, start the lab, install probelight, stage an incident and explain it
     Demo {
         #[command(flatten)]
-        venue: Venue,
+        options: LabOptions,
         /// The scenario to play; `cargo xtask scenario --list` names them
         #[arg(default_value = "founding-4")]
         name: String,
@@ -43,7 +43,7 @@ pub enum Task {
         #[arg(long, exclusive = true)]
         list: bool,
         #[command(flatten)]
-        venue: Venue,
+        options: LabOptions,
         /// Scenario names, `--all` or `--ci`, and any other flags of `probelight-e2e run`
         #[arg(required_unless_present = "list", trailing_var_arg = true)]
         #[arg(allow_hyphen_values = true)]
@@ -52,7 +52,7 @@ pub enum Task {
     /// Play seeded faults in a shop of real programs, and score what probelight said
     Gameday {
         #[command(flatten)]
-        venue: Venue,
+        options: LabOptions,
         /// Decides the faults and their order
         #[arg(long, default_value_t = 1)]
         seed: u64,
@@ -115,7 +115,7 @@ impl Build {
 }
 
 #[derive(Args)]
-pub struct Venue {
+pub struct LabOptions {
     /// Leave the lab up afterwards
     #[arg(long)]
     keep: bool,
@@ -132,9 +132,9 @@ impl Task {
         // Noted before any build can replace this program's file.
         paths::xtask();
         match self {
-            Self::Demo { name, venue } => {
-                let keep = venue.keep.then(|| "--keep".to_owned());
-                venue.play("demo", "demo", &Vec::from_iter([name].into_iter().chain(keep)))
+            Self::Demo { name, options } => {
+                let keep = options.keep.then(|| "--keep".to_owned());
+                options.play("demo", "demo", &Vec::from_iter([name].into_iter().chain(keep)))
             }
             Self::Test(test) => test.run(),
             Self::Bench(bench) => bench.run(),
@@ -143,13 +143,15 @@ impl Task {
                 cargo::build(&[cargo::RUNNER], Profile::Dev)?;
                 Command::new(paths::dev_programs().join(cargo::RUNNER)).arg("list").run()
             }
-            Self::Scenario { scenarios, venue, .. } => venue.play("scenario", "run", &scenarios),
-            Self::Gameday { venue, seed, faults, record } => {
-                anyhow::ensure!(!venue.vm, "a game day does not run in a VM");
+            Self::Scenario { scenarios, options, .. } => {
+                options.play("scenario", "run", &scenarios)
+            }
+            Self::Gameday { options, seed, faults, record } => {
+                anyhow::ensure!(!options.vm, "a game day does not run in a VM");
                 [Bundle::Debian, Bundle::CondaForge].into_iter().try_for_each(Bundle::pack)?;
                 let mut flags = vec![format!("--seed={seed}"), format!("--faults={faults}")];
                 flags.extend(record.then(|| "--record".into()));
-                venue.play("gameday", "gameday", &flags)
+                options.play("gameday", "gameday", &flags)
             }
             Self::Matrix(matrix) => matrix.run(),
             Self::Lab(command) => command.run(),
@@ -174,7 +176,7 @@ impl Task {
     }
 }
 
-impl Venue {
+impl LabOptions {
     fn play(&self, task: &str, runner_verb: &str, arguments: &[String]) -> Result<()> {
         process::catch_interrupts()?;
         if !self.no_build {

@@ -87,7 +87,7 @@ pub struct Start {
 #[derive(Args)]
 pub struct Deploy {
     /// Deploy this part alone
-    part: Option<Part>,
+    part: Option<DeployPart>,
     /// Take the programs as they were last built
     #[arg(long)]
     no_build: bool,
@@ -100,7 +100,7 @@ pub struct Deploy {
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
-enum Part {
+enum DeployPart {
     Product,
     Workload,
     /// Images of nginx, Redis, gunicorn, PostgreSQL, HAProxy and Node
@@ -167,19 +167,19 @@ impl Lab {
 impl Deploy {
     fn product(&self) -> Option<Image> {
         let profile = if self.release { Profile::Release } else { Profile::Dev };
-        matches!(self.part, None | Some(Part::Product | Part::Released))
+        matches!(self.part, None | Some(DeployPart::Product | DeployPart::Released))
             .then_some(Image::Product(profile))
     }
 
     fn workload(&self) -> Option<Image> {
-        matches!(self.part, None | Some(Part::Workload)).then_some(Image::Workload)
+        matches!(self.part, None | Some(DeployPart::Workload)).then_some(Image::Workload)
     }
 
     fn bundles(&self) -> &'static [Bundle] {
         match self.part {
-            Some(Part::Programs) => &[Bundle::Debian],
-            Some(Part::Java) => &[Bundle::Java],
-            Some(Part::Shop) => &[Bundle::Debian, Bundle::CondaForge],
+            Some(DeployPart::Programs) => &[Bundle::Debian],
+            Some(DeployPart::Java) => &[Bundle::Java],
+            Some(DeployPart::Shop) => &[Bundle::Debian, Bundle::CondaForge],
             _ => &[],
         }
     }
@@ -194,7 +194,7 @@ impl Deploy {
             }
             image.pack()?;
         }
-        if self.part == Some(Part::Released) {
+        if self.part == Some(DeployPart::Released) {
             released::build()?;
             Image::Released.pack()?;
         }
@@ -204,13 +204,13 @@ impl Deploy {
     fn install(&self) -> Result<()> {
         self.workload().map_or(Ok(()), deploy::load)?;
         self.bundles().iter().copied().try_for_each(deploy::load_programs)?;
-        if self.part == Some(Part::Shop) {
+        if self.part == Some(DeployPart::Shop) {
             deploy::install_dns()?;
         }
         let _lock = self.product().map(|_| state::lock()).transpose()?;
         let Some(image) = self.product() else { return Ok(()) };
         deploy::load(image)?;
-        let is_released = self.part == Some(Part::Released);
+        let is_released = self.part == Some(DeployPart::Released);
         deploy::install(if is_released { Image::Released } else { image }, &self.values)
     }
 }
