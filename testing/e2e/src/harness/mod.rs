@@ -8,7 +8,6 @@ pub mod demo;
 mod incident;
 mod programs;
 pub mod recording;
-mod rig;
 pub mod runner;
 mod scenario;
 pub mod sinks;
@@ -16,6 +15,7 @@ mod stage;
 mod table;
 pub mod true_answer;
 mod verdict;
+mod webhook_rig;
 mod without_agent;
 mod world;
 
@@ -35,7 +35,7 @@ pub mod prelude {
         cluster::Object,
         incident::Answer,
         programs::{in_probelight, in_repository, lab, on_node, probelight, run},
-        rig::{Rig, SERVE},
+        webhook_rig::{SERVE, WebhookRig},
         world::{Pod, Seen},
     };
 }

@@ -176,7 +176,7 @@ async fn injected(s: Stage) -> Result<()> {
     s.object(&json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "files"}}))?
         .patch(json!({"data": {"policy.rego": rule}}))
         .await?;
-    let rig = Rig::new(&s, "policy").await?;
+    let rig = WebhookRig::new(&s, "policy").await?;
     s.apply(rig.authority.secret("tls", &rig.host(), 90)?).await?;
     rig.start(shop.policy(), service("policy", 443, PORT)).await?;
     rig.register_as(

@@ -6,7 +6,7 @@ use crate::{harness::prelude::*, shop::python};
 
 pub async fn forged_call(s: Stage) -> Result<()> {
     lab(&["deploy", "programs"]).await?;
-    let rig = Rig::new(&s, "policy").await?;
+    let rig = WebhookRig::new(&s, "policy").await?;
     let backend = rig.install(rig.app(&[SERVE])).await?;
     rig.traced().await?;
 

@@ -10,7 +10,8 @@ struct Nested {
 }
 
 pub async fn no_matches(s: Stage) -> Result<()> {
-    let (early, blocked) = (Rig::new(&s, "work-api").await?, Rig::new(&s, "cluster-api").await?);
+    let (early, blocked) =
+        (WebhookRig::new(&s, "work-api").await?, WebhookRig::new(&s, "cluster-api").await?);
     early.start(early.app(&[SERVE]), early.service()).await?;
     let backend = blocked.start(blocked.app(&[SERVE]), blocked.service()).await?;
     let nested = Nested::start(&s, [&early, &blocked]).await?;
@@ -47,7 +48,7 @@ fn controller(name: &str, group: &str) -> App {
 }
 
 impl Nested {
-    async fn start(s: &Stage, backends: [&Rig; 2]) -> Result<Self> {
+    async fn start(s: &Stage, backends: [&WebhookRig; 2]) -> Result<Self> {
         let token: String = std::iter::repeat_with(fastrand::alphanumeric).take(32).collect();
         let users =
             json!({"token": token, "tokens.csv": format!("{token},admin,admin,system:masters")});

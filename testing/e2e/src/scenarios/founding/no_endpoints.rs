@@ -6,8 +6,8 @@ pub const CONSOLE: [&str; 3] = ["no-ready-endpoints", "app-exited", "no kind is 
 pub const NODE_POOLS: [&str; 3] = ["no-ready-endpoints", "app-exited", "AccessDeniedException"];
 
 /// Returns the error that the user is given too.
-pub async fn stage_console(s: &Stage) -> Result<(Rig, String)> {
-    let rig = Rig::new(s, "manager").await?;
+pub async fn stage_console(s: &Stage) -> Result<(WebhookRig, String)> {
+    let rig = WebhookRig::new(s, "manager").await?;
     let last_words =
         "log F setup: unable to start manager: no kind is registered for the type v1alpha2.User";
     let steps = ["log I starting manager", "sleep 0.9", last_words, "exit 1"];
@@ -47,8 +47,8 @@ pub async fn console(s: Stage) -> Result<()> {
     s.paste(&error, &CONSOLE).await.map(drop)
 }
 
-pub async fn stage_node_pools(s: &Stage) -> Result<(Rig, String)> {
-    let rig = Rig::new(s, "autoscaler").await?;
+pub async fn stage_node_pools(s: &Stage) -> Result<(WebhookRig, String)> {
+    let rig = WebhookRig::new(s, "autoscaler").await?;
     let steps = [
         "log ERROR Operation cannot be fulfilled on leases: the object has been modified",
         "log panic: failed to get cluster endpoint: AccessDeniedException",

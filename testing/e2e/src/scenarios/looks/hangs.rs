@@ -158,7 +158,8 @@ async fn short_of_memory(s: Stage) -> Result<()> {
 }
 
 async fn webhook_waits(s: Stage) -> Result<()> {
-    let (shop, rig) = (Shop::open(&s, false).await?, Rig::new(&s, "policy").await?.impatient());
+    let (shop, rig) =
+        (Shop::open(&s, false).await?, WebhookRig::new(&s, "policy").await?.impatient());
     shop.serve("cache", shop.cache(), 1).await?;
     let cache = s.kubectl(&["get", "service", "cache", "-o=jsonpath={.spec.clusterIP}"]).await?;
     let handler = format!(

@@ -92,7 +92,7 @@ pub async fn probes(s: Stage) -> Result<()> {
 }
 
 pub async fn webhooks(s: Stage) -> Result<()> {
-    let rig = Rig::new(&s, "gate").await?;
+    let rig = WebhookRig::new(&s, "gate").await?;
     rig.install(rig.app(&[SERVE])).await?;
     let is_measured = |row: &WebhookRow| {
         row.calls > 2 && row.latency.is_some() && row.certificate_expires.is_some()

@@ -19,7 +19,7 @@ pub fn all() -> Vec<Scenario> {
 
 /// OPA, behind a webhook on other pods that calls this path.
 async fn opa(s: &Stage, path: &str) -> Result<()> {
-    let (shop, rig) = (Shop::open(s, true).await?, Rig::new(s, "policy").await?);
+    let (shop, rig) = (Shop::open(s, true).await?, WebhookRig::new(s, "policy").await?);
     s.apply(rig.authority.secret("tls", &rig.host(), 365)?).await?;
     rig.start(shop.policy(), service("policy", 443, PORT)).await?;
     rig.register([with(rig.pod_webhook(), json!({"clientConfig": {"service": {"path": path}}}))])
@@ -46,7 +46,7 @@ async fn wrong_path(s: Stage) -> Result<()> {
 }
 
 async fn denial(s: Stage) -> Result<()> {
-    let rig = Rig::new(&s, "policy").await?;
+    let rig = WebhookRig::new(&s, "policy").await?;
     rig.start(rig.app(&["listen 8443 tls=/tls deny"]), rig.service()).await?;
     rig.register([rig.pod_webhook()]).await?;
     turned_away(&s, "denied the request").await?;
@@ -55,7 +55,7 @@ async fn denial(s: Stage) -> Result<()> {
 
 /// No request is refused, so only the API server's counters show it.
 async fn refused_credentials(s: Stage) -> Result<()> {
-    let rig = Rig::new(&s, "policy").await?;
+    let rig = WebhookRig::new(&s, "policy").await?;
     rig.start(
         rig.app(&["log error: no client CA is set", "listen 8443 tls=/tls status=401"]),
         rig.service(),
@@ -68,7 +68,7 @@ async fn refused_credentials(s: Stage) -> Result<()> {
 }
 
 async fn malformed(s: Stage) -> Result<()> {
-    let rig = Rig::new(&s, "policy").await?;
+    let rig = WebhookRig::new(&s, "policy").await?;
     rig.start(rig.app(&["listen 8443 tls=/tls body=20"]), rig.service()).await?;
     rig.register([rig.pod_webhook()]).await?;
     // Pasted at once, before the aggregator can know of it.
@@ -83,7 +83,7 @@ async fn malformed(s: Stage) -> Result<()> {
 }
 
 async fn api_not_served(s: Stage) -> Result<()> {
-    let rig = Rig::new(&s, "clusters").await?;
+    let rig = WebhookRig::new(&s, "clusters").await?;
     let pod =
         rig.start(rig.app(&["signal", "listen 8443 tls=/tls status=404"]), rig.service()).await?;
     s.apply(rig.api_service()).await?;
@@ -95,7 +95,7 @@ async fn api_not_served(s: Stage) -> Result<()> {
 }
 
 async fn conversion(s: Stage) -> Result<()> {
-    let rig = Rig::new(&s, "converter").await?;
+    let rig = WebhookRig::new(&s, "converter").await?;
     rig.start(rig.app(&["listen 8443 tls=/tls status=500"]), rig.service()).await?;
     let convert = super::apis::widgets(&s, &rig).await?;
     let error = s.retry("a conversion to fail", &convert).await?;

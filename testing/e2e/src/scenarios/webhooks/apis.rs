@@ -32,7 +32,7 @@ async fn condition(s: &Stage, api: &Object, reason: &str) -> Result<()> {
 
 /// Its near miss is the second controller, whose group nothing ever served.
 async fn unavailable(s: Stage) -> Result<()> {
-    let rig = Rig::new(&s, "clusters").await?;
+    let rig = WebhookRig::new(&s, "clusters").await?;
     s.apply(rig.service()).await?;
     s.apply(rig.app(&[SERVE]).replicas(0)).await?;
     condition(&s, &s.apply(rig.api_service()).await?, "MissingEndpoints").await?;
@@ -46,7 +46,7 @@ async fn unavailable(s: Stage) -> Result<()> {
 }
 
 async fn external_name(s: Stage) -> Result<()> {
-    let rig = Rig::new(&s, "clusters").await?;
+    let rig = WebhookRig::new(&s, "clusters").await?;
     let spec =
         json!({"type": "ExternalName", "externalName": "clusters.invalid", "selector": null});
     s.apply(with(rig.service(), json!({"spec": spec}))).await?;
@@ -55,14 +55,14 @@ async fn external_name(s: Stage) -> Result<()> {
 }
 
 async fn hangs(s: Stage) -> Result<()> {
-    let rig = Rig::new(&s, "clusters").await?;
+    let rig = WebhookRig::new(&s, "clusters").await?;
     rig.start(rig.app(&["listen 8443 tls=/tls hang"]), rig.service()).await?;
     condition(&s, &s.apply(rig.api_service()).await?, "FailedDiscoveryCheck").await?;
     s.expect("clusters", "app-unresponsive").await.map(drop)
 }
 
 async fn healthy(s: Stage) -> Result<()> {
-    let rig = Rig::new(&s, "clusters").await?;
+    let rig = WebhookRig::new(&s, "clusters").await?;
     rig.start(rig.app(&[SERVE]).readiness(tcp_probe(8443)), rig.service()).await?;
     condition(&s, &s.apply(rig.api_service()).await?, "Passed").await?;
     s.apply(controller("controller", &rig.webhook_name())).await?;
@@ -71,7 +71,7 @@ async fn healthy(s: Stage) -> Result<()> {
 }
 
 async fn conversion(s: Stage) -> Result<()> {
-    let rig = Rig::new(&s, "converter").await?;
+    let rig = WebhookRig::new(&s, "converter").await?;
     s.apply(rig.service()).await?;
     s.apply(rig.app(&[SERVE]).replicas(0)).await?;
     let create = widgets(&s, &rig).await?;
@@ -82,7 +82,10 @@ async fn conversion(s: Stage) -> Result<()> {
 }
 
 /// Defines a kind that the rig converts. Returns what makes one, and gives the error of its conversion.
-pub async fn widgets(s: &Stage, rig: &Rig) -> Result<impl AsyncFn() -> Result<Option<String>>> {
+pub async fn widgets(
+    s: &Stage,
+    rig: &WebhookRig,
+) -> Result<impl AsyncFn() -> Result<Option<String>>> {
     let group = rig.webhook_name();
     let version = |name, storage| json!({"name": name, "served": true, "storage": storage, "schema": {"openAPIV3Schema": {"type": "object"}}});
     let webhook = json!({"conversionReviewVersions": ["v1"], "clientConfig": rig.client_config()});

@@ -26,7 +26,7 @@ pub fn all() -> Vec<Scenario> {
 }
 
 pub async fn target_port(s: Stage) -> Result<()> {
-    let rig = Rig::new(&s, "policy").await?;
+    let rig = WebhookRig::new(&s, "policy").await?;
     rig.install(rig.app(&["listen 9443 tls=/tls"])).await?;
     rig.refused("connection refused").await?;
     let incident = rig.expect("port-mismatch", &["8443", "9443"]).await?;
@@ -35,7 +35,7 @@ pub async fn target_port(s: Stage) -> Result<()> {
 }
 
 async fn target_port_name(s: Stage) -> Result<()> {
-    let rig = Rig::new(&s, "policy").await?;
+    let rig = WebhookRig::new(&s, "policy").await?;
     s.apply(service("policy", 443, "webhook")).await?;
     s.apply(rig.app(&[SERVE])).await?;
     s.ready("policy").await?;
@@ -46,7 +46,7 @@ async fn target_port_name(s: Stage) -> Result<()> {
 
 /// Stages a backend that is broken from the start.
 async fn broken(s: Stage, step: &str, error: &str, code: &str) -> Result<()> {
-    let rig = Rig::new(&s, "policy").await?.impatient();
+    let rig = WebhookRig::new(&s, "policy").await?.impatient();
     rig.install(rig.app(&[step])).await?;
     rig.refused(error).await?;
     rig.expect(code, &[]).await.map(drop)
@@ -71,7 +71,7 @@ async fn reset(s: Stage) -> Result<()> {
 
 /// Also the near miss of `stale-connection`: the connection is old, but its peer is alive.
 pub async fn slow(s: Stage) -> Result<()> {
-    let rig = Rig::new(&s, "policy").await?.impatient();
+    let rig = WebhookRig::new(&s, "policy").await?.impatient();
     let pod =
         rig.install(rig.app(&[SERVE, "signal", "reply 8443 hang", "signal", "reply 8443"])).await?;
     rig.traced().await?;
@@ -89,7 +89,7 @@ pub async fn slow(s: Stage) -> Result<()> {
 }
 
 async fn throttled(s: Stage) -> Result<()> {
-    let rig = Rig::new(&s, "policy").await?.impatient();
+    let rig = WebhookRig::new(&s, "policy").await?.impatient();
     let steps = [SERVE, "signal", "reply 8443 work=0.3"];
     let pod = rig.install(rig.app(&steps).limit("cpu", "50m")).await?;
     rig.traced().await?;
@@ -99,8 +99,8 @@ async fn throttled(s: Stage) -> Result<()> {
 }
 
 /// A Service that selects the backend and another workload, whose pods take these steps.
-async fn shared_selector(s: &Stage, steps: &[&str]) -> Result<Rig> {
-    let rig = Rig::new(s, "policy").await?;
+async fn shared_selector(s: &Stage, steps: &[&str]) -> Result<WebhookRig> {
+    let rig = WebhookRig::new(s, "policy").await?;
     let labelled = |app: App| {
         with(app, json!({"spec": {"template": {"metadata": {"labels": {"part-of": "suite"}}}}}))
     };
@@ -132,7 +132,7 @@ async fn both_serve(s: Stage) -> Result<()> {
 const LISTEN_LATE: [&str; 3] = ["listen 8081", "signal", SERVE];
 
 async fn listens_late(s: Stage) -> Result<()> {
-    let rig = Rig::new(&s, "policy").await?;
+    let rig = WebhookRig::new(&s, "policy").await?;
     let ports = json!({"ports": [{"containerPort": 8443}]});
     let pod =
         rig.install(rig.app(&LISTEN_LATE).container(ports).readiness(http_probe(8081))).await?;
@@ -143,7 +143,7 @@ async fn listens_late(s: Stage) -> Result<()> {
 }
 
 async fn probed(s: Stage) -> Result<()> {
-    let rig = Rig::new(&s, "policy").await?;
+    let rig = WebhookRig::new(&s, "policy").await?;
     let serving = ["on-term 2", "listen 8443 tls=/tls no-keep-alive"];
     rig.install(rig.app(&serving).readiness(tcp_probe(8443))).await?;
     rig.traced().await?;
@@ -162,7 +162,7 @@ async fn probed(s: Stage) -> Result<()> {
 }
 
 pub async fn fails_open(s: Stage) -> Result<()> {
-    let rig = Rig::new(&s, "injector").await?.impatient();
+    let rig = WebhookRig::new(&s, "injector").await?.impatient();
     rig.start(rig.app(&["listen 8443 tls=/tls hang"]), rig.service()).await?;
     let ignore = |webhook| with(webhook, json!({"failurePolicy": "Ignore"}));
     let for_pods = with(rig.pod_webhook(), json!({"name": format!("pods.{}", rig.webhook_name())}));
@@ -180,14 +180,14 @@ pub async fn fails_open(s: Stage) -> Result<()> {
 }
 
 async fn denies(s: Stage) -> Result<()> {
-    let rig = Rig::new(&s, "policy").await?;
+    let rig = WebhookRig::new(&s, "policy").await?;
     rig.install(rig.app(&["listen 8443 tls=/tls deny"])).await?;
     rig.refused("denied the request").await?;
     rig.calling(s.settled()).await.map(drop)
 }
 
 async fn healthy(s: Stage) -> Result<()> {
-    let rig = Rig::new(&s, "policy").await?;
+    let rig = WebhookRig::new(&s, "policy").await?;
     // The pod outlives its endpoint, and its idle connections close before it ends.
     let app = |release| {
         let app = rig.app(&[release, "on-term 9", "listen 8443 tls=/tls idle=5"]);

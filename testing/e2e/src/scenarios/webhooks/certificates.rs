@@ -14,7 +14,7 @@ pub fn all() -> Vec<Scenario> {
 }
 
 pub async fn untrusted(s: Stage) -> Result<()> {
-    let rig = Rig::new(&s, "policy").await?;
+    let rig = WebhookRig::new(&s, "policy").await?;
     s.apply(Authority::new("rotated-ca")?.secret("policy", &rig.host(), 365)?).await?;
     rig.install(rig.app(&[SERVE])).await?;
     let error = rig.refused("unknown authority").await?;
@@ -23,7 +23,7 @@ pub async fn untrusted(s: Stage) -> Result<()> {
 }
 
 async fn expired(s: Stage) -> Result<()> {
-    let rig = Rig::new(&s, "policy").await?;
+    let rig = WebhookRig::new(&s, "policy").await?;
     s.apply(rig.authority.secret("policy", &rig.host(), -2)?).await?;
     rig.install(rig.app(&["listen 8443 tls=/tls tls12"])).await?;
     rig.refused("has expired").await?;
@@ -31,7 +31,7 @@ async fn expired(s: Stage) -> Result<()> {
 }
 
 async fn wrong_name(s: Stage) -> Result<()> {
-    let rig = Rig::new(&s, "policy").await?;
+    let rig = WebhookRig::new(&s, "policy").await?;
     s.apply(rig.authority.secret("policy", "policy.default.svc", 365)?).await?;
     rig.install(rig.app(&[SERVE])).await?;
     rig.refused("certificate is valid for").await?;
@@ -39,7 +39,7 @@ async fn wrong_name(s: Stage) -> Result<()> {
 }
 
 async fn one_replica(s: Stage) -> Result<()> {
-    let rig = Rig::new(&s, "policy").await?;
+    let rig = WebhookRig::new(&s, "policy").await?;
     let app = rig.app(&["listen 8443 tls=/tls no-keep-alive"]);
     s.apply(rig.authority.secret("policy", &rig.host(), -1)?).await?;
     let old = rig.start(app.clone().readiness(tcp_probe(8443)), rig.service()).await?;
@@ -55,7 +55,7 @@ async fn one_replica(s: Stage) -> Result<()> {
 }
 
 async fn expires_soon(s: Stage) -> Result<()> {
-    let rig = Rig::new(&s, "policy").await?;
+    let rig = WebhookRig::new(&s, "policy").await?;
     s.apply(rig.authority.secret("policy", &rig.host(), 3)?).await?;
     rig.install(rig.app(&[SERVE])).await?;
     rig.stays_healthy().await?;

@@ -16,7 +16,7 @@ pub fn all() -> Vec<Scenario> {
 }
 
 async fn chain(s: Stage) -> Result<()> {
-    let rig = Rig::new(&s, "policy").await?.impatient();
+    let rig = WebhookRig::new(&s, "policy").await?.impatient();
     let steps = [SERVE, "listen 8081", "first-run signal", "reply 8081 work=0.3"];
     let app =
         rig.app(&steps).limit("cpu", "50m").liveness(http_probe(8081)).readiness(http_probe(8081));
@@ -58,7 +58,7 @@ async fn remove(s: &Stage, pod: &Pod) -> Result<()> {
 }
 
 async fn deadlock(s: Stage) -> Result<()> {
-    let rig = Rig::new(&s, "policy").await?.impatient();
+    let rig = WebhookRig::new(&s, "policy").await?.impatient();
     rig.start(rig.app(&[SERVE]), rig.service()).await?;
     rig.register([rig.webhook("pods")]).await?;
     s.apply(rig.app(&[SERVE]).replicas(0)).await?;
@@ -73,7 +73,7 @@ async fn deadlock(s: Stage) -> Result<()> {
 }
 
 async fn pair(s: Stage) -> Result<()> {
-    let rigs = [Rig::new(&s, "policy").await?, Rig::new(&s, "injector").await?];
+    let rigs = [WebhookRig::new(&s, "policy").await?, WebhookRig::new(&s, "injector").await?];
     for rig in &rigs {
         s.apply(rig.service()).await?;
         s.apply(rig.app(&[SERVE]).replicas(0)).await?;
@@ -94,7 +94,7 @@ async fn pair(s: Stage) -> Result<()> {
 }
 
 async fn needs_config_map(s: Stage) -> Result<()> {
-    let rig = Rig::new(&s, "policy").await?;
+    let rig = WebhookRig::new(&s, "policy").await?;
     s.apply(rig.service()).await?;
     rig.register([rig.webhook("configmaps")]).await?;
     s.apply(
@@ -115,7 +115,7 @@ async fn needs_config_map(s: Stage) -> Result<()> {
 }
 
 async fn writes_at_start(s: Stage) -> Result<()> {
-    let rig = Rig::new(&s, "policy").await?;
+    let rig = WebhookRig::new(&s, "policy").await?;
     s.apply(rig.service()).await?;
     rig.register([rig.guard()]).await?;
     let error = rig.refused("failed calling webhook").await?;
@@ -130,7 +130,7 @@ async fn writes_at_start(s: Stage) -> Result<()> {
 }
 
 async fn exempt(s: Stage) -> Result<()> {
-    let rig = Rig::new(&s, "policy").await?;
+    let rig = WebhookRig::new(&s, "policy").await?;
     let app = rig.app(&[SERVE]).readiness(tcp_probe(8443));
     let first = rig.start(app, rig.service()).await?;
     rig.register([rig.pod_webhook()]).await?;
@@ -140,7 +140,7 @@ async fn exempt(s: Stage) -> Result<()> {
 }
 
 async fn pending(s: Stage) -> Result<()> {
-    let rig = Rig::new(&s, "policy").await?.impatient();
+    let rig = WebhookRig::new(&s, "policy").await?.impatient();
     let app = rig.app(&[SERVE]).pod(json!({"nodeName": null, "nodeSelector": {"gpu": "yes"}}));
     s.apply(rig.service()).await?;
     s.apply(app.clone()).await?;

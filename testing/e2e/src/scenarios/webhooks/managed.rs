@@ -35,7 +35,7 @@ where
 
 /// TLS hides the status, so the node sees nothing wrong. That silence is no firewall.
 async fn server_error(s: Stage) -> Result<()> {
-    let rig = Rig::new(&s, "policy").await?;
+    let rig = WebhookRig::new(&s, "policy").await?;
     rig.install(rig.app(&["listen 8443 tls=/tls status=500"])).await?;
     rig.refused("failed calling webhook").await?;
     rig.expect("hook-error", &["server-error"]).await?;

@@ -17,8 +17,8 @@ pub fn all() -> Vec<Scenario> {
 }
 
 /// Stages a healthy backend behind this rule on the packets for it.
-async fn behind(s: &Stage, node: &'static str, hook: &str, rule: &str) -> Result<Rig> {
-    let rig = Rig::new(s, "policy").await?.impatient();
+async fn behind(s: &Stage, node: &'static str, hook: &str, rule: &str) -> Result<WebhookRig> {
+    let rig = WebhookRig::new(s, "policy").await?.impatient();
     let pod = rig.start(rig.app(&[SERVE]), rig.service()).await?;
     s.firewall(node, hook, &format!("ip daddr {} {rule}", pod.address)).await?;
     rig.register([rig.guard()]).await?;
@@ -33,7 +33,7 @@ async fn dropped(s: Stage) -> Result<()> {
 }
 
 async fn one_call_dropped(s: Stage) -> Result<()> {
-    let rig = Rig::new(&s, "policy").await?.impatient();
+    let rig = WebhookRig::new(&s, "policy").await?.impatient();
     let pod = rig.start(rig.app(&["listen 8443 tls=/tls no-keep-alive"]), rig.service()).await?;
     rig.register([with(rig.guard(), json!({"failurePolicy": "Ignore"}))]).await?;
     rig.traced().await?;
@@ -51,7 +51,7 @@ pub async fn firewall(s: Stage) -> Result<()> {
 }
 
 async fn node_away(s: Stage) -> Result<()> {
-    let rig = Rig::new(&s, "policy").await?.impatient();
+    let rig = WebhookRig::new(&s, "policy").await?.impatient();
     rig.install(rig.app(&[SERVE])).await?;
     rig.traced().await?;
     s.firewall("worker", "prerouting", "iifname eth0 drop").await?;
@@ -71,7 +71,7 @@ async fn mtu(s: Stage) -> Result<()> {
 }
 
 async fn stale(s: Stage) -> Result<()> {
-    let rig = Rig::new(&s, "policy").await?.impatient();
+    let rig = WebhookRig::new(&s, "policy").await?.impatient();
     let old = rig.install(rig.app(&[SERVE])).await?;
     rig.traced().await?;
     s.firewall("worker", "forward", &format!("ip saddr {0} drop; ip daddr {0} drop", old.address))
@@ -84,7 +84,7 @@ async fn stale(s: Stage) -> Result<()> {
 
 /// Registers a webhook on pods by URL, and has a Deployment run into it.
 async fn by_url(s: &Stage, url: &str) -> Result<String> {
-    let rig = Rig::new(s, "policy").await?;
+    let rig = WebhookRig::new(s, "policy").await?;
     rig.register([with(
         rig.webhook("pods"),
         json!({"clientConfig": {"service": null, "url": url}}),
@@ -110,7 +110,8 @@ async fn url_refused(s: Stage) -> Result<()> {
 
 /// Its near miss is the second webhook, which NO_PROXY exempts.
 async fn proxy(s: Stage) -> Result<()> {
-    let (proxied, direct) = (Rig::new(&s, "policy").await?, Rig::new(&s, "direct").await?);
+    let (proxied, direct) =
+        (WebhookRig::new(&s, "policy").await?, WebhookRig::new(&s, "direct").await?);
     s.apply(App::new("proxy", &["listen 127.0.0.1:3128 proxy"]).host_network().on("cp")).await?;
     proxied.start(proxied.app(&[SERVE]), proxied.service()).await?;
     direct.start(direct.app(&[SERVE]), direct.service()).await?;

@@ -20,7 +20,7 @@ pub fn all() -> Vec<Scenario> {
 }
 
 async fn crash_loop(s: Stage) -> Result<()> {
-    let rig = Rig::new(&s, "policy").await?;
+    let rig = WebhookRig::new(&s, "policy").await?;
     s.apply(rig.service()).await?;
     s.apply(rig.app(&["log fatal: no policy bundle", "exit 1"]).readiness(tcp_probe(8443))).await?;
     rig.register([rig.guard()]).await?;
@@ -38,7 +38,7 @@ async fn crash_loop(s: Stage) -> Result<()> {
 }
 
 pub async fn scaled_to_zero(s: Stage) -> Result<()> {
-    let rig = Rig::new(&s, "policy").await?;
+    let rig = WebhookRig::new(&s, "policy").await?;
     rig.install(rig.app(&[SERVE])).await?;
     rig.traced().await?;
     // Calls stop while the pod goes, so that none meets a closing listener.
@@ -51,8 +51,8 @@ pub async fn scaled_to_zero(s: Stage) -> Result<()> {
 }
 
 /// Stages a backend that never becomes an endpoint.
-async fn never_ready(s: &Stage, spoil: fn(App) -> App, service: Value) -> Result<Rig> {
-    let rig = Rig::new(s, "policy").await?;
+async fn never_ready(s: &Stage, spoil: fn(App) -> App, service: Value) -> Result<WebhookRig> {
+    let rig = WebhookRig::new(s, "policy").await?;
     s.apply(with(rig.service(), service)).await?;
     s.apply(spoil(rig.app(&[SERVE]))).await?;
     rig.register([rig.guard()]).await?;
@@ -81,7 +81,7 @@ async fn selector_typo(s: Stage) -> Result<()> {
 }
 
 async fn scaled_down(s: Stage) -> Result<()> {
-    let rig = Rig::new(&s, "policy").await?;
+    let rig = WebhookRig::new(&s, "policy").await?;
     let app = rig.app(&["on-term 2", SERVE]).readiness(tcp_probe(8443));
     rig.install(app.clone().replicas(2)).await?;
     s.until("two ready pods", |seen| {
@@ -95,7 +95,7 @@ async fn scaled_down(s: Stage) -> Result<()> {
 }
 
 async fn misspelt(s: Stage) -> Result<()> {
-    let rig = Rig::new(&s, "quota-guard").await?;
+    let rig = WebhookRig::new(&s, "quota-guard").await?;
     s.apply(service("quota-guards", 443, 8443)).await?;
     rig.register([rig.guard()]).await?;
     let error = rig.refused("not found").await?;
@@ -104,7 +104,7 @@ async fn misspelt(s: Stage) -> Result<()> {
 }
 
 async fn deleted(s: Stage) -> Result<()> {
-    let rig = Rig::new(&s, "policy").await?;
+    let rig = WebhookRig::new(&s, "policy").await?;
     rig.install(rig.app(&["listen 8443 tls=/tls no-keep-alive"])).await?;
     rig.traced().await?;
     s.object(&rig.service())?.delete().await?;
@@ -122,7 +122,7 @@ async fn deleted(s: Stage) -> Result<()> {
 }
 
 async fn uninstalled(s: Stage) -> Result<()> {
-    let rig = Rig::new(&s, "policy").await?;
+    let rig = WebhookRig::new(&s, "policy").await?;
     rig.install(rig.app(&[SERVE]).readiness(tcp_probe(8443))).await?;
     rig.traced().await?;
     let configuration = rig.register([rig.guard()]).await?;
@@ -132,7 +132,7 @@ async fn uninstalled(s: Stage) -> Result<()> {
 }
 
 async fn port_missing(s: Stage) -> Result<()> {
-    let rig = Rig::new(&s, "policy").await?.impatient();
+    let rig = WebhookRig::new(&s, "policy").await?.impatient();
     rig.start(rig.app(&[SERVE]), rig.service()).await?;
     rig.register([with(rig.guard(), json!({"clientConfig": {"service": {"port": 8443}}}))]).await?;
     rig.refused("8443").await?;
@@ -142,7 +142,7 @@ async fn port_missing(s: Stage) -> Result<()> {
 }
 
 async fn shared_name(s: Stage) -> Result<()> {
-    let (gone, healthy) = (Rig::new(&s, "old").await?, Rig::new(&s, "policy").await?);
+    let (gone, healthy) = (WebhookRig::new(&s, "old").await?, WebhookRig::new(&s, "policy").await?);
     healthy.install(healthy.app(&[SERVE])).await?;
     gone.register([with(gone.guard(), json!({"name": healthy.webhook_name()}))]).await?;
     gone.refused("failed calling webhook").await?;

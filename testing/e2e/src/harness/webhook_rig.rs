@@ -10,7 +10,7 @@ use super::{authority::Authority, prelude::*};
 pub const SERVE: &str = "listen 8443 tls=/tls";
 
 /// Its webhooks apply to the scenario's own namespace only.
-pub struct Rig {
+pub struct WebhookRig {
     stage: Stage,
     pub authority: Authority,
     /// The name of the Service, its Deployment and its certificate's Secret.
@@ -18,7 +18,7 @@ pub struct Rig {
     timeout_seconds: u32,
 }
 
-impl Rig {
+impl WebhookRig {
     pub async fn new(stage: &Stage, name: &'static str) -> Result<Self> {
         let rig = Self {
             stage: stage.clone(),
