@@ -1,8 +1,8 @@
 //! Every scenario. To add one, write a function and register it in its family's `all`.
 
+mod access;
 mod aggregator;
 mod clusters;
-mod delivery;
 mod founding;
 mod looks;
 mod on_call;
@@ -21,7 +21,7 @@ pub fn all() -> Vec<Scenario> {
         looks::all(),
         stories::all(),
         webhooks::all(),
-        delivery::all(),
+        access::all(),
         aggregator::all(),
         on_call::all(),
         clusters::all(),
