@@ -82,7 +82,7 @@ async fn play(s: Stage, seed: u64, faults: usize, record: bool) -> Result<()> {
     s.allow_any_cause();
     let receiver =
         s.notify(json!([{"name": "pager", "format": "json", "minSeverity": "info"}])).await?;
-    let dawn = Timestamp::now();
+    let day_began = Timestamp::now();
     let venue = open(&s).await?;
     let customers = async {
         loop {
@@ -94,7 +94,7 @@ async fn play(s: Stage, seed: u64, faults: usize, record: bool) -> Result<()> {
         played = play_rounds(&venue, &receiver, seed, faults) => played?,
         never = customers => never,
     };
-    let since = dawn.to_string();
+    let since = day_began.to_string();
     let over = async || {
         let all = s.incidents_from(&["incidents", "-A", "--since", &since]).await?;
         Ok(all.iter().flat_map(periods).all(|it| it.end.is_some()).then_some(()))
@@ -109,7 +109,7 @@ async fn play(s: Stage, seed: u64, faults: usize, record: bool) -> Result<()> {
     recording.add(&export)?;
     // The aggregator's own restarts are true incidents, and no fault of the shop's.
     let is_todays = |incident: &Incident| {
-        incident.last_seen >= Some(dawn)
+        incident.last_seen >= Some(day_began)
             && incident.subject.as_ref().is_none_or(|it| it.namespace != "probelight")
     };
     let live: Vec<_> = recording.incidents.values().filter(|it| is_todays(it)).cloned().collect();
@@ -118,7 +118,7 @@ async fn play(s: Stage, seed: u64, faults: usize, record: bool) -> Result<()> {
     replayed.retain(is_todays);
     let differences = day::differences(&live, &replayed);
     println!("\n{score}\n{} incidents; {} differ from their replay", live.len(), differences.len());
-    println!("{}", pages::check(&s, &receiver, dawn).await?);
+    println!("{}", pages::check(&s, &receiver, day_began).await?);
     ensure!(differences.is_empty(), "the replay differs:\n{}", differences.join("\n"));
     ensure!(score.passes(), "the score is too low");
     Ok(())

@@ -12,10 +12,10 @@ use crate::harness::prelude::*;
 const WAITS: usize = 10;
 
 /// Waits for the day's incidents to close and for their messages, and sums them up.
-pub async fn check(s: &Stage, receiver: &Receiver, dawn: Timestamp) -> Result<String> {
+pub async fn check(s: &Stage, receiver: &Receiver, day_began: Timestamp) -> Result<String> {
     let attempt = async || {
         let incidents =
-            s.incidents_from(&["incidents", "-A", "--since", &dawn.to_string()]).await?;
+            s.incidents_from(&["incidents", "-A", "--since", &day_began.to_string()]).await?;
         compare(&incidents, &receiver.notifications("pager")).map(Some)
     };
     for _ in 1..WAITS {

@@ -95,7 +95,12 @@ fn first_cause<'a>(incident: &'a Incident, all: &'a [Incident]) -> &'a Incident 
     std::iter::successors(Some(incident), above).take(all.len()).last().unwrap_or(incident)
 }
 
-fn mark(truth: &Truth, answer: &[Incident], truths: &[Truth], at_dusk: &[Incident]) -> Mark {
+fn mark(
+    truth: &Truth,
+    answer: &[Incident],
+    truths: &[Truth],
+    final_incidents: &[Incident],
+) -> Mark {
     let is_current = |incident: &&Incident| {
         periods(incident).last().is_none_or(|last| last.end.is_none_or(|end| end > truth.began))
     };
@@ -112,7 +117,7 @@ fn mark(truth: &Truth, answer: &[Incident], truths: &[Truth], at_dusk: &[Inciden
         true if stray.is_empty() => Verdict::Right,
         _ => Verdict::Unknown,
     };
-    let own = at_dusk.iter().filter(|it| truth.is_told_by(it)).flat_map(periods);
+    let own = final_incidents.iter().filter(|it| truth.is_told_by(it)).flat_map(periods);
     let own: Vec<_> = own.filter(|it| it.start.is_some_and(|start| truth.covers(start))).collect();
     let start = own.iter().filter_map(|it| it.start).min();
     let end = own.iter().map(|it| it.end).collect::<Option<Vec<_>>>().into_iter().flatten().max();
@@ -125,13 +130,15 @@ fn mark(truth: &Truth, answer: &[Incident], truths: &[Truth], at_dusk: &[Inciden
 }
 
 impl Score {
-    /// `answers` are what `why -A` listed when each fault was asked about, and `at_dusk` all of the
+    /// `answers` are what `why -A` listed when each fault was asked about, and `final_incidents` all of the
     /// day's incidents.
-    pub fn of(truths: &[Truth], answers: &[Vec<Incident>], at_dusk: &[Incident]) -> Self {
-        let marks =
-            truths.iter().zip(answers).map(|(it, answer)| mark(it, answer, truths, at_dusk));
+    pub fn of(truths: &[Truth], answers: &[Vec<Incident>], final_incidents: &[Incident]) -> Self {
+        let marks = truths
+            .iter()
+            .zip(answers)
+            .map(|(it, answer)| mark(it, answer, truths, final_incidents));
         let mut false_incidents = Vec::new();
-        for incident in at_dusk {
+        for incident in final_incidents {
             let starts = periods(incident).iter().filter_map(|it| it.start).chain(incident.opened);
             let stray = starts.filter(|start| !truths.iter().any(|it| it.covers(*start))).min();
             false_incidents.extend(stray.map(|start| format!("{} at {start}", label(incident))));

@@ -123,7 +123,7 @@ impl Stage {
     }
 
     /// Checks that an error gets these words with no aggregator: as an administrator, and as a tenant.
-    pub async fn paste_unaided(&self, error: &str, words: &[&str]) -> Result<()> {
+    pub async fn paste_without_agent(&self, error: &str, words: &[&str]) -> Result<()> {
         let words = [words, &["The agent would add"]].concat();
         self.paste_with(&["--source=api-server"], error, &words).await?;
         self.paste_with(

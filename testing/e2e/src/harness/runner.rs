@@ -207,11 +207,11 @@ impl Runner {
             without_agent: notes.without_agent.map(|it| it.reach()),
         };
         if row.error.is_some() || !self.options.explain {
-            let unaided = row
+            let reach = row
                 .without_agent
                 .map(|it| format!("; without the agent: {it:?}"))
                 .unwrap_or_default();
-            eprintln!("{:4} {} ({} s{unaided})", row.result(), row.name, row.took.as_secs());
+            eprintln!("{:4} {} ({} s{reach})", row.result(), row.name, row.took.as_secs());
         }
         if let Some(error) = &row.error {
             eprintln!("       {error:#}\n{account}");

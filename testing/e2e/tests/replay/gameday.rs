@@ -20,7 +20,7 @@ static DAY: LazyLock<(Vec<Truth>, Recording, Timeline)> = LazyLock::new(|| {
     (truths, recording, timeline)
 });
 
-fn at_dusk() -> Vec<Incident> {
+fn final_incidents() -> Vec<Incident> {
     DAY.2.as_of(DAY.1.time()).into_iter().cloned().collect()
 }
 
@@ -28,7 +28,8 @@ fn at_dusk() -> Vec<Incident> {
 fn every_first_cause_is_right_and_every_revision_true() {
     let (truths, _, timeline) = &*DAY;
     let answer = |truth: &Truth| timeline.as_of(truth.asked).into_iter().cloned().collect();
-    let score = Score::of(truths, &truths.iter().map(answer).collect::<Vec<_>>(), &at_dusk());
+    let score =
+        Score::of(truths, &truths.iter().map(answer).collect::<Vec<_>>(), &final_incidents());
     assert!(score.passes() && score.count(Verdict::Right) == truths.len(), "{score}");
     true_answer::check(timeline.revisions.iter().map(|(_, it)| it)).unwrap();
 }
@@ -36,12 +37,12 @@ fn every_first_cause_is_right_and_every_revision_true() {
 #[test]
 fn a_replay_at_once_gives_what_one_event_at_a_time_does() {
     let at_once = probelight_diagnosis::diagnose(DAY.1.events(), [], DAY.1.time());
-    assert_eq!(day::differences(&at_dusk(), &at_once), [""; 0]);
+    assert_eq!(day::differences(&final_incidents(), &at_once), [""; 0]);
 }
 
 #[test]
 fn an_incident_settles_on_its_cause_and_its_links() {
-    for incident in at_dusk() {
+    for incident in final_incidents() {
         let own = DAY.2.revisions.iter().map(|(_, it)| it).filter(|it| it.id == incident.id);
         let outages: BTreeSet<_> =
             own.clone().flat_map(periods).map(|period| period.start).collect();
@@ -54,7 +55,7 @@ fn an_incident_settles_on_its_cause_and_its_links() {
 
 #[test]
 fn the_post_mortem_of_the_database_reaches_the_front_end() {
-    let (incidents, events) = (at_dusk(), DAY.1.events());
+    let (incidents, events) = (final_incidents(), DAY.1.events());
     let index = Index::new(&incidents);
     let stories = index.whole_stories(incidents.iter().find(|it| it.about() == "db"));
     let mut subjects: Vec<_> = stories[0].links.iter().map(|link| link.about()).collect();

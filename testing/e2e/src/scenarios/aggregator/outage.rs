@@ -4,7 +4,7 @@ use std::{cell::Cell, collections::BTreeSet};
 
 use crate::harness::{prelude::*, sinks::aggregator_process};
 
-const AGGREGATOR: &str = "--selector=app.kubernetes.io/component=aggregator";
+const AGGREGATOR_PODS: &str = "--selector=app.kubernetes.io/component=aggregator";
 const WORKERS_AGENT: [&str; 2] =
     ["--selector=app.kubernetes.io/component=agent", "--field-selector=spec.nodeName=worker"];
 
@@ -42,7 +42,9 @@ async fn scale_aggregator(replicas: u32) -> Result<()> {
     let deployment = "deploy/probelight-aggregator";
     in_probelight(&["scale", deployment, &format!("--replicas={replicas}")]).await?;
     match replicas {
-        0 => in_probelight(&["wait", "--for=delete", "pod", AGGREGATOR, "--timeout=60s"]).await,
+        0 => {
+            in_probelight(&["wait", "--for=delete", "pod", AGGREGATOR_PODS, "--timeout=60s"]).await
+        }
         _ => in_probelight(&["rollout", "status", deployment, "--timeout=120s"]).await,
     }
     .map(drop)

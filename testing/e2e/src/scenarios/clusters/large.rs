@@ -60,7 +60,7 @@ pub async fn agent_starts(s: Stage) -> Result<()> {
 }
 
 /// The pods are all in the namespace that is asked about, which is the worst case.
-pub async fn why_unaided(s: Stage) -> Result<()> {
+pub async fn why_without_agent(s: Stage) -> Result<()> {
     fill(&s).await?;
     s.apply(crashing("cart").replicas(3)).await?;
     s.expect("cart", "app-exited").await?;

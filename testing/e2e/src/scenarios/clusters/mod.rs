@@ -27,7 +27,7 @@ pub fn all() -> Vec<Scenario> {
         Scenario::new("install-beside-fargate", "none: a node of Fargate's joins", install::fargate).alone(),
         Scenario::new("access-version-1-certificate", "none: the kubeconfig is like MicroK8s's", install::version_1_certificate).alone(),
         Scenario::new("agent-among-5000-pods", "none: an agent starts in a large cluster", large::agent_starts).alone().long(10),
-        Scenario::new("why-among-5000-pods", "a tenant asks about one crash loop in a large cluster", large::why_unaided).alone().long(10),
+        Scenario::new("why-among-5000-pods", "a tenant asks about one crash loop in a large cluster", large::why_without_agent).alone().long(10),
         Scenario::new("upgrade", "the last release is upgraded during an incident (matrix only)", upgrade::play).alone().long(10),
         Scenario::new("move-to-postgres", "the history moves to PostgreSQL, and a leader dies (matrix only)", postgres::play).alone().long(10),
     ]

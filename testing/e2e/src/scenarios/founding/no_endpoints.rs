@@ -26,7 +26,7 @@ pub async fn console(s: Stage) -> Result<()> {
     let (outage, _) =
         rig.calling(s.expect_caused("manager", "no-ready-endpoints", &restarts)).await?;
     rig.calling(s.restarted("manager", 2)).await?;
-    s.paste_unaided(&error, &CONSOLE).await?;
+    s.paste_without_agent(&error, &CONSOLE).await?;
     if s.is_kept() {
         return s.paste(&error, &CONSOLE).await.map(drop);
     }
@@ -85,6 +85,6 @@ pub async fn node_pools(s: Stage) -> Result<()> {
     ensure!(log.key_line.contains("AccessDenied"), "misled by the conflict: {log:?}");
     let incidents = s.until("the incidents", |seen| Some(seen.incidents().count())).await?;
     ensure!(incidents == 2, "{incidents} incidents tell one story");
-    s.paste_unaided(&error, &NODE_POOLS).await?;
+    s.paste_without_agent(&error, &NODE_POOLS).await?;
     s.paste(&error, &NODE_POOLS).await.map(drop)
 }

@@ -26,7 +26,10 @@ pub async fn play(s: Stage) -> Result<()> {
         s.paste(error, words).await.map(drop)
     };
     let error = probe_host::stage(&s).await?;
-    s.retry("an answer", async || explained(&error, &probe_host::UNAIDED).await.map(Some)).await?;
+    s.retry("an answer", async || {
+        explained(&error, &probe_host::WORDS_WITHOUT_AGENT).await.map(Some)
+    })
+    .await?;
     explained(&no_endpoints::stage_console(&s).await?.1, &no_endpoints::CONSOLE).await?;
     s.kubectl(&["delete", "validatingwebhookconfiguration", &format!("manager-{}", s.namespace)])
         .await?;

@@ -9,7 +9,7 @@ fn controller_manager(port: u16) -> App {
     App::new(APP, &[&format!("listen 0.0.0.0:{port}")]).liveness(probe)
 }
 
-pub const UNAIDED: [&str; 2] = ["probe-host-mismatch", "kubectl"];
+pub const WORDS_WITHOUT_AGENT: [&str; 2] = ["probe-host-mismatch", "kubectl"];
 
 /// Returns the kubelet's error.
 pub async fn stage(s: &Stage) -> Result<String> {
@@ -24,8 +24,10 @@ pub async fn on_a_worker(s: Stage) -> Result<()> {
     let incident = s.expect_that(APP, "probe-host-mismatch", "with a restart", restarted).await?;
     ensure!(incident.confidence() == "observed");
     // Between a kill and the status that shows it, the API server alone may show no incident.
-    s.retry("an answer with no agent", async || s.paste_unaided(&error, &UNAIDED).await.map(Some))
-        .await?;
+    s.retry("an answer with no agent", async || {
+        s.paste_without_agent(&error, &WORDS_WITHOUT_AGENT).await.map(Some)
+    })
+    .await?;
     s.paste(&error, &["probe-host-mismatch", "0.0.0.0:10257", "kubectl"]).await?;
     Ok(())
 }
