@@ -116,6 +116,17 @@ impl Event {
         }
     }
 
+    /// Removes every line of a container's log from it.
+    pub fn withhold_log_lines(&mut self) {
+        match &mut self.detail {
+            Some(Detail::Exit(exit)) => {
+                exit.log_withheld |= !std::mem::take(&mut exit.log_lines).is_empty();
+            }
+            Some(Detail::LogTail(tail)) => tail.lines.clear(),
+            _ => {}
+        }
+    }
+
     /// The spec of the container that it is about.
     pub fn container_spec(&self) -> Option<&Container> {
         self.pod.as_ref()?.container(&self.container)
@@ -197,5 +208,17 @@ impl ObjectRef {
     /// Names an object.
     pub fn new(kind: &str, namespace: &str, name: &str) -> Self {
         Self { kind: kind.into(), namespace: namespace.into(), name: name.into() }
+    }
+}
+
+#[cfg(test)]
+#[test]
+fn no_kind_of_event_keeps_a_withheld_log_line() {
+    let lines = || vec!["secret".to_string()];
+    let exit = Detail::Exit(Exit { log_lines: lines(), ..Default::default() });
+    for detail in [exit, Detail::LogTail(LogTail { lines: lines(), ..Default::default() })] {
+        let mut event = Event { detail: Some(detail), ..Default::default() };
+        event.withhold_log_lines();
+        assert!(!format!("{event:?}").contains("secret"), "{event:?}");
     }
 }

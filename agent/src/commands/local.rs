@@ -127,10 +127,8 @@ impl Export {
         };
         let mut writer = export::Writer::new(BufWriter::new(out), header)?;
         for mut event in events.map(with_namespace) {
-            if let Some(Detail::Exit(exit)) =
-                event.detail.as_mut().filter(|_| self.node.no_log_lines)
-            {
-                (exit.log_lines, exit.log_withheld) = (Vec::new(), true);
+            if self.node.no_log_lines {
+                event.withhold_log_lines();
             }
             writer.event(event)?;
         }

@@ -6,7 +6,7 @@
 mod aliases;
 mod schema;
 
-use probelight_proto::v1::{ExportHeader, event::Detail};
+use probelight_proto::v1::ExportHeader;
 use serde_json::Value;
 
 use self::{aliases::Aliases, schema::Schema};
@@ -159,12 +159,7 @@ fn without_logs(item: Item) -> serde_json::Result<(&'static str, Value)> {
             ("Incident", serde_json::to_value(incident)?)
         }
         Item::Event(mut event) => {
-            if let Some(Detail::Exit(exit)) = &mut event.detail {
-                exit.log_withheld |= !std::mem::take(&mut exit.log_lines).is_empty();
-            }
-            if let Some(Detail::LogTail(tail)) = &mut event.detail {
-                tail.lines.clear();
-            }
+            event.withhold_log_lines();
             ("Event", serde_json::to_value(event)?)
         }
     })
