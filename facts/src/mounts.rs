@@ -9,8 +9,8 @@ const MAX_MOUNTS: usize = 16;
 const TOKEN: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
 
 pub(crate) fn mounts_token(pod: &core::PodSpec) -> bool {
-    let mut all =
-        pod.containers.iter().flat_map(|container| container.volume_mounts.iter().flatten());
+    let containers = pod.containers.iter().chain(pod.init_containers.iter().flatten());
+    let mut all = containers.flat_map(|container| container.volume_mounts.iter().flatten());
     all.any(|mount| mount.mount_path == TOKEN)
 }
 

@@ -4,7 +4,10 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::{
     api::core::v1 as core,
-    apimachinery::pkg::apis::meta::v1::{LabelSelector, LabelSelectorRequirement},
+    apimachinery::pkg::{
+        api::resource::Quantity,
+        apis::meta::v1::{LabelSelector, LabelSelectorRequirement},
+    },
 };
 use probelight_proto::v1::Placement;
 
@@ -21,27 +24,38 @@ pub(crate) fn placement(spec: &core::PodSpec) -> Placement {
     }
 }
 
-/// Containers that run side by side add up, and an init container needs only to fit by itself.
+/// Containers that run side by side add up. An init container runs beside the sidecars before it.
 fn requests(spec: &core::PodSpec) -> BTreeMap<String, u64> {
-    let (sidecars, init): (Vec<_>, Vec<_>) = spec
-        .init_containers
-        .iter()
-        .flatten()
-        .partition(|it| it.restart_policy.as_deref() == Some("Always"));
-    let own = |container: &core::Container| {
-        let asked = container.resources.iter().flat_map(|it| it.requests.iter().flatten());
-        let millis =
-            asked.filter_map(|(name, it)| Some((name.clone(), (amount(it)? * 1e3).round() as u64)));
-        millis.collect::<Vec<_>>()
+    fn millis(list: Option<&BTreeMap<String, Quantity>>) -> BTreeMap<String, u64> {
+        let each = list.into_iter().flatten();
+        each.filter_map(|(name, it)| Some((name.clone(), (amount(it)? * 1e3).round() as u64)))
+            .collect()
+    }
+    let asked = |it: &Option<core::ResourceRequirements>| {
+        millis(it.as_ref().and_then(|it| it.requests.as_ref()))
     };
-    let mut total = BTreeMap::<_, u64>::new();
-    for (name, millis) in spec.containers.iter().chain(sidecars).flat_map(own) {
-        total.entry(name).and_modify(|sum| *sum = sum.saturating_add(millis)).or_insert(millis);
+    let join = |mut all: BTreeMap<_, u64>, more: BTreeMap<_, _>, by: fn(u64, u64) -> u64| {
+        for (name, millis) in more {
+            let known = all.entry(name).or_default();
+            *known = by(*known, millis);
+        }
+        all
+    };
+    let (mut running, mut peak) = (BTreeMap::new(), BTreeMap::new());
+    for init in spec.init_containers.iter().flatten() {
+        let together = join(running.clone(), asked(&init.resources), u64::saturating_add);
+        match init.restart_policy.as_deref() {
+            Some("Always") => running = together,
+            _ => peak = join(peak, together, u64::max),
+        }
     }
-    for (name, millis) in init.into_iter().flat_map(own) {
-        total.entry(name).and_modify(|most| *most = millis.max(*most)).or_insert(millis);
+    for container in &spec.containers {
+        running = join(running, asked(&container.resources), u64::saturating_add);
     }
-    total
+    let mut total = join(running, peak, u64::max);
+    // What the pod asks for as a whole takes the place of its containers' sum.
+    total.extend(asked(&spec.resources));
+    join(total, millis(spec.overhead.as_ref()), u64::saturating_add)
 }
 
 fn node_selector(spec: &core::PodSpec) -> String {
@@ -83,4 +97,17 @@ fn requests_add_up_as_the_scheduler_counts_them() {
     };
     assert_eq!(["1", "3"].map(|init| placement(&spec(init)).request_millis["cpu"]), [1_250, 3_000]);
     assert_eq!(placement(&spec("1")).node_selector, "disk=ssd,zone in (a,b)");
+
+    let mut sidecar = asking("sidecar", "1");
+    sidecar["restartPolicy"] = "Always".into();
+    for (more, millis) in [
+        (json!({"initContainers": [sidecar, asking("init", "3")]}), 4_000),
+        (json!({"initContainers": [asking("init", "3"), sidecar]}), 3_000),
+        (json!({"initContainers": [sidecar], "overhead": {"cpu": "250m"}}), 2_250),
+        (json!({"resources": {"requests": {"cpu": "8"}}}), 8_000),
+    ] {
+        let mut spec = more;
+        spec["containers"] = json!([asking("a", "1")]);
+        assert_eq!(placement(&crate::object(spec)).request_millis["cpu"], millis);
+    }
 }
