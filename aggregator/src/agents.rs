@@ -31,9 +31,6 @@ impl Agents {
         let now = Timestamp::now();
         let mut own = lock(&self.own);
         let earlier = own.remove(node);
-        if earlier.is_none() && own.len() == own.capacity() {
-            own.retain(|_, agent| agent.last_heard > Some(now - KEEP_SILENT));
-        }
         let coverage = NodeCoverage {
             node: node.into(),
             connected: true,
@@ -43,6 +40,10 @@ impl Agents {
             ..Default::default()
         };
         own.insert(node.into(), coverage);
+    }
+
+    pub(crate) fn forget_departed(&self, now: Timestamp) {
+        lock(&self.own).retain(|_, agent| agent.last_heard > Some(now - KEEP_SILENT));
     }
 
     pub(crate) fn disconnected(&self, node: &str) {

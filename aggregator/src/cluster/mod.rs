@@ -40,8 +40,8 @@ pub(crate) struct Cluster {
     watch_list: channel::Sender<Option<Arc<WatchList>>>,
     dialled: Mutex<BTreeSet<(Key, Option<u32>)>>,
     newly_dialled: Notify,
-    /// Since when each of these Services' backends answer calls with errors.
-    answers_errors: Mutex<BTreeMap<Key, Timestamp>>,
+    /// By the ID of an open incident: a Service whose backends answer calls with errors, and since when.
+    answers_errors: Mutex<BTreeMap<String, (Key, Timestamp)>>,
     blind_spots: Mutex<BTreeMap<&'static str, String>>,
 }
 
@@ -66,12 +66,11 @@ impl Cluster {
     pub(crate) fn ask_for_logs(&self, incident: &Incident) {
         let is_answer =
             incident.cause.as_ref().is_some_and(|it| it.code == Code::HookError.as_str());
-        let Some(subject) = incident.subject.as_ref().filter(|_| is_answer) else { return };
-        let service = Key::new(&subject.namespace, &subject.name);
+        let service = incident.subject.as_ref().map(|it| Key::new(&it.namespace, &it.name));
         let since = incident.impact.as_ref().and_then(|impact| impact.periods.last()?.start);
-        match since.filter(|_| incident.closed.is_none()) {
-            Some(since) => lock(&self.answers_errors).insert(service, since),
-            None => lock(&self.answers_errors).remove(&service),
+        match service.zip(since).filter(|_| is_answer && incident.closed.is_none()) {
+            Some(answers) => lock(&self.answers_errors).insert(incident.id.clone(), answers),
+            None => lock(&self.answers_errors).remove(&incident.id),
         };
     }
 
@@ -166,4 +165,18 @@ fn nothing_has_been_tried_before_the_watches_start() {
     assert_eq!(cluster.tried(&[Resource::Services]).now_or_never(), None);
     cluster.watches.send_replace([(Resource::Services, WatchState::Up)].into());
     assert_eq!(cluster.tried(&[Resource::Services]).now_or_never(), Some(()));
+}
+
+#[cfg(test)]
+#[test]
+fn logs_are_no_longer_asked_for_once_an_incident_has_another_cause() {
+    let cluster = Cluster::default();
+    for (code, asked) in [(Code::HookError, 1), (Code::Unknown, 0)] {
+        let incident = serde_json::json!({
+            "id": "a", "subject": {"name": "hook"}, "cause": {"code": code.as_str()},
+            "impact": {"periods": [{"start": "2026-01-01T00:00:00Z"}]},
+        });
+        cluster.ask_for_logs(&serde_json::from_value(incident).unwrap());
+        assert_eq!(lock(&cluster.answers_errors).len(), asked);
+    }
 }

@@ -125,6 +125,7 @@ impl Run<'_> {
     /// Kubernetes takes most of a minute to notice a dead node, which meanwhile looks like a firewall.
     fn record_silent_agents(&mut self) {
         let (cluster, agents, now) = (self.cluster, self.agents, Timestamp::now());
+        agents.forget_departed(now);
         let silent = agents.silent(now);
         if silent == self.recorder.silent_agents {
             return;
@@ -145,8 +146,8 @@ impl Run<'_> {
     }
 
     async fn publish_watch_list(&mut self, hosts: &Hosts) {
-        let before =
-            std::mem::replace(&mut self.answers_errors, lock(&self.cluster.answers_errors).clone());
+        let now = lock(&self.cluster.answers_errors).values().cloned().collect();
+        let before = std::mem::replace(&mut self.answers_errors, now);
         self.recorder.watch_list_is_stale |= before != self.answers_errors;
         let mut needed =
             Resource::HOOKS.into_iter().chain([Resource::Services, Resource::EndpointSlices]);

@@ -64,6 +64,10 @@ pub(crate) async fn scrape(
                 }
             }
             Err(error) => {
+                // Or it would keep every name that was ever seen, where metrics are never to be read.
+                if !has_baseline {
+                    webhooks.clear();
+                }
                 if matches!(error.downcast_ref(), Some(kube::Error::Api(status)) if status.code == 403)
                 {
                     interval = LONGEST_INTERVAL;
