@@ -31,7 +31,7 @@ async fn a_tenant_gets_the_rows_of_its_own_namespaces() {
     let store = Store::open_sqlite(history.path(), Default::default()).await.unwrap();
     let events = [events("shop"), events("bank")].concat();
     store.append(Append { events, ..Default::default() }).await.unwrap();
-    let rig = Rig::start_with(history.path()).await;
+    let rig = Rig::start_with(history.path(), &[]).await;
     rig.api_server.grant("team", "shop", "list");
     rig.api_server.grant("admin", "", "list");
 

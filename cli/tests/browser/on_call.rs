@@ -81,7 +81,7 @@ async fn aggregator() -> Rig {
     store.save_incidents(store.lead().await, restarts(now), 0).await.unwrap();
     let events = [crash_loop(now), outage(now)].concat();
     store.append(Append { events, ..Default::default() }).await.unwrap();
-    Rig::start_with(history.path()).await
+    Rig::start_with(history.path(), &[]).await
 }
 
 fn type_in(browser: &mut Browser, text: &str) {

@@ -1,14 +1,17 @@
 //! A week of a cluster in which everything comes and goes, on a simulated clock. It drives the
 //! aggregator's recorder, diagnosis and store in this process, since a real one reads the real clock.
+//! A real one then serves that history to a week's [`callers`].
 
+mod callers;
 mod cluster;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context as _, Result, ensure};
 use clap::value_parser;
 use probelight_aggregator::store::{Append, EventScan, Retention, Store};
 use probelight_diagnosis::Diagnoser;
 use probelight_facts::cluster::{Change, Inventory, Recorder, Resource, Step};
 use probelight_proto::{Duration, Timestamp, v1::Filter};
+use probelight_rig::aggregator::Rig;
 
 use self::cluster::STEP_SECONDS;
 use crate::{
@@ -30,6 +33,7 @@ pub struct Size {
 #[tokio::main(flavor = "current_thread")]
 pub async fn run(size: &Size) -> Result<()> {
     heading(&format!("{} simulated days of churn, with a day's retention", size.days));
+    drop(probelight_uplink::crypto_provider().install_default());
     let folder = tempfile::tempdir()?;
     let retention = Retention { age: RETENTION, max_bytes: None };
     let store = Store::open_sqlite(folder.path(), retention).await?;
@@ -59,10 +63,27 @@ pub async fn run(size: &Size) -> Result<()> {
             days.push(measure(&store, now, number / STEPS_PER_DAY).await?);
         }
     }
-    let [.., before, _, last] = days[..] else { unreachable!("there are six days or more") };
-    let is_level = last.iter().zip(before).all(|(last, before)| *last <= before + before / 20);
-    ensure!(is_level, "memory or the store grew by more than a twentieth in the last two days");
+    ensure!(is_level(days.iter().map(|day| day[0])), "memory still grows");
+    ensure!(is_level(days.iter().map(|day| day[1])), "the store still grows");
+
+    heading("An aggregator on that history, while a day's agents and readers come and go");
+    let rig = Rig::start_with(folder.path(), &["--retention=3650d"]).await;
+    let aggregator = Process(rig.process.as_ref().and_then(|it| it.id()).context("it has ended")?);
+    let mut memory = Vec::new();
+    for day in 1..=size.days {
+        callers::day(&rig, day).await?;
+        let [anonymous, rss] = [aggregator.memory("RssAnon")?, aggregator.memory("VmRSS")?];
+        row(&format!("day {day}"), format!("{} of memory, {} of RSS", mib(anonymous), mib(rss)));
+        memory.push(anonymous);
+    }
+    ensure!(is_level(memory.into_iter()), "the aggregator's memory still grows");
     Ok(())
+}
+
+/// The last day's bytes are within a twentieth of the most until two days before.
+fn is_level(days: impl DoubleEndedIterator<Item = u64>) -> bool {
+    let mut days = days.rev();
+    days.next().zip(days.skip(1).max()).is_some_and(|(last, most)| last <= most + most / 20)
 }
 
 /// Reads everything, as an export does, and returns the bytes of memory and of the store.

@@ -170,8 +170,8 @@ impl Rig {
     }
 
     /// Starts on a copy of the SQLite store in a folder, which may be open but must be idle.
-    pub async fn start_with(history: &Path) -> Self {
-        let mut rig = Self::start(&[]).await;
+    pub async fn start_with(history: &Path, flags: &[&str]) -> Self {
+        let mut rig = Self::start(flags).await;
         rig.kill().await;
         fs::remove_file(rig.path("data/probelight.db-shm")).ok();
         for name in ["probelight.db", "probelight.db-wal"] {
