@@ -13,7 +13,7 @@ pub enum Role {
     Hooks,
     Policy,
     Certificate,
-    ClusterRole,
+    Permissions,
 }
 
 const TEMPLATED: Role = Role::Workload("/spec/template");
@@ -37,7 +37,7 @@ const KINDS: [(&str, &str, Role); 20] = [
     ("apiregistration.k8s.io", "APIService", Role::Hooks),
     ("networking.k8s.io", "NetworkPolicy", Role::Policy),
     ("cert-manager.io", "Certificate", Role::Certificate),
-    ("rbac.authorization.k8s.io", "ClusterRole", Role::ClusterRole),
+    ("rbac.authorization.k8s.io", "ClusterRole", Role::Permissions),
 ];
 
 /// Nothing for a kind that is not checked. A misspelt one is an error, or it would pass unchecked.

@@ -28,7 +28,7 @@ pub async fn run(args: Check, flags: &Flags, output: Output) -> Result<Outcome> 
     ensure!(!(args.github && output.json), "choose one of --github and -o json");
     let accepted = Accepted::parse(&args.accept)?;
     let selector: Selector = flags.selector.as_deref().unwrap_or_default().parse()?;
-    let namespace = flags.namespace.as_deref().filter(|_| !flags.all_namespaces);
+    let namespace = flags.namespace.as_deref().filter(|it| !it.is_empty() && !flags.all_namespaces);
     let mut inventory = Inventory::new(namespace.unwrap_or_default());
     let mut paths = [args.paths, args.filename].concat();
     let names_cluster = flags.connection.context.is_some() || flags.connection.kubeconfig.is_some();

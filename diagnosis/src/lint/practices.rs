@@ -5,6 +5,15 @@ use crate::{cause::CheckCode, facts::pods::NewPod, hook_scope, prelude::*};
 
 /// In seconds.
 const DEFAULT_TIMEOUT: u32 = 10;
+/// Kubernetes' own API groups that have a dot in their names, and whose objects a cluster needs to run.
+const BUILT_IN_GROUPS: [&str; 6] = [
+    "certificates.k8s.io",
+    "coordination.k8s.io",
+    "discovery.k8s.io",
+    "networking.k8s.io",
+    "rbac.authorization.k8s.io",
+    "storage.k8s.io",
+];
 
 impl HookCheck<'_> {
     pub(super) fn guards_system(&self) -> Option<Problem> {
@@ -74,6 +83,7 @@ impl HookCheck<'_> {
     /// A webhook for an operator's own kinds holds up only that operator's users.
     fn guards_built_in_kinds(&self) -> bool {
         let mut groups = self.hook.rules.iter().flat_map(|rule| &rule.groups);
-        hook_scope::is_admission(self.hook) && groups.any(|group| !group.contains('.'))
+        hook_scope::is_admission(self.hook)
+            && groups.any(|it| !it.contains('.') || BUILT_IN_GROUPS.contains(&it.as_str()))
     }
 }

@@ -233,5 +233,6 @@ fn good_practices_are_warnings_for_webhooks_that_guard_built_in_kinds() {
         it.hooks[0].hook.fails_open = true => None;
         it.hooks[0].hook.timeout_seconds = 30 => Some((Warning, "webhook-long-timeout"));
         it.hooks[0].hook.rules[0].groups = vec!["shop.example.io".into()] => None;
+        it.hooks[0].hook.rules[0].groups = vec!["networking.k8s.io".into()] => Some((Warning, "webhook-long-timeout"));
     }
 }

@@ -159,7 +159,7 @@ impl Inventory {
                     self.certificates.entry(ObjectRef::new(kind, namespace, name)).or_default();
                 known.extend(texts(&object["spec"]["dnsNames"]).map(String::from));
             }
-            Role::ClusterRole => {
+            Role::Permissions => {
                 self.may_write_hooks |=
                     object["rules"].as_array().into_iter().flatten().any(writes_hooks)
             }

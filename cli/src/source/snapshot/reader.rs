@@ -77,7 +77,8 @@ impl Query {
         let (mut found, mut unreadable) = (Vec::new(), None);
         let take = |mut page: serde_json::Value| {
             let items = page["items"].as_array_mut().map(std::mem::take).unwrap_or_default();
-            for item in items.into_iter().take(MAX_OBJECTS.saturating_sub(found.len())) {
+            // One more than is kept, so that the cut is noticed.
+            for item in items.into_iter().take((MAX_OBJECTS + 1).saturating_sub(found.len())) {
                 match self.resource.read(item) {
                     Ok(seen) => found.extend((seen.object != Object::Other).then_some(seen)),
                     Err(error) => unreadable = Some(ApiError::Other(error.to_string())),

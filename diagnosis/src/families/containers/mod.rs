@@ -111,7 +111,9 @@ impl Family for Containers {
     fn draft(&mut self, on: &Subject, facts: &mut Facts, _: &Incidents, now: Timestamp) -> Drafts {
         let workload = self.workloads.entry(on.clone()).or_default();
         let (drafts, next) = workload.draft(on, &mut self.pods, facts, now);
-        next.inspect(|next| self.due.set(on, *next));
+        if let Some(next) = next {
+            self.due.set(on, next);
+        }
         Drafts { drafts, horizon: None }
     }
 

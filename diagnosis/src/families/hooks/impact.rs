@@ -125,7 +125,12 @@ fn requests(hook: &Hook) -> String {
         let scope = if rule.only_cluster_scoped { " (cluster-scoped only)" } else { "" };
         format!("{operations} on {}{scope}", list(resources.collect::<BTreeSet<String>>()))
     });
-    let mut words = rules.take(5).collect::<Vec<_>>().join("; ");
+    let mut rules: Vec<_> = rules.collect();
+    if rules.len() > 5 {
+        let more = rules.split_off(4).len();
+        rules.push(format!("what {more} more rules match"));
+    }
+    let mut words = rules.join("; ");
     if !hook.object_selector.is_empty() {
         words += &format!(" labelled {}", hook.object_selector);
     }

@@ -104,9 +104,11 @@ impl Baseline {
         let (name, node, revision) =
             (pod.name.clone(), pod.node.clone(), pod.revision().map(fnv1a));
         match pod.terminating_since.or(state.deleted.then(|| event.at())) {
-            Some(at) => drop(self.deleted.insert(Fact { at, id: name, what: () })),
+            Some(at) => {
+                self.deleted.insert(Fact { at, id: name, what: () });
+            }
             None if state.ready => {
-                drop(self.ready.insert(Fact::new(event, Replica { name, node, revision })))
+                self.ready.insert(Fact::new(event, Replica { name, node, revision }));
             }
             None => {}
         }

@@ -69,17 +69,17 @@ impl Instance {
                 }
             }
             Some(Detail::OomKill(kill)) => {
-                drop(self.oom_kills.insert(Fact::new(event, kill.clone())))
+                self.oom_kills.insert(Fact::new(event, kill.clone()));
             }
             Some(Detail::ExecFailure(failure)) => {
                 age = failure.evidence.as_ref().and_then(|evidence| evidence.container_age);
                 self.exec_failures.insert(Fact::new(event, Packed::new(failure)));
             }
             Some(Detail::LogTail(tail)) if tail.look.is_some() => {
-                drop(self.looks.insert(Fact::new(event, Packed::new(tail))))
+                self.looks.insert(Fact::new(event, Packed::new(tail)));
             }
             Some(Detail::LogTail(tail)) => {
-                drop(self.log_tails.insert(Fact::new(event, Packed::new(tail))))
+                self.log_tails.insert(Fact::new(event, Packed::new(tail)));
             }
             Some(Detail::Exit(exit)) => {
                 age = exit.lifetime;

@@ -193,10 +193,16 @@ fn not_ready_yet(view: &View, outage: &Outage) -> Finding {
         1 => "its one pod is not ready.".into(),
         pods => format!("none of its {pods} pods is ready."),
     };
-    let selector = words::selector(&state.selector);
+    // An empty selector would describe every pod of the namespace.
+    let (kind, selector) = match words::selector(&state.selector) {
+        own if own.is_empty() => {
+            ("endpointslices", format!("kubernetes.io/service-name={}", view.subject.name))
+        }
+        own => ("pods", own),
+    };
     let fix = fixes::kubectl(
         "if they are only starting, run two replicas so that one is always ready; otherwise look at the pods",
-        &["-n", &view.subject.namespace, "describe", "pods", "-l", &selector],
+        &["-n", &view.subject.namespace, "describe", kind, "-l", &selector],
     );
     // An outage that was an incident before its backend was installed stays one.
     let installed = states(view, outage).find(|state| !state.what.workloads.is_empty());
