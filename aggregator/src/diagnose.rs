@@ -25,6 +25,8 @@ const PROGRESS_INTERVAL: Duration = Duration::from_secs(30);
 const WARNINGS_INTERVAL: Duration = Duration::from_secs(2);
 const CRASH_PAUSE: Duration = Duration::from_secs(5);
 const INCIDENTS_PER_SCAN: usize = 16;
+/// Beyond this backlog, busy nodes wait. A cause is of more use than more of a storm's repeats.
+const MOST_UNDIAGNOSED: i64 = 16_384;
 
 /// Diagnoses until the term is over or the store fails for good.
 ///
@@ -155,14 +157,16 @@ impl<'a> Diagnosis<'a> {
     /// Says whether more events are waiting.
     async fn read_page(&mut self) -> Result<bool, StoreError> {
         let scan = EventScan { range: self.position + 1..=i64::MAX, ..Default::default() };
-        let store = &self.state.store;
-        let page = patiently(|| store.events(&scan)).await?;
-        for (_, event) in &page.items {
-            self.state.metrics.count_event(event);
-            self.observe(event);
+        let state = self.state;
+        let page = patiently(|| state.store.encoded_events(&scan)).await?;
+        for event in state.store.decode(&scan, page.items) {
+            let (_, event) = event?;
+            state.metrics.count_event(&event);
+            self.observe(&event);
         }
         self.latest = self.latest.min(Timestamp::now());
         self.position = page.rest.start() - 1;
+        state.set_diagnosis_lags(page.head.last_event - self.position > MOST_UNDIAGNOSED);
         Ok(!page.rest.is_empty())
     }
 

@@ -1,6 +1,6 @@
 //! `probelight-aggregator`.
 
-use std::process::ExitCode;
+use std::{process::ExitCode, time::Duration};
 
 use clap::Parser as _;
 use probelight_aggregator::{Options, run};
@@ -14,6 +14,8 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 /// Listing a large cluster keeps one thread busy; probes must still be answered.
 const MIN_THREADS: usize = 2;
 const MAX_THREADS: usize = 8;
+/// Tokio's blocking threads take turns, so a burst's would all stay, each with a heap of its own.
+const IDLE_THREAD: Duration = Duration::from_millis(250);
 
 fn main() -> ExitCode {
     let options = Options::parse();
@@ -28,8 +30,8 @@ fn main() -> ExitCode {
 
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
     let mut runtime = tokio::runtime::Builder::new_multi_thread();
-    let runtime =
-        runtime.worker_threads(cores.clamp(MIN_THREADS, MAX_THREADS)).enable_all().build();
+    runtime.worker_threads(cores.clamp(MIN_THREADS, MAX_THREADS)).thread_keep_alive(IDLE_THREAD);
+    let runtime = runtime.enable_all().build();
     let result = runtime.map_err(Into::into).and_then(|runtime| {
         let result = runtime.block_on(run(options));
         // A name lookup or a dead database must not hold up the exit.

@@ -7,7 +7,7 @@ use std::{
 };
 
 use probelight_proto::v1::{Event, SinkStatus, Warning, WebhookRow};
-use tokio::time::timeout;
+use tokio::{sync::watch, time::timeout};
 
 use crate::{
     agents::Agents,
@@ -19,6 +19,8 @@ use crate::{
 
 /// Just after a start, agents' backlogs wait this long for the Services whose addresses they hold.
 const WAIT_FOR_SERVICES: Duration = Duration::from_secs(2);
+/// Diagnosis that is stuck slows ingest down, and never stops it.
+const WAIT_FOR_DIAGNOSIS: Duration = Duration::from_secs(1);
 
 /// The store, and what is known in memory. It works with no API server.
 pub(crate) struct State {
@@ -33,6 +35,7 @@ pub(crate) struct State {
     /// For the metrics, while this aggregator leads.
     pub(crate) webhooks: Mutex<Vec<WebhookRow>>,
     term: Mutex<Option<Term>>,
+    diagnosis_lags: watch::Sender<bool>,
 }
 
 impl State {
@@ -47,6 +50,7 @@ impl State {
             sinks: Mutex::default(),
             webhooks: Mutex::default(),
             term: Mutex::default(),
+            diagnosis_lags: watch::Sender::new(false),
         }
     }
 
@@ -57,6 +61,17 @@ impl State {
 
     pub(crate) fn set_term(&self, term: Option<Term>) {
         *lock(&self.term) = term;
+        self.set_diagnosis_lags(false);
+    }
+
+    pub(crate) fn set_diagnosis_lags(&self, lags: bool) {
+        self.diagnosis_lags.send_if_modified(|known| std::mem::replace(known, lags) != lags);
+    }
+
+    /// Leaves the CPU to diagnosis while that is far behind the store.
+    pub(crate) async fn let_diagnosis_catch_up(&self) {
+        let mut lags = self.diagnosis_lags.subscribe();
+        drop(timeout(WAIT_FOR_DIAGNOSIS, lags.wait_for(|lags| !lags)).await);
     }
 
     /// Stores a node's events and its run's new mark in one durable transaction.

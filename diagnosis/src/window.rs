@@ -6,6 +6,7 @@ use probelight_proto::{
     Duration, Timestamp,
     v1::{Event, Pod},
 };
+use thin_vec::ThinVec;
 
 /// The most keys in a map of windows.
 pub(crate) const MAX_KEYS: usize = 10_000;
@@ -34,13 +35,14 @@ impl<T> Fact<T> {
     }
 }
 
-/// The earliest `FIRST` facts and the latest `LAST`, oldest first.
+/// The earliest `FIRST` facts and the latest `LAST`, oldest first. Each pod has some twenty, nearly
+/// all empty, and an empty one takes a single word.
 #[derive(Clone, Debug)]
-pub(crate) struct Window<T, const FIRST: usize, const LAST: usize>(Vec<Fact<T>>);
+pub(crate) struct Window<T, const FIRST: usize, const LAST: usize>(ThinVec<Fact<T>>);
 
 impl<T, const FIRST: usize, const LAST: usize> Default for Window<T, FIRST, LAST> {
     fn default() -> Self {
-        Self(Vec::new())
+        Self(ThinVec::new())
     }
 }
 

@@ -200,6 +200,9 @@ impl Stream<'_> {
                 room = decoded.acquire_many(kib as u32) => room,
                 room = decoded_of_quiet_nodes.acquire_many(kib as u32), if was_quiet => room,
             };
+            if !was_quiet {
+                state.let_diagnosis_catch_up().await;
+            }
             let events = report.into_events(node, stored, Timestamp::now());
             state.append(node, run, last, events).await.map_err(failed)?;
         }

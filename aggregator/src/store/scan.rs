@@ -46,11 +46,33 @@ pub struct Page<T> {
     pub head: Head,
 }
 
+/// An event as it is stored.
+pub(crate) struct EncodedEvent(Row);
+
 impl Store {
     /// The next page of a scan.
     pub async fn events(&self, scan: &EventScan) -> Result<Page<Event>> {
+        let Page { items, rest, head } = self.encoded_events(scan).await?;
+        Ok(Page { items: self.decode(scan, items).collect::<Result<_>>()?, rest, head })
+    }
+
+    /// The same before [`Self::decode`], for a reader that is done with each event before the
+    /// next. That one reuses its memory, which is far cheaper than a page that another thread allocated.
+    pub(crate) async fn encoded_events(&self, scan: &EventScan) -> Result<Page<EncodedEvent>> {
         let scan = scan.clone();
         self.read(move |db| page(db, &scan)).await
+    }
+
+    /// Those of a page's events that the scan asked for.
+    pub(crate) fn decode(
+        &self,
+        scan: &EventScan,
+        items: Vec<(i64, EncodedEvent)>,
+    ) -> impl Iterator<Item = Result<(i64, Event)>> {
+        let decoded = items.into_iter().map(|(seq, EncodedEvent(row))| {
+            Ok((seq, row.message(1).inspect_err(|error| self.shared.note_damage(error))?))
+        });
+        decoded.filter(|item| !item.as_ref().is_ok_and(|(_, event)| !scan.matcher.event(event)))
     }
 
     /// Visits every event that a scan finds.
@@ -60,8 +82,10 @@ impl Store {
         mut visit: impl FnMut(Event),
     ) -> Result<()> {
         while !scan.range.is_empty() {
-            let page = self.events(&scan).await?;
-            page.items.into_iter().for_each(|(_, event)| visit(event));
+            let page = self.encoded_events(&scan).await?;
+            for item in self.decode(&scan, page.items) {
+                visit(item?.1);
+            }
             scan.range = page.rest;
         }
         Ok(())
@@ -89,7 +113,7 @@ impl Store {
     }
 }
 
-fn page(db: &mut dyn Connection, scan: &EventScan) -> Result<Page<Event>> {
+fn page(db: &mut dyn Connection, scan: &EventScan) -> Result<Page<EncodedEvent>> {
     let filter = scan.matcher.filter();
     let (first, last) = (*scan.range.start(), *scan.range.end().min(&Head::read(db)?.last_event));
     let (rows, window) = if filter.incident_ids.is_empty() {
@@ -105,13 +129,7 @@ fn page(db: &mut dyn Connection, scan: &EventScan) -> Result<Page<Event>> {
         true => first..=cut.unwrap_or(*window.start()) - 1,
         false => (cut.unwrap_or(*window.end()) + 1).max(first)..=last,
     };
-    let mut items = Vec::with_capacity(rows.len());
-    for row in rows {
-        let event = row.message(1)?;
-        if scan.matcher.event(&event) {
-            items.push((row.int(0), event));
-        }
-    }
+    let items = rows.into_iter().map(|row| (row.int(0), EncodedEvent(row))).collect();
     Ok(Page { items, rest, head: Head::read(db)? })
 }
 

@@ -3,7 +3,7 @@
 //! memory of a history, and needs no judging.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, HashMap},
     hash::{DefaultHasher, Hash as _, Hasher as _},
 };
 
@@ -90,7 +90,7 @@ struct Group {
     model: Option<(Timestamp, Failure)>,
     /// The witnesses have different causes, or one that lies in a node.
     is_disputed: bool,
-    counted: BTreeMap<u64, Tally>,
+    counted: HashMap<u64, Tally>,
 }
 
 /// What is kept of a pod that is not examined.
@@ -108,7 +108,7 @@ struct Tally {
 
 /// By [`Manner::key`]. Pods go by the hash of their UID.
 #[derive(Default)]
-pub(super) struct Alike(BTreeMap<u64, Group>);
+pub(super) struct Alike(HashMap<u64, Group>);
 
 impl Alike {
     /// Notes that an examined pod failed in this manner.
@@ -202,6 +202,7 @@ impl Alike {
             });
         }
         self.0.retain(|_, group| !group.is_over(now));
+        over.sort_by_key(|failure| (failure.since, failure.instance));
         (over, current)
     }
 
@@ -217,8 +218,9 @@ impl Alike {
 }
 
 impl Group {
+    /// It outlasts its failures, since the nodes may be minutes behind with their events.
     fn is_over(&self, now: Timestamp) -> bool {
-        self.counted.is_empty() && self.witnesses.iter().all(|(_, last)| *last + self.lasts <= now)
+        self.counted.is_empty() && self.witnesses.iter().all(|(_, last)| *last + LATELY <= now)
     }
 }
 

@@ -197,8 +197,11 @@ impl Containers {
         }
         *record = PodRecord { failed: record.failed, is_counted: true, ..PodRecord::default() };
         let is_news = workload.alike.count(&manner, key, event, pod);
-        let wait = if is_news { REPEAT_INTERVAL } else { interval };
-        self.due.set(&subject, workload.evaluated + wait);
+        if is_news || !workload.has_new_counts {
+            let wait = if is_news { REPEAT_INTERVAL } else { interval };
+            self.due.set(&subject, workload.evaluated + wait);
+        }
+        workload.has_new_counts = true;
         true
     }
 

@@ -32,6 +32,8 @@ pub(super) struct WorkloadContainer {
     /// The pods that have had events since they were judged.
     pub(super) stale: BTreeSet<u64>,
     pub(super) alike: Alike,
+    /// Its counts have risen since it was drafted, and a timer is set for that.
+    pub(super) has_new_counts: bool,
     /// Failures whose facts are forgotten; at most one for each cause and episode.
     settled: Vec<Failure>,
     pub(super) evaluated: Timestamp,
@@ -77,7 +79,7 @@ impl WorkloadContainer {
         facts: &Facts,
         now: Timestamp,
     ) -> (Vec<Draft>, Option<Timestamp>) {
-        self.evaluated = now;
+        (self.evaluated, self.has_new_counts) = (now, false);
         let due = self.judged.iter().filter(|(_, judged)| judged.due.is_some_and(|due| due <= now));
         self.stale.extend(due.map(|(key, _)| key));
         for key in std::mem::take(&mut self.stale) {
