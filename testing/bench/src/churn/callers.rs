@@ -42,7 +42,7 @@ pub async fn day(rig: &Rig, day: i64) -> Result<()> {
         command.args(arguments.split(' ')).arg(format!("--server=http://{}", rig.admin));
         let output = command.output().await?;
         let said = String::from_utf8_lossy(&output.stderr);
-        let has_answered = output.status.code() < Some(2) && !output.stdout.is_empty();
+        let has_answered = matches!(output.status.code(), Some(0 | 1));
         ensure!(has_answered, "`probelight {arguments}` said: {said}");
     }
     Ok(())

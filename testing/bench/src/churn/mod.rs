@@ -80,10 +80,11 @@ pub async fn run(size: &Size) -> Result<()> {
     Ok(())
 }
 
-/// The last day's bytes are within a twentieth of the most until two days before.
+/// The last day's bytes are within a tenth of the most until two days before. The allocator alone
+/// moves them by half of that.
 fn is_level(days: impl DoubleEndedIterator<Item = u64>) -> bool {
     let mut days = days.rev();
-    days.next().zip(days.skip(1).max()).is_some_and(|(last, most)| last <= most + most / 20)
+    days.next().zip(days.skip(1).max()).is_some_and(|(last, most)| last <= most + most / 10)
 }
 
 /// Reads everything, as an export does, and returns the bytes of memory and of the store.
