@@ -1,7 +1,7 @@
 //! Folds a workload's failures into episodes, and drafts an incident for each.
 
 use std::{
-    collections::{BTreeSet, HashMap, HashSet},
+    collections::{BTreeMap, BTreeSet, HashMap, HashSet},
     ops::Range,
 };
 
@@ -235,6 +235,7 @@ impl<'a> Episode<'a> {
             self.failures[0].passed_before,
         );
         let stand_ins = set_apart(&mut incident, &self.failures, baseline);
+        self.tell_unlike_exits(&mut incident);
         let follows_reboot = self.add_reboot(&mut incident, &details.pod, facts);
         self.add_blind_spots(&mut incident, &details.pod, facts);
         name_injectors(&mut incident, &details.pod, &subject.container, facts);
@@ -275,6 +276,28 @@ impl<'a> Episode<'a> {
         }
         let repeats = own.unwrap_or_default()..ids.len();
         (ids, repeats)
+    }
+
+    /// An incident has one reason, which must not pass for that of a replica that exits otherwise.
+    fn tell_unlike_exits(&self, incident: &mut Incident) {
+        let exemplar = self.exemplar();
+        let (Some(own), [pod], Some(cause)) =
+            (exemplar.ending.and_then(|it| it.last_words), &exemplar.pods[..], &mut incident.cause)
+        else {
+            return;
+        };
+        let exits = self.failures.iter().filter(|it| {
+            it.revision == exemplar.revision && it.pods.len() == 1 && self.is_in_latest_period(it)
+        });
+        let latest: BTreeMap<_, _> =
+            exits.filter_map(|it| Some((&it.pods[0], it.ending?.last_words?))).collect();
+        let others = latest.into_iter().filter(|(other, words)| *other != pod && *words != own);
+        let others = list(others.map(|(other, _)| other));
+        if !others.is_empty() {
+            cause.summary += &format!(
+                " That is the exit of pod {pod}. The exit code or the last log line is another in {others}."
+            );
+        }
     }
 
     fn add_reboot(&self, incident: &mut Incident, pod: &Pod, facts: &Facts) -> bool {

@@ -82,6 +82,8 @@ pub(super) struct Failure {
 pub(super) struct Ending {
     /// A hash that is the same for exits that look alike from outside.
     pub(super) likeness: u64,
+    /// A hash of its exit code and its log's key line, which is the same for replicas that exit alike.
+    pub(super) last_words: Option<u64>,
     /// What a look inside it found.
     pub(super) reason: Option<Reason>,
 }

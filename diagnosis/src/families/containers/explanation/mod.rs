@@ -52,8 +52,11 @@ impl Explanation {
     pub(super) fn as_kill(&self, pod: &Pod) -> Option<Ending> {
         let (_, dial) = self.dial.as_ref()?;
         let likeness = fnv1a(&format!("{} {} {:?}", dial.outcome, dial.status, pod.labels));
-        (self.finding.has_deep_reason() == self.has_look)
-            .then_some(Ending { likeness, reason: self.finding.reason.filter(|_| self.has_look) })
+        (self.finding.has_deep_reason() == self.has_look).then_some(Ending {
+            likeness,
+            last_words: None,
+            reason: self.finding.reason.filter(|_| self.has_look),
+        })
     }
 
     /// Some servers open their port first, and load their code or their data afterwards.

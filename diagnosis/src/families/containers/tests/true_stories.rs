@@ -238,3 +238,20 @@ fn a_proxy_that_reaches_its_threshold_first_is_never_told_as_the_first_cause() {
     }
     assert!(!causes.is_empty() && causes.iter().all(|id| !id.is_empty()), "{causes:?}");
 }
+
+#[test]
+fn one_replicas_exit_does_not_pass_for_that_of_the_others() {
+    let told = |last_line: &str| {
+        let mut story = Story::new();
+        for (replica, line) in
+            (0..).zip(["fatal: cart-0: bad flag", "fatal: cart-1: bad flag", last_line])
+        {
+            story.turn_to("cart", replica, "worker", f64::from(replica)).ends(crash(1, &[line]));
+        }
+        summary(&story.incident()).to_owned()
+    };
+    assert!(!told("fatal: cart-2: bad flag").contains("That is the exit"));
+    assert!(told("fatal: no config").ends_with(
+        "That is the exit of pod cart-2. The exit code or the last log line is another in cart-0 and cart-1."
+    ));
+}
