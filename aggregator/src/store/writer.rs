@@ -18,9 +18,8 @@ use super::{
 
 /// Callers beyond these wait, and so in the end do agents, whose spools take up the slack.
 const MAX_QUEUED: usize = 8192;
-/// Bounds the time for which a commit keeps the next one waiting. It is under half of what ingest
-/// may decode, so that the next group is decoded while this one waits for the disk.
-const MAX_GROUP_EVENTS: usize = 8_192;
+/// Bounds the time for which a commit keeps the next one waiting.
+const MAX_GROUP_EVENTS: usize = 32_768;
 /// A commit rewrites many of the same pages whatever it holds. So once this many callers share one,
 /// each more makes the next wait a little longer for company.
 const CROWD: usize = 4;
