@@ -35,7 +35,7 @@ const UNIT_BURST: u32 = 20_000;
 const SMALL_BATCHES_PER_SECOND: u32 = 2_500;
 /// How much of all nodes' batches may be decoded and on its way to the store, in KiB.
 const DECODED_KIB: usize = 6 << 10;
-/// So much more is kept for nodes that have been quiet, so that their news passes a storm's queue.
+/// So much more is kept for nodes that have little to send, so that their news passes a storm's queue.
 const DECODED_KIB_OF_QUIET_NODES: usize = 1 << 10;
 
 /// The gRPC service that agents report to.

@@ -17,7 +17,7 @@ use probelight_proto::{
 use prost::Message as _;
 use tokio::{
     sync::{mpsc, watch},
-    time::{Instant, sleep, timeout},
+    time::{sleep, timeout},
 };
 use tonic::{Status, Streaming};
 use tracing::{debug, warn};
@@ -36,8 +36,8 @@ const LEAST_UNITS: usize = 10;
 const SMALL_BATCH_KIB: usize = (FULL_BATCH_BYTES / 2) >> 10;
 /// The longest that an acknowledgement is held back. The events are stored and served meanwhile.
 const LONGEST_HOLD: Duration = Duration::from_secs(1);
-/// A node that has events waiting sends them as soon as it is answered. One that takes this long had none.
-const QUIET: Duration = Duration::from_millis(500);
+/// A node that waits in a storm's queue soon has more events than this to send. One with fewer is quiet.
+const MOST_EVENTS_IF_QUIET: u64 = 8;
 
 type Responses = mpsc::Sender<Result<ReportResponse, Status>>;
 
@@ -78,7 +78,7 @@ impl Stream<'_> {
     ) -> Result<Infallible, Status> {
         // Only waits are interrupted, never a write: the next stream must find the mark settled.
         let mut interrupted = std::pin::pin!(self.interruption());
-        let (mut mark, mut acknowledged) = (None, Instant::now());
+        let mut mark = None;
         loop {
             let next = async {
                 let silence = |_| Status::deadline_exceeded("the agent fell silent");
@@ -106,33 +106,22 @@ impl Stream<'_> {
                 status = &mut interrupted => return Err(status),
                 next = next => next?,
             };
-            let was_quiet = acknowledged.elapsed() >= QUIET;
             let answer = match message {
                 Some(Message::Heartbeat(heartbeat)) => {
                     Box::pin(self.record_losses(&heartbeat.delivered)).await?;
                     self.heartbeat(heartbeat)?
                 }
                 Some(Message::Batch(batch)) => {
-                    Box::pin(self.store(batch.try_into()?, kib, was_quiet, &mut mark)).await?
+                    Box::pin(self.store(batch.try_into()?, kib, &mut mark)).await?
                 }
                 Some(Message::Loss(loss)) => {
-                    Box::pin(self.store(loss.try_into()?, kib, was_quiet, &mut mark)).await?
+                    Box::pin(self.store(loss.try_into()?, kib, &mut mark)).await?
                 }
                 None => continue,
             };
-            let is_acknowledgement = matches!(answer, Answer::Acknowledgement(_));
-            let answering = async {
-                if is_acknowledgement && kib < SMALL_BATCH_KIB {
-                    self.hold_back().await;
-                }
-                self.send(answer).await
-            };
             tokio::select! {
                 status = &mut interrupted => return Err(status),
-                sent = answering => sent?,
-            }
-            if is_acknowledgement {
-                acknowledged = Instant::now();
+                sent = self.answer(answer, kib) => sent?,
             }
         }
     }
@@ -178,7 +167,6 @@ impl Stream<'_> {
         &self,
         report: Report,
         kib: usize,
-        was_quiet: bool,
         mark: &mut Option<(u64, u64)>,
     ) -> Result<Answer, Status> {
         let (state, node) = (&self.context.state, self.node.name.as_str());
@@ -194,13 +182,14 @@ impl Stream<'_> {
             self.record_losses(&[Delivered { run, sequence: stored, time: None }]).await?;
         }
         if last > stored {
+            let is_quiet = last - stored.max(report.first - 1) <= MOST_EVENTS_IF_QUIET;
             let Context { decoded, decoded_of_quiet_nodes, .. } = self.context;
             let _room = tokio::select! {
                 biased;
                 room = decoded.acquire_many(kib as u32) => room,
-                room = decoded_of_quiet_nodes.acquire_many(kib as u32), if was_quiet => room,
+                room = decoded_of_quiet_nodes.acquire_many(kib as u32), if is_quiet => room,
             };
-            if !was_quiet {
+            if !is_quiet {
                 state.let_diagnosis_catch_up().await;
             }
             let events = report.into_events(node, stored, Timestamp::now());
@@ -210,12 +199,14 @@ impl Stream<'_> {
         Ok(Answer::Acknowledgement(Acknowledgement { run, sequence: last }))
     }
 
-    /// Waits while all nodes together send too many small batches.
-    async fn hold_back(&self) {
-        let hold = lock(&self.context.small_batches).take(1, LONGEST_HOLD);
-        if hold != Some(Duration::ZERO) {
-            sleep(hold.unwrap_or(LONGEST_HOLD)).await;
+    async fn answer(&self, answer: Answer, kib: usize) -> Result<(), Status> {
+        if matches!(answer, Answer::Acknowledgement(_)) && kib < SMALL_BATCH_KIB {
+            let hold = lock(&self.context.small_batches).take(1, LONGEST_HOLD);
+            if hold != Some(Duration::ZERO) {
+                sleep(hold.unwrap_or(LONGEST_HOLD)).await;
+            }
         }
+        self.send(answer).await
     }
 
     async fn send(&self, answer: Answer) -> Result<(), Status> {
