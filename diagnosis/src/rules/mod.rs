@@ -132,7 +132,11 @@ fn with_usual_latency(failing: &FailingProbe, finding: Finding) -> Finding {
         count(passes, "probe")
     ));
     let always_slow = p99.as_secs_f64() >= f64::from(timeout) / 2.0;
-    match failing.spec().filter(|_| always_slow && finding.code == Code::AppUnresponsive) {
+    // No timeout is long enough for a process that has been stopped.
+    let threads = failing.dial.and_then(|failed| failed.evidence()?.threads);
+    let may_answer =
+        finding.code == Code::AppUnresponsive && threads.is_none_or(|it| it.stopped == 0);
+    match failing.spec().filter(|_| always_slow && may_answer) {
         Some(spec) => finding.fix(fixes::allow_latency(failing.pod, spec, failing.probe, p99)),
         None => finding,
     }

@@ -193,3 +193,13 @@ fn a_later_spells_looks_leave_an_earlier_reason_standing() {
     }
     assert_eq!(story.incidents()[0].cause.as_ref().unwrap().reason, "file-missing");
 }
+
+#[test]
+fn a_stopped_process_is_not_given_a_longer_timeout_however_slow_it_was() {
+    let fix = |threads| {
+        let dial = with(hang(), |seen| seen.threads = Some(threads));
+        Story::new().answers_in(0.6).is_killed_after(&dial).incident().fix.unwrap().summary
+    };
+    assert!(fix(Threads { stopped: 2, ..Default::default() }).contains("SIGCONT"));
+    assert!(fix(Threads { on_lock: 2, ..Default::default() }).contains("timeoutSeconds"));
+}
