@@ -23,6 +23,7 @@ pub async fn day(rig: &Rig, day: i64) -> Result<()> {
         let uplink = rig.uplink(&format!("new-{day}-{node}"));
         uplink.send(event(&format!("team-{day}-{}", node % READERS), "app"));
         drained(&uplink).await;
+        uplink.shutdown().await;
     }
     for reader in 0..READERS {
         let name = format!("team-{day}-{reader}");
