@@ -1,5 +1,5 @@
 //! Replicas that fail alike. When very many pods fail, a few of each workload are examined, and the
-//! others that fail in the same manner are only counted with them. A count takes a fifteenth of the
+//! others that fail in the same manner are only counted with them. A count takes a fraction of the
 //! memory of a history, and needs no judging.
 
 use std::{
