@@ -15,13 +15,14 @@ use crate::{hash::fnv1a, incidents::Closing, prelude::*, rules::log_line};
 
 /// Until more pods than this have failed lately, every one is examined.
 pub(super) const MOST_EXAMINED: usize = 10_000;
-/// "Lately". It is longer than the kubelet's back-off, and than its pauses between Events.
+/// How long a pod counts as having failed lately. It is longer than the kubelet's back-off, and than
+/// its pauses between Events.
 pub(super) const LATELY: Duration = Duration::from_secs(6 * 60);
 /// An agent reports a probe that still fails sooner than this.
 const NEXT_DIAL: Duration = Duration::from_secs(60);
 /// How many examined pods must fail in a manner before others are counted with them.
 const WITNESSES: usize = 3;
-/// A pod that fails in yet another manner is examined.
+/// How many groups a workload's container has at most. No pod begins to be counted in a further manner.
 const MOST_MANNERS: usize = 16;
 
 /// How one event says that a container failed.
@@ -106,7 +107,7 @@ struct Tally {
     is_failure: bool,
 }
 
-/// By [`Manner::key`]. Pods go by the hash of their UID.
+/// The groups of one workload's container, by [`Manner::key`]. Pods go by the hash of their UID.
 #[derive(Default)]
 pub(super) struct Alike(HashMap<u64, Group>);
 
@@ -132,7 +133,8 @@ impl Alike {
         })
     }
 
-    /// Counts an event, unless it has been. Says whether it is the first to show that its pod fails.
+    /// Counts an event, if it is later than the last that was counted of its pod in this manner.
+    /// Says whether it is the first to show that its pod fails.
     pub(super) fn count(&mut self, manner: &Manner, key: u64, event: &Event, pod: &Pod) -> bool {
         let (at, dial) = (event.at(), event.any_dial());
         let Some(group) = self.group(manner, at) else { return false };

@@ -177,7 +177,7 @@ impl Containers {
         REPEAT_INTERVAL.max(Duration::from_nanos(in_storm))
     }
 
-    /// Counts the event if its pod need not be examined.
+    /// Counts the event if its pod need not be examined, and else notes the pod as a witness.
     fn is_only_counted(&mut self, key: u64, event: &Event, pod: &Pod, detail: &Detail) -> bool {
         let (at, interval) = (event.at(), self.repeat_interval());
         let record = self.pods.entry(key).or_default();
