@@ -79,7 +79,7 @@ fn get(address: &str, lingers: bool) -> io::Result<()> {
     io::copy(&mut stream, &mut io::sink()).map(drop)
 }
 
-/// Gives the repeats a second.
+/// Repeats `step` for this long, and returns its rate per second.
 fn repeat_for(time: Duration, mut step: impl FnMut() -> io::Result<()>) -> io::Result<f64> {
     let (began, mut count) = (Instant::now(), 0_u32);
     while began.elapsed() < time {
@@ -89,7 +89,7 @@ fn repeat_for(time: Duration, mut step: impl FnMut() -> io::Result<()>) -> io::R
     Ok(f64::from(count) / began.elapsed().as_secs_f64())
 }
 
-/// Dials a closed port at a rate, and gives the refusals a second that it reached.
+/// Dials a closed port at a rate, and returns the refusals per second that it achieved.
 fn flood(address: &str, rate: u32, time: Duration) -> io::Result<String> {
     let (began, mut dialled, mut refused) = (Instant::now(), 0, 0_u32);
     while began.elapsed() < time {

@@ -11,7 +11,7 @@ use super::{Source, Tool};
 use crate::process::Run;
 use crate::{files, paths, progress};
 
-/// The private folders lead, since what stands for their programs in `bin` has absolute paths.
+/// Private folders come first: the wrappers and links to their programs in `bin` use absolute paths.
 const PROGRAM_FOLDERS: [&str; 8] = [
     "usr/lib/chromium",
     "usr/lib/systemd",
@@ -34,7 +34,7 @@ pub fn unpacked(name: &str) -> Option<PathBuf> {
     PROGRAM_FOLDERS.iter().map(|folder| root().join(folder).join(name)).find(|path| path.exists())
 }
 
-/// With the private folders, such as systemd's, that libraries find each other in by absolute paths.
+/// Includes private folders, such as systemd's, whose libraries find each other by absolute paths.
 fn library_folders() -> Vec<String> {
     let triplet = format!("{}-linux-gnu", std::env::consts::ARCH);
     let shared = [format!("usr/lib/{triplet}"), format!("lib/{triplet}")];

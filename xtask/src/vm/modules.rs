@@ -10,7 +10,7 @@ use anyhow::Result;
 use crate::process::Run;
 use crate::{files, paths};
 
-/// Links and packet filtering. libcrc32c does not declare that it needs the first.
+/// Links and packet filtering. libcrc32c does not declare that it needs crc32c_generic.
 pub const NETWORK: &str =
     "crc32c_generic veth dummy bridge nf_tables nft_reject_inet nft_reject_ipv4
     nft_reject_ipv6 nft_ct nft_nat nft_chain_nat nft_masq nft_redir nft_numgen nft_hash nft_limit

@@ -8,7 +8,7 @@ use probelight_proto::{Timestamp, v1::Event};
 use serde_json::{Value, from_value, json};
 
 pub const STEP_SECONDS: i64 = 30;
-/// One node is replaced so often, and lives for this many steps.
+/// A node is replaced every `NODE_EVERY` steps, and lives for `NODE_LIFE` steps.
 const NODE_EVERY: i64 = 20;
 const NODE_LIFE: i64 = 400;
 /// The same for a namespace with a StatefulSet, a Service and a NetworkPolicy.
@@ -108,7 +108,7 @@ impl News {
         self.watch(Resource::Nodes, node, age == NODE_LIFE)
     }
 
-    /// The pod of every fifth crashes every two minutes.
+    /// Every fifth tenant's pod crashes every two minutes.
     fn tenant(&mut self, age: i64) -> Result<()> {
         let (born, is_gone) = (self.step - age, age == TENANT_LIFE);
         let (namespace, selector) =

@@ -80,8 +80,8 @@ pub async fn run(size: &Size) -> Result<()> {
     Ok(())
 }
 
-/// The last day's bytes are within a tenth of the most until two days before. The allocator alone
-/// moves them by half of that.
+/// Whether the last day's bytes are at most 10% above the peak up to two days earlier. The allocator
+/// alone moves them by 5%.
 fn is_level(days: impl DoubleEndedIterator<Item = u64>) -> bool {
     let mut days = days.rev();
     days.next().zip(days.skip(1).max()).is_some_and(|(last, most)| last <= most + most / 10)

@@ -19,7 +19,7 @@ use serde_json::{Value, json};
 
 use crate::process::{Running, wait_until};
 
-/// Between two questions to the API server, which must not weigh on what is measured.
+/// The pause between polls of the API server, so that they do not disturb the measurement.
 const PAUSE: Duration = Duration::from_secs(2);
 
 #[derive(clap::Args)]

@@ -27,7 +27,7 @@ pub struct Agent {
     pub node: String,
     /// Each pod's index in the cluster, and the encoded part that all its events share.
     pub pods: Vec<(usize, Vec<u8>)>,
-    /// Between two of its events, and before the first.
+    /// The time between two of its events. `phase` is the delay before the first.
     pub interval: Duration,
     pub phase: Duration,
     pub acknowledged: u64,

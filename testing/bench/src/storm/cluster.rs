@@ -119,7 +119,7 @@ pub fn failure(index: usize, consecutive: u32, time: Timestamp) -> Event {
     Event { time: Some(time), detail: Some(Detail::Dial(dial)), ..Default::default() }
 }
 
-/// Tells one failure from every other by its content, which its ID would not show to be doubled.
+/// Identifies a failure by its content, since event IDs would not reveal one that was stored twice.
 pub fn which_failure(event: &Event) -> Option<(Ipv4Addr, u32)> {
     let Some(Detail::Dial(dial)) = &event.detail else { return None };
     Some((dial.address.parse().ok()?, dial.consecutive))

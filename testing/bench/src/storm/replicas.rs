@@ -1,4 +1,4 @@
-//! Two aggregators on one PostgreSQL. Each of the three is killed in turn while the storm goes on.
+//! Two aggregators on one PostgreSQL. Each aggregator, then PostgreSQL, is killed during the storm.
 
 use std::time::{Duration, Instant};
 

@@ -66,7 +66,7 @@ pub async fn answer(
         answer if path.starts_with("/grpc.health.") => grpc_health(&answer),
         answer => match kubernetes_answer(path, &body, answer != Answer::Deny) {
             Some(json) => typed(plain(StatusCode::OK, json.to_string()), "application/json"),
-            // Sends the API server's aggregated discovery on to the older kind.
+            // A 404 makes the API server fall back from aggregated to legacy discovery.
             None if path == "/apis" || path.starts_with("/openapi") => {
                 plain(StatusCode::NOT_FOUND, String::new())
             }

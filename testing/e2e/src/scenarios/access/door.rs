@@ -50,7 +50,7 @@ pub async fn token(s: &Stage, audience: &str) -> Result<String> {
     Ok(s.kubectl(&["create", "token", "default", "--audience", audience]).await?.trim().into())
 }
 
-/// Lets that account do this in the scenario's namespace.
+/// Grants the scenario's default service account a verb on a resource in its namespace.
 pub async fn grant(s: &Stage, verb: &str, resource: &str) -> Result<()> {
     let account = format!("--serviceaccount={}:default", s.namespace);
     s.kubectl(&["create", "role", verb, "--verb", verb, "--resource", resource]).await?;

@@ -52,7 +52,7 @@ pub async fn play(s: Stage) -> Result<()> {
     let replicas = ["get", "pods", "-o=name", "--selector=app.kubernetes.io/component=aggregator"];
     let replicas = in_probelight(&replicas).await?;
     ensure!(replicas.lines().count() == 2, "{replicas}");
-    // One of them leads.
+    // Delete each replica in turn, so as to hit the leader.
     for replica in replicas.lines() {
         in_probelight(&["delete", replica]).await?;
         rolled_out(AGGREGATOR).await?;

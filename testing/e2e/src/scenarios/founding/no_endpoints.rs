@@ -5,7 +5,7 @@ use crate::harness::prelude::*;
 pub const CONSOLE: [&str; 3] = ["no-ready-endpoints", "app-exited", "no kind is registered"];
 pub const NODE_POOLS: [&str; 3] = ["no-ready-endpoints", "app-exited", "AccessDeniedException"];
 
-/// Returns the error that the user is given too.
+/// Stages a webhook whose backend crash-loops. Returns its rig and the error that the user sees.
 pub async fn stage_console(s: &Stage) -> Result<(WebhookRig, String)> {
     let rig = WebhookRig::new(s, "manager").await?;
     let last_words =

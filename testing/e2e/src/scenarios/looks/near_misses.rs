@@ -1,4 +1,4 @@
-//! What each reason rests on happens harmlessly, beside a failure that has another cause.
+//! Near misses: the evidence for each reason appears harmlessly, beside a failure with another cause.
 
 use futures::future::try_join_all;
 

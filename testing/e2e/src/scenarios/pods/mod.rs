@@ -1,6 +1,7 @@
 //! Pods that do not start, and pods that are evicted.
 //!
-//! A near miss stands beside a fault that began no sooner, so that by that fault's incident it has had its chance.
+//! A near miss runs beside a real fault that began no sooner. Once that fault has an incident, the
+//! near miss has had time to open one too.
 
 mod ends;
 mod objects;

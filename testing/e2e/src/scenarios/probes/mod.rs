@@ -38,12 +38,12 @@ fn cart(steps: &[&str]) -> App {
     with_cpu_request(App::new(CART, steps))
 }
 
-/// With none, a pod is truly starved when many scenarios run side by side, and probelight says so.
+/// Without a CPU request, parallel scenarios really starve the pod, and probelight reports that.
 fn with_cpu_request(app: App) -> App {
     app.container(json!({"resources": {"requests": {"cpu": "30m"}}}))
 }
 
-/// For a firewall rule or the node's network, where scenarios would otherwise meet.
+/// A random port, so that parallel scenarios do not collide in firewall rules or on the host network.
 fn own_port() -> u16 {
     fastrand::u16(20_000..30_000)
 }
@@ -66,7 +66,7 @@ async fn restarts_for(
     s.expect_that(CART, code, &format!("with a restart and {words:?}"), explained).await
 }
 
-/// The same for an app that a probe ends.
+/// Like [`restarts_for`], and also waits for the kubelet to report a failed probe.
 async fn killed_for(
     s: &Stage,
     app: impl Into<Value>,

@@ -62,7 +62,8 @@ async fn plain_against_tls(s: Stage) -> Result<()> {
         incident.labels["controller-revision-hash"]
     );
     s.carry_out(incident.fix.as_ref()).await?;
-    // As the fix says: a StatefulSet may wait for ever for a pod that is not ready. Its next has the same name.
+    // As the fix says: a StatefulSet may wait for ever for a pod that is not ready.
+    // The replacement has the same name, so select the old pod by its revision.
     s.kubectl(&["delete", "pod", &revision, "--wait=false"]).await?;
     stays_up(&s, &incident, &old).await
 }

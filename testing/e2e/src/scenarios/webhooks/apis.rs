@@ -81,7 +81,8 @@ async fn conversion(s: Stage) -> Result<()> {
     s.paste(&error, &["no-ready-endpoints"]).await.map(drop)
 }
 
-/// Defines a kind that the rig converts. Returns what makes one, and gives the error of its conversion.
+/// Defines a kind that the rig converts. Returns a closure that tries to create an object of
+/// that kind, and gives the conversion webhook's error, if any.
 pub async fn widgets(
     s: &Stage,
     rig: &WebhookRig,
