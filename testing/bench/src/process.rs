@@ -9,6 +9,7 @@ use std::{
 };
 
 use anyhow::{Context as _, Result, ensure};
+use probelight_rig::aggregator::Rig;
 
 #[derive(Clone, Copy)]
 pub struct Process(pub u32);
@@ -27,6 +28,10 @@ fn field(text: &str, name: &str) -> Option<u64> {
 }
 
 impl Process {
+    pub fn of(rig: &Rig) -> Result<Self> {
+        rig.process.as_ref().and_then(|it| it.id()).map(Self).context("the aggregator has ended")
+    }
+
     pub fn all() -> impl Iterator<Item = Self> {
         let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
         entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).map(Self)

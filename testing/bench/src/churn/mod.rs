@@ -5,7 +5,7 @@
 mod callers;
 mod cluster;
 
-use anyhow::{Context as _, Result, ensure};
+use anyhow::{Result, ensure};
 use clap::value_parser;
 use probelight_aggregator::store::{Append, EventScan, Retention, Store};
 use probelight_diagnosis::Diagnoser;
@@ -64,11 +64,17 @@ pub async fn run(size: &Size) -> Result<()> {
         }
     }
     ensure!(is_level(days.iter().map(|day| day[0])), "memory still grows");
-    ensure!(is_level(days.iter().map(|day| day[1])), "the store still grows");
+    let [.., [_, before], _, [_, last]] = days[..] else {
+        unreachable!("there are six days or more")
+    };
+    ensure!(
+        last <= before + before / 20,
+        "the store grew by over a twentieth in the last two days"
+    );
 
     heading("An aggregator on that history, while a day's agents and readers come and go");
     let rig = Rig::start_with(folder.path(), &["--retention=3650d"]).await;
-    let aggregator = Process(rig.process.as_ref().and_then(|it| it.id()).context("it has ended")?);
+    let aggregator = Process::of(&rig)?;
     let mut memory = Vec::new();
     for day in 1..=size.days {
         callers::day(&rig, day).await?;

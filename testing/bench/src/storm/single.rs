@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Context as _, Result};
+use anyhow::Result;
 use probelight_proto::v1::GetStatusRequest;
 use probelight_rig::aggregator::Rig;
 
@@ -27,7 +27,7 @@ pub async fn run(size: &Size) -> Result<()> {
     rig.revive().await;
     connect("and again, after kill -9 of the aggregator", &fleet, &rig).await;
 
-    let aggregator = Process(rig.process.as_ref().and_then(|it| it.id()).context("it has ended")?);
+    let aggregator = Process::of(&rig)?;
     row("aggregator's RSS before the storm", mib(aggregator.memory("VmRSS")?));
     let mut follower = Follower::default();
     tokio::select! {
