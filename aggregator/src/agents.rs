@@ -12,7 +12,7 @@ use probelight_proto::{
 
 use crate::lock;
 
-/// An agent that has been silent this long is forgotten when a new node would make the map grow.
+/// An agent that has been silent this long is forgotten, since nodes come and go.
 const KEEP_SILENT: Duration = Duration::from_secs(24 * 3600);
 /// Heartbeats come every ten seconds.
 const OVERDUE: Duration = Duration::from_secs(13);

@@ -52,6 +52,11 @@ pub(crate) fn at(time: Timestamp, text: impl Into<String>) -> Evidence {
     Evidence { time: Some(time), text: text.into() }
 }
 
+/// For comparing texts that may differ in a time, a count or an ID.
+pub(crate) fn without_digits(text: &str) -> String {
+    text.replace(|it: char| it.is_ascii_digit(), "")
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

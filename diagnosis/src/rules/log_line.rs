@@ -2,7 +2,7 @@
 
 use std::net::SocketAddrV4;
 
-use crate::prelude::*;
+use crate::{prelude::*, words::without_digits};
 
 const FATAL: &[&str] = &[
     "panic:",
@@ -149,7 +149,7 @@ pub(crate) fn key_line(exit: &Exit) -> Option<&str> {
 
 /// The same without its digits, so that it is alike for ends that differ only in a time or an ID.
 pub(crate) fn key_words(exit: &Exit) -> String {
-    key_line(exit).unwrap_or_default().replace(|it: char| it.is_ascii_digit(), "")
+    without_digits(key_line(exit).unwrap_or_default())
 }
 
 pub(crate) fn recent_lines(exit: &Exit) -> &[String] {
@@ -200,7 +200,7 @@ pub(crate) fn recent_error(tail: &LogTail) -> Option<&str> {
 /// The recent line in which a program says, again and again, that it waits for something.
 pub(crate) fn repeated_wait(tail: &LogTail) -> Option<&str> {
     let recent = recent_tail(tail);
-    let letters = |line: &str| line.to_lowercase().replace(|it: char| it.is_ascii_digit(), "");
+    let letters = |line: &str| without_digits(&line.to_lowercase());
     let says_it = |line: &&String| {
         let words = letters(line);
         // "Copied batch 7, waiting 3 s" is a pause in work. "Waiting until it is copied" is a wait.

@@ -138,7 +138,7 @@ impl ContainerRun<'_> {
             end.exit.as_ref().filter(|_| explanation.finding.code == Code::AppExited).map(|exit| {
                 let words = log_line::key_words(exit);
                 // Programs log their host's name, which is the pod's.
-                let own_name = pod.name.replace(|it: char| it.is_ascii_digit(), "");
+                let own_name = words::without_digits(&pod.name);
                 let last_words = format!("{} {}", end.code, words.replace(&own_name, ""));
                 Ending {
                     last_words: Some(fnv1a(&last_words)),
