@@ -14,7 +14,7 @@ metadata:
   namespace: probelight
   labels:
     app.kubernetes.io/name: probelight
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   hard: {pods: 100k}
   scopeSelector:
@@ -28,7 +28,7 @@ metadata:
   namespace: probelight
   labels:
     app.kubernetes.io/name: probelight
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 ---
 apiVersion: v1
 kind: ServiceAccount
@@ -37,7 +37,7 @@ metadata:
   namespace: probelight
   labels:
     app.kubernetes.io/name: probelight
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -45,7 +45,7 @@ metadata:
   name: probelight-agent
   labels:
     app.kubernetes.io/name: probelight
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 rules:
   - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
 ---
@@ -55,7 +55,7 @@ metadata:
   name: probelight-aggregator
   labels:
     app.kubernetes.io/name: probelight
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 rules:
   - {apiGroups: [""], resources: [pods, events, nodes, namespaces, services], verbs: [list, watch]}
   - {apiGroups: [apps], resources: [deployments, statefulsets, daemonsets], verbs: [list, watch]}
@@ -79,7 +79,7 @@ metadata:
   name: probelight-agent
   labels:
     app.kubernetes.io/name: probelight
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: probelight-agent}
 subjects:
   - {kind: ServiceAccount, name: probelight-agent, namespace: "probelight"}
@@ -90,7 +90,7 @@ metadata:
   name: probelight-aggregator
   labels:
     app.kubernetes.io/name: probelight
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: probelight-aggregator}
 subjects:
   - {kind: ServiceAccount, name: probelight-aggregator, namespace: "probelight"}
@@ -102,7 +102,7 @@ metadata:
   namespace: probelight
   labels:
     app.kubernetes.io/name: probelight
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 rules:
   - {apiGroups: [""], resources: [configmaps], resourceNames: [probelight-ca], verbs: [get]}
 ---
@@ -113,7 +113,7 @@ metadata:
   namespace: probelight
   labels:
     app.kubernetes.io/name: probelight
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 rules:
   - {apiGroups: [""], resources: [pods], verbs: [get, list]}
   # The agents' pods share their nodes' network, so this also reaches each node's loopback ports.
@@ -126,7 +126,7 @@ metadata:
   namespace: probelight
   labels:
     app.kubernetes.io/name: probelight
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 rules:
   - {apiGroups: [""], resources: [services], resourceNames: [probelight], verbs: [get]}
   - {apiGroups: [""], resources: [configmaps], resourceNames: [probelight-ca], verbs: [get]}
@@ -138,7 +138,7 @@ metadata:
   namespace: probelight
   labels:
     app.kubernetes.io/name: probelight
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 rules:
   # Its CA. RBAC cannot limit `create` to a name.
   - {apiGroups: [""], resources: [configmaps, secrets], verbs: [create]}
@@ -151,7 +151,7 @@ metadata:
   namespace: probelight
   labels:
     app.kubernetes.io/name: probelight
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: probelight-agent}
 subjects:
   - {kind: ServiceAccount, name: probelight-agent, namespace: "probelight"}
@@ -163,7 +163,7 @@ metadata:
   namespace: probelight
   labels:
     app.kubernetes.io/name: probelight
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: probelight-aggregator}
 subjects:
   - {kind: ServiceAccount, name: probelight-aggregator, namespace: "probelight"}
@@ -175,7 +175,7 @@ metadata:
   namespace: probelight
   labels:
     app.kubernetes.io/name: probelight
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
     app.kubernetes.io/component: aggregator
 spec:
   selector:
@@ -195,7 +195,7 @@ metadata:
   namespace: probelight
   labels:
     app.kubernetes.io/name: probelight
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
     app.kubernetes.io/component: agent
 spec:
   selector:
@@ -311,7 +311,7 @@ metadata:
   namespace: probelight
   labels:
     app.kubernetes.io/name: probelight
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
     app.kubernetes.io/component: aggregator
 spec:
   replicas: 1

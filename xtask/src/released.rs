@@ -8,7 +8,9 @@ use anyhow::Result;
 use crate::process::{self, Run};
 use crate::{cargo, files, paths, setup};
 
-pub const COMMIT: &str = "6e16b43";
+pub const COMMIT: &str = "9b4c468";
+/// Every release whose files are in `testing/released`, oldest first.
+pub const ALL: [&str; 2] = ["6e16b43", COMMIT];
 
 pub fn folder() -> PathBuf {
     paths::target().join("released").join(COMMIT)

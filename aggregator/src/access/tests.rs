@@ -61,3 +61,17 @@ async fn a_user_that_calls_too_fast_is_told_the_limit() {
     let refusal = viewers.identify(token(0), None).await.err().unwrap();
     assert_eq!(refusal.message(), "team is over the limit of 20 calls a second");
 }
+
+#[test]
+fn the_released_access_files_are_read_whole() {
+    fn assert_whole<T: serde::Serialize + serde::de::DeserializeOwned>(name: &str) {
+        let folder =
+            Path::new(env!("CARGO_MANIFEST_DIR")).join("../testing/released/9b4c468/access");
+        let read: T = private_file::read(&folder.join(name)).unwrap();
+        assert_eq!(Some(json!(read)), private_file::read(&folder.join(name)), "{name}");
+    }
+    type Kept<V> = std::collections::HashMap<String, decisions::Decision<V>>;
+    assert_whole::<authority::Authorities>("authorities.v1.json");
+    assert_whole::<Kept<token::Verdict>>("tokens.v1.json");
+    assert_whole::<Kept<()>>("permissions.v1.json");
+}

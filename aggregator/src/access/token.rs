@@ -87,7 +87,7 @@ impl Identity {
     }
 }
 
-type Verdict = Result<Identity, String>;
+pub type Verdict = Result<Identity, String>;
 
 pub struct Tokens {
     api_server: Arc<ApiServer>,

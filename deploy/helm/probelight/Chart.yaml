@@ -2,7 +2,7 @@ apiVersion: v2
 name: probelight
 description: Says why a probe, a restart or a webhook call failed, with evidence from the kernel
 type: application
-version: 0.1.0
-appVersion: 0.1.0
+version: 0.2.0
+appVersion: 0.2.0
 kubeVersion: ">=1.30.0-0"
 keywords: [ebpf, probes, webhooks, observability]

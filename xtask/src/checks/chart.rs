@@ -84,9 +84,14 @@ fn check_released_values() -> Result<()> {
     let chart = paths::target().join("chart-with-released-values");
     files::empty_folder(&chart)?;
     Command::new("cp").arg("-r").arg(paths::chart().join(".")).arg(&chart).run()?;
-    let values = paths::root().join(format!("testing/released/{}/values.yaml", released::COMMIT));
-    files::copy(&values, &chart.join("values.yaml"))?;
-    ["", EVERY_OPTION].iter().try_for_each(|set| manifests::render_chart(&chart, set).map(drop))
+    for release in released::ALL {
+        let values = paths::root().join(format!("testing/released/{release}/values.yaml"));
+        files::copy(&values, &chart.join("values.yaml"))?;
+        for set in ["", EVERY_OPTION] {
+            manifests::render_chart(&chart, set)?;
+        }
+    }
+    Ok(())
 }
 
 fn check_monitoring() -> Result<()> {

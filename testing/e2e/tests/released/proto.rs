@@ -4,18 +4,21 @@ use std::{collections::BTreeSet, fs, path::Path};
 
 use anyhow::Result;
 
-use crate::released;
+use crate::{RELEASES, Release, SECOND};
 
-const ROOTS: [&str; 3] = [
+const ROOTS: [&str; 5] = [
     "probelight/v1/query.proto",
     "probelight/v1/export.proto",
+    "probelight/v1/views.proto",
+    "probelight/v1/notification.proto",
     "probelight/ingest/v1/ingest.proto",
 ];
 
 /// All that the wire, the JSON and generated code depend on, a line each.
 fn promises(folders: &[&Path]) -> Result<BTreeSet<String>> {
     let mut compiler = protox::Compiler::new(folders)?;
-    let pool = compiler.open_files(ROOTS)?.descriptor_pool();
+    let is_there = |root: &&str| folders.iter().any(|folder| folder.join(root).exists());
+    let pool = compiler.open_files(ROOTS.into_iter().filter(is_there))?.descriptor_pool();
     let mut lines = BTreeSet::new();
     for message in pool.all_messages() {
         lines.insert(format!("message {}", message.full_name()));
@@ -48,21 +51,23 @@ fn promises(folders: &[&Path]) -> Result<BTreeSet<String>> {
     Ok(lines)
 }
 
-fn broken_by(folders: &[&Path]) -> Result<Vec<String>> {
-    Ok(promises(&[&released("proto")])?.difference(&promises(folders)?).cloned().collect())
+fn broken_by(release: &Release, folders: &[&Path]) -> Result<Vec<String>> {
+    Ok(promises(&[&release.file("proto")])?.difference(&promises(folders)?).cloned().collect())
 }
 
 #[test]
 fn no_released_message_field_value_or_method_has_changed() -> Result<()> {
     let current = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../proto");
-    assert_eq!(broken_by(&[&current])?, [""; 0]);
+    for release in RELEASES {
+        assert_eq!(broken_by(&release, &[&current])?, [""; 0]);
+    }
     Ok(())
 }
 
 #[test]
 fn a_field_that_is_renamed_renumbered_retyped_or_removed_is_caught() -> Result<()> {
     let (file, field) = ("probelight/v1/incident.proto", "bool deadlock = 28;");
-    let text = fs::read_to_string(released("proto").join(file))?;
+    let text = fs::read_to_string(SECOND.file("proto").join(file))?;
     for (changed, breaks) in [
         ("bool cycle = 28;", 1),
         ("bool deadlock = 99;", 1),
@@ -74,7 +79,11 @@ fn a_field_that_is_renamed_renumbered_retyped_or_removed_is_caught() -> Result<(
         let folder = tempfile::tempdir()?;
         fs::create_dir_all(folder.path().join("probelight/v1"))?;
         fs::write(folder.path().join(file), text.replace(field, changed))?;
-        assert_eq!(broken_by(&[folder.path(), &released("proto")])?.len(), breaks, "{changed}");
+        assert_eq!(
+            broken_by(&SECOND, &[folder.path(), &SECOND.file("proto")])?.len(),
+            breaks,
+            "{changed}"
+        );
     }
     Ok(())
 }

@@ -8,7 +8,7 @@ pub async fn play(s: Stage) -> Result<()> {
     };
     let labs_own = helm(&["get", "values", "probelight", "--output=yaml"], "").await?;
     let chart = in_repository("deploy/helm/probelight");
-    let released = in_repository("testing/released/6e16b43/values.yaml");
+    let released = in_repository("testing/released/9b4c468/values.yaml");
     let upgrade = ["upgrade", "probelight", &chart, "--history-max=2", "--values"];
     helm(&[&upgrade[..], &[&released, "--values", "-"]].concat(), &labs_own).await?;
     s.afterwards(async move { helm(&["rollback", "probelight"], "").await });
