@@ -204,6 +204,12 @@ impl Viewer {
         Self(None)
     }
 
+    /// The namespace of its service account.
+    pub fn own_namespace(&self) -> Option<&str> {
+        let account = self.0.as_ref()?.identity.user.strip_prefix("system:serviceaccount:")?;
+        Some(account.split_once(':')?.0)
+    }
+
     /// Whether it may see what belongs to this namespace; `""` is for what has none.
     pub async fn may_list(&self, namespace: &str) -> Result<bool, Status> {
         match self.may(Permission::ListPods, namespace).await {

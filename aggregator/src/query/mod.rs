@@ -1,13 +1,14 @@
 //! The services for readers: `probelight.v1.Query`, and in `views`, `probelight.v1.Views`.
 
 mod cursor;
+mod namespaces;
 pub(crate) mod redact;
 mod subscription;
 #[cfg(test)]
 mod tests;
 mod views;
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 use probelight_facts::Matcher;
 use probelight_proto::{
@@ -139,18 +140,26 @@ impl Query for Service {
             gaps: losses.gaps,
             open_incidents: store.open_incidents().await?,
             sinks: lock(&self.state.sinks).values().cloned().collect(),
+            namespaces: None,
         };
         for node in &mut status.nodes {
             node.lost = losses.by_node.get(&node.node).copied().unwrap_or(0);
         }
-        if !viewer.may_list("").await? {
+        if viewer.may_list("").await? {
+            status.namespaces = Some(namespaces::all(cluster));
+        } else {
             status.open_incidents = 0;
+            let mut visible = BTreeSet::new();
             for incident in
                 store.all_incidents(&Filter { open_only: true, ..Default::default() }).await?
             {
                 let namespace = incident.subject.unwrap_or_default().namespace;
-                status.open_incidents += u32::from(viewer.may_list(&namespace).await?);
+                if viewer.may_list(&namespace).await? {
+                    status.open_incidents += 1;
+                    visible.insert(namespace);
+                }
             }
+            status.namespaces = Some(namespaces::confined(&viewer, visible).await);
         }
         Ok(Response::new(status))
     }
