@@ -102,7 +102,7 @@ pub struct Connection {
     /// The kubeconfig context
     #[arg(long, global = true, value_name = "NAME")]
     pub context: Option<String>,
-    /// Where probelight is installed [default: found by its labels]
+    /// Where probelight is installed [default: as its ClusterRoleBinding says]
     #[arg(long, global = true, value_name = "NAME", env = "PROBELIGHT_NAMESPACE")]
     pub probelight_namespace: Option<String>,
     /// Reach the aggregator over the network, with TLS, in place of a port-forward

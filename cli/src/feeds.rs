@@ -28,6 +28,20 @@ fn request(session: &Session, feed: Feed, args: &args::Feed, filter: Filter) -> 
     SubscribeRequest { follow: args.follow, ..history(feed, filter, last) }
 }
 
+/// A follower is only warned of an unknown namespace, which may be about to be made.
+async fn expect_namespace(session: &Session, request: &SubscribeRequest) -> Result<()> {
+    let namespace = request.filter.as_ref().and_then(|filter| filter.namespaces.first());
+    let namespace = namespace.map(String::as_str);
+    if !request.follow {
+        return session.source.expect_namespace(namespace).await;
+    }
+    // Its stream meets any failure again, and goes on through those that pass.
+    if let Ok(Some(unseen)) = session.source.unseen(namespace).await {
+        session.output.warn(&unseen.line());
+    }
+    Ok(())
+}
+
 /// Says so when the history was empty, or cut to the usual length.
 fn after_history(session: &Session, args: &args::Feed, request: &SubscribeRequest, items: u32) {
     let noun = if request.feed() == Feed::Incidents { "incidents" } else { "events" };
@@ -56,6 +70,7 @@ pub async fn events(session: &Session, args: args::Events) -> Result<Outcome> {
         filter.kinds = args::KINDS[2..].iter().map(|kind| kind.to_string()).collect();
     }
     let request = request(session, Feed::Events, &args.feed, filter);
+    expect_namespace(session, &request).await?;
     let (mut items, mut caught_up) = (0u32, false);
     let print = |item| {
         match item {
@@ -96,6 +111,7 @@ pub async fn incidents(session: &Session, args: args::Incidents) -> Result<Outco
     let filter = Filter { causes: args.cause, open_only: args.open, unmerged_only: true, ..filter };
     let matcher = Matcher::new(filter.clone())?;
     let request = request(session, Feed::Incidents, &args.feed, filter);
+    expect_namespace(session, &request).await?;
     let mut rows = Rows {
         session,
         matcher,

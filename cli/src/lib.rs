@@ -17,6 +17,7 @@ mod source;
 mod status;
 mod target;
 mod ui;
+mod unseen;
 mod views;
 mod why;
 
@@ -31,13 +32,14 @@ use crate::{
     output::Output,
     session::Session,
     source::Wanted,
+    unseen::{Reason, Unseen},
 };
 
 /// How a command that ran to its end went. One that could not exits with 2.
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Outcome {
     Done = 0,
-    /// `why` knows nothing of its target, or `check` found a fault.
+    /// Nothing is known of the target or the namespace, or `check` found a fault.
     No = 1,
 }
 
@@ -51,7 +53,10 @@ pub fn main() -> ExitCode {
         Err(error) if error.is::<output::ReaderLeft>() => ExitCode::SUCCESS,
         Err(error) => {
             output.error(&error);
-            ExitCode::from(2)
+            match error.downcast_ref::<Unseen>() {
+                Some(unseen) if unseen.reason != Reason::Forbidden => (Outcome::No as u8).into(),
+                _ => ExitCode::from(2),
+            }
         }
     }
 }

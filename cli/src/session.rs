@@ -7,6 +7,7 @@ use probelight_report::words;
 
 use crate::{
     args::{Flags, Places, SourceChoice},
+    cluster::Cluster,
     output::Output,
     source::{Source, Wanted},
     target::Target,
@@ -44,7 +45,7 @@ impl Session {
     /// That, or as in kubectl the context's. An export and `--server` have no context.
     pub fn namespace(&self) -> Option<&str> {
         let context = match &self.source {
-            Source::Live(live) => live.context_namespace(),
+            Source::Live(live) => live.cluster().map(Cluster::context_namespace),
             source => source.snapshot().map(|taken| taken.context_namespace.as_str()),
         };
         self.named_namespace().or(context.filter(|_| !self.flags.all_namespaces))

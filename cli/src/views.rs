@@ -52,6 +52,8 @@ pub async fn run<V: View>(session: &Session, args: args::View) -> Result<Outcome
         ensure!(fits, "{target} is not {wanted}");
         filter.subjects.push(target.subject());
         filter.namespaces = Vec::from_iter(Some(target.namespace).filter(|it| !it.is_empty()));
+    } else {
+        session.source.expect_namespace(namespace).await?;
     }
     let place = match (&target, filter.namespaces.first()) {
         (Some(target), _) => format!(" for {}", target.describe()),

@@ -8,6 +8,7 @@ use crate::{
     args::Connection,
     cluster::{ApiError, Cluster},
     output::{HINT, Output},
+    unseen::Unseen,
 };
 
 /// Templates come before pods, so that a fault is reported on the object that a person edits.
@@ -68,6 +69,12 @@ pub async fn read(
         if at >= NAMESPACED.len() && namespace.is_some() {
             inventory.seen = seen_before;
         }
+    }
+    if let Some(namespace) = namespace.filter(|_| inventory.seen == 0)
+        && let Some(unseen) = Unseen::in_cluster(&cluster, namespace).await
+    {
+        // As plain text, since the exit status of `Unseen` would here mean that a fault was found.
+        bail!("{unseen}");
     }
     if !forbidden.is_empty() {
         output

@@ -1,28 +1,42 @@
-//! The Kubernetes API, as the kubeconfig gives it.
+//! The Kubernetes API, reached as kubectl would reach it.
 
-use std::time::Duration;
+mod credentials;
+mod kubeconfig;
+mod plugin;
+mod proxy;
+mod retry;
+
+use std::{sync::Arc, time::Duration};
 
 use anyhow::{Result, anyhow};
+use hyper::{Request, header::RETRY_AFTER};
 use kube::{
-    Client, Config,
+    Client,
     api::ListParams,
-    config::{KubeConfigOptions, Kubeconfig},
-    core::Request,
+    client::{Body, UpgradeConnectionError},
+    core::Status,
 };
+use probelight_report::words;
+use serde::de::DeserializeOwned;
 use serde_json::Value;
 
+use self::{credentials::Credentials, retry::Retries};
 use crate::{args::Connection, output::HINT};
 
 /// How long one request may take.
 const TIMEOUT: Duration = Duration::from_secs(30);
+/// A proxy's error may be a whole page.
+const MAX_ERROR_CHARS: usize = 500;
 
 /// The hint for an API server that does not answer.
 pub const WHILE_AWAY: &str = "while it is away, use --server, or run `probelight-agent export` on a \
                               node and read that with --from";
 
+/// Clones share their credentials, so a command makes only one.
 #[derive(Clone)]
 pub struct Cluster {
-    pub client: Client,
+    credentials: Arc<Credentials>,
+    context_namespace: String,
     url: String,
 }
 
@@ -32,41 +46,33 @@ pub enum ApiError {
     #[error("{0}")]
     Forbidden(String),
     #[error("{0}")]
+    NotFound(String),
+    #[error("{0}")]
     Other(String),
 }
 
 impl Cluster {
+    /// Runs the kubeconfig's credential plugin, if it has one. That may wait for a person to log in.
     pub async fn new(connection: &Connection) -> Result<Self> {
-        let options =
-            KubeConfigOptions { context: connection.context.clone(), ..Default::default() };
-        let file =
-            connection.kubeconfig.as_ref().map_or_else(Kubeconfig::read, Kubeconfig::read_from);
-        let named = connection.kubeconfig.is_some()
-            || connection.context.is_some()
-            || std::env::var_os("KUBECONFIG").is_some_and(|paths| !paths.is_empty());
-        let config = match file {
-            Ok(file) => Config::from_custom_kubeconfig(file, &options).await,
-            Err(error) if named => Err(error),
-            Err(error) => Config::incluster().map_err(|_| error),
-        };
-        let mut config = config.map_err(|error| {
+        let loaded = kubeconfig::load(connection).map_err(|error| {
             anyhow!(
-                "cannot load the kubeconfig: {error}{HINT}choose a cluster with --kubeconfig and \
+                "cannot load the kubeconfig: {error:#}{HINT}choose a cluster with --kubeconfig and \
                  --context, or read an export with --from FILE"
             )
         })?;
-        config.connect_timeout = Some(Duration::from_secs(10));
-        // Its retries would hide the API server's answer until `TIMEOUT`.
-        config.default_retry = false;
+        let config = &loaded.config;
+        let context_namespace = config.default_namespace.clone();
         let mut url: String = config.cluster_url.to_string().trim_end_matches('/').into();
         // Its host alone, since a proxy's URL may hold a password.
-        if let Some(proxy) = config.proxy_url.as_ref().and_then(|it| it.host()) {
+        if let Some(proxy) = config.proxy_url.as_ref().and_then(|proxy| proxy.host()) {
             url += &format!(" through the proxy {proxy}");
         }
-        let client = Client::try_from(config).map_err(|error| {
-            anyhow!("cannot use the kubeconfig's credentials or proxy: {error}")
-        })?;
-        Ok(Self { client, url })
+        Ok(Self { credentials: Credentials::new(loaded).await?.into(), context_namespace, url })
+    }
+
+    /// The namespace of the kubeconfig's context.
+    pub fn context_namespace(&self) -> &str {
+        &self.context_namespace
     }
 
     /// Lists objects, and hands over each page.
@@ -77,9 +83,12 @@ impl Cluster {
         mut take: impl FnMut(Value),
     ) -> Result<(), ApiError> {
         loop {
-            let request = Request::new(path).list(&parameters);
+            let request = kube::core::Request::new(path).list(&parameters);
             let request = request.map_err(|error| ApiError::Other(error.to_string()))?;
-            let page: Value = self.ask(self.client.request(request)).await?;
+            let page: Value = self.get(&request.uri().to_string()).await?;
+            if page.get("items").is_none() {
+                return Err(ApiError::Other(format!("{} answered {path} with no list", self.url)));
+            }
             let next = page["metadata"]["continue"].as_str().filter(|token| !token.is_empty());
             parameters.continue_token = next.map(String::from);
             take(page);
@@ -89,32 +98,104 @@ impl Cluster {
         }
     }
 
-    /// Awaits a request for a bounded time, and puts its failure in plain words.
-    pub async fn ask<T>(
-        &self,
-        request: impl Future<Output = kube::Result<T>>,
-    ) -> Result<T, ApiError> {
-        let url = &self.url;
-        let unreachable =
-            |why: String| ApiError::Other(format!("cannot reach the API server at {url}: {why}"));
-        match tokio::time::timeout(TIMEOUT, request).await {
-            Ok(Ok(answer)) => Ok(answer),
-            Ok(Err(kube::Error::Api(status))) => Err(match status.code {
-                401 => ApiError::Other(format!("{url} refused your credentials; log in again")),
-                403 => ApiError::Forbidden(status.message),
-                _ => ApiError::Other(status.message),
-            }),
-            Ok(Err(kube::Error::UpgradeConnection(
-                kube::client::UpgradeConnectionError::ProtocolSwitch(code),
-            ))) => Err(match code.as_u16() {
-                403 => ApiError::Forbidden(code.to_string()),
-                _ => ApiError::Other(format!("the API server answered {code}")),
-            }),
-            Ok(Err(kube::Error::Auth(error))) => {
-                Err(ApiError::Other(format!("cannot get credentials for {url}: {error}")))
+    /// Reads an object or one page of a list. A busy API server is asked again for a few seconds.
+    pub async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T, ApiError> {
+        let mut retries = Retries::default();
+        loop {
+            let error = match self.try_ask(|client| get_once(client, path)).await? {
+                Ok(answer) => return Ok(answer),
+                Err(error) => error,
+            };
+            match retries.wait_after(&error) {
+                Some(wait) => tokio::time::sleep(wait).await,
+                None => return Err(self.in_plain_words(error)),
             }
-            Ok(Err(error)) => Err(unreachable(probelight_facts::root_cause(&error))),
-            Err(_) => Err(unreachable(format!("no answer in {} s", TIMEOUT.as_secs()))),
         }
     }
+
+    /// Makes a request that the API server passes on to a kubelet, and so is not worth repeating.
+    pub async fn ask<T, F>(&self, request: impl Fn(Client) -> F) -> Result<T, ApiError>
+    where
+        F: Future<Output = kube::Result<T>>,
+    {
+        self.try_ask(request).await?.map_err(|error| self.in_plain_words(error))
+    }
+
+    /// Makes a request within `TIMEOUT`, and once more if its credentials have to be renewed.
+    async fn try_ask<T, F>(
+        &self,
+        request: impl Fn(Client) -> F,
+    ) -> Result<kube::Result<T>, ApiError>
+    where
+        F: Future<Output = kube::Result<T>>,
+    {
+        let mut may_renew = true;
+        loop {
+            let login = self.credentials.current().await;
+            let login = login.map_err(|error| ApiError::Other(format!("{error:#}")))?;
+            let answer = tokio::time::timeout(TIMEOUT, request(login.client())).await;
+            let answer = answer
+                .map_err(|_| self.unreachable(&format!("no answer in {} s", TIMEOUT.as_secs())))?;
+            match &answer {
+                Err(kube::Error::Api(status)) if status.code == 401 => {
+                    if login.note_refused() && std::mem::take(&mut may_renew) {
+                        continue;
+                    }
+                }
+                Ok(_) | Err(kube::Error::Api(_)) => login.note_accepted(),
+                Err(_) => {}
+            }
+            return Ok(answer);
+        }
+    }
+
+    fn unreachable(&self, why: &str) -> ApiError {
+        ApiError::Other(format!("cannot reach the API server at {}: {why}", self.url))
+    }
+
+    fn in_plain_words(&self, error: kube::Error) -> ApiError {
+        let url = &self.url;
+        match error {
+            kube::Error::Api(status) => match status.code {
+                401 => {
+                    let remedy = self.credentials.remedy();
+                    ApiError::Other(format!("{url} refused your credentials; {remedy}"))
+                }
+                403 => ApiError::Forbidden(status.message),
+                404 => ApiError::NotFound(status.message),
+                code => {
+                    let said = words::shorten(&status.message, MAX_ERROR_CHARS);
+                    ApiError::Other(format!("the API server answered {code}: {said}"))
+                }
+            },
+            kube::Error::UpgradeConnection(UpgradeConnectionError::ProtocolSwitch(code)) => {
+                ApiError::Other(format!("the API server answered {code}"))
+            }
+            kube::Error::Auth(error) => {
+                ApiError::Other(format!("cannot get credentials for {url}: {error}"))
+            }
+            kube::Error::SerdeError(error) => {
+                ApiError::Other(format!("cannot read the answer of {url}: {error}"))
+            }
+            error => self.unreachable(&probelight_facts::root_cause(&error)),
+        }
+    }
+}
+
+/// As `Client::request`, which drops `Retry-After`. Priority and fairness tells the wait only there.
+async fn get_once<T: DeserializeOwned>(client: Client, path: &str) -> kube::Result<T> {
+    let request = Request::get(path).body(Body::empty()).map_err(kube::Error::HttpError)?;
+    let (head, body) = client.send(request).await?.into_parts();
+    let body = body.collect_bytes().await?;
+    if head.status.is_success() {
+        return serde_json::from_slice(&body).map_err(kube::Error::SerdeError);
+    }
+    let mut status: Status = serde_json::from_slice(&body)
+        .unwrap_or_else(|_| Status::failure(String::from_utf8_lossy(&body).trim(), ""));
+    status.code = head.status.as_u16();
+    let header = head.headers.get(RETRY_AFTER).and_then(|value| value.to_str().ok());
+    if let Some(seconds) = header.and_then(|seconds| seconds.parse().ok()) {
+        status.details = Some(retry::after(seconds));
+    }
+    Err(kube::Error::Api(status.boxed()))
 }

@@ -26,6 +26,13 @@ use crate::{
 };
 
 pub async fn run(session: &Session, args: Export) -> Result<Outcome> {
+    let namespace = match &args.target {
+        Some(target) => {
+            session.named_namespace().filter(|_| !target.has_no_namespace()).map(String::from)
+        }
+        None => session.filter(&args.places).namespaces.pop(),
+    };
+    session.source.expect_namespace(namespace.as_deref()).await?;
     let scope = match &args.target {
         Some(target) => match why::incidents_of(session, target).await? {
             ids if ids.is_empty() => bail!(

@@ -43,18 +43,27 @@ impl Source {
                 let nothing = Filter { namespaces: vec![String::new()], ..Default::default() };
                 live.warnings(nothing).await.map(|_| live)
             };
-            let late = |_| Err(anyhow!("the aggregator did not answer in {} s", TIMEOUT.as_secs()));
+            let late = |_| Err(anyhow!("no aggregator answered in {} s", TIMEOUT.as_secs()));
             match timeout(TIMEOUT, answering).await.unwrap_or_else(late) {
                 Ok(live) => return Ok(Self::Live(live.into())),
                 Err(error) => excuse = Some(without_hints(&error)),
             }
         }
-        let recording = snapshot::take(&cluster, wanted, flags, output).await?;
-        let excuse =
-            excuse.map(|it| format!(" ({})", it.split(": no pod in").next().unwrap_or_default()));
+        Self::from_api_server(&cluster, wanted, flags, output, excuse).await
+    }
+
+    /// `excuse` says why no aggregator answers, if one was looked for.
+    pub async fn from_api_server(
+        cluster: &Cluster,
+        wanted: Wanted,
+        flags: &Flags,
+        output: Output,
+        excuse: Option<String>,
+    ) -> Result<Self> {
+        let recording = snapshot::take(cluster, wanted, flags, output).await?;
+        let excuse = excuse.map(|excuse| format!(" ({excuse})")).unwrap_or_default();
         output.note(&format!(
-            "Read from the API server with your rights, and not from an aggregator{}.",
-            excuse.unwrap_or_default()
+            "Read from the API server with your rights, and not from an aggregator{excuse}."
         ));
         Ok(Self::Recording(recording.into()))
     }

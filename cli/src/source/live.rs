@@ -39,6 +39,11 @@ pub struct Live {
     told: Mutex<String>,
 }
 
+/// The aggregator says that this reader may not see what it asked for.
+#[derive(Debug, thiserror::Error)]
+#[error("the aggregator refused: {0}")]
+pub(super) struct Denied(String);
+
 enum Failure {
     /// Another connection may do better.
     Passing(anyhow::Error),
@@ -69,10 +74,10 @@ impl Live {
         Ok(live)
     }
 
-    /// The namespace of the kubeconfig's context, where a kubeconfig is in use.
-    pub fn context_namespace(&self) -> Option<&str> {
+    /// The API server that the aggregator is reached through. `--server` has none.
+    pub fn cluster(&self) -> Option<&Cluster> {
         match &self.route {
-            Route::PortForward(route) => Some(route.context_namespace()),
+            Route::PortForward(route) => Some(&route.cluster),
             Route::Network(_) => None,
         }
     }
@@ -216,6 +221,7 @@ impl From<Status> for Failure {
                 "the aggregator refused the token: {said}{HINT}make one with `kubectl create token \
                  SERVICE-ACCOUNT --audience probelight`"
             )),
+            (_, Code::PermissionDenied) => Self::Final(Denied(said.into()).into()),
             (_, Code::Unimplemented) => Self::Final(anyhow!(
                 "the server lacks this call: it is an older probelight, or not probelight"
             )),

@@ -1,8 +1,10 @@
 //! Where answers come from: an aggregator, or an export or a snapshot of the API server that stands in for one.
 
 mod choice;
+mod install;
 mod link;
 mod live;
+mod namespaces;
 mod network;
 mod port_forward;
 mod recording;

@@ -4,19 +4,18 @@ use std::{fs, net::IpAddr, path::PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use k8s_openapi::api::core::v1::ConfigMap;
-use kube::Api;
 use tonic::{
     metadata::AsciiMetadataValue,
     transport::{Certificate, ClientTlsConfig, Endpoint, Uri},
 };
 
 use super::{
+    install::{DEFAULT_NAMESPACE, bound_namespace},
     link::{Link, kept_alive},
-    port_forward::DEFAULT_NAMESPACE,
 };
 use crate::{
     args::Connection,
-    cluster::Cluster,
+    cluster::{ApiError, Cluster},
     output::{HINT, without_hints},
 };
 
@@ -126,9 +125,16 @@ fn parse(server: &str) -> Result<Uri> {
 
 async fn fetch_ca(connection: &Connection) -> Result<Vec<u8>> {
     let cluster = Cluster::new(connection).await?;
-    let namespace = connection.probelight_namespace.as_deref().unwrap_or(DEFAULT_NAMESPACE);
-    let maps = Api::<ConfigMap>::namespaced(cluster.client.clone(), namespace);
-    let map = cluster.ask(maps.get("probelight-ca")).await?;
+    let namespace = match &connection.probelight_namespace {
+        Some(namespace) => namespace.clone(),
+        None => match bound_namespace(&cluster).await {
+            // A viewer may read only the ConfigMap. A CA alone cannot answer at the address that they named.
+            Err(ApiError::Forbidden(_)) => DEFAULT_NAMESPACE.into(),
+            bound => bound?,
+        },
+    };
+    let path = format!("/api/v1/namespaces/{namespace}/configmaps/probelight-ca");
+    let map: ConfigMap = cluster.get(&path).await?;
     let ca = map.data.and_then(|mut data| data.remove("ca.crt"));
     Ok(ca.context("ConfigMap probelight-ca has no ca.crt")?.into_bytes())
 }

@@ -1,31 +1,31 @@
 //! Finds the aggregator's pod and tunnels to its loopback listener. No local port is opened.
 
-use std::{collections::BTreeSet, future::ready, time::Duration};
+use std::{future::ready, time::Duration};
 
 use anyhow::{Context, Result, anyhow, bail};
 use hyper_util::rt::TokioIo;
 use k8s_openapi::api::core::v1::Pod;
-use kube::{Api, ResourceExt, api::ListParams};
+use kube::{Api, ResourceExt};
 use probelight_proto::v1::PodState;
-use probelight_report::words;
 use tokio::time::timeout;
 use tonic::transport::Endpoint;
 
-use super::link::{Link, kept_alive};
+use super::{
+    install::{each_pod, labels, trusted_namespace},
+    link::{Link, kept_alive},
+};
 use crate::{
     args::Connection,
-    cluster::{ApiError, Cluster, WHILE_AWAY},
+    cluster::{ApiError, Cluster},
     output::HINT,
 };
 
-const LABELS: &str = "app.kubernetes.io/name=probelight,app.kubernetes.io/component=aggregator";
-pub const DEFAULT_NAMESPACE: &str = "probelight";
 const PORT: u16 = 7070;
 /// The API server waits half a minute for a node that does not answer.
 const KUBELET_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub struct PortForward {
-    cluster: Cluster,
+    pub cluster: Cluster,
     namespace: String,
 }
 
@@ -33,20 +33,26 @@ impl PortForward {
     pub async fn new(cluster: Cluster, connection: &Connection) -> Result<Self> {
         let namespace = match &connection.probelight_namespace {
             Some(namespace) => namespace.clone(),
-            None => find_namespace(&cluster).await?,
+            None => trusted_namespace(&cluster).await?,
         };
         Ok(Self { cluster, namespace })
     }
 
-    pub fn context_namespace(&self) -> &str {
-        self.cluster.client.default_namespace()
-    }
-
     pub async fn connect(&self) -> Result<Link> {
         let Self { cluster, namespace } = self;
-        let pod = running(aggregators(cluster, Some(namespace)).await?, namespace)?;
-        let pods = Api::<Pod>::namespaced(cluster.client.clone(), namespace);
-        let tunnel = timeout(KUBELET_TIMEOUT, cluster.ask(pods.portforward(&pod, &[PORT]))).await;
+        let mut pods = Vec::new();
+        match each_pod(cluster, namespace, "aggregator", |pod| pods.push(pod)).await {
+            Err(ApiError::Forbidden(_)) => bail!(
+                "you may not list pods in namespace {namespace}, where the aggregator runs{HINT}use \
+                 --server with a token"
+            ),
+            listed => listed?,
+        }
+        let pod = &running(pods, namespace)?;
+        let forward = |client| async move {
+            Api::<Pod>::namespaced(client, namespace).portforward(pod, &[PORT]).await
+        };
+        let tunnel = timeout(KUBELET_TIMEOUT, cluster.ask(forward)).await;
         let mut tunnel = match tunnel.unwrap_or_else(|_| Err(ApiError::Other("no answer".into()))) {
             Ok(tunnel) => tunnel,
             Err(ApiError::Forbidden(_)) => bail!(
@@ -80,51 +86,6 @@ impl PortForward {
     }
 }
 
-async fn aggregators(cluster: &Cluster, namespace: Option<&str>) -> Result<Vec<Pod>, ApiError> {
-    let pods: Api<Pod> = match namespace {
-        Some(namespace) => Api::namespaced(cluster.client.clone(), namespace),
-        None => Api::all(cluster.client.clone()),
-    };
-    // From the API server's cache, or it would read every pod of the cluster from etcd.
-    Ok(cluster.ask(pods.list(&ListParams::default().labels(LABELS).match_any())).await?.items)
-}
-
-/// Anyone can put these labels on a pod, so the usual namespace wins, and a tie is not guessed at.
-async fn find_namespace(cluster: &Cluster) -> Result<String> {
-    let mut may_list_all = true;
-    for place in [Some(DEFAULT_NAMESPACE), None, Some(cluster.client.default_namespace())] {
-        let pods = match aggregators(cluster, place).await {
-            Ok(pods) => pods,
-            Err(ApiError::Forbidden(_)) => {
-                may_list_all &= place.is_some();
-                continue;
-            }
-            Err(error) => bail!("{error}{HINT}{WHILE_AWAY}"),
-        };
-        let namespaces: BTreeSet<_> = pods.iter().filter_map(Pod::namespace).collect();
-        match Vec::from_iter(namespaces).as_slice() {
-            [] => {}
-            [only] => return Ok(only.clone()),
-            several => bail!(
-                "there are aggregators in several namespaces: {}{HINT}choose one with \
-                 --probelight-namespace",
-                words::list(several, 10)
-            ),
-        }
-    }
-    if may_list_all {
-        bail!(
-            "found no aggregator: no pod in this cluster has the labels {LABELS}{HINT}install the \
-             probelight chart; if it is installed, `kubectl -n {DEFAULT_NAMESPACE} get events` says why \
-             it has no pod{HINT}`probelight why` and `probelight check` work without it"
-        );
-    }
-    bail!(
-        "found no aggregator, and you may not list pods in every namespace{HINT}name its namespace \
-         with --probelight-namespace, or use --server with a token"
-    )
-}
-
 /// The pod to use. One that is not ready still serves: readiness may be what is broken.
 fn running(pods: Vec<Pod>, namespace: &str) -> Result<String> {
     let is_running = |state: &PodState| state.containers.iter().any(|container| container.running);
@@ -132,7 +93,11 @@ fn running(pods: Vec<Pod>, namespace: &str) -> Result<String> {
         |(pod, state)| (is_running(state), pod.metadata.deletion_timestamp.is_none(), state.ready),
     );
     let Some((pod, state)) = best else {
-        bail!("namespace {namespace} has no aggregator pod (none has the labels {LABELS})");
+        bail!(
+            "namespace {namespace} has no aggregator pod{HINT}none has the labels {}; `kubectl -n \
+             {namespace} get events` may say why",
+            labels("aggregator")
+        );
     };
     if !is_running(&state) {
         let name = pod.name_any();

@@ -20,7 +20,7 @@ use probelight_report::{
 };
 use tempfile::{NamedTempFile, TempPath};
 
-use crate::output::Output;
+use crate::{output::Output, unseen::Unseen};
 
 /// The events of a larger export are given in the order of the file, to keep memory bounded.
 const MAX_SORTED: u64 = 10_000;
@@ -46,6 +46,10 @@ pub struct Taken {
     pub context_namespace: String,
     /// What it lacks, a sentence each.
     pub blind_spots: Vec<String>,
+    /// Why it cannot show that nothing is wrong: a list that could hold an incident is missing.
+    pub failure: Option<String>,
+    /// The namespace that was asked about, unless it is known to exist.
+    pub unseen: Option<Unseen>,
 }
 
 impl Recording {

@@ -30,21 +30,21 @@ pub fn frame(path: &str, fields: &Fields, alarms: &[String], content: Content) -
                 meta name="viewport" content="width=device-width, initial-scale=1";
                 title { (plain(&content.title)) " · probelight" }
                 link rel="icon" href="data:,";
-                link rel="stylesheet" href="/style.css";
-                script src="/page.js" defer {}
+                link rel="stylesheet" href="style.css";
+                script src="page.js" defer {}
             }
             body {
                 nav {
                     strong.brand { "probelight" }
                     @for (tab, name, key) in TABS {
-                        a href=(tab) aria-keyshortcuts=(key) aria-current=[(path == tab).then_some("page")] { (name) }
+                        a href={ "." (tab) } aria-keyshortcuts=(key) aria-current=[(path == tab).then_some("page")] { (name) }
                     }
                 }
                 p #stale role="status" hidden {}
                 main {
                     @if matches!(path, "/" | "/top" | "/probes" | "/webhooks") { (filters(path, fields)) }
                     div #live {
-                        @for alarm in alarms { p.alarm { (plain(alarm)) " " a href="/agents" { "Details" } } }
+                        @for alarm in alarms { p.alarm { (plain(alarm)) " " a href="agents" { "Details" } } }
                         (content.body)
                     }
                     footer.faint {
@@ -58,7 +58,7 @@ pub fn frame(path: &str, fields: &Fields, alarms: &[String], content: Content) -
 
 fn filters(path: &str, fields: &Fields) -> Markup {
     html! {
-        form action=(path) role="search" {
+        form role="search" {
             @if path == "/" {
                 input #text type="search" name="q" value=(fields.text) aria-label="Filter"
                     placeholder="shop/cart, deploy/cart, a cause, a node or any words";

@@ -87,6 +87,9 @@ pub async fn page(
     pool.fetch_causes(&ids).await?;
     let index = pool.index();
     let stories = index.stories(ids.iter().filter_map(|id| index.get(id)));
+    if stories.is_empty() {
+        session.source.expect_namespace_starting(&fields.namespace).await?;
+    }
 
     let now = session.source.now();
     let open =

@@ -23,8 +23,10 @@ async function refresh() {
   const isLatest = () => request === latestRequest;
   const late = setTimeout(() => isLatest() && sayStale("waiting for an answer."), LATE_MILLISECONDS);
   let page = null;
+  let silence = "probelight ui does not answer.";
   try {
     const response = await fetch(location.href, { signal: AbortSignal.timeout(GIVE_UP_MILLISECONDS) });
+    if (response.status === 403) silence = "probelight ui was started again. Open the address that it printed.";
     page = new DOMParser().parseFromString(await response.text(), "text/html");
   } catch {
     // Said below.
@@ -34,7 +36,7 @@ async function refresh() {
 
   // What was last known stays on show while the source is away.
   const fresh = page?.getElementById("live");
-  const failure = fresh ? page.getElementById("failure")?.textContent : "probelight ui does not answer.";
+  const failure = fresh ? page.getElementById("failure")?.textContent : silence;
   if (failure) return sayStale(failure);
   const selection = getSelection();
   if (fresh.innerHTML !== shown && !selection.isCollapsed && live.contains(selection.anchorNode)) {

@@ -51,9 +51,10 @@ impl Fields {
     }
 }
 
+/// Relative, so that the browser keeps the token that begins the page's own path.
 pub fn address(path: &str, fields: &[(&str, &str)]) -> String {
     format!(
-        "{path}?{}",
+        ".{path}?{}",
         form_urlencoded::Serializer::new(String::new()).extend_pairs(fields).finish()
     )
 }

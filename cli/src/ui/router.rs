@@ -10,17 +10,18 @@ use axum::{
 };
 use maud::html;
 use probelight_diagnosis::views::{Probes, Top, Webhooks};
-use probelight_report::{coverage, safe::plain};
+use probelight_proto::v1::GetStatusResponse;
+use probelight_report::{coverage, safe::plain, words};
 use tokio::time::timeout;
 
 use super::{
-    agents,
+    access, agents,
     frame::frame,
     incident, list,
     parts::{Content, Fields},
     views,
 };
-use crate::{output::HINT, session::Session, source::Source};
+use crate::{output::HINT, session::Session, source::Source, unseen::Unseen};
 
 /// The browser says much sooner that it is waiting.
 const TIMEOUT: Duration = Duration::from_secs(25);
@@ -30,7 +31,8 @@ pub async fn render(
     uri: Uri,
     Query(fields): Query<HashMap<String, String>>,
 ) -> (StatusCode, Html<String>) {
-    let (path, fields) = (uri.path(), Fields::new(&session, &fields));
+    let (_, path) = access::split(uri.path()).unwrap_or_default();
+    let fields = Fields::new(&session, &fields);
     let page = timeout(TIMEOUT, page(&session, path, &fields)).await;
     let silent = |_| Err(anyhow!("the aggregator has not answered for {} s", TIMEOUT.as_secs()));
     let (status, content, alarms) = match page.unwrap_or_else(silent) {
@@ -58,7 +60,23 @@ async fn page(
     if let Source::Recording(recording) = &session.source {
         alarms.extend(recording.damage.iter().map(|it| format!("This export is damaged: {it}.")));
     }
-    let content = match path {
+    let content = match content(session, path, fields, status).await {
+        Ok(content) => content,
+        Err(error) => Some(unseen_namespace(&error.downcast()?)),
+    };
+    Ok((content, alarms))
+}
+
+async fn content(
+    session: &Session,
+    path: &str,
+    fields: &Fields,
+    status: Option<GetStatusResponse>,
+) -> Result<Option<Content>> {
+    if matches!(path, "/top" | "/probes" | "/webhooks") {
+        session.source.expect_namespace(Some(&fields.namespace)).await?;
+    }
+    Ok(match path {
         "/" => Some(list::page(session, fields, status.as_ref()).await?),
         "/incident" => incident::page(session, &fields.id).await?,
         "/top" => Some(views::page::<Top>(session, fields, "Restarts and unready pods").await?),
@@ -66,6 +84,13 @@ async fn page(
         "/webhooks" => Some(views::page::<Webhooks>(session, fields, "Webhooks").await?),
         "/agents" => Some(agents::page(session, status).await?),
         _ => None,
+    })
+}
+
+fn unseen_namespace(unseen: &Unseen) -> Content {
+    let body = html! {
+        p.empty { (plain(&unseen.statement())) "." }
+        @if let Some(suggestion) = unseen.suggestion() { p { (plain(&words::sentence(&suggestion))) } }
     };
-    Ok((content, alarms))
+    Content { title: "Unknown namespace".into(), body }
 }

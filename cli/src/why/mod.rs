@@ -24,6 +24,7 @@ use self::clues::{Clue, Clues};
 use crate::{
     Outcome,
     args::{Flags, SourceChoice, Why},
+    cluster::Cluster,
     input,
     output::HINT,
     pool::Pool,
@@ -126,6 +127,8 @@ pub async fn run(question: Question, session: &Session) -> Result<Outcome> {
     match question {
         Question::Everything => everything(session, &mut pool).await,
         Question::Warnings(target) => {
+            let own = target.as_ref().map(|target| target.within(session.namespace()).namespace);
+            session.source.expect_namespace(own.as_deref().or(session.named_namespace())).await?;
             let warnings = find::warnings(session, target.as_ref()).await?;
             if warnings.is_empty() {
                 session.output.note("Nothing is known to be close to failing.");
@@ -148,11 +151,17 @@ pub async fn run(question: Question, session: &Session) -> Result<Outcome> {
         Question::Pasted(clues) => {
             let mut answer = paste::find(session, &mut pool, &clues).await?;
             // An incident follows a failed call by up to half a minute, and the error's words say much at once.
-            if answer.ids.is_empty() && !clues.errors.is_empty() && may_ask_api_server(session) {
-                session.output.note("The aggregator has no incident for this error, or not yet.");
+            if answer.ids.is_empty()
+                && !clues.errors.is_empty()
+                && let Some(cluster) = api_server_to_ask(session)
+            {
+                let output = session.output;
+                output.note("The aggregator has no incident for this error, or not yet.");
                 let question = Question::Pasted(clues);
                 let flags = Flags { source: SourceChoice::ApiServer, ..session.flags.clone() };
-                let session = Session::open(flags, question.wanted(), session.output).await?;
+                let wanted = question.wanted().unwrap_or_default();
+                let source = Source::from_api_server(cluster, wanted, &flags, output, None).await?;
+                let session = Session { source, flags, output, window: session.window.clone() };
                 return Box::pin(run(question, &session)).await;
             }
             if clues.is_cut {
@@ -171,12 +180,11 @@ pub async fn run(question: Question, session: &Session) -> Result<Outcome> {
     }
 }
 
-/// The aggregator answers, though the user did not insist on it, and the question is about the present.
-fn may_ask_api_server(session: &Session) -> bool {
-    matches!(session.source, Source::Live(_))
-        && session.flags.source == SourceChoice::Auto
-        && session.flags.connection.server.is_none()
-        && !session.has_time_limits()
+/// Present if the aggregator answers, though the user did not insist on it, and the question is about the present.
+fn api_server_to_ask(session: &Session) -> Option<&Cluster> {
+    let Source::Live(live) = &session.source else { return None };
+    live.cluster()
+        .filter(|_| session.flags.source == SourceChoice::Auto && !session.has_time_limits())
 }
 
 async fn tell(session: &Session, pool: &mut Pool<'_>, mut answer: Answer) -> Result<Outcome> {
@@ -249,6 +257,7 @@ fn remarks(session: &Session, lines: &[String]) -> String {
 async fn everything(session: &Session, pool: &mut Pool<'_>) -> Result<Outcome> {
     let output = session.output;
     let namespace = session.named_namespace();
+    session.source.expect_namespace(namespace).await?;
     // An export is about the past, and so is a window.
     let open_only = session.flags.from.is_none() && !session.has_time_limits();
     let mut ids = pool.fetch(Filter { open_only, ..session.window.clone() }).await?;

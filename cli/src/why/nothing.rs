@@ -22,6 +22,7 @@ use crate::{
     session::Session,
     source::Source,
     target::Target,
+    unseen,
 };
 
 const MAX_SUGGESTIONS: usize = 3;
@@ -31,7 +32,23 @@ fn in_window(session: &Session) -> &'static str {
     if session.has_time_limits() { " in that time" } else { "" }
 }
 
+/// Fails where the source may have missed an incident, so that having none means nothing.
+fn expect_whole(session: &Session) -> Result<()> {
+    session.source.snapshot().map_or(Ok(()), |taken| taken.expect_whole())
+}
+
+/// Says so if the namespace is why nothing was found.
+async fn unseen_namespace(
+    session: &Session,
+    namespace: Option<&str>,
+    page: &mut Page,
+) -> Result<()> {
+    page.field("Namespace", session.source.unseen(namespace).await?.map(|unseen| unseen.line()));
+    Ok(())
+}
+
 pub async fn anywhere(session: &Session) -> Result<()> {
+    expect_whole(session)?;
     let place = session.named_namespace().map_or(String::new(), |it| format!(" in namespace {it}"));
     let mut page = Page::new(session.output.look);
     let past = session.has_time_limits() || session.flags.from.is_some();
@@ -43,6 +60,7 @@ pub async fn anywhere(session: &Session) -> Result<()> {
 }
 
 pub async fn on_target(session: &Session, pool: &Pool<'_>, asked: &Target) -> Result<Outcome> {
+    expect_whole(session)?;
     let target = asked.within(session.namespace());
     let seen = sightings(session, &target).await?;
     let mut page = Page::new(session.output.look);
@@ -50,6 +68,7 @@ pub async fn on_target(session: &Session, pool: &Pool<'_>, asked: &Target) -> Re
         let name = target.describe();
         page.paragraph(STRONG, &format!("probelight has seen no {name}{}.", in_window(session)));
         page.gap();
+        unseen_namespace(session, Some(&target.namespace), &mut page).await?;
         let suggestions = suggest(session, pool, &target).await?;
         page.field("Did you mean", suggestions.first().map(Target::describe));
         for similar in &suggestions {
@@ -72,9 +91,11 @@ pub async fn on_target(session: &Session, pool: &Pool<'_>, asked: &Target) -> Re
 }
 
 pub async fn on_paste(session: &Session, clues: &Clues) -> Result<Outcome> {
+    expect_whole(session)?;
     let mut page = Page::new(session.output.look);
     page.paragraph(STRONG, &format!("No incident matches this error{}.", in_window(session)));
     page.gap();
+    unseen_namespace(session, session.named_namespace(), &mut page).await?;
     let harmless = harmless::reasons(session, clues).await?;
     page.field("Harmless", &harmless);
     page.field("Denied", clues.denials());
@@ -231,11 +252,7 @@ async fn suggest(session: &Session, pool: &Pool<'_>, target: &Target) -> Result<
 
 /// How unlike two targets are; nothing if one is no likely slip for the other.
 fn distance(asked: &Target, known: &Target) -> Option<usize> {
-    let edits = match strsim::damerau_levenshtein(&asked.name.to_lowercase(), &known.name) {
-        edits if edits <= (asked.name.len() / 3).clamp(1, 3) => edits,
-        _ if asked.name.len() >= 3 && known.name.contains(&asked.name) => 3,
-        _ => return None,
-    };
+    let edits = unseen::edits(&asked.name, &known.name)?;
     let other_kind = !asked.kind.is_empty() && asked.kind != known.kind;
     let other_namespace = !asked.namespace.is_empty() && asked.namespace != known.namespace;
     Some(2 * edits + 2 * usize::from(other_kind) + usize::from(other_namespace))

@@ -7,8 +7,7 @@ mod on_call;
 
 use std::{
     fs,
-    io::{BufRead, BufReader, Read, Write},
-    net::TcpStream,
+    io::{BufRead, BufReader},
     process::{Child, Command, Stdio},
 };
 
@@ -135,13 +134,14 @@ fn the_page_is_worked_by_keyboard_and_says_when_it_is_out_of_date() {
     browser.prefer("dark");
     browser.screenshot("page-incident");
     browser.press("a");
-    browser
-        .until("location.pathname == '/agents' && document.body.innerText.includes('147 events')");
+    browser.until(
+        "location.pathname.endsWith('/agents') && document.body.innerText.includes('147 events')",
+    );
 
     browser.open(&format!("{}?namespace=hostile", ui.url));
     browser.press("j");
     browser.press("Enter");
-    browser.until("document.readyState == 'complete' && location.pathname == '/incident'");
+    browser.until("document.readyState == 'complete' && location.pathname.endsWith('/incident')");
     assert_markup_is_text(&mut browser);
     assert_kept_to(&browser, &ui.url);
 
@@ -160,15 +160,21 @@ fn an_export_that_was_cut_off_says_so_on_every_page() {
 }
 
 #[test]
-fn the_page_is_refused_to_a_name_that_only_resolves_to_loopback() {
-    let ui = Ui::start();
-    let address = ui.url.trim_start_matches("http://").trim_end_matches('/');
-    for (host, status) in
-        [(address, "200"), ("localhost:1", "200"), ("127.0.0.1.example", "403"), ("", "403")]
-    {
-        let (mut stream, mut reply) = (TcpStream::connect(address).unwrap(), String::new());
-        write!(stream, "GET / HTTP/1.1\r\nHost: {host}\r\nConnection: close\r\n\r\n").unwrap();
-        stream.read_to_string(&mut reply).unwrap();
-        assert!(reply.starts_with(&format!("HTTP/1.1 {status}")), "{host}: {reply}");
+fn every_link_keeps_the_token_and_the_browser_gives_it_to_nobody() {
+    let (ui, mut browser) = (Ui::on_export(&RECORDED[..RECORDED.len() / 2]), Browser::start());
+    let links = "[...document.links].map(link => link.href)";
+    browser.open(&ui.url);
+    let pages: Vec<String> = serde_json::from_value(browser.value(links)).unwrap();
+    assert!(pages.iter().any(|page| page.contains("/incident?")), "{pages:?}");
+    for page in pages {
+        browser.open(&page);
+        let keep_it = format!("{links}.every(link => link.startsWith({}))", json!(ui.url));
+        assert_eq!(browser.value(&keep_it), true, "{page}");
     }
+    browser.press("i");
+    browser
+        .until(&format!("location.href == {} && document.readyState == 'complete'", json!(ui.url)));
+    assert_eq!(browser.value("document.referrer"), "");
+    assert_eq!(browser.call("Network.getCookies", json!({}))["cookies"], json!([]));
+    assert_kept_to(&browser, &ui.url);
 }

@@ -124,40 +124,98 @@ fn a_server_is_verified_and_shown_the_token_and_a_plain_one_is_not() {
     assert_eq!(run(&format!("status --server {plain} --token secret")).code, 0);
 }
 
-/// Asks for the status in a cluster that has these aggregator pods, and forbids port-forwards.
-fn status_with(pods: &'static [(&str, &str)], may_list: fn(&str) -> bool) -> Ran {
-    let config = mock::api_server(move |path| {
+/// A cluster that forbids port-forwards.
+#[derive(Clone, Copy, Default)]
+struct Install {
+    /// The namespace that the chart's ClusterRoleBinding names.
+    bound: Option<&'static str>,
+    /// The namespace and the state of each pod that has the aggregator's labels.
+    aggregators: &'static [(&'static str, &'static str)],
+    /// Changes the pod that has the agent's labels, which begins as the chart makes it.
+    alter_agent: Option<fn(&mut Value)>,
+    /// The one namespace that the user has rights in.
+    confined_to: Option<&'static str>,
+}
+
+impl Install {
+    fn answer(self, path: &str) -> (u16, Value) {
         let asked =
             path.strip_prefix("/api/v1/namespaces/").and_then(|rest| rest.split('/').next());
-        if path.contains("portforward") || !may_list(asked.unwrap_or_default()) {
+        if path.contains("portforward") || self.confined_to.is_some_and(|own| asked != Some(own)) {
             return mock::forbidden();
+        }
+        if path.ends_with("/clusterrolebindings/probelight-aggregator") {
+            let Some(namespace) = self.bound else { return mock::failure(404, "not found") };
+            let name = "probelight-aggregator";
+            let account = json!({"kind": "ServiceAccount", "name": name, "namespace": namespace});
+            return (200, json!({"subjects": [account]}));
+        }
+        if path.contains("component%3Dagent") {
+            let container =
+                json!({"securityContext": {"capabilities": {"add": ["BPF", "PERFMON"]}}});
+            let spec = json!({"hostPID": true, "containers": [container]});
+            let mut agent = json!({"spec": spec, "status": {"phase": "Running"}});
+            self.alter_agent.inspect(|alter| alter(&mut agent));
+            return mock::list([agent]);
         }
         let pod = |(namespace, state): &(&str, &str)| {
             let state = json!({*state: {"reason": "ImagePullBackOff"}});
             let status = json!({"containerStatuses": [{"name": "aggregator", "state": state}]});
             json!({"metadata": {"namespace": namespace, "name": "it"}, "status": status})
         };
-        let found =
-            pods.iter().filter(|(namespace, _)| asked.is_none_or(|asked| asked == *namespace));
-        (200, json!({"metadata": {}, "items": found.map(pod).collect::<Vec<_>>()}))
-    });
-    run(&format!("status --kubeconfig {}", config.path().display()))
+        let all = self.aggregators.iter();
+        mock::list(
+            all.filter(|(namespace, _)| asked.is_none_or(|asked| asked == *namespace)).map(pod),
+        )
+    }
+
+    fn run(self, line: &str) -> Ran {
+        let config = mock::api_server(move |path| self.answer(path));
+        run(&format!("{line} --kubeconfig {}", config.path().display()))
+    }
 }
 
 #[test]
-fn the_aggregator_is_looked_for_in_any_namespace_and_each_obstacle_is_named() {
-    let anywhere = |_: &str| true;
-    status_with(&[], anywhere).assert_failed("no pod in this cluster has the labels");
-    status_with(&[("ops", "waiting")], anywhere).assert_failed("pod ops/it is ImagePullBackOff");
-    status_with(&[("ops", "running")], anywhere)
-        .assert_failed("may not port-forward to pod ops/it");
-    status_with(&[("a", "running"), ("b", "running")], anywhere)
-        .assert_failed("several namespaces: a, b");
-    status_with(&[("a", "running"), ("probelight", "running")], anywhere)
-        .assert_failed("pod probelight/it");
-    status_with(&[("mine", "running")], |it| it == "mine").assert_failed("pod mine/it");
-    status_with(&[("ops", "running")], |it| it == "mine").assert_failed("--probelight-namespace");
+fn the_aggregator_is_looked_for_where_its_binding_says_and_each_obstacle_is_named() {
+    let in_ops = Install { bound: Some("ops"), ..Default::default() };
+    let status = |aggregators| Install { aggregators, ..in_ops }.run("status");
+    status(&[("ops", "waiting")]).assert_failed("pod ops/it is ImagePullBackOff");
+    status(&[("ops", "running")]).assert_failed("may not port-forward to pod ops/it");
+    status(&[("ops", "running"), ("probelight", "running")]).assert_failed("pod ops/it");
+    status(&[("probelight", "running")]).assert_failed("namespace ops has no aggregator pod");
+    Install::default().run("status").assert_failed("probelight is not installed");
     run("status").assert_failed("cannot load the kubeconfig");
+}
+
+#[test]
+fn a_tenants_pod_is_not_taken_for_the_aggregator_whatever_its_namespace_is_called() {
+    let aggregators = &[("shop", "running"), ("mine", "running"), ("probelight", "running")];
+    // The tenant can give anyone the administrator's Role in its own namespace.
+    for confined_to in [None, Some("shop"), Some("mine")] {
+        let ran = Install { aggregators, confined_to, ..Default::default() }.run("status");
+        ran.assert_failed("found no aggregator");
+    }
+    let without_privilege: [fn(&mut Value); 4] = [
+        |agent| agent["spec"]["hostPID"] = false.into(),
+        |agent| agent["spec"]["containers"][0]["securityContext"] = json!({}),
+        |agent| agent["spec"]["runtimeClassName"] = "sandbox".into(),
+        |agent| agent["status"]["phase"] = "Pending".into(),
+    ];
+    for alter_agent in without_privilege.map(Some) {
+        let install =
+            Install { aggregators, alter_agent, bound: None, confined_to: Some("probelight") };
+        install.run("status").assert_failed("found no aggregator");
+    }
+}
+
+#[test]
+fn a_user_with_only_the_administrators_role_reaches_the_aggregator() {
+    let aggregators = &[("probelight", "running"), ("ops", "running")];
+    let usual = Install { aggregators, confined_to: Some("probelight"), ..Default::default() };
+    usual.run("status").assert_failed("port-forward to pod probelight/it");
+    let elsewhere = Install { confined_to: Some("ops"), ..usual };
+    elsewhere.run("status").assert_failed("--probelight-namespace");
+    elsewhere.run("status --probelight-namespace ops").assert_failed("port-forward to pod ops/it");
 }
 
 #[test]
@@ -174,21 +232,59 @@ fn a_follower_is_told_when_the_ca_is_replaced() {
     assert_eq!(ran.err.matches("invalid peer certificate").count(), 1, "{ran:?}");
 }
 
-#[test]
-fn the_api_server_is_reached_through_a_proxy_unless_it_is_exempt() {
-    let config = mock::api_server(|_| (200, json!({"metadata": {}, "items": []})));
-    let (tunnelled, tunnels) = mpsc::channel();
-    let proxy = mock::relay(move |mut client| {
-        let lines = BufReader::new(client).lines().map_while(Result::ok);
-        let head: Vec<_> = lines.take_while(|line| !line.is_empty()).collect();
-        client.write_all(b"HTTP/1.1 200 OK\r\n\r\n").unwrap();
-        tunnelled.send(()).unwrap();
-        head[0].strip_prefix("CONNECT ").unwrap().split(' ').next().unwrap().into()
-    });
-    for (exempt, is_used) in [("", true), ("127.0.0.0/8", false)] {
-        let mut status = command(&["status", "--kubeconfig", config.path().to_str().unwrap()]);
-        status.env("HTTPS_PROXY", format!("http://{proxy}")).env("NO_PROXY", exempt);
-        finish(&mut status, "").assert_failed("found no aggregator");
-        assert_eq!(tunnels.try_iter().count() > 0, is_used);
+/// An API server with nothing installed, and a proxy that leads to it whatever it is asked for.
+struct Proxied {
+    server: String,
+    proxy: String,
+    tunnels: mpsc::Receiver<String>,
+}
+
+impl Proxied {
+    fn start() -> Self {
+        let server = mock::serve(None, |asked| Install::default().answer(&asked.path).into());
+        let address = server.replace("http://", "");
+        let (tunnelled, tunnels) = mpsc::channel();
+        let proxy = mock::relay(move |mut client| {
+            let lines = BufReader::new(client).lines().map_while(Result::ok);
+            let head: Vec<_> = lines.take_while(|line| !line.is_empty()).collect();
+            client.write_all(b"HTTP/1.1 200 OK\r\n\r\n").unwrap();
+            tunnelled.send(head[0].split(' ').nth(1).unwrap().to_owned()).unwrap();
+            address.clone()
+        });
+        Self { server, proxy, tunnels }
     }
+
+    /// Reaches the API server, and returns what the proxy was asked for, if anything.
+    #[track_caller]
+    fn tunnel(&self, cluster: Value, proxy: &str, exemptions: &str) -> Option<String> {
+        let config = mock::kubeconfig(cluster, json!({}));
+        let mut status = command(&["status", "--kubeconfig", config.path().to_str().unwrap()]);
+        status.envs([("HTTP_PROXY", proxy), ("HTTPS_PROXY", proxy), ("NO_PROXY", exemptions)]);
+        finish(&mut status, "").assert_failed("found no aggregator");
+        self.tunnels.try_iter().last()
+    }
+}
+
+#[test]
+fn a_proxy_needs_no_scheme_and_no_proxy_may_have_empty_entries() {
+    let mock = Proxied::start();
+    let (bare, url) = (mock.proxy.clone(), format!("http://{}", mock.proxy));
+    for (proxy, exemptions) in [(&url, ""), (&bare, ""), (&url, ",other.test,,")] {
+        let tunnel = mock.tunnel(json!({"server": "http://api.test:6443"}), proxy, exemptions);
+        assert_eq!(tunnel.unwrap(), "api.test:6443");
+    }
+}
+
+#[test]
+fn loopback_is_not_proxied() {
+    let mock = Proxied::start();
+    let proxy = format!("http://{}", mock.proxy);
+    assert_eq!(mock.tunnel(json!({"server": mock.server}), &proxy, ""), None);
+}
+
+#[test]
+fn the_kubeconfigs_own_proxy_is_used_whatever_the_variables_say() {
+    let mock = Proxied::start();
+    let cluster = json!({"server": mock.server, "proxy-url": format!("http://{}", mock.proxy)});
+    assert!(mock.tunnel(cluster, "no URL", "*").is_some());
 }

@@ -2,11 +2,15 @@
 
 #![allow(clippy::unwrap_used, reason = "helpers of tests")]
 
+mod busy_api_server;
 mod check;
 mod check_repository;
 mod connect;
+mod credentials;
 mod export;
 mod mock;
+mod namespaces;
+mod page;
 mod paste;
 mod support;
 mod why;

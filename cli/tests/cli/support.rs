@@ -41,6 +41,16 @@ pub fn command(arguments: &[&str]) -> Command {
     command
 }
 
+/// The same with a terminal for stdin, stdout and stderr. The command ends when the child does.
+pub fn command_in_terminal(arguments: &[&str]) -> Command {
+    let mut command = Command::new("python3");
+    command.args(["-c", "import pty, sys; pty.spawn(sys.argv[1:])"]);
+    command.arg(env!("CARGO_BIN_EXE_probelight")).args(arguments);
+    command.env_clear().env("PATH", std::env::var_os("PATH").unwrap());
+    command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    command
+}
+
 pub fn finish(command: &mut Command, stdin: impl AsRef<[u8]>) -> Ran {
     let mut child = command.spawn().unwrap();
     // A command that fails early never reads it.

@@ -10,10 +10,10 @@ use crate::{
 };
 
 const THEN: &str = "2026-03-01T14:00:00Z";
-const ERROR: &str = r#"Internal error occurred: failed calling webhook "pods.gate.example.io": failed to call webhook: Post "https://gate.mine.svc:443/validate?timeout=10s": no endpoints available for service "gate""#;
+pub const ERROR: &str = r#"Internal error occurred: failed calling webhook "pods.gate.example.io": failed to call webhook: Post "https://gate.mine.svc:443/validate?timeout=10s": no endpoints available for service "gate""#;
 
 /// Namespace `mine`, whose Deployment `gate` lacks a Secret and is behind a Service.
-fn objects(plural: &str) -> Vec<Value> {
+pub fn objects(plural: &str) -> Vec<Value> {
     let labels = json!({"app": "gate"});
     let metadata = |name: &str| json!({"namespace": "mine", "name": name, "uid": name, "creationTimestamp": THEN, "labels": labels});
     let spec = json!({"nodeName": "rack7", "containers": [{"name": "app", "image": "gate:1"}]});

@@ -88,7 +88,7 @@ pub(super) async fn read(cluster: &Cluster, plan: &Plan, reader: &Reader<'_>) ->
             }
             Ok(None) => "Of the logs that were asked for, the kubelet had removed one.",
             Err(ApiError::Forbidden(_)) => "You may not read pods/log.",
-            Err(ApiError::Other(_)) => "A log could not be read from its node's kubelet.",
+            Err(_) => "A log could not be read from its node's kubelet.",
         };
         all.blind_spots.insert(why.into());
     }
@@ -164,10 +164,15 @@ impl Log<'_> {
             limit_bytes: Some(1 << 20),
             ..Default::default()
         };
-        let pods = Api::<core::Pod>::namespaced(cluster.client.clone(), &self.of.pod.namespace);
+        let (pod, parameters) = (&self.of.pod, &parameters);
+        let open = |client| async move {
+            Api::<core::Pod>::namespaced(client, &pod.namespace)
+                .log_stream(&pod.name, parameters)
+                .await
+        };
         let mut bytes = Vec::new();
         let fetch = async {
-            let stream = cluster.ask(pods.log_stream(&self.of.pod.name, &parameters)).await?;
+            let stream = cluster.ask(open).await?;
             std::pin::pin!(stream)
                 .read_to_end(&mut bytes)
                 .await

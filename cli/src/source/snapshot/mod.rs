@@ -6,7 +6,7 @@ mod logs;
 mod plan;
 mod reader;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail};
 use probelight_diagnosis::cause::Code;
 use probelight_facts::cluster::Resource;
 use probelight_proto::{
@@ -25,6 +25,7 @@ use crate::{
     cluster::Cluster,
     output::{HINT, Output},
     target::Target,
+    unseen::{Reason, Unseen},
 };
 
 const GAP_ID: &str = "not-watched";
@@ -51,7 +52,7 @@ pub(super) async fn take(
     flags: &Flags,
     output: Output,
 ) -> Result<Recording> {
-    let context_namespace = cluster.client.default_namespace().to_owned();
+    let context_namespace = cluster.context_namespace().to_owned();
     let named = flags.namespace.clone().filter(|it| !it.is_empty() && !flags.all_namespaces);
     let home = named.clone().unwrap_or_else(|| context_namespace.clone());
     let place = if flags.all_namespaces || wanted.is_anywhere {
@@ -65,6 +66,16 @@ pub(super) async fn take(
         (plan, reader) = read(cluster, &wanted, &home, &place).await?;
         logs = logs::read(cluster, &plan, &reader).await;
     }
+    let unseen = match place.is_empty() || reader.has_object_in(&place) {
+        true => None,
+        false => Unseen::in_cluster(cluster, &place).await,
+    };
+    if !reader.has_read_any() && wanted.errors.is_empty() {
+        let similar = unseen.and_then(|unseen| unseen.suggestion());
+        let hint = similar.unwrap_or("name one that you may read, with -n".into());
+        bail!("you may not list pods in namespace {home}{HINT}{hint}");
+    }
+    let failure = reader.failure();
     let mut blind_spots = vec![NO_HISTORY.to_owned()];
     blind_spots.extend(reader.blind_spots());
     blind_spots.extend(logs.blind_spots);
@@ -96,8 +107,27 @@ pub(super) async fn take(
         incident.event_ids.retain(|id| id != GAP_ID);
         incident.event_ids.push(GAP_ID.into());
     }
-    recording.taken = Some(Taken { context_namespace, blind_spots });
+    let taken = Taken { context_namespace, blind_spots, failure, unseen };
+    if recording.incidents.iter().all(|incident| incident.closed.is_some()) {
+        taken.expect_whole()?;
+    } else if let Some(failure) = &taken.failure {
+        output.warn(&format!("more may be wrong than is shown: {failure}"));
+    }
+    recording.taken = Some(taken);
     Ok(recording)
+}
+
+impl Taken {
+    /// Goes before any answer which says that nothing is wrong.
+    pub fn expect_whole(&self) -> Result<()> {
+        match (&self.failure, &self.unseen) {
+            (None, _) => Ok(()),
+            (Some(_), Some(unseen)) if unseen.reason != Reason::NotKnown => {
+                Err(unseen.clone().into())
+            }
+            (Some(failure), _) => bail!("cannot tell whether anything is wrong: {failure}"),
+        }
+    }
 }
 
 /// Reads what the question names in a place, or else all of that place.
@@ -121,10 +151,6 @@ async fn read<'a>(
         plan.whole = Some(place.into());
         plan.carry_out(&mut reader).await?;
     }
-    ensure!(
-        reader.has_read_any() || !wanted.errors.is_empty(),
-        "you may not list pods in namespace {home}{HINT}name one that you may read, with -n"
-    );
     Ok((plan, reader))
 }
 

@@ -57,6 +57,10 @@ impl Query {
         ]
     }
 
+    fn failure(&self, error: &ApiError) -> String {
+        format!("cannot list {}: {error}", self.resource.plural())
+    }
+
     async fn ask(&self, cluster: &Cluster) -> Result<Vec<Seen>, ApiError> {
         let scope = if self.namespace.is_empty() {
             String::new()
@@ -132,14 +136,11 @@ impl<'a> Reader<'a> {
                     }
                 }
             }
-            if let Some(ApiError::Other(error)) = self
-                .asked
-                .values()
-                .flatten()
-                .next()
-                .filter(|_| self.asked.values().all(Option::is_some))
-            {
-                bail!("{error}{HINT}{WHILE_AWAY}");
+            // Every answer rests on pods, and where nothing could be listed, nothing more is tried.
+            let is_needed =
+                |query: &Query| query.resource == Resource::Pods || !self.has_read_any();
+            if let Some((query, error)) = self.failed().find(|(query, _)| is_needed(query)) {
+                bail!("{}{HINT}{WHILE_AWAY}", query.failure(error));
             }
         }
         Ok(!all.is_empty())
@@ -166,6 +167,30 @@ impl<'a> Reader<'a> {
 
     pub(super) fn has_read_any(&self) -> bool {
         self.asked.values().any(Option::is_none)
+    }
+
+    /// The lists that failed although the user may read them, and that no wider list made up for.
+    fn failed(&self) -> impl Iterator<Item = (&Query, &ApiError)> {
+        let errors = self.asked.iter().filter_map(|(query, error)| Some((query, error.as_ref()?)));
+        errors.filter(|(query, error)| {
+            !matches!(error, ApiError::Forbidden(_)) && !self.has_read(query)
+        })
+    }
+
+    /// Why finding no incident would not show that there is none.
+    pub(super) fn failure(&self) -> Option<String> {
+        if let Some((query, error)) = self.failed().next() {
+            return Some(query.failure(error));
+        }
+        let of_pods = || self.asked.iter().filter(|(query, _)| query.resource == Resource::Pods);
+        if of_pods().next().is_some() && of_pods().all(|(_, error)| error.is_some()) {
+            return Some("you may not list the pods".into());
+        }
+        (self.left_out > 0).then(|| format!("only {MAX_OBJECTS} objects were kept"))
+    }
+
+    pub(super) fn has_object_in(&self, namespace: &str) -> bool {
+        self.objects.keys().any(|(_, key)| key.namespace == namespace)
     }
 
     pub(super) fn all(&self, resource: Resource) -> impl Iterator<Item = &Seen> {
@@ -224,12 +249,14 @@ impl<'a> Reader<'a> {
                 "" if self.has_read(&Query { namespace: self.home.clone(), ..query.clone() }) => {
                     format!(" outside namespace {}", self.home)
                 }
-                "" => continue,
+                // The same list in the home namespace was forbidden too, and has its own sentence.
+                "" if matches!(error, ApiError::Forbidden(_)) => continue,
+                "" => String::new(),
                 namespace => format!(" in namespace {namespace}"),
             };
             let sentence = match error {
                 ApiError::Forbidden(_) => format!("You may not list {{}}{place}."),
-                ApiError::Other(why) => format!("The API server did not list {{}}{place}: {why}."),
+                why => format!("The list of {{}}{place} failed: {why}."),
             };
             failures.entry(sentence).or_default().insert(query.resource.plural());
         }
