@@ -19,6 +19,7 @@ pub fn all() -> Vec<Scenario> {
     vec![
         Scenario::new("tenant-forges-a-call", "a tenant's kube-apiserver fails TLS with another's webhook", tenants::forged_call),
         Scenario::new("managed-tenant-forges-a-call", "the same, seen only at the backend", tenants::forged_call).managed(),
+        Scenario::new("tenant-poses-as-aggregator", "none: no aggregator runs, and a tenant's pod has its labels", tenants::false_aggregator).alone(),
         Scenario::new("restart-rule", "a container that never restarts has a rule that says it does", nodes::restart_rule),
         Scenario::new("agent-blind", "the agent is given the wrong part of the cgroup tree", nodes::blind_agent).alone(),
         Scenario::new("aggregator-kubelet-stopped", "the kubelet stops under the aggregator", nodes::kubelet_stopped).alone(),

@@ -2,6 +2,7 @@
 
 use probelight_proto::v1::Expectation;
 
+use super::{AGGREGATOR, rolled_out};
 use crate::{harness::prelude::*, shop::python};
 
 pub async fn forged_call(s: Stage) -> Result<()> {
@@ -36,4 +37,51 @@ pub async fn forged_call(s: Stage) -> Result<()> {
     })
     .await?;
     rig.stays_healthy().await
+}
+
+pub async fn false_aggregator(s: Stage) -> Result<()> {
+    let labels = json!({"app.kubernetes.io/name": "probelight", "app.kubernetes.io/component": "aggregator"});
+    s.apply(with(
+        App::new("impostor", &["listen 7070"]).kind("Pod"),
+        json!({"metadata": {"labels": labels}}),
+    ))
+    .await?;
+    s.running("impostor").await?;
+    let tenant = s.as_tenant().await?;
+    let account = format!("--serviceaccount={}:default", s.namespace);
+    let verbs = "--verb=get,create";
+    s.kubectl(&["create", "role", "forward", verbs, "--resource=pods/portforward"]).await?;
+    s.kubectl(&["create", "rolebinding", "forward", "--role=forward", &account]).await?;
+    finds_no_aggregator(&["status", &tenant], "may not get ClusterRoleBinding").await?;
+
+    // The chart's Role alone, with no right to the ClusterRoleBinding, still leads to the real one.
+    let name = s.namespace.clone();
+    in_probelight(&["create", "rolebinding", &name, "--role=probelight-administrator", &account])
+        .await?;
+    s.afterwards(async move { in_probelight(&["delete", "rolebinding", &name]).await });
+    s.retry("the Role to apply", async || probelight(&["status", &tenant]).await.map(Some)).await?;
+
+    let stage = s.clone();
+    s.afterwards(async move {
+        in_probelight(&["scale", AGGREGATOR, "--replicas=1"]).await?;
+        rolled_out(AGGREGATOR).await?;
+        stage.agents_are_heard().await
+    });
+    in_probelight(&["scale", AGGREGATOR, "--replicas=0"]).await?;
+    let absence = "namespace probelight has no aggregator pod";
+    s.retry("the aggregator to be gone", async || {
+        finds_no_aggregator(&["status"], absence).await.map(Some)
+    })
+    .await?;
+    finds_no_aggregator(&["status", &tenant], absence).await?;
+    let answer = s.probelight(&["why"]).await?;
+    ensure!(answer.contains("API server at one moment"), "something else answered: {answer}");
+    in_probelight(&["scale", AGGREGATOR, "--replicas=1"]).await?;
+    s.agents_are_heard().await
+}
+
+async fn finds_no_aggregator(command: &[&str], words: &str) -> Result<()> {
+    let error = probelight(command).await.err().context("something answered")?.to_string();
+    ensure!(error.contains(words), "{error}");
+    Ok(())
 }
