@@ -98,4 +98,4 @@ tests:
           - exp_labels: {severity: warning}
             exp_annotations:
               summary: The aggregator cannot be scraped, so no incident will alert
-              description: 'Run: kubectl get pods -A -l app.kubernetes.io/name=probelight'
+              description: 'If the scrape gets 401 or 403, it needs a token that may get /metrics. Otherwise run: kubectl get pods -A -l app.kubernetes.io/name=probelight'

@@ -39,6 +39,21 @@ metadata:
     app.kubernetes.io/name: probelight
     app.kubernetes.io/version: "0.2.0"
 ---
+apiVersion: v1
+kind: PersistentVolumeClaim
+metadata:
+  name: probelight-data
+  namespace: probelight
+  labels:
+    app.kubernetes.io/name: probelight
+    app.kubernetes.io/version: "0.2.0"
+  annotations:
+    helm.sh/resource-policy: keep
+spec:
+  accessModes: [ReadWriteOnce]
+  resources:
+    requests: {storage: 2Gi}
+---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -72,6 +87,16 @@ rules:
   # To learn who an agent or a subscriber is, and what it may see.
   - {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
   - {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: probelight-scraper
+  labels:
+    app.kubernetes.io/name: probelight
+    app.kubernetes.io/version: "0.2.0"
+rules:
+  - {nonResourceURLs: [/metrics], verbs: [get]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -210,6 +235,7 @@ spec:
       labels:
         app.kubernetes.io/name: probelight
         app.kubernetes.io/component: agent
+        app.kubernetes.io/version: "0.2.0"
       annotations:
         linkerd.io/inject: disabled
         sidecar.istio.io/inject: "false"
@@ -326,6 +352,7 @@ spec:
       labels:
         app.kubernetes.io/name: probelight
         app.kubernetes.io/component: aggregator
+        app.kubernetes.io/version: "0.2.0"
       annotations:
         linkerd.io/inject: disabled
         sidecar.istio.io/inject: "false"
@@ -360,7 +387,6 @@ spec:
             - --data-dir=/data
             - --retention=30d
             - --max-database-mib=1433
-            - --ephemeral-storage
           env:
             - name: POD_NAMESPACE
               valueFrom: {fieldRef: {fieldPath: metadata.namespace}}
@@ -394,5 +420,4 @@ spec:
             - {name: data, mountPath: /data}
       volumes:
         - name: data
-          # WARNING: the history is lost with this pod. For a volume, set storage.kind=volume.
-          emptyDir: {}
+          persistentVolumeClaim: {claimName: "probelight-data"}

@@ -100,9 +100,12 @@ fn pack_chart(repository: Option<&str>, scratch: &Path, output: &Path) -> Result
 
 /// Edits the text, since the comments in it are the chart's reference.
 fn with_published_image(values: &str, repository: &str) -> Result<String> {
-    let local = "  repository: probelight\n  tag: dev\n";
-    ensure!(values.contains(local), "values.yaml does not name the image probelight:dev");
-    Ok(values.replace(local, &format!("  repository: {repository:?}\n  tag: {VERSION:?}\n")))
+    let (local_repository, local_tag) = ("  repository: probelight\n", "  tag: dev\n");
+    let is_local = values.contains(local_repository) && values.contains(local_tag);
+    ensure!(is_local, "values.yaml does not name the image probelight:dev");
+    let values = values.replace(local_repository, &format!("  repository: {repository:?}\n"));
+    // `helm upgrade --reuse-values` would keep a version written here.
+    Ok(values.replace(local_tag, "  tag: \"\"\n"))
 }
 
 #[cfg(test)]
@@ -110,10 +113,11 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_released_chart_names_the_published_image_and_this_version() {
+    fn the_released_chart_names_the_published_image_and_no_tag() {
         let values = files::read(paths::chart().join("values.yaml")).unwrap();
         let released = with_published_image(&values, "registry.example/probelight").unwrap();
-        let image = format!("repository: \"registry.example/probelight\"\n  tag: \"{VERSION}\"\n");
-        assert!(released.contains(&image), "{released}");
+        for line in ["  repository: \"registry.example/probelight\"\n", "  tag: \"\"\n"] {
+            assert!(released.contains(line), "{released}");
+        }
     }
 }

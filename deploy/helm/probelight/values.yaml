@@ -1,6 +1,7 @@
 # One image holds the agent, the aggregator and the CLI.
 image:
   repository: probelight
+  # When empty, the chart's own version, which every upgrade then follows.
   tag: dev
   # Such as sha256:..., in place of the tag.
   digest: ""
@@ -97,8 +98,9 @@ notifications:
   #   format: slack          # or json, or otlp
   #   namespaces: [shop]     # default: all, with nodes and storms
   #   minSeverity: critical  # or info; default: warning
-  #   logLines: true         # default: no log text is sent
+  #   logLines: true         # default: no log text, file path, DNS name or probe output is sent
   #   authorizationKey: otlp-token   # the key, in the Secret, of the Authorization header's value
+  #   headerKeys: {x-honeycomb-team: team-key}   # any other header, and the key of its value
   #   caKey: ca.crt          # the key of a CA to trust besides the public ones
   sinks: []
   # Goes into each message, to tell clusters apart.
@@ -107,10 +109,10 @@ notifications:
   clusterDNS: false
 
 storage:
-  # volume: a PersistentVolumeClaim, which `helm uninstall` leaves in place.
+  # auto: a PersistentVolumeClaim, which `helm uninstall` leaves in place. Where Helm can see that
+  #   the cluster has no volume for it, the install stops and names the choices.
+  # volume: the same, with no such check.
   # ephemeral: an emptyDir; the history ends with the pod.
-  # auto: a volume if a class or claim is named below or the cluster has a default StorageClass.
-  #   `helm template` and Argo CD cannot ask the cluster: choose `volume` there.
   kind: auto
   # In Mi or Gi. The database is kept to 70% of it.
   size: 2Gi
@@ -136,12 +138,14 @@ tls:
   # More DNS names or addresses for the certificate that the aggregator makes.
   extraNames: []
 
-# RBAC subjects for the two roles in probelight's namespace.
+# Lists of RBAC subjects.
 access:
   # May read the CA, to connect with `--server`. They see the namespaces where they may list pods.
   viewers: []
   # May port-forward to the aggregator, and so see everything.
   administrators: []
+  # May read the metrics, as may anyone whom RBAC lets get the URL /metrics.
+  scrapers: []
 
 networkPolicy:
   enabled: false
@@ -150,10 +154,10 @@ networkPolicy:
   nodeCIDRs: []
   # NetworkPolicy peers that may also reach port 7443.
   subscribers: []
-  # NetworkPolicy peers that may read the metrics. When empty, any pod may.
+  # NetworkPolicy peers that may reach the metrics' port, which asks for a token. When empty, any pod may.
   scrapers: []
 
-# For the Prometheus Operator.
+# For the Prometheus Operator. It comes with a service account and its token.
 serviceMonitor:
   enabled: false
   interval: 30s

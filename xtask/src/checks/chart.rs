@@ -11,19 +11,30 @@ const EVERY_OPTION: &str = "networkPolicy.enabled=true,networkPolicy.nodeCIDRs={
     serviceMonitor.enabled=true,prometheusRule.enabled=true,grafanaDashboard.enabled=true,\
     tls.existingSecret=mine,storage.kind=volume,image.pullSecrets={registry},\
     access.viewers[0].kind=Group,access.viewers[0].name=developers,\
-    notifications.existingSecret=urls,notifications.sinks[0].name=chat,notifications.sinks[0].format=slack";
+    notifications.existingSecret=urls,notifications.sinks[0].name=chat,notifications.sinks[0].format=slack,\
+    notifications.sinks[0].headerKeys.x-team=team";
 
 const DIGEST: &str =
     "image.digest=sha256:0000000000000000000000000000000000000000000000000000000000000000";
 
 /// Values, text that they must bring into the manifests, and text that must then be absent.
-const PROMISES: [(&str, &str, &str); 24] = [
+const PROMISES: &[(&str, &str, &str)] = &[
     (EVERY_OPTION, "/etc/probelight/sinks/chat", "ClusterFirst"),
     ("notifications.clusterDNS=true", "ClusterFirst", "--sink"),
     ("postgres.existingSecret=db,storage.kind=volume", "replicas: 2", "PersistentVolumeClaim"),
     ("postgres.existingSecret=db,postgres.caKey=ca", "--database-ca-file", "--ephemeral"),
     ("", "add: [BPF, PERFMON, NET_ADMIN]", "privileged: true"),
-    ("", "--ephemeral-storage", "PersistentVolumeClaim"),
+    ("", "kind: PersistentVolumeClaim", "emptyDir"),
+    ("storage.kind=ephemeral", "--ephemeral-storage", "PersistentVolumeClaim"),
+    ("image.tag=", concat!("probelight:", env!("CARGO_PKG_VERSION")), "probelight:dev"),
+    ("serviceMonitor.enabled=true", "credentials: {name: probelight-scraper", "bearerTokenFile"),
+    ("access.scrapers[0].kind=User,access.scrapers[0].name=mine", "name: mine", "kind: Secret"),
+    (
+        "access.administrators[0].kind=ServiceAccount,access.administrators[0].name=ops",
+        r#"{"kind":"ServiceAccount","name":"ops","namespace":"probelight"}"#,
+        "kind: Secret",
+    ),
+    (EVERY_OPTION, r#"\"headerFiles\":{\"x-team\":\"/etc/probelight/sinks/team\"}"#, "headerKeys"),
     ("storage.storageClass=fast,storage.size=10Gi", "--max-database-mib=7168", "--ephemeral"),
     ("storage.existingClaim=mine", r#"claimName: "mine""#, "kind: PersistentVolumeClaim"),
     ("agent.logLines=false", "--no-log-lines", "/var/log/pods"),
@@ -42,7 +53,7 @@ const PROMISES: [(&str, &str, &str); 24] = [
         "own: b",
         "own: a\n    own",
     ),
-    ("postgres.existingSecret=db", "kind: PodDisruptionBudget", "WARNING"),
+    ("postgres.existingSecret=db", "kind: PodDisruptionBudget", "PersistentVolumeClaim"),
     ("commonLabels.team=sre", "team: sre", "@sha256"),
     (DIGEST, "probelight@sha256:00", "probelight:dev"),
     ("tls.existingSecret=mine", "--tls-dir", "secrets]"),
@@ -61,7 +72,7 @@ pub fn run() -> Result<()> {
         let mut lint = Command::new(paths::tool("helm"));
         lint.args(["lint", "--strict", "--quiet", "--set", values]).arg(paths::chart()).run()?;
     }
-    for (values, present, absent) in PROMISES {
+    for (values, present, absent) in PROMISES.iter().copied() {
         let rendered = manifests::render_chart(&paths::chart(), values)?;
         ensure!(rendered.contains(present), "with values `{values}` the chart lacks `{present}`");
         ensure!(!rendered.contains(absent), "with values `{values}` the chart holds `{absent}`");
@@ -71,6 +82,9 @@ pub fn run() -> Result<()> {
         let by_schema = refusal.is_some_and(|error| error.to_string().contains("schema"));
         ensure!(by_schema, "the values schema lets `{values}` through");
     }
+    let refusal = manifests::render_chart(&paths::chart(), "image.tag=0.1.0").err();
+    let names_remedy = refusal.is_some_and(|error| error.to_string().contains("--set image.tag="));
+    ensure!(names_remedy, "the chart runs the image of an older release");
     let version = format!("\nversion: {0}\nappVersion: {0}\n", env!("CARGO_PKG_VERSION"));
     let chart = files::read(paths::chart().join("Chart.yaml"))?;
     ensure!(chart.contains(&version), "Chart.yaml and Cargo.toml give different versions");

@@ -31,7 +31,7 @@ groups:
           severity: warning
         annotations:
           summary: The aggregator cannot be scraped, so no incident will alert
-          description: 'Run: kubectl get pods -A -l app.kubernetes.io/name=probelight'
+          description: 'If the scrape gets 401 or 403, it needs a token that may get /metrics. Otherwise run: kubectl get pods -A -l app.kubernetes.io/name=probelight'
       - alert: ProbelightNodesUnwatched
         expr: max(probelight_nodes) - sum(probelight_agents_connected) > 0
         for: 15m

@@ -16,7 +16,11 @@ app.kubernetes.io/component: {{ . }}
 
 {{- define "probelight.image" -}}
 {{- $image := .Values.image -}}
-image: {{ $image.digest | empty | ternary (printf "%s:%v" $image.repository $image.tag) (printf "%s@%v" $image.repository $image.digest) | quote }}
+{{- $tag := $image.tag | default .Chart.AppVersion | toString -}}
+{{- if and (not $image.digest) (ne $tag .Chart.AppVersion) (regexMatch "^v?[0-9]+[.][0-9]+[.][0-9]+$" $tag) (semverCompare (print "<" .Chart.AppVersion) $tag) -}}
+{{- fail (printf "image.tag is %s, which is older than this chart; --reuse-values keeps a tag that was set. To run %s and follow the chart from now on, add: --set image.tag=" $tag .Chart.AppVersion) -}}
+{{- end -}}
+image: {{ $image.digest | empty | ternary (printf "%s:%s" $image.repository $tag) (printf "%s@%v" $image.repository $image.digest) | quote }}
 imagePullPolicy: {{ .Values.image.pullPolicy }}
 {{- end }}
 
@@ -25,7 +29,9 @@ imagePullPolicy: {{ .Values.image.pullPolicy }}
 {{- $values := index (first .).Values (last .) -}}
 labels:
   {{- include "probelight.selector" (last .) | nindent 2 }}
-  {{- with omit (merge dict ($values.podLabels | default dict) ((first .).Values.commonLabels | default dict)) "app.kubernetes.io/name" "app.kubernetes.io/component" }}
+  {{- /* It makes an upgrade replace the pods even where the image keeps its tag. */}}
+  app.kubernetes.io/version: {{ (first .).Chart.AppVersion | quote }}
+  {{- with omit (merge dict ($values.podLabels | default dict) ((first .).Values.commonLabels | default dict)) "app.kubernetes.io/name" "app.kubernetes.io/version" "app.kubernetes.io/component" }}
   {{- toYaml . | nindent 2 }}
   {{- end }}
 annotations:
@@ -78,18 +84,41 @@ imagePullSecrets:
 
 {{/* The claim that holds the data, or nothing for an emptyDir. */}}
 {{- define "probelight.claim" -}}
+{{- if and (ne .Values.storage.kind "ephemeral") (not .Values.postgres.existingSecret) -}}
+{{ .Values.storage.existingClaim | default "probelight-data" }}
+{{- end -}}
+{{- end }}
+
+{{/* Stops an install whose claim would never be bound. `helm template` and Argo CD cannot ask the cluster, and get the claim. */}}
+{{- define "probelight.checkVolume" -}}
 {{- $storage := .Values.storage -}}
-{{- $wanted := or (eq $storage.kind "volume") $storage.existingClaim $storage.storageClass -}}
-{{- if and (eq $storage.kind "auto") (not $wanted) -}}
-  {{- $wanted = lookup "v1" "PersistentVolumeClaim" .Release.Namespace "probelight-data" -}}
+{{- $claim := include "probelight.claim" . -}}
+{{- if and $claim (eq $storage.kind "auto") (lookup "v1" "Namespace" "" "kube-system") (not (lookup "v1" "PersistentVolumeClaim" .Release.Namespace $claim)) -}}
+  {{- if $storage.existingClaim -}}
+    {{- fail (printf "storage.existingClaim: namespace %s has no claim %s. Make it first, or set storage.kind=volume to install and wait for it." .Release.Namespace $claim) -}}
+  {{- end -}}
+  {{- $classes := list -}}
+  {{- $can := false -}}
   {{- range (lookup "storage.k8s.io/v1" "StorageClass" "" "").items -}}
-    {{- if eq (dig "metadata" "annotations" "storageclass.kubernetes.io/is-default-class" "" .) "true" -}}
-      {{- $wanted = true -}}
+    {{- $classes = append $classes .metadata.name -}}
+    {{- $marks := pick (.metadata.annotations | default dict) "storageclass.kubernetes.io/is-default-class" "storageclass.beta.kubernetes.io/is-default-class" -}}
+    {{- $can = or $can ($storage.storageClass | empty | ternary (has "true" (values $marks)) (eq .metadata.name $storage.storageClass)) -}}
+  {{- end -}}
+  {{- if not $can -}}
+    {{- range (lookup "v1" "PersistentVolume" "" "").items -}}
+      {{- $can = or $can (and (eq (dig "status" "phase" "" .) "Available") (eq (dig "spec" "storageClassName" "" .) $storage.storageClass)) -}}
     {{- end -}}
   {{- end -}}
-{{- end -}}
-{{- if and $wanted (ne $storage.kind "ephemeral") (not .Values.postgres.existingSecret) -}}
-{{ $storage.existingClaim | default "probelight-data" }}
+  {{- if not $can -}}
+    {{- fail (join "\n" (list
+      (printf "The history needs a volume, and this cluster has no %s. Choose one:" ($storage.storageClass | empty | ternary "default StorageClass" (print "StorageClass " $storage.storageClass)))
+      (printf "  --set storage.storageClass=NAME      a class that it has (%s)" ($classes | join ", " | default "there is none"))
+      "  --set storage.existingClaim=NAME     a claim of your own"
+      "  --set postgres.existingSecret=NAME   PostgreSQL in place of a volume"
+      "  --set storage.kind=volume            make the claim anyway, and wait for a volume"
+      "  --set storage.kind=ephemeral         an emptyDir: the history is lost with the pod"
+    )) -}}
+  {{- end -}}
 {{- end -}}
 {{- end }}
 
@@ -111,11 +140,14 @@ imagePullSecrets:
 {{- range .sinks }}
 {{- if hasKey $names .name }}{{ fail (printf "notifications.sinks: the name %s is taken" .name) }}{{ end }}
 {{- $_ := set $names .name true }}
-{{- $sink := omit . "authorizationKey" "caKey" }}
+{{- $sink := omit . "authorizationKey" "caKey" "headerKeys" }}
 {{- $_ := set $sink "cluster" ($.clusterName | default "") }}
 {{- range $field, $key := dict "urlFile" .name "authorizationFile" .authorizationKey "caFile" .caKey }}
 {{- if $key }}{{ $_ := set $sink $field (print "/etc/probelight/sinks/" $key) }}{{ end }}
 {{- end }}
+{{- $headers := dict }}
+{{- range $header, $key := .headerKeys }}{{ $_ := set $headers $header (print "/etc/probelight/sinks/" $key) }}{{ end }}
+{{- if $headers }}{{ $_ := set $sink "headerFiles" $headers }}{{ end }}
 - {{ print "--sink=" (toJson $sink) | quote }}
 {{- end }}
 {{- end }}

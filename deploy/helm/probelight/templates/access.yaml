@@ -34,3 +34,28 @@ subjects:
   {{- toYaml . | nindent 2 }}
 {{- end }}
 {{- end }}
+{{- with .Values.access.administrators }}
+---
+# The CLI trusts only the namespace that this binding names, since no tenant can make such a binding.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: probelight-administrator
+  labels:
+    {{- include "probelight.labels" $ | nindent 4 }}
+rules:
+  - {apiGroups: [rbac.authorization.k8s.io], resources: [clusterrolebindings], resourceNames: [probelight-aggregator], verbs: [get]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: probelight-administrator
+  labels:
+    {{- include "probelight.labels" $ | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: probelight-administrator}
+subjects:
+  {{- range . }}
+  {{- /* Unlike a RoleBinding, this one has no namespace of its own for an account to default to. */}}
+  - {{ eq .kind "ServiceAccount" | ternary (dict "namespace" $.Release.Namespace) dict | merge (deepCopy .) | toJson }}
+  {{- end }}
+{{- end }}

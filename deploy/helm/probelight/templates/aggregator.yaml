@@ -2,6 +2,7 @@
 {{- $postgres := .Values.postgres -}}
 {{- $notifications := .Values.notifications | default dict -}}
 {{- $claim := include "probelight.claim" . -}}
+{{- include "probelight.checkVolume" . -}}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -135,9 +136,6 @@ spec:
           {{- if $claim }}
           persistentVolumeClaim: {claimName: {{ $claim | quote }}}
           {{- else }}
-          {{- if not $postgres.existingSecret }}
-          # WARNING: the history is lost with this pod. For a volume, set storage.kind=volume.
-          {{- end }}
           emptyDir: {}
           {{- end }}
         {{- if and $postgres.existingSecret $postgres.caKey }}

@@ -16,6 +16,8 @@ spec:
       interval: {{ .Values.serviceMonitor.interval }}
       # An incident's namespace must not give way to the aggregator's own.
       honorLabels: true
+      authorization:
+        credentials: {name: probelight-scraper, key: token}
       tlsConfig:
         serverName: probelight
         ca:
