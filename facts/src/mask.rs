@@ -1,6 +1,6 @@
 //! Masks credentials in free text.
 
-use std::{borrow::Cow, sync::LazyLock};
+use std::{borrow::Cow, ops::Range, sync::LazyLock};
 
 use regex_lite::{Captures, Regex};
 
@@ -24,7 +24,7 @@ static PATTERNS: LazyLock<Vec<Regex>> = LazyLock::new(|| {
         r#"((?:://|(?:^|[\s"'])/)[^\s"?]*\?)([^\s"]+)"#,
         r#"((?i:authorization|cookie)\\?["']?\s*[:=]\s*\[?\\?["']?)([^"'\\\]\n]+)"#,
         r"(\b(?i:bearer|basic) )([\w.~+/=-]*[0-9A-Z_=][\w.~+/=-]{5,})",
-        &format!(r#"({SECRET_NAME}(?:["'\]]?\s*=>\s*|\s*=\s*|\\?["']\s*:\s*|",\s*"value":\s*))({VALUE})"#),
+        &format!(r#"({SECRET_NAME}(?:["'\]]?\s*=>\s*|\s*=\s*|",\s*"value":\s*))({VALUE})"#),
         &format!(r"(--[\w-]*{SECRET_NAME} )([^\s-]\S*)"),
         r"()(\beyJ[\w-]{6,}\.[\w-]{6,}\.[\w-]*)",
         r"()(\b(?:AKIA|ASIA)[0-9A-Z]{16}\b|\bAIza[\w-]{30,})",
@@ -36,10 +36,19 @@ static PATTERNS: LazyLock<Vec<Regex>> = LazyLock::new(|| {
     .collect()
 });
 
-/// `password: hunter2` is a secret, but `cannot read token: permission denied` is the very line
-/// that someone on call needs. So after a colon and a space, a plain word stays if more words follow.
-static AFTER_COLON: LazyLock<Regex> =
-    LazyLock::new(|| compile(&format!(r"({SECRET_NAME}:\s*)({VALUE})( [a-zA-Z/])?")));
+/// A secret's name, quoted or not, then a colon, its value, and whether more words follow.
+static AFTER_COLON: LazyLock<Regex> = LazyLock::new(|| {
+    compile(&format!(r#"({SECRET_NAME}(\\?["']\s*)?:\s*)({VALUE})( [a-zA-Z/])?"#))
+});
+
+/// How Kubernetes and its runtimes name an object, as in `volume "api-token" : secret ... not found`.
+static OBJECT: LazyLock<Regex> = LazyLock::new(|| {
+    let kinds = "volume|secret|configmap|container|image|reference|webhook|pod|sandbox|service|\
+                 serviceaccount|persistentvolumeclaim|namespace|node|deployment";
+    compile(&format!(
+        r#"\b(?i:{kinds})s? \\?"([a-z0-9][\w./:@-]*)\\?"|\btaint(?:\(s\))? \{{([\w./-]+)"#
+    ))
+});
 
 /// Long runs that look random, as the lines of a private key do.
 static RANDOM: LazyLock<Regex> = LazyLock::new(|| compile(r"[A-Za-z0-9+/_]{32,}={0,2}"));
@@ -56,12 +65,17 @@ pub fn mask(text: &str) -> String {
             text = masked;
         }
     }
+    let names = object_names(&text);
     let text = AFTER_COLON.replace_all(&text, |found: &Captures| {
-        let word = found[2].trim_end_matches(':');
-        let is_word = word.len() < 16 && word.bytes().all(|byte| byte.is_ascii_alphabetic());
-        let is_prose =
-            is_word && !found[1].ends_with(':') && (found.get(3).is_some() || word == "EOF");
-        if is_prose { found[0].to_owned() } else { hide_second_group(found) }
+        let start = found.get(0).map_or(0, |all| all.start());
+        let is_object = names.iter().any(|name| name.contains(&start));
+        let (before, value) = (&found[1], &found[3]);
+        let is_quoted = value.starts_with(['"', '\'', '\\']);
+        if is_object && !is_quoted || is_prose(found) {
+            found[0].to_owned()
+        } else {
+            hide(&found[0], before, value)
+        }
     });
     let hide_random =
         |found: &Captures| if looks_random(&found[0]) { MASK } else { &found[0] }.to_owned();
@@ -89,12 +103,35 @@ pub fn clip(text: &str, max_bytes: usize) -> String {
     format!("{}…", &text[..end])
 }
 
+/// Where a text has the name of an object. Once it is quoted as such, it is a name throughout.
+fn object_names(text: &str) -> Vec<Range<usize>> {
+    let quoted = OBJECT.captures_iter(text).filter_map(|found| found.get(1).or(found.get(2)));
+    let places = quoted.flat_map(|name| text.match_indices(name.as_str()));
+    places.map(|(start, name)| start..start + name.len()).collect()
+}
+
+/// `password: hunter2` is a secret, but `cannot read token: permission denied` is the very line that
+/// someone on call needs. So a plain word, or an HTTP status, stays if more words follow.
+fn is_prose(after_colon: &Captures) -> bool {
+    let is_json_key = after_colon.get(2).is_some();
+    let word = after_colon[3].trim_end_matches(':');
+    let is_word = word.len() < 16 && word.bytes().all(|byte| byte.is_ascii_alphabetic());
+    let is_status = word.parse().is_ok_and(|status: u16| (400..600).contains(&status));
+    let goes_on = after_colon.get(4).is_some() || word == "EOF";
+    !is_json_key && !after_colon[1].ends_with(':') && (is_word || is_status) && goes_on
+}
+
 fn hide_second_group(found: &Captures) -> String {
-    let secret = found[2].trim_end();
-    let rest = &found[0][found[1].len() + secret.len()..];
+    hide(&found[0], &found[1], &found[2])
+}
+
+/// `whole` is `before`, then the secret, then whatever else was matched.
+fn hide(whole: &str, before: &str, secret: &str) -> String {
+    let secret = secret.trim_end();
+    let rest = &whole[before.len() + secret.len()..];
     let quote = ["\\\"", "\"", "'"].into_iter().find(|quote| secret.starts_with(quote));
     let quote = quote.unwrap_or_default();
-    format!("{}{quote}{MASK}{quote}{rest}", &found[1])
+    format!("{before}{quote}{MASK}{quote}{rest}")
 }
 
 /// Paths, type names and hex digests change between letter case and digits far less often.
@@ -157,6 +194,38 @@ mod tests {
             "is it up? no",
         ] {
             assert_eq!(mask(text), text);
+        }
+    }
+
+    #[test]
+    fn kubernetes_words_stay_whole_whatever_its_objects_are_called() {
+        let messages = [
+            r#"MountVolume.SetUp failed for volume "NAME" : secret "NAME" not found"#,
+            r#"MountVolume.SetUp failed for volume "NAME" : configmap "x" not found"#,
+            r#"MountVolume.SetUp failed for volume "NAME" : references non-existent secret key: password"#,
+            r#"MountVolume.SetUp failed for volume "NAME" : hostPath type check failed: /x is not a file"#,
+            r#"Failed to pull image "r.example/NAME:1.2": failed to resolve reference "r.example/NAME:1.2": r.example/NAME:1.2: not found"#,
+            r#"Failed to pull image "NAME:v1": failed to fetch oauth token: 401 Unauthorized"#,
+            r#"failed calling webhook "policy.NAME": failed to call webhook: EOF"#,
+            r#"failed to create containerd container \"NAME\": no command specified"#,
+            "0/3 nodes are available: 3 node(s) had untolerated taint {NAME: true}.",
+        ];
+        for name in ["api-credentials", "db-password", "auth", "tls-secret", "token", "signing-key"]
+        {
+            for words in messages.map(|words| words.replace("NAME", name)) {
+                assert_eq!(message(&words), words);
+            }
+        }
+    }
+
+    #[test]
+    fn an_objects_name_shelters_no_secret() {
+        for (text, masked) in [
+            (r#"secret "token" has {"token": "abc"}"#, r#"secret "token" has {"token": "***"}"#),
+            (r#"volume "auth" : mount -o auth=abc"#, r#"volume "auth" : mount -o auth=***"#),
+            (r#"pod "api" said password: abc123"#, r#"pod "api" said password: ***"#),
+        ] {
+            assert_eq!(mask(text), masked);
         }
     }
 
