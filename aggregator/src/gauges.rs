@@ -2,6 +2,7 @@
 
 use std::{cmp::Reverse, collections::BTreeMap, sync::atomic::AtomicU64};
 
+use probelight_diagnosis::program_text;
 use probelight_proto::v1::{AgentState, Filter, Incident, SinkStatus, WebhookRow};
 use probelight_report::{
     safe,
@@ -50,6 +51,8 @@ pub(crate) async fn render(state: &State) -> Result<String, std::fmt::Error> {
         let mut open = state.store.all_incidents(&open).await.unwrap_or_default();
         for incident in &mut open {
             mutes::mark(state, incident).await;
+            // Metrics travel on to dashboards and pagers, whose readers may not read logs.
+            program_text::withhold(incident);
         }
         now.incidents(&open);
         now.sinks(&lock(&state.sinks).values().collect::<Vec<_>>());
@@ -82,7 +85,8 @@ impl Gauges {
         let connected = || nodes.iter().filter(|node| node.connected);
         let waiting = connected().filter_map(|node| Some(node.health.as_ref()?.unacknowledged));
         let waiting = waiting.fold(0, u64::saturating_add);
-        self.one("nodes", "Nodes in the cluster", nodes.len() as u64);
+        let wanted = state.cluster.agents_wanted().map_or(nodes.len() as u64, u64::from);
+        self.one("nodes", "Nodes that should run an agent", wanted);
         self.one("agents_connected", "Nodes whose agent is connected", connected().count() as u64);
         self.one("agent_unacknowledged_events", "Events that wait on nodes", waiting);
         let mut blind = BTreeMap::<Labels, i64>::new();

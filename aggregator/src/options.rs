@@ -49,7 +49,7 @@ pub struct Options {
     /// For port-forwards: full read access with no token, so it must be a loopback address
     #[arg(long, default_value = "127.0.0.1:7070", value_name = "ADDRESS", value_parser = parse_loopback)]
     pub admin_listen: SocketAddr,
-    /// For /metrics and /healthz, with TLS
+    /// For /healthz, and for /metrics with a token; both with TLS
     #[arg(long, default_value = "[::]:7464", value_name = "ADDRESS")]
     pub metrics_listen: SocketAddr,
     /// The flags about TLS and tokens.

@@ -73,6 +73,7 @@ async fn serve(state: Arc<State>, options: Options) -> anyhow::Result<()> {
     let mut config = kube::Config::infer().await.context("cannot find the API server")?;
     config.connect_timeout = Some(Duration::from_secs(5));
     let namespace = options.namespace.clone().unwrap_or_else(|| config.default_namespace.clone());
+    state.cluster.home.get_or_init(|| namespace.clone());
     let client = kube::Client::try_from(config)?;
     let mut tasks: JoinSet<anyhow::Result<()>> = JoinSet::new();
 

@@ -24,6 +24,7 @@ pub mod mentions;
 mod packed;
 mod patch;
 mod prelude;
+pub mod program_text;
 mod reach;
 mod rules;
 mod spec;

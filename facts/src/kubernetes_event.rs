@@ -69,7 +69,22 @@ pub fn bears_on_incidents(event: &core::Event) -> bool {
     let is_our_own = event.reporting_component.as_deref() == Some("probelight");
     let names_a_call =
         words.contains("failed calling ") || words.contains("conversion webhook for");
-    !is_our_own && (by_reason || names_a_call)
+    !is_our_own && is_beside_its_object(event) && (by_reason || names_a_call)
+}
+
+/// The API server lets anyone who may write Events in one namespace make them about an object in
+/// another. Those about an object with no namespace are in `default` or `kube-system`.
+fn is_beside_its_object(event: &core::Event) -> bool {
+    let about = event.involved_object.namespace.as_deref().unwrap_or_default();
+    about.is_empty() || event.metadata.namespace.as_deref().is_none_or(|own| own == about)
+}
+
+/// Cuts a probe's output off the kubelet's words about it. Nothing in the words tells a dial's
+/// error from an exec probe's output, which may begin alike.
+pub fn withhold_probe_output(words: &mut String) {
+    if let Some(parts) = OUTPUT.captures(words).filter(|parts| !parts[2].is_empty()) {
+        *words = format!("{}(output withheld)", &parts[1]);
+    }
 }
 
 /// What an Event says. `secrets` are those of its pod; where the pod is no longer known, an exec
@@ -96,7 +111,11 @@ pub fn kubernetes_event(event: &core::Event, secrets: Option<&ProbeSecrets>) -> 
         count: count.map_or(1, unsigned).max(1),
         first_time: event.first_timestamp.as_ref().filter(|_| count > Some(1)).map(timestamp),
         probe: probe.into(),
-        webhook: failed_webhook(words).unwrap_or_default().into(),
+        // A probe's output is its command's, and not the API server's.
+        webhook: failed_webhook(words)
+            .filter(|_| !OUTPUT.is_match(words))
+            .unwrap_or_default()
+            .into(),
         ..Default::default()
     }
 }
@@ -191,6 +210,25 @@ mod tests {
         assert_eq!(get.probe(), ProbeKind::Readiness);
         let warning = "Startup probe warning: Probe terminated redirects, Response body: private";
         assert!(said(warning, Some(&ProbeSecrets::default())).message.ends_with("redirects"));
+    }
+
+    #[test]
+    fn a_probes_output_names_no_webhook_and_can_be_withheld() {
+        let words = r#"Liveness probe failed: failed calling webhook "a.example.io": EOF"#;
+        let mut said = said(words, Some(&ProbeSecrets::default()));
+        assert_eq!(said.webhook, "");
+        withhold_probe_output(&mut said.message);
+        assert_eq!(said.message, "Liveness probe failed: (output withheld)");
+    }
+
+    #[test]
+    fn an_event_about_another_namespaces_pod_is_not_kept() {
+        for (written_in, is_kept) in [("bank", true), ("tenant", false)] {
+            let event =
+                object(json!({"metadata": {"namespace": written_in}, "reason": "Unhealthy",
+                "involvedObject": {"kind": "Pod", "namespace": "bank", "name": "ledger"}}));
+            assert_eq!(bears_on_incidents(&event), is_kept, "{written_in}");
+        }
     }
 
     #[test]

@@ -29,7 +29,7 @@ pub use hook::{
 };
 pub use kubernetes_event::{
     bears_on_incidents, event_container, event_time, failed_conversion, failed_webhook,
-    kubernetes_event,
+    kubernetes_event, withhold_probe_output,
 };
 pub use mask::{clip, log_line, mask, message};
 pub use mute::{MUTE_ANNOTATION, Mute};

@@ -127,6 +127,23 @@ impl Event {
         }
     }
 
+    /// Removes its log lines, what was read from them, and the paths and DNS names of a second look.
+    pub fn withhold_program_text(&mut self) {
+        self.withhold_log_lines();
+        let look = match &mut self.detail {
+            Some(Detail::Exit(exit)) => {
+                (exit.log_withheld, exit.missing_api) = (true, None);
+                &mut exit.look
+            }
+            Some(Detail::LogTail(tail)) => &mut tail.look,
+            _ => return,
+        };
+        if let Some(look) = look {
+            look.calls.retain(|call| call.path.is_empty());
+            look.lookups.clear();
+        }
+    }
+
     /// The spec of the container that it is about.
     pub fn container_spec(&self) -> Option<&Container> {
         self.pod.as_ref()?.container(&self.container)

@@ -24,7 +24,7 @@ pub use listener::Connection;
 use probelight_proto::Timestamp;
 pub(crate) use token::Token;
 use token::Tokens;
-use tonic::{Request, Status};
+use tonic::{Request, Status, metadata::MetadataMap};
 pub use viewer::Viewer;
 use viewer::Viewers;
 
@@ -84,6 +84,16 @@ impl Access {
     pub async fn viewer(&self, call: &Request<()>) -> Result<Viewer, Status> {
         let peer = call.remote_addr().map(|address| address.ip());
         self.viewers.identify(Token::from_metadata(call.metadata())?, peer).await
+    }
+
+    /// Passes if these headers hold the token of someone who may read the metrics.
+    pub(crate) async fn check_scraper(
+        &self,
+        headers: http::HeaderMap,
+        peer: Option<IpAddr>,
+    ) -> Result<(), Status> {
+        let token = Token::of_scraper(&MetadataMap::from_headers(headers))?;
+        self.viewers.identify(token, peer).await?.admit_scraper().await
     }
 
     /// Passes if the token is that of an agent on this node.

@@ -36,18 +36,28 @@ pub struct Token {
     text: String,
     key: String,
     expires: i64,
+    /// It claims the audience `probelight`. Otherwise it is reviewed as one for the API server.
+    is_for_probelight: bool,
 }
 
 impl Token {
+    /// The token of an agent or a subscriber.
     pub fn from_metadata(metadata: &MetadataMap) -> Result<Self, Status> {
-        let header = metadata.get("authorization").and_then(|value| value.to_str().ok());
-        match header.and_then(|header| header.split_once(' ')) {
-            Some((scheme, text)) if scheme.eq_ignore_ascii_case("bearer") => Self::parse(text),
-            _ => Err(refusal("no token was sent as `authorization: Bearer <token>`")),
-        }
+        Self::parse(bearer(metadata)?)
+    }
+
+    /// Prometheus sends the token of its own pod, which is meant for the API server, so that one
+    /// is taken too.
+    pub fn of_scraper(metadata: &MetadataMap) -> Result<Self, Status> {
+        Self::for_any_audience(bearer(metadata)?)
     }
 
     pub fn parse(text: &str) -> Result<Self, Status> {
+        let token = Self::for_any_audience(text)?;
+        if token.is_for_probelight { Ok(token) } else { Err(refusal(WRONG_AUDIENCE)) }
+    }
+
+    fn for_any_audience(text: &str) -> Result<Self, Status> {
         if text.len() > MAX_TOKEN_BYTES {
             return Err(refusal(&format!("the token is over {MAX_TOKEN_BYTES} bytes")));
         }
@@ -57,13 +67,21 @@ impl Token {
             .and_then(|json| serde_json::from_slice(&json).ok())
             .ok_or_else(|| refusal("the token is not a service account's"))?;
         let audience = &claims["aud"];
-        if audience != AUDIENCE
-            && !audience.as_array().is_some_and(|all| all.contains(&AUDIENCE.into()))
-        {
-            return Err(refusal(WRONG_AUDIENCE));
-        }
-        let expires = claims["exp"].as_i64().unwrap_or(i64::MAX);
-        Ok(Self { text: text.into(), key: decisions::key(text.as_bytes()), expires })
+        Ok(Self {
+            text: text.into(),
+            key: decisions::key(text.as_bytes()),
+            expires: claims["exp"].as_i64().unwrap_or(i64::MAX),
+            is_for_probelight: audience == AUDIENCE
+                || audience.as_array().is_some_and(|all| all.contains(&AUDIENCE.into())),
+        })
+    }
+}
+
+fn bearer(metadata: &MetadataMap) -> Result<&str, Status> {
+    let header = metadata.get("authorization").and_then(|value| value.to_str().ok());
+    match header.and_then(|header| header.split_once(' ')) {
+        Some((scheme, text)) if scheme.eq_ignore_ascii_case("bearer") => Ok(text),
+        _ => Err(refusal("no token was sent as `authorization: Bearer <token>`")),
     }
 }
 
@@ -163,7 +181,7 @@ impl Tokens {
         urgency: Urgency,
     ) -> Result<Verdict, NoAnswer> {
         let spec = TokenReviewSpec {
-            audiences: Some(vec![AUDIENCE.into()]),
+            audiences: token.is_for_probelight.then(|| vec![AUDIENCE.into()]),
             token: Some(token.text.clone()),
         };
         let review = TokenReview { spec, ..Default::default() };
@@ -171,7 +189,8 @@ impl Tokens {
         let made = now();
         // The API server allows a minute's leeway; we allow none.
         let expired = token.expires <= made;
-        let verdict = if expired { Err(EXPIRED.into()) } else { judge(status.unwrap_or_default()) };
+        let verdict =
+            if expired { Err(EXPIRED.into()) } else { judge(token, status.unwrap_or_default()) };
 
         let granted = verdict.is_ok();
         // Agents that connected together must not come due together.
@@ -194,12 +213,13 @@ fn max_age_seconds(role: Role) -> i64 {
     }
 }
 
-fn judge(status: TokenReviewStatus) -> Verdict {
+fn judge(token: &Token, status: TokenReviewStatus) -> Verdict {
     let user = status.user.filter(|_| status.authenticated == Some(true)).ok_or_else(|| {
         format!("the API server refused the token: {}", status.error.unwrap_or("no reason".into()))
     })?;
     // An authenticator that knows nothing of audiences says yes, and names none.
-    if !status.audiences.unwrap_or_default().iter().any(|audience| audience == AUDIENCE) {
+    let audiences = status.audiences.unwrap_or_default();
+    if token.is_for_probelight && !audiences.iter().any(|audience| audience == AUDIENCE) {
         return Err(WRONG_AUDIENCE.into());
     }
     Ok(Identity {

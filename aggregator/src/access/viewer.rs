@@ -11,7 +11,7 @@ use std::{
 };
 
 use k8s_openapi::api::authorization::v1::{
-    ResourceAttributes, SubjectAccessReview, SubjectAccessReviewSpec,
+    NonResourceAttributes, ResourceAttributes, SubjectAccessReview, SubjectAccessReviewSpec,
 };
 use probelight_proto::v1::Filter;
 use prost::Message as _;
@@ -38,6 +38,8 @@ const PERMISSION_SECONDS: i64 = 60;
 enum Permission {
     ListPods,
     ReadLogs,
+    ListEvents,
+    GetMetrics,
 }
 
 struct Usage {
@@ -170,25 +172,30 @@ impl Call {
     }
 
     async fn decide(&self, permission: Permission, namespace: &str) -> Result<bool, Status> {
-        let (verb, subresource) = match permission {
-            Permission::ListPods => ("list", None),
-            Permission::ReadLogs => ("get", Some("log".into())),
+        let on = |verb: &str, resource: &str, subresource: Option<&str>| ResourceAttributes {
+            namespace: Some(namespace.into()),
+            verb: Some(verb.into()),
+            resource: Some(resource.into()),
+            subresource: subresource.map(Into::into),
+            ..Default::default()
         };
         let Identity { user, uid, groups, extra } = self.identity.clone();
-        let spec = SubjectAccessReviewSpec {
+        let mut spec = SubjectAccessReviewSpec {
             user: Some(user),
             uid,
             groups: Some(groups),
             extra: Some(extra),
-            resource_attributes: Some(ResourceAttributes {
-                namespace: Some(namespace.into()),
-                verb: Some(verb.into()),
-                resource: Some("pods".into()),
-                subresource,
-                ..Default::default()
-            }),
-            non_resource_attributes: None,
+            ..Default::default()
         };
+        match permission {
+            Permission::ListPods => spec.resource_attributes = Some(on("list", "pods", None)),
+            Permission::ReadLogs => spec.resource_attributes = Some(on("get", "pods", Some("log"))),
+            Permission::ListEvents => spec.resource_attributes = Some(on("list", "events", None)),
+            Permission::GetMetrics => {
+                let (path, verb) = (Some("/metrics".into()), Some("get".into()));
+                spec.non_resource_attributes = Some(NonResourceAttributes { path, verb });
+            }
+        }
         let confined = self.confined.load(Ordering::Relaxed);
         Ok(self.viewers.decide(spec, if confined { Urgency::Short } else { Urgency::Long }).await?)
     }
@@ -226,6 +233,23 @@ impl Viewer {
         self.may(Permission::ReadLogs, namespace).await.unwrap_or(false)
     }
 
+    /// Whether it may list this namespace's Kubernetes Events. With no answer to be had, it may not.
+    pub async fn may_list_events(&self, namespace: &str) -> bool {
+        self.may(Permission::ListEvents, namespace).await.unwrap_or(false)
+    }
+
+    /// Refuses a caller whom RBAC does not let get the URL `/metrics`.
+    pub async fn admit_scraper(&self) -> Result<(), Status> {
+        let Some(call) = &self.0 else { return Ok(()) };
+        if call.may(Permission::GetMetrics, "").await? {
+            return Ok(());
+        }
+        Err(Status::permission_denied(format!(
+            "{} may not get /metrics; bind it to ClusterRole probelight-scraper",
+            call.identity.user
+        )))
+    }
+
     async fn may(&self, permission: Permission, namespace: &str) -> Result<bool, Status> {
         match &self.0 {
             Some(call) => call.may(permission, namespace).await,
@@ -259,8 +283,9 @@ impl Viewer {
                 let why = format!("{user} may not list pods in namespace {namespace:?}");
                 return Err(Status::permission_denied(why));
             }
-            // Asked now, so that the answer is at hand if the API server goes away.
+            // Asked now, so that the answers are at hand if the API server goes away.
             self.may_read_logs(namespace).await;
+            self.may_list_events(namespace).await;
         }
         call.confined.store(!namespaces.is_empty(), Ordering::Relaxed);
         Ok(())

@@ -18,7 +18,7 @@ pub(crate) use probelight_facts::cluster::{Resource, WatchState};
 use probelight_proto::{
     Timestamp,
     ingest::v1::WatchList,
-    v1::{Event, Incident},
+    v1::{Event, Incident, ObjectRef},
 };
 use tokio::sync::{Notify, watch as channel};
 
@@ -35,6 +35,8 @@ const MAX_NEWLY_DIALLED: usize = 1024;
 /// What the rest of the aggregator may know of the cluster.
 #[derive(Default)]
 pub(crate) struct Cluster {
+    /// The namespace that probelight runs in.
+    pub(crate) home: std::sync::OnceLock<String>,
     inventory: RwLock<Inventory>,
     watches: channel::Sender<BTreeMap<Resource, WatchState>>,
     watch_list: channel::Sender<Option<Arc<WatchList>>>,
@@ -107,6 +109,13 @@ impl Cluster {
         let inventory = self.inventory();
         let nodes = inventory.all(Resource::Nodes).map(|(key, _)| key.name.clone());
         Some(nodes.collect::<BTreeSet<_>>()).filter(|nodes| !nodes.is_empty())
+    }
+
+    /// How many nodes the agents' DaemonSet is meant for. Windows, Fargate and virtual nodes are not
+    /// among them, nor any that the chart's values leave out.
+    pub(crate) fn agents_wanted(&self) -> Option<u32> {
+        let agents = ObjectRef::new("DaemonSet", self.home.get()?, "probelight-agent");
+        Some(self.inventory().workload(&agents)?.wanted)
     }
 
     /// What cannot be seen of the cluster, a sentence each.

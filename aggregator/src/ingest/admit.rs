@@ -133,7 +133,12 @@ fn accept(
         return Err("An event was about another node.");
     }
     match &mut event.detail {
-        Some(Detail::Gap(gap)) => gap.lost = gap.lost.min(MAX_SEQUENCE),
+        Some(Detail::Gap(gap)) if is_agents_to_tell(gap.reason()) => {
+            gap.lost = gap.lost.min(MAX_SEQUENCE);
+        }
+        Some(Detail::Gap(_)) => {
+            return Err("A gap had a reason that only the aggregator may give.");
+        }
         Some(
             Detail::Dial(_)
             | Detail::Recovery(_)
@@ -158,6 +163,12 @@ fn accept(
     (event.time, event.node, event.clock_correction) = (Some(time), node.into(), None);
     correct_times(&mut event, correction);
     Ok(event)
+}
+
+/// A reason that this release does not know reads as unspecified, and is kept.
+fn is_agents_to_tell(reason: GapReason) -> bool {
+    use GapReason::*;
+    matches!(reason, Unspecified | KernelFull | AgentDown | SpoolFull | SpoolDamaged | Rejected)
 }
 
 #[cfg(test)]

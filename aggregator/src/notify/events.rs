@@ -7,7 +7,7 @@ use k8s_openapi::{
     apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time},
 };
 use kube::{Api, Client, api::Patch};
-use probelight_diagnosis::mentions;
+use probelight_diagnosis::{mentions, program_text};
 use probelight_facts::{clip, cluster::id, root_cause};
 use probelight_proto::{
     Duration, Timestamp,
@@ -101,10 +101,11 @@ async fn write(client: &Client, event: &Event) -> kube::Result<()> {
 
 /// Its name comes from the incident's ID, so a restart or another leader changes the same one.
 fn event(incident: &Incident, object: ObjectRef, uid: String) -> Event {
-    // Whoever may read this namespace's Events need not know of any other.
+    // Whoever may read this namespace's Events need not know of any other, nor read its logs.
     let mut hidden = mentions::namespaces(incident);
     hidden.remove(&object.namespace);
     let mut shown = incident.clone();
+    program_text::withhold(&mut shown);
     mentions::conceal(&mut shown, &hidden);
     let cause = shown.cause.unwrap_or_default();
     let message = format!(

@@ -100,6 +100,10 @@ impl Sight for Route {
     async fn logs(&self, _: &str) -> bool {
         self.log_lines
     }
+
+    async fn probe_output(&self, _: &str) -> bool {
+        self.log_lines
+    }
 }
 
 /// The message of this number about a first cause.

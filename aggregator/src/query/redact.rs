@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use probelight_diagnosis::mentions;
+use probelight_diagnosis::{mentions, program_text};
 use probelight_proto::v1::{event::Detail, *};
 use tonic::Status;
 
@@ -11,7 +11,10 @@ use crate::access::Viewer;
 /// What a reader may see, by namespace. `""` stands for what has none.
 pub(crate) trait Sight: Sync {
     fn objects(&self, namespace: &str) -> impl Future<Output = Result<bool, Status>> + Send;
+    /// Log lines, and the paths and DNS names that a second look saw.
     fn logs(&self, namespace: &str) -> impl Future<Output = bool> + Send;
+    /// What probes put out, which Kubernetes shows in its Events.
+    fn probe_output(&self, namespace: &str) -> impl Future<Output = bool> + Send;
 }
 
 impl Sight for Viewer {
@@ -22,6 +25,10 @@ impl Sight for Viewer {
     async fn logs(&self, namespace: &str) -> bool {
         self.may_read_logs(namespace).await
     }
+
+    async fn probe_output(&self, namespace: &str) -> bool {
+        self.may_list_events(namespace).await
+    }
 }
 
 pub(super) async fn event(sight: &impl Sight, mut event: Event) -> Result<Option<Event>, Status> {
@@ -30,10 +37,12 @@ pub(super) async fn event(sight: &impl Sight, mut event: Event) -> Result<Option
         return Ok(None);
     }
     match &mut event.detail {
-        Some(Detail::Exit(exit)) if !sight.logs(&event.namespace).await => {
-            (exit.log_lines, exit.log_withheld, exit.missing_api) = (Vec::new(), true, None);
+        Some(Detail::Exit(_) | Detail::LogTail(_)) if !sight.logs(&event.namespace).await => {
+            event.withhold_program_text();
         }
-        Some(Detail::LogTail(tail)) if !sight.logs(&event.namespace).await => tail.lines.clear(),
+        Some(Detail::KubernetesEvent(said)) if !sight.probe_output(&event.namespace).await => {
+            probelight_facts::withhold_probe_output(&mut said.message);
+        }
         _ => {}
     }
     if sight.objects("").await? {
@@ -99,13 +108,19 @@ pub(crate) async fn incident(
     sight: &impl Sight,
     mut incident: Incident,
 ) -> Result<Option<Incident>, Status> {
-    let namespace = incident.subject.as_ref().map_or("", |subject| &subject.namespace);
+    let namespace = &incident.subject.clone().unwrap_or_default().namespace;
     if !sight.objects(namespace).await? {
         return Ok(None);
     }
-    if incident.log.is_some() && !sight.logs(namespace).await {
-        incident.log = None;
-        incident.blind_spots.push("Log lines are withheld: you may not read pods/log here.".into());
+    if !sight.logs(namespace).await {
+        if incident.log.is_some() {
+            let note = "Log lines are withheld: you may not read pods/log here.";
+            incident.blind_spots.push(note.into());
+        }
+        program_text::withhold(&mut incident);
+    }
+    if !incident.kubernetes_said.is_empty() && !sight.probe_output(namespace).await {
+        program_text::withhold_probe_output(&mut incident);
     }
     if incident.in_storm && !sight.objects("").await.unwrap_or(false) {
         (incident.merged_into, incident.in_storm) = Default::default();
@@ -230,6 +245,10 @@ mod tests {
         async fn logs(&self, _: &str) -> bool {
             false
         }
+
+        async fn probe_output(&self, _: &str) -> bool {
+            false
+        }
     }
 
     async fn shown(json: Value) -> Option<String> {
@@ -284,6 +303,25 @@ mod tests {
         let stored = serde_json::from_str::<Value>(line).unwrap()["incident"].take();
         let shown = incident(&Tenant, from_value(stored).unwrap()).await.unwrap().unwrap();
         assert!(!format!("{shown:?}").contains("bank"), "{shown:?}");
+    }
+
+    #[tokio::test]
+    async fn what_the_second_release_stored_of_a_program_is_withheld_too() {
+        let export = include_str!("../../../testing/released/9b4c468/export.jsonl");
+        for words in ["prices.json", "queue is stuck", "out of widgets"] {
+            let holding: Vec<_> = export.lines().filter(|line| line.contains(words)).collect();
+            assert!(holding.len() > 1, "an incident and its events hold {words}");
+            for line in holding {
+                let mut record: Value = serde_json::from_str(line).unwrap();
+                let seen = match from_value(record["incident"].take()).unwrap() {
+                    Some(stored) => {
+                        format!("{:?}", incident(&Tenant, stored).await.unwrap().unwrap())
+                    }
+                    None => shown(record["event"].take()).await.unwrap(),
+                };
+                assert!(!seen.contains(words), "{seen}");
+            }
+        }
     }
 
     #[tokio::test]

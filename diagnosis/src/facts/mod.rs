@@ -60,7 +60,10 @@ impl Facts {
             Detail::KubernetesEvent(said) if !said.webhook.is_empty() => {
                 self.hooks.add_refusal(event, said);
             }
-            Detail::Gap(gap) => self.is_snapshot |= gap.reason() == GapReason::NotWatched,
+            // Only the CLI takes snapshots. Whatever names a node came from that node's agent.
+            Detail::Gap(gap) if event.node.is_empty() => {
+                self.is_snapshot |= gap.reason() == GapReason::NotWatched;
+            }
             Detail::NodeState(_) => {
                 self.news.conditions.insert(event.node.clone());
             }
@@ -141,6 +144,16 @@ mod tests {
     use probelight_proto::v1::{AgentState, NetworkPolicyState, NodeState, ObjectRef, Pod};
 
     use super::*;
+
+    #[test]
+    fn no_node_can_declare_all_events_a_snapshot() {
+        for (node, is_snapshot) in [("worker", false), ("", true)] {
+            let gap = Gap { reason: GapReason::NotWatched.into(), ..Default::default() };
+            let (mut facts, detail) = (Facts::default(), Some(Detail::Gap(gap)));
+            facts.observe(&Event { node: node.into(), detail, ..Default::default() });
+            assert_eq!(facts.is_snapshot, is_snapshot, "{node:?}");
+        }
+    }
 
     #[test]
     fn a_deleted_service_is_forgotten_unless_a_hook_still_names_it() {

@@ -110,7 +110,7 @@ impl Inventory {
         self.service_addresses.get(address).map(|key| key.to_ref("Service"))
     }
 
-    pub(super) fn workload(&self, workload: &ObjectRef) -> Option<&Workload> {
+    pub fn workload(&self, workload: &ObjectRef) -> Option<&Workload> {
         match &self.get(Resource::of_kind(&workload.kind)?, &workload.into())?.object {
             Object::Workload(workload) => Some(workload),
             _ => None,

@@ -217,6 +217,8 @@ pub struct Workload {
     pub template: TemplateDigest,
     /// The latest change to its template that was seen. As it arrives, only the time and manager are set.
     pub change: Option<TemplateChange>,
+    /// The failed call to a webhook that, by a Deployment's status, keeps its pods from being made.
+    pub replica_failure: Option<String>,
 }
 
 /// A CustomResourceDefinition's spec without its schemas, which are large and may nest too deep to parse.
@@ -360,8 +362,19 @@ pub fn policy(policy: NetworkPolicy) -> Seen {
 }
 
 pub fn deployment(workload: Deployment) -> Seen {
+    /// Other refusals may quote the pod's spec, and so say whatever its writer likes.
+    const FAILED_CALL: &str = "Internal error occurred: failed calling webhook ";
     let spec = workload.spec.unwrap_or_default();
-    template(&workload.metadata, spec.replicas, &spec.selector, spec.template)
+    let mut seen = template(&workload.metadata, spec.replicas, &spec.selector, spec.template);
+    if let Object::Workload(own) = &mut seen.object {
+        let conditions = workload.status.into_iter().flat_map(|status| status.conditions).flatten();
+        own.replica_failure = conditions
+            .filter(|condition| condition.type_ == "ReplicaFailure")
+            .filter_map(|condition| condition.message)
+            .find(|words| words.starts_with(FAILED_CALL))
+            .map(|words| facts::message(&words));
+    }
+    seen
 }
 
 pub fn stateful_set(workload: StatefulSet) -> Seen {
@@ -392,6 +405,7 @@ fn template(
     let workload = Workload {
         template: TemplateDigest::of(&spec),
         change: latest_edit(edits),
+        replica_failure: None,
         selector: Some(selector).into(),
         replicas,
         wanted: replicas.unwrap_or_default(),

@@ -155,7 +155,9 @@ impl Inventory {
             .map(|field| field.as_deref().unwrap_or_default());
         let mirror = || self.pods.named(namespace, name).filter(|record| record.pod().is_static);
         let is_pod = object.kind.as_deref() == Some("Pod");
-        let record = self.pods.get(uid).or_else(mirror).filter(|_| is_pod);
+        // Its writer chooses the UID, which may be that of another namespace's pod.
+        let by_uid = self.pods.get(uid).filter(|record| record.pod().namespace == namespace);
+        let record = by_uid.or_else(mirror).filter(|_| is_pod);
         let mut said = facts::kubernetes_event(source, record.and_then(|r| r.secrets.as_ref()));
         self.name_workload(&mut said);
         self.name_conversion(&mut said);
@@ -207,6 +209,9 @@ impl Inventory {
             && let Some(workload) = self.workload(object)
         {
             said.pod_labels = workload.labels.clone();
+            said.in_status = workload.replica_failure.as_ref().is_some_and(|failure| {
+                said.message.strip_prefix("Error creating: ") == Some(failure)
+            });
         }
     }
 }

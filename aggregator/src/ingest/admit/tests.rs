@@ -117,3 +117,12 @@ fn the_correction_moves_every_time_from_the_node_and_none_from_the_api_server() 
         assert_eq!(stored, [Event { id, node, clock_correction: Some(-hour), ..dial_at(NOW) }]);
     }
 }
+
+#[test]
+fn a_gap_with_a_reason_of_the_aggregators_is_refused() {
+    let gap =
+        |reason: GapReason| event(Detail::Gap(Gap { reason: reason.into(), ..Gap::default() }));
+    let told = [GapReason::NotWatched, GapReason::WatchDown, GapReason::AgentDown].map(gap);
+    let events = admit(batch(1, &told), 0);
+    assert_eq!(losses(&events), [(GapReason::AgentDown, 0), (GapReason::Rejected, 2)]);
+}

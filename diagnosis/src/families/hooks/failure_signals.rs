@@ -1,7 +1,10 @@
 //! The four ways in which a failed call shows.
 
-use super::view::View;
+use super::{outages, view::View};
 use crate::{facts::targets::*, prelude::*};
+
+/// Failures this close together are taken for the same, unless one is explained otherwise.
+pub(super) const NEAR: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Copy)]
 pub(super) enum FailureSignal<'a> {
@@ -70,6 +73,24 @@ impl<'a> FailureSignal<'a> {
         }
     }
 
+    /// Whether another namespace's tenant could have brought it about while every real call passes:
+    /// by writing an Event, or by dialling a backend itself.
+    pub(super) fn may_be_forged(&self, subject: &Subject) -> bool {
+        match self {
+            Self::Call(call) => is_received(&call.what),
+            Self::Refusal(said) => {
+                // An error with no object was pasted by whoever asks.
+                let is_from_elsewhere = said.what.object.as_ref().is_some_and(|object| {
+                    let is_own =
+                        !object.namespace.is_empty() && object.namespace == subject.namespace;
+                    !is_own && object.namespace != "kube-system"
+                });
+                is_from_elsewhere && !said.what.in_status
+            }
+            Self::Check { .. } | Self::Counted(_) => false,
+        }
+    }
+
     pub(super) fn call(&self) -> Option<&'a Call> {
         match self {
             Self::Call(call) => Some(call),
@@ -100,5 +121,22 @@ pub(super) fn all<'a>(view: &View<'a>) -> Vec<FailureSignal<'a>> {
     let mut signals: Vec<_> =
         all.filter(|signal| Some(signal.at()) > view.target.forgotten).collect();
     signals.sort_by_key(|signal| (signal.at(), signal.id()));
+    let sure: Vec<_> =
+        signals.iter().filter(|signal| !signal.may_be_forged(view.subject)).copied().collect();
+    signals.retain(|signal| {
+        let is_doubtful =
+            matches!(signal, FailureSignal::Refusal(_)) && signal.may_be_forged(view.subject);
+        !is_doubtful || is_borne_out(view, signal.at(), &sure)
+    });
     signals
+}
+
+/// Whether something that no tenant can write shows that calls failed at about this time.
+fn is_borne_out(view: &View, at: Timestamp, sure: &[FailureSignal]) -> bool {
+    let is_near = |signal: &FailureSignal| signal.since() - NEAR <= at && at <= signal.at() + NEAR;
+    sure.iter().any(is_near)
+        || outages::find(view).iter().any(|outage| {
+            // A snapshot shows only when the endpoints last changed, and not when the outage began.
+            view.facts.is_snapshot || outage.touches(at - NEAR, at + NEAR)
+        })
 }

@@ -1,10 +1,12 @@
 //! Folds a target's failure signals and outages into episodes: one cause, close together in time.
 
+use std::net::IpAddr;
+
 use probelight_proto::evidence::{DIALLED_FAILURES, RECEIVED_FAILURES};
 
 use super::{
     episode::HookEpisode,
-    failure_signals::{self, FailureSignal},
+    failure_signals::{self, FailureSignal, NEAR},
     outages::{self, GRACE, Outage, OutageKind},
     rules,
     view::View,
@@ -18,8 +20,6 @@ const PATIENCE: Duration = Duration::from_secs(6);
 /// How far kube-proxy and Kubernetes' whole-second times may be from the endpoints.
 const LAG: Duration = Duration::from_secs(2);
 const KUBE_PROXY_LAG: Duration = Duration::from_secs(10);
-/// An unexplained failure this near an explained one is taken for the same.
-const NEAR: Duration = Duration::from_secs(30);
 /// The same as [`GRACE`], while the pods may only be starting.
 const GRACE_WHILE_STARTING: Duration = Duration::from_secs(120);
 /// A new APIService fails its first checks as a matter of course.
@@ -41,6 +41,26 @@ impl HookEpisode<'_> {
             .any(|outage| outage.touches(signal.since() - after, signal.at() + before))
     }
 
+    /// No address tells the API server from a tenant on the host's network or behind NAT. So dials
+    /// that only a backend saw count only where the backend itself shows the fault.
+    fn would_fail_any_caller(&self) -> bool {
+        let serves_bad_certificate = matches!(
+            self.finding.code,
+            Code::CertExpired | Code::CertNameMismatch | Code::CertUntrusted
+        ) && self.finding.confidence == Confidence::Observed;
+        let is_not_listening = self.calls().any(|call| {
+            let evidence = call.what.evidence.as_ref().filter(|evidence| evidence.listeners_known);
+            let refusal = evidence.filter(|_| call.what.outcome() == Outcome::Refused);
+            refusal.is_some_and(|evidence| {
+                !evidence.listeners.iter().any(|listener| {
+                    let is_open = listener.closed.is_none() && listener.port == call.what.port;
+                    is_open && !listener.address.parse().is_ok_and(|at: IpAddr| at.is_loopback())
+                })
+            })
+        });
+        serves_bad_certificate || is_not_listening
+    }
+
     /// Whether it is a fault and not an install, a removal, a stranger or an idle close.
     fn is_incident(&self, view: &View) -> bool {
         let calls = |received| {
@@ -50,10 +70,14 @@ impl HookEpisode<'_> {
         let hard_failure = self.signals.iter().any(|signal| match signal {
             FailureSignal::Call(call) => !is_received(&call.what) && !may_be_idle_close(call),
             FailureSignal::Check { .. } => false,
-            FailureSignal::Refusal(_) | FailureSignal::Counted(_) => true,
+            FailureSignal::Refusal(_) => {
+                !signal.may_be_forged(view.subject) || !self.outages.is_empty()
+            }
+            FailureSignal::Counted(_) => true,
         });
-        let unwitnessed =
-            calls(true) >= RECEIVED_FAILURES.into() && !view.facts.nodes.dialers_are_traced();
+        let unwitnessed = calls(true) >= RECEIVED_FAILURES.into()
+            && !view.facts.nodes.dialers_are_traced()
+            && self.would_fail_any_caller();
         let grace = if self.finding.may_pass { GRACE_WHILE_STARTING } else { GRACE };
         let lasts = |outage: &Outage| outage.to.unwrap_or(view.now) - outage.from >= grace;
         let checks_fail = self.signals.iter().any(|signal| {

@@ -144,6 +144,15 @@ fn describe(program: &Program, call: &FailedCall) -> String {
     format!("{}({object}) failed with {}, {before} before the {end}", call.call, call.error)
 }
 
+/// Whether a line of evidence is one that [`describe`] wrote of a call on a file.
+pub(crate) fn tells_of_failed_path(text: &str) -> bool {
+    let object = text.rsplit_once(") failed with ").and_then(|(call, _)| call.split_once('('));
+    object.is_some_and(|(_, object)| {
+        let is_port = object.strip_prefix("port ").is_some_and(|port| port.parse::<u16>().is_ok());
+        !object.is_empty() && !is_port
+    })
+}
+
 fn denied(program: &Program, call: &FailedCall) -> Explained {
     if call.peer.is_some() {
         return unreachable_peer(program, call);

@@ -10,6 +10,7 @@ mod files;
 mod names;
 pub(crate) mod runtime;
 
+pub(crate) use self::calls::tells_of_failed_path;
 use super::{failed_dial::FailedDial, log_line, unresponsive};
 use crate::prelude::*;
 

@@ -5,6 +5,7 @@
 
 mod catalogue;
 mod gameday;
+mod program_text;
 mod snapshot;
 mod timeline;
 

@@ -94,3 +94,55 @@ fn an_event_from_another_namespace_is_quoted_only_for_the_call() {
         Story::healthy().endpoints(100, vec![]).add(105, None, Detail::KubernetesEvent(said));
     assert_eq!(story.only("no-ready-endpoints", 140).kubernetes_said, [error]);
 }
+
+fn event_in(namespace: &str, error: &str) -> KubernetesEvent {
+    KubernetesEvent {
+        object: Some(ObjectRef::new("Deployment", namespace, "cart")),
+        reason: "FailedCreate".into(),
+        message: format!("Error creating: failed calling webhook \"{WEBHOOK}\": {error}"),
+        webhook: WEBHOOK.into(),
+        ..Default::default()
+    }
+}
+
+#[test]
+fn an_event_alone_counts_only_if_no_tenant_elsewhere_could_have_written_it() {
+    for error in
+        ["x509: certificate signed by unknown authority", "context deadline exceeded", "EOF"]
+    {
+        for (said, counts) in [
+            (event_in("bank", error), false),
+            (event_in("", error), false),
+            (KubernetesEvent { in_status: true, ..event_in("bank", error) }, true),
+            (event_in(NAMESPACE, error), true),
+            (event_in("kube-system", error), true),
+        ] {
+            let story = Story::healthy().add(100, None, Detail::KubernetesEvent(said.clone()));
+            assert_eq!(story.incidents(140).len(), usize::from(counts), "{said:?}");
+        }
+    }
+}
+
+#[test]
+fn a_tenants_event_explains_failures_that_the_api_server_counted_and_cannot_prolong_them() {
+    let said = || Detail::KubernetesEvent(event_in("bank", "x509: certificate has expired"));
+    let story = Story::healthy().add(100, None, said()).counted(105, 0);
+    assert_eq!(story.only("cert-expired", 140).last_seen, Some(time(105)));
+    let story = story.add(200, None, said());
+    assert_eq!(story.only("cert-expired", 240).last_seen, Some(time(105)));
+}
+
+#[test]
+fn dials_that_only_a_sound_backend_saw_fail_open_nothing_until_the_api_server_counts_failures() {
+    for (stage, outcome) in [
+        (Stage::Tls, Outcome::TlsRejected),
+        (Stage::Tls, Outcome::Timeout),
+        (Stage::AwaitingReply, Outcome::Timeout),
+        (Stage::AwaitingReply, Outcome::Reset),
+    ] {
+        let story = Story::healthy().check(1, pod("policy", 1), good_certificate());
+        let story = story.received(100, Dial { count: 9, ..call(1, stage, outcome) });
+        assert_eq!(story.incidents(140), [], "{stage:?} {outcome:?}");
+        assert_eq!(story.counted(105, 0).incidents(140).len(), 1, "{stage:?} {outcome:?}");
+    }
+}

@@ -34,6 +34,21 @@ impl Door {
         Ok(Self { address: in_probelight(&service).await?, folder, ca_file })
     }
 
+    /// The status line and the body of the answer to a scrape.
+    pub async fn scrape(&self, token: &str) -> Result<String> {
+        const GET: &str = "
+import http.client, socket, ssl, sys
+host, ca, token = sys.argv[1].split(':')[0], sys.argv[2], sys.stdin.read()
+link = http.client.HTTPConnection(host, 7464)
+tls = ssl.create_default_context(cafile=ca)
+link.sock = tls.wrap_socket(socket.create_connection((host, 7464)), server_hostname='probelight')
+link.request('GET', '/metrics', headers={'Authorization': 'Bearer ' + token} if token else {})
+answer = link.getresponse()
+print(answer.status, answer.read().decode())
+";
+        run("python3", &["-c", GET, &self.address, text(&self.ca_file)?], token).await
+    }
+
     /// Calls a method with grpcurl.
     pub async fn call(&self, method: &str, headers: &[String], request: &str) -> Result<String> {
         let protos = in_repository("proto");

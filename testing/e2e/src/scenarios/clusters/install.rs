@@ -3,7 +3,7 @@
 use std::{env, fs};
 
 use super::{AGENTS, AGGREGATOR, replace_agent, rolled_out};
-use crate::harness::prelude::*;
+use crate::{harness::prelude::*, scenarios::access::door::Door};
 
 /// Restarts the API server with a flag, until the scenario ends.
 async fn api_server_with(s: &Stage, flag: &str) -> Result<()> {
@@ -71,12 +71,19 @@ pub async fn fargate(s: Stage) -> Result<()> {
         Ok(served.contains("ec2-1").then_some(served))
     };
     let served = s.retry("an agent for the ordinary node", served).await?;
+    // The lab's two nodes and the ordinary one.
+    let token = in_probelight(&["create", "token", "probelight-aggregator"]).await?;
+    let door = Door::find(&s).await?;
+    let is_counted = async || {
+        Ok(door.scrape(token.trim()).await?.contains("\nprobelight_nodes 3\n").then_some(()))
+    };
+    let counted = s.retry("the metrics to leave out Fargate's node", is_counted).await;
     for node in nodes {
         node.delete().await?;
     }
     in_probelight(&["delete", "pods", AGENTS, "--field-selector=spec.nodeName="]).await?;
     ensure!(!served.contains("fargate-1"), "an agent would be Pending for ever");
-    Ok(())
+    counted
 }
 
 pub async fn version_1_certificate(s: Stage) -> Result<()> {

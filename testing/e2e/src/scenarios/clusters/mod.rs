@@ -1,5 +1,6 @@
 //! probelight on clusters that are set up in other ways than the lab, or that have tenants.
 
+mod chart;
 mod install;
 mod large;
 mod nodes;
@@ -20,6 +21,10 @@ pub fn all() -> Vec<Scenario> {
         Scenario::new("tenant-forges-a-call", "a tenant's kube-apiserver fails TLS with another's webhook", tenants::forged_call),
         Scenario::new("managed-tenant-forges-a-call", "the same, seen only at the backend", tenants::forged_call).managed(),
         Scenario::new("tenant-poses-as-aggregator", "none: no aggregator runs, and a tenant's pod has its labels", tenants::false_aggregator).alone(),
+        Scenario::new("managed-host-network-forges-a-call", "the same, from the host's network", tenants::forged_call_from_host).managed(),
+        Scenario::new("tenant-forges-events", "a tenant's Events and probe blame another's webhook and pod", tenants::forged_events).ci(),
+        Scenario::new("install-without-a-volume", "none: the cluster has no default StorageClass", chart::no_volume).alone(),
+        Scenario::new("upgrade-reuses-values", "none: a later chart is installed with --reuse-values", chart::reused_values).alone(),
         Scenario::new("restart-rule", "a container that never restarts has a rule that says it does", nodes::restart_rule),
         Scenario::new("agent-blind", "the agent is given the wrong part of the cgroup tree", nodes::blind_agent).alone(),
         Scenario::new("aggregator-kubelet-stopped", "the kubelet stops under the aggregator", nodes::kubelet_stopped).alone(),

@@ -22,6 +22,24 @@ fn start(program: &str, folder: &Path, config: Value, flags: &[String]) -> Resul
     command.kill_on_drop(true).spawn().with_context(|| format!("starting {program}"))
 }
 
+/// The lab has no Prometheus Operator, so it gets all that comes with the ServiceMonitor but that itself.
+async fn service_monitors_token(s: &Stage) -> Result<String> {
+    let chart = in_repository("deploy/helm/probelight");
+    let render =
+        ["template", "probelight", &chart, "-n=probelight", "--set=serviceMonitor.enabled=true"];
+    let all =
+        run("helm", &[&render[..], &["--show-only=templates/scrapers.yaml"]].concat(), "").await?;
+    let is_new = |object: &&str| !object.contains("\nkind: ClusterRole\n");
+    let objects = all.split("\n---").filter(is_new).collect::<Vec<_>>().join("\n---");
+    run("kubectl", &["create", "-f-"], &objects).await?;
+    s.afterwards(async move {
+        run("kubectl", &["delete", "--ignore-not-found", "-f-"], &objects).await
+    });
+    let read =
+        ["get", "secret/probelight-scraper", "-o=go-template={{.data.token | base64decode}}"];
+    s.retry("Kubernetes to fill in the token", async || in_probelight(&read).await.map(Some)).await
+}
+
 pub async fn play(s: Stage) -> Result<()> {
     let folder = Path::new(&std::env::var("PROBELIGHT_LAB")?).join(&s.namespace);
     fs::create_dir(&folder)?;
@@ -31,6 +49,7 @@ pub async fn play(s: Stage) -> Result<()> {
     let target =
         in_probelight(&["get", "service/probelight", "-o", "jsonpath={.spec.clusterIP}:7464"])
             .await?;
+    fs::write(folder.join("token"), service_monitors_token(&s).await?)?;
     let (receiver, alertmanager) =
         (sinks::receiver().await?, TcpListener::bind("127.0.0.1:0")?.local_addr()?);
     let config = json!({
@@ -50,6 +69,7 @@ pub async fn play(s: Stage) -> Result<()> {
         "scrape_configs": [{
             "job_name": "probelight", "scheme": "https", "static_configs": [{"targets": [target]}],
             "tls_config": {"ca_file": "ca.crt", "server_name": "probelight"},
+            "authorization": {"credentials_file": "token"},
         }],
     });
     let flags = ["--web.listen-address=127.0.0.1:0".into(), "--storage.tsdb.path=metrics".into()];
