@@ -81,6 +81,19 @@ fn top_gives_the_causes_of_a_workload_and_of_the_node_that_took_its_pods() {
     assert_eq!(causes, [("oom-killed", 2), ("node-not-ready", 1)]);
 }
 
+#[test]
+fn top_counts_each_incident_of_a_node_once_however_many_pods_it_took() {
+    let outage = |id: &str, at| {
+        json!({"id": id, "subject": {"kind": "Node", "name": "a"}, "pods": ["a", "b", "c"],
+            "cause": {"code": "node-not-ready"}, "lastSeen": time(at)})
+    };
+    let states = ["a", "b", "c"].map(|pod| state(pod, 1, true, 1));
+    for incidents in [[outage("old", 1), outage("new", 2)], [outage("new", 2), outage("old", 1)]] {
+        let cause = &rows::<Top>(None, &incidents, &states)[0].causes[0];
+        assert_eq!((cause.incidents, &*cause.latest_incident), (2, "new"));
+    }
+}
+
 /// A container whose liveness probe has this timeout, in a pod that is newer the longer that is.
 struct Probed(u32);
 

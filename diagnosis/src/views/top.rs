@@ -2,7 +2,7 @@
 
 use std::{
     cmp::Reverse,
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, HashMap, HashSet},
 };
 
 use super::{MAX_FOLLOWED, Needs, View, narrowed};
@@ -33,7 +33,18 @@ struct PodHistory {
 }
 
 #[derive(Default)]
-struct Causes(BTreeMap<(String, String), (CauseCount, Option<Timestamp>)>);
+struct Causes {
+    /// By code and reason.
+    counts: BTreeMap<(String, String), CountedCause>,
+    /// An incident on a node comes again with each pod that it names.
+    counted_ids: HashSet<String>,
+}
+
+#[derive(Default)]
+struct CountedCause {
+    count: CauseCount,
+    last_seen: Option<Timestamp>,
+}
 
 /// It reads pods' states from before the window too, since one tells how a pod entered it.
 pub struct Top {
@@ -143,7 +154,7 @@ impl View for Top {
         for incident in
             self.node_incidents.remove(&(pod.node.clone(), pod.name.clone())).iter().flatten()
         {
-            self.causes.entry(history.workload.clone()).or_default().add_once(incident);
+            self.causes.entry(history.workload.clone()).or_default().add(incident);
         }
         if state.deleted
             && let Some(history) = self.pods.remove(&pod.uid)
@@ -160,7 +171,8 @@ impl View for Top {
         let mut rows: Vec<_> = self.rows.into_values().collect();
         for row in &mut rows {
             let causes = row.workload.as_ref().and_then(|it| self.causes.remove(it));
-            row.causes = causes.unwrap_or_default().0.into_values().map(|(it, _)| it).collect();
+            let counts = causes.unwrap_or_default().counts;
+            row.causes = counts.into_values().map(|cause| cause.count).collect();
             row.causes.sort_by_key(|cause| Reverse((cause.restarts, cause.incidents)));
             row.causes.truncate(MAX_CAUSES);
         }
@@ -206,20 +218,17 @@ impl PodHistory {
 
 impl Causes {
     fn add(&mut self, incident: &Incident) {
+        if !self.counted_ids.insert(incident.id.clone()) {
+            return;
+        }
         let Cause { code, reason, .. } = incident.cause.clone().unwrap_or_default();
-        let (count, latest) = self.0.entry((code.clone(), reason.clone())).or_default();
+        let CountedCause { count, last_seen } =
+            self.counts.entry((code.clone(), reason.clone())).or_default();
         (count.code, count.reason) = (code, reason);
         count.incidents += 1;
         count.restarts += incident.impact.as_ref().map_or(0, |impact| impact.restarts);
-        if incident.last_seen >= *latest {
-            (*latest, count.latest_incident) = (incident.last_seen, incident.id.clone());
-        }
-    }
-
-    /// For an incident that comes again with each pod that it names.
-    fn add_once(&mut self, incident: &Incident) {
-        if self.0.values().all(|(count, _)| count.latest_incident != incident.id) {
-            self.add(incident);
+        if (incident.last_seen, &incident.id) > (*last_seen, &count.latest_incident) {
+            (*last_seen, count.latest_incident) = (incident.last_seen, incident.id.clone());
         }
     }
 }
