@@ -53,23 +53,46 @@ pub(crate) fn set_probe_port(pod: &Pod, container: &Container, probe: &Probe, po
     set_in_handlers(pod, container, on_same_port(container, probe), ("port", port.into()))
 }
 
-/// For a probe that names a missing port. It is a patch only where one port is clearly meant.
+/// For a probe that names a missing port. It is a patch only where one port is clearly meant, and
+/// nothing shows that the port speaks another protocol than the probe.
 pub(crate) fn name_declared_port(pod: &Pod, container: &Container, probe: &Probe) -> Fix {
-    let mut in_siblings = pod.containers.iter().flat_map(|other| &other.ports);
-    let by_name = in_siblings.find(|port| port.name == probe.port_name).map(|port| port.port);
-    let alike = container.probes.iter().find(|it| it.protocol == probe.protocol && it.port != 0);
-    let speaks_it = |name: &str| {
-        probe.protocol() != Protocol::Http
-            || !["https", "tls", "grpc"].iter().any(|it| name.contains(it))
+    // A TCP probe passes whatever the port speaks.
+    let needs: Vec<_> = on_same_port(container, probe).map(Probe::protocol).collect();
+    let needs = || needs.iter().copied().filter(|protocol| *protocol != Protocol::Tcp);
+    let probed_with = |port: u32| -> Vec<_> {
+        let probes = pod.containers.iter().flat_map(|each| &each.probes);
+        let on_port = probes.filter(|other| other.port == port).map(Probe::protocol);
+        on_port.filter(|protocol| *protocol != Protocol::Tcp).collect()
     };
-    let only =
-        container.ports.first().filter(|it| container.ports.len() == 1 && speaks_it(&it.name));
-    match by_name.or(alike.map(|it| it.port)).or(only.map(|it| it.port)) {
-        Some(port) => set_probe_port(pod, container, probe, port),
-        None => advice(format!(
-            "declare a port named \"{}\" in {}, or give the probe the port's number",
-            probe.port_name,
-            patch::place(pod, &container.name)
+    let may_speak_it =
+        |port: &u32| needs().all(|needed| probed_with(*port).iter().all(|used| *used == needed));
+    let speaks_it = |port: &u32| needs().all(|needed| probed_with(*port).contains(&needed));
+    let name_fits = |name: &str| {
+        needs().all(|needed| needed != Protocol::Http)
+            || !["https", "tls", "grpc"].iter().any(|word| name.contains(word))
+    };
+
+    let in_sibling = pod.containers.iter().find_map(|sibling| {
+        Some((sibling, sibling.ports.iter().find(|port| port.name == probe.port_name)?.port))
+    });
+    let alike = container.probes.iter().find(|it| it.protocol == probe.protocol && it.port != 0);
+    let only = container.ports.first().filter(|_| container.ports.len() == 1);
+    let candidates = [
+        // Another container is often a proxy that adds TLS, so its port needs proof.
+        in_sibling.map(|(_, port)| port).filter(speaks_it),
+        alike.map(|other| other.port),
+        only.filter(|port| name_fits(&port.name)).map(|port| port.port),
+    ];
+    let (name, place) = (&probe.port_name, patch::place(pod, &container.name));
+    match (candidates.into_iter().flatten().find(may_speak_it), in_sibling) {
+        (Some(port), _) => set_probe_port(pod, container, probe, port),
+        (None, Some((sibling, _))) => advice(format!(
+            "give the probe the number of the port that {place} listens on; \"{name}\" is a port \
+             of container \"{}\", and may speak another protocol",
+            sibling.name
+        )),
+        (None, None) => advice(format!(
+            "declare a port named \"{name}\" in {place}, or give the probe the port's number"
         )),
     }
 }
