@@ -19,10 +19,16 @@ pub(crate) fn times(number: u64) -> String {
 
 /// "a", "a and b", "a, b and c"; past five, "a, b, c, d and 9 more".
 pub(crate) fn list(items: impl IntoIterator<Item = impl Display>) -> String {
-    let mut items: Vec<_> = items.into_iter().map(|item| item.to_string()).collect();
-    if items.len() > 5 {
-        let more = items.split_off(4).len();
-        items.push(format!("{more} more"));
+    let items: Vec<_> = items.into_iter().collect();
+    counted_list(&items, items.len())
+}
+
+/// The same for `count` items, of which it reads only those that it shows.
+pub(crate) fn counted_list(items: impl IntoIterator<Item = impl Display>, count: usize) -> String {
+    let shown = if count > 5 { 4 } else { count };
+    let mut items: Vec<_> = items.into_iter().take(shown).map(|item| item.to_string()).collect();
+    if shown < count {
+        items.push(format!("{} more", count - shown));
     }
     match items.split_last() {
         None => String::new(),

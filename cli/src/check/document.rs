@@ -1,21 +1,63 @@
 //! YAML and JSON documents, and the line that each of their fields is on.
 
-use std::{cell::OnceCell, collections::HashMap, fmt, path::Path, rc::Rc, sync::Arc};
+use std::{cell::OnceCell, collections::HashMap, fmt, ops::Range, path::Path, rc::Rc, sync::Arc};
 
 use anyhow::anyhow;
-use probelight_report::safe;
+use probelight_report::{safe, words};
 use serde::de::{self, Deserialize, DeserializeOwned, Deserializer, MapAccess, SeqAccess};
 use serde_json::Value;
 use serde_saphyr::{DuplicateKeyPolicy, Spanned};
 
 use crate::output::HINT;
 
+/// A longer line is not quoted, so that no finding costs more than this.
+const MAX_QUOTED_BYTES: usize = 1_000;
+/// How many parser events a document's aliases may replay for each byte of its text. kubectl lets
+/// aliases add a hundred times the document's own nodes, and a node takes several bytes.
+const REPLAYS_PER_BYTE: usize = 16;
+/// The same for the bytes of the scalars that they replay.
+const SCALAR_BYTES_PER_BYTE: usize = 1_000;
+/// Such documents are the most costly for their size, so a file is given up after this many.
+const MAX_TOO_LARGE: usize = 3;
+
 struct Document {
     file: Arc<Path>,
     text: String,
     lines_before: usize,
     /// Made only for a document that has a finding.
-    fields: OnceCell<Fields>,
+    layout: OnceCell<Layout>,
+}
+
+/// All that takes a pass over a document, so that each finding costs only a look-up.
+struct Layout {
+    fields: Fields,
+    /// Where each line is in the text.
+    lines: Vec<Range<usize>>,
+    /// The number of the first line that is neither blank nor a comment.
+    first_line: usize,
+    template: Option<String>,
+}
+
+impl Layout {
+    fn of(text: &str) -> Self {
+        let mut start = 0;
+        let range = |line: &str| {
+            let range = start..start + line.len();
+            start = range.end + 1;
+            range
+        };
+        let lines = text.split('\n').map(range).collect();
+        let is_content = |line: &str| !line.trim().is_empty() && !line.trim().starts_with('#');
+        let template = text.lines().take(3).find_map(|line| line.strip_prefix("# Source: "));
+        // Whatever is in a document of one line is on that line.
+        let has_many_lines = text.trim().contains('\n');
+        Self {
+            fields: if has_many_lines { yaml(text).unwrap_or_default() } else { Fields::default() },
+            lines,
+            first_line: text.lines().position(is_content).unwrap_or(0) + 1,
+            template: template.map(|path| words::shorten(path, MAX_QUOTED_BYTES)),
+        }
+    }
 }
 
 /// A place in a document.
@@ -30,7 +72,8 @@ pub struct Origin {
 pub struct Line {
     pub file: String,
     pub number: usize,
-    pub text: String,
+    /// Absent if it is very long.
+    pub text: Option<String>,
     /// The template that `helm template` made the document from.
     pub template: Option<String>,
 }
@@ -50,9 +93,17 @@ pub fn parse(file: &Path, text: &str, mut take: impl FnMut(Result<(Value, Origin
         file: Arc::clone(&file),
         text: text.into(),
         lines_before,
-        fields: OnceCell::new(),
+        layout: OnceCell::new(),
     };
+    let mut too_large = 0;
     for (lines_before, text) in split(cleaned.as_deref().unwrap_or(text)) {
+        if too_large == MAX_TOO_LARGE {
+            let (file, line) = (safe::plain(&file.to_string_lossy()), lines_before + 1);
+            let error = anyhow!(
+                "{file}:{line}: the rest is not read, since {too_large} documents were too large"
+            );
+            return take(Err(Unreadable { error, text: "" }));
+        }
         match json_values(text) {
             Ok(values) => values.into_iter().for_each(|(value, lines, text)| {
                 take(Ok((value, document(text, lines_before + lines).into())));
@@ -62,6 +113,7 @@ pub fn parse(file: &Path, text: &str, mut take: impl FnMut(Result<(Value, Origin
                 take(match yaml(text) {
                     Ok(value) => Ok((value, document.into())),
                     Err(as_yaml) => {
+                        too_large += usize::from(is_too_large(&as_yaml));
                         Err(Unreadable { error: document.explain(&as_yaml, &as_json), text })
                     }
                 });
@@ -107,10 +159,15 @@ fn yaml<T: DeserializeOwned>(text: &str) -> Result<T, serde_saphyr::Error> {
     options.with_snippet = false;
     options.emit_comments = false;
     options.non_finite_float_policy = serde_saphyr::NonFiniteFloatPolicy::AsString;
+    // The parser's own limits are the same for any size, so each of many small documents could
+    // take as long as a large one.
+    let replays = &mut options.alias_limits.max_total_replayed_events;
+    *replays = (*replays).min(REPLAYS_PER_BYTE * text.len());
     if let Some(budget) = &mut options.budget {
         budget.max_nodes += text.len();
         budget.max_events += 2 * text.len();
-        budget.max_total_scalar_bytes += text.len();
+        budget.max_total_scalar_bytes =
+            text.len() + budget.max_total_scalar_bytes.min(SCALAR_BYTES_PER_BYTE * text.len());
         budget.max_depth = 128;
         budget.enforce_alias_anchor_ratio = false;
     }
@@ -119,10 +176,8 @@ fn yaml<T: DeserializeOwned>(text: &str) -> Result<T, serde_saphyr::Error> {
 
 fn is_too_large(error: &serde_saphyr::Error) -> bool {
     // Within an alias the parser keeps only the words of the first error.
-    let words = error.to_string();
-    words.contains("budget breached")
-        || words.contains("alias replay")
-        || words.contains("alias expansion")
+    let message = error.to_string();
+    ["budget breached", "alias replay", "alias expansion"].iter().any(|sign| message.contains(sign))
 }
 
 impl Document {
@@ -172,20 +227,20 @@ impl Origin {
 
     /// Its line or, if the field is absent, that of the nearest one above it.
     pub fn line(&self) -> Line {
-        let Document { file, text, lines_before, fields } = &*self.document;
-        let mut fields = fields.get_or_init(|| yaml(text).unwrap_or_default());
-        let is_content = |line: &str| !line.trim().is_empty() && !line.trim().starts_with('#');
-        let mut number = text.lines().position(is_content).unwrap_or(0) + 1;
+        let Document { file, text, lines_before, layout } = &*self.document;
+        let layout = layout.get_or_init(|| Layout::of(text));
+        let (mut number, mut fields) = (layout.first_line, &layout.fields);
         for step in self.path.split('/').skip(1) {
             let Some((line, below)) = fields.0.get(step) else { break };
             (number, fields) = (*line, below);
         }
-        let template = text.lines().take(3).find_map(|line| line.strip_prefix("# Source: "));
+        let range = layout.lines.get(number.saturating_sub(1));
+        let quoted = range.filter(|range| range.len() <= MAX_QUOTED_BYTES);
         Line {
             file: file.display().to_string(),
             number: lines_before + number,
-            text: text.lines().nth(number.saturating_sub(1)).unwrap_or_default().into(),
-            template: template.map(String::from),
+            text: quoted.map(|range| text[range.clone()].into()),
+            template: layout.template.clone(),
         }
     }
 }

@@ -45,8 +45,9 @@ pub fn role(api_version: &str, kind: &str) -> Result<Option<Role>> {
     ensure!(!kind.is_empty(), "it has no kind");
     ensure!(kind.is_ascii() && api_version.is_ascii(), "its kind or apiVersion is not in ASCII");
     let group = api_version.split_once('/').map_or("", |(group, _)| group);
+    let typed = kind.trim().to_lowercase();
     for (known_group, known, role) in KINDS {
-        let is_like = strsim::damerau_levenshtein(&kind.to_lowercase(), &known.to_lowercase()) <= 1;
+        let is_like = strsim::damerau_levenshtein(&typed, &known.to_lowercase()) <= 1;
         // A custom resource's group has a dot, and its kinds may be called anything.
         let is_built_in =
             !group.contains('.') && !known_group.ends_with(".io") || group == known_group;

@@ -146,7 +146,7 @@ fn text(finding: &Problem, line: Option<&Line>, output: Output) -> String {
         let template = template.as_ref().map_or(String::new(), |it| format!(" (from {it})"));
         page.line(&[(FAINT, "    --> "), (PLAIN, &format!("{file}:{number}{template}"))]);
         // The rest of a line in flow style may hold anything, a probe's headers included.
-        if !text.contains(['{', '[']) {
+        if let Some(text) = text.as_ref().filter(|text| !text.contains(['{', '['])) {
             page.line(&[
                 (FAINT, &format!("{number:>5} | ")),
                 (PLAIN, &words::shorten(text.trim(), 72)),

@@ -110,6 +110,7 @@ fn a_broken_document_is_named_and_hides_no_other() {
         (format!("a0: &a0 x\n{bomb}"), "its aliases expand"),
         ("k\0i\0n\0d\0".into(), "UTF-16"),
         (FAULTS.replace("kind: Deployment", "kind: deployment"), "there is Deployment in apps"),
+        (FAULTS.replace("kind: CronJob", "kind: ' CronJob '"), "there is CronJob in batch"),
         (FAULTS.replace("batch/v1", "v1"), "there is CronJob in batch"),
         (FAULTS.replace("kind: CronJob", "Kind: CronJob"), "it has no kind"),
         (FAULTS.replace("apiVersion: ", "apiVersion:\u{a0}"), "no-break spaces"),

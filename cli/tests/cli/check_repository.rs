@@ -64,6 +64,37 @@ fn a_missing_port_name_is_mended_with_the_port_that_a_like_probe_uses() {
 }
 
 #[test]
+fn a_probe_is_sent_to_another_containers_port_only_if_that_speaks_its_protocol() {
+    let fix = |sidecars_probe: &str| {
+        let pod = format!(
+            "apiVersion: v1\nkind: Pod\nmetadata: {{name: shop}}\nspec:\n  containers:\n  \
+             - {{name: app, livenessProbe: {{httpGet: {{port: web}}}}}}\n  \
+             - {{name: front, ports: [{{name: web, containerPort: 7443}}], {sidecars_probe}}}\n"
+        );
+        let finding = run_with("check - -o json", pod).objects().remove(0);
+        assert_eq!(finding["cause"]["code"], "named-port-missing");
+        finding["fix"]["summary"].to_string()
+    };
+    for probe in ["livenessProbe: {httpGet: {port: web, scheme: HTTPS}}", "image: front"] {
+        assert!(!fix(probe).contains("7443") && fix(probe).contains("front"), "{}", fix(probe));
+    }
+    assert!(fix("livenessProbe: {httpGet: {port: web}}").contains("to 7443"));
+}
+
+#[test]
+fn objects_with_no_namespace_do_not_make_a_missing_service_an_error() {
+    let hook = "apiVersion: apiregistration.k8s.io/v1\nkind: APIService\nmetadata: {name: v1.a.io}\n\
+                spec: {service: {name: api, namespace: infra}}\n";
+    for kind in ["Service", "Pod"] {
+        let files = format!("{hook}---\napiVersion: v1\nkind: {kind}\nmetadata: {{name: blog}}\n");
+        let ran = run_with("check - -o json", &files);
+        assert_eq!(found(&ran), ["warning service-missing <stdin>:4"], "{ran:?}");
+        assert!(ran.code == 0 && !ran.out.contains("Its namespace has"), "{ran:?}");
+        assert_eq!(run_with("check - -n infra", &files).code, 1);
+    }
+}
+
+#[test]
 fn the_api_servers_own_service_is_always_there() {
     let own =
         SOUND.replace("{namespace: policy, name: gate}", "{namespace: default, name: kubernetes}");

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::{
     HookField, HookSpec, Objects, Place, Problem, Severity, Workload, backend::Backend,
-    may_be_same, sure,
+    index::Index, sure,
 };
 use crate::{hook_scope, prelude::*};
 
@@ -14,11 +14,13 @@ pub(super) struct HookCheck<'a> {
     pub(super) spec: &'a HookSpec,
     pub(super) hook: &'a Hook,
     objects: &'a Objects,
+    index: &'a Index<'a>,
 }
 
-pub(super) fn check(at: usize, objects: &Objects, now: Timestamp) -> Vec<Problem> {
+pub(super) fn check<'a>(at: usize, index: &'a Index<'a>, now: Timestamp) -> Vec<Problem> {
+    let objects = index.objects;
     let spec = &objects.hooks[at];
-    let hook_check = HookCheck { at, spec, hook: &spec.hook, objects };
+    let hook_check = HookCheck { at, spec, hook: &spec.hook, objects, index };
     let mut problems = vec![
         hook_check.ca_bundle(now, objects.has_all_services),
         hook_check.certificate_name(),
@@ -26,7 +28,7 @@ pub(super) fn check(at: usize, objects: &Objects, now: Timestamp) -> Vec<Problem
         hook_check.long_timeout(),
     ];
     if let Some(wanted) = &spec.hook.service {
-        match Backend::find(objects, wanted, &spec.file) {
+        match Backend::find(index, wanted, &spec.file) {
             // The API server makes its own Service.
             None if (&*wanted.namespace, &*wanted.name) == ("default", "kubernetes") => {}
             None => problems.push(hook_check.service_missing(wanted)),
@@ -67,29 +69,21 @@ impl<'a> HookCheck<'a> {
         Problem { severity, code, object, place, summary, fix: advice(fix) }
     }
 
-    fn neighbours(&self, namespace: &str) -> impl Iterator<Item = &'a Workload> {
-        self.objects.workloads.iter().filter(move |it| may_be_same(&it.pod.namespace, namespace))
-    }
-
     fn service_missing(&self, wanted: &ObjectRef) -> Option<Problem> {
-        let names = || self.objects.services.iter().flat_map(|it| &it.state.service);
-        let elsewhere = list(
-            names()
-                .filter(|it| it.name == wanted.name)
-                .map(|it| &it.namespace)
-                .collect::<BTreeSet<_>>(),
-        );
-        let beside = names().filter(|it| may_be_same(&it.namespace, &wanted.namespace));
-        let beside = list(beside.map(|it| &it.name).collect::<BTreeSet<_>>());
-        let hint = match (&*elsewhere, &*beside) {
-            ("", "") => String::new(),
-            ("", _) => format!(" Its namespace has {beside}."),
+        let elsewhere = self.index.namespaces_with(&wanted.name);
+        let beside = self.index.services_in(&wanted.namespace);
+        let hint = match (&*elsewhere, &*beside, &*self.index.services_in("")) {
+            ("", "", "") => String::new(),
+            ("", "", unplaced) => format!(" The files also hold {unplaced}, with no namespace."),
+            ("", ..) => format!(" Its namespace has {beside}."),
             _ => format!(" There is one of that name in {elsewhere}."),
         };
-        // Files that hold the rest of the namespace are taken to be meant as a whole.
+        // Files that hold the rest of the namespace are taken to be meant as a whole. An object
+        // that names no namespace may well be meant for another.
         let is_sure = self.objects.has_all_services
-            || !hint.is_empty()
-            || self.neighbours(&wanted.namespace).next().is_some();
+            || !elsewhere.is_empty()
+            || !beside.is_empty()
+            || self.index.has_workload_in(&wanted.namespace);
         let absent = if self.objects.has_all_services {
             "does not exist"
         } else {
@@ -183,9 +177,12 @@ impl<'a> HookCheck<'a> {
             return None;
         };
         let namespace = self.hook.service.as_ref().map_or("", |it| &it.namespace);
+        let has_neighbours = [namespace, &backend.name.namespace]
+            .into_iter()
+            .any(|namespace| self.index.has_workload_in(namespace));
         let has = if is_known { "has" } else { "would have" };
         Some(Problem {
-            severity: sure(is_known || self.neighbours(namespace).next().is_some()),
+            severity: sure(is_known || has_neighbours || !workloads.is_empty()),
             code: Code::NoReadyEndpoints.as_str(),
             object: backend.name.clone(),
             place: Place::Selector(backend.at),
@@ -199,22 +196,19 @@ impl<'a> HookCheck<'a> {
     }
 
     /// Policies add up, and the cluster may have more of them, or a network plugin that ignores them.
-    fn network_policy(&self, backend: &Backend) -> Option<Problem> {
+    fn network_policy(&self, backend: &Backend<'a>) -> Option<Problem> {
         let port = backend.state.ports.iter().find(|it| it.port == self.hook.port)?;
         let (target, namespace) = (&port.target_port, &self.hook.service.as_ref()?.namespace);
         let pod = backend.pods().find(|pod| !pod.host_network)?;
         let mut declared = pod.containers.iter().flat_map(|it| &it.ports);
         let declared = declared.find(|it| it.name == *target || it.port.to_string() == *target);
         let number = declared.map(|it| it.port).or(target.parse().ok())?;
-        let policies = self.objects.policies.iter().filter(|it| {
-            may_be_same(&it.name.namespace, namespace)
-                && it.pods.iter().all(|term| term.is_met_by(&pod.labels))
-        });
-        let is_admitted = policies.clone().any(|it| {
+        let policies = self.index.policies_selecting(pod, namespace);
+        let is_admitted = policies.iter().any(|it| {
             it.ports.iter().any(|ports| ports.contains(&number))
                 || declared.is_some_and(|port| it.port_names.contains(&port.name))
         });
-        let names = list(policies.map(|it| object(&it.name)).collect::<BTreeSet<_>>());
+        let names = list(policies.iter().map(|it| object(&it.name)).collect::<BTreeSet<_>>());
         (!is_admitted && !names.is_empty()).then(|| Problem {
             severity: Severity::Warning,
             code: Code::PacketsDropped.as_str(),

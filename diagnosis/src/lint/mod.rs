@@ -5,6 +5,7 @@
 mod backend;
 mod certificates;
 mod hooks;
+mod index;
 mod practices;
 mod probes;
 #[cfg(test)]
@@ -16,6 +17,8 @@ use probelight_proto::{
     Timestamp,
     v1::{Fix, Hook, LabelRequirement, ObjectRef, Pod, ServiceState},
 };
+
+use self::index::Index;
 
 /// What is checked. An empty namespace is one not yet chosen, as in a chart, and matches any.
 #[derive(Clone, Debug, Default)]
@@ -149,18 +152,15 @@ pub struct Problem {
 
 /// Every fault in these objects, each once.
 pub fn check(objects: &Objects, now: Timestamp) -> Vec<Problem> {
+    let index = &Index::new(objects);
     let workloads = objects.workloads.iter().enumerate().filter(|(_, it)| !it.is_copy);
     let mut problems: Vec<_> =
-        workloads.flat_map(|(at, it)| probes::check(at, &it.pod, &objects.services)).collect();
+        workloads.flat_map(|(at, it)| probes::check(at, &it.pod, index)).collect();
     // Webhooks that share a Service share its faults.
     let mut known = HashSet::new();
-    let of_hooks = (0..objects.hooks.len()).flat_map(|at| hooks::check(at, objects, now));
+    let of_hooks = (0..objects.hooks.len()).flat_map(|at| hooks::check(at, index, now));
     problems.extend(of_hooks.filter(|it| known.insert((it.code, it.place.clone()))));
     problems
-}
-
-fn may_be_same(namespace: &str, other: &str) -> bool {
-    namespace == other || namespace.is_empty() || other.is_empty()
 }
 
 fn sure(is_sure: bool) -> Severity {

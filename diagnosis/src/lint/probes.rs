@@ -1,20 +1,18 @@
 //! Faults in a container's probes.
 
-use super::{Place, Problem, Service, Severity, backend::selects, may_be_same};
+use super::{Place, Problem, Service, Severity, index::Index};
 use crate::prelude::*;
 
 /// The probe at fault, its field, and the rest of a problem.
 type ProbeProblem<'a> = (&'a Probe, &'static str, Severity, &'static str, String, Fix);
 
-pub(super) fn check(at: usize, pod: &Pod, services: &[Service]) -> Vec<Problem> {
+pub(super) fn check<'a>(at: usize, pod: &'a Pod, index: &Index<'a>) -> Vec<Problem> {
     let mut problems = Vec::new();
     for container in &pod.containers {
         let hosts = container.probes.iter().filter_map(|probe| host(pod, container, probe));
         let ports = container.probes.iter().filter_map(|probe| named_port(pod, container, probe));
-        let numbers = container
-            .probes
-            .iter()
-            .filter_map(|probe| services_port(pod, container, probe, services));
+        let numbers =
+            container.probes.iter().filter_map(|probe| services_port(pod, container, probe, index));
         for (probe, key, severity, code, summary, fix) in
             hosts.chain(ports).chain(numbers).chain(schemes(pod, container))
         {
@@ -60,10 +58,10 @@ fn named_port<'a>(pod: &Pod, container: &Container, probe: &'a Probe) -> Option<
 
 /// A container need not declare the ports that it listens on, so only a Service's port stands out.
 fn services_port<'a>(
-    pod: &Pod,
+    pod: &'a Pod,
     container: &Container,
     probe: &'a Probe,
-    services: &[Service],
+    index: &Index<'a>,
 ) -> Option<ProbeProblem<'a>> {
     let mut declared = pod.containers.iter().flat_map(|it| &it.ports);
     if probe.port == 0
@@ -73,16 +71,16 @@ fn services_port<'a>(
     {
         return None;
     }
-    let (service, target) = services.iter().find_map(|Service { state, .. }| {
-        let name =
-            state.service.as_ref().filter(|it| may_be_same(&it.namespace, &pod.namespace))?;
-        let target = &state.ports.iter().find(|it| it.port == probe.port)?.target_port;
-        let port = container
-            .ports
-            .iter()
-            .find(|it| it.name == *target || it.port.to_string() == *target)?;
-        selects(state, pod).then_some((&name.name, port.port))
-    })?;
+    let (service, target) =
+        index.services_selecting(pod).find_map(|Service { state, .. }| {
+            let name = state.service.as_ref()?;
+            let target = &state.ports.iter().find(|it| it.port == probe.port)?.target_port;
+            let port = container
+                .ports
+                .iter()
+                .find(|it| it.name == *target || it.port.to_string() == *target)?;
+            Some((&name.name, port.port))
+        })?;
     let summary = format!(
         "The {} probe dials port {}, which is that of Service {service}. The kubelet dials the pod itself, where that port is {target}.",
         probe.kind().word(),
