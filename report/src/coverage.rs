@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use probelight_proto::{
     Duration, Timestamp,
-    v1::{GetStatusResponse, NodeCoverage, SinkStatus, event::Detail},
+    v1::{Event, GapReason, GetStatusResponse, NodeCoverage, SinkStatus, event::Detail},
 };
 
 use crate::{event, words};
@@ -84,23 +84,34 @@ pub fn sinks(status: &GetStatusResponse) -> Vec<String> {
     status.sinks.iter().map(sink).collect()
 }
 
+/// Whether a gap tells of recorded events that are gone, and could not be counted.
+pub fn is_uncounted_loss(event: &Event) -> bool {
+    let Some(Detail::Gap(gap)) = &event.detail else { return false };
+    let loses_no_record =
+        [GapReason::AgentDown, GapReason::WatchDown, GapReason::NotWatched, GapReason::Retention];
+    gap.lost == 0 && !loses_no_record.contains(&gap.reason())
+}
+
 /// What makes answers less than whole right now, a sentence each.
 pub fn alarms(status: &GetStatusResponse) -> Vec<String> {
     let now = status.time.unwrap_or_default();
     let silent = status.nodes.iter().filter(|node| !node.connected && node.last_heard.is_some());
     let silent: Vec<_> =
         silent.map(|node| format!("{} ({})", node.node, agent(node, now))).collect();
-    let lost =
-        status.gaps.iter().filter(|gap| now - gap.at() < RECENT_GAP).map(|gap| match &gap.detail {
-            Some(Detail::Gap(gap)) => gap.lost,
-            _ => 0,
-        });
+    let recent = || status.gaps.iter().filter(|gap| now - gap.at() < RECENT_GAP);
+    let lost = recent().map(|gap| match &gap.detail {
+        Some(Detail::Gap(gap)) => gap.lost,
+        _ => 0,
+    });
     let lost = lost.fold(0, u64::saturating_add);
+    let uncounted = recent().find(|gap| is_uncounted_loss(gap));
     let failing = status.sinks.iter().filter(|sink| sink.failing_since.is_some());
     let alarms = [
         (!silent.is_empty())
             .then(|| format!("No word from the agent on {}.", words::list(&silent, 3))),
         (lost > 0).then(|| format!("{} lost in the last hour.", words::count(lost, "event"))),
+        uncounted
+            .map(|gap| format!("Events were lost in the last hour: {}.", event::describe(gap))),
     ];
     (alarms.into_iter().flatten())
         .chain(failing.map(|sink| format!("Notifications to {} fail: {}.", sink.name, sink.error)))
@@ -154,4 +165,17 @@ pub fn blind_spots(status: &GetStatusResponse) -> Vec<String> {
     let on_nodes =
         nodes_by_spot.iter().map(|(spot, nodes)| format!("on {}: {spot}", words::list(nodes, 3)));
     status.blind_spots.iter().cloned().chain(on_nodes).collect()
+}
+
+#[cfg(test)]
+#[test]
+fn a_loss_that_cannot_be_counted_is_an_alarm_and_is_never_no_events() {
+    for (reason, is_loss) in [(GapReason::StoreDamaged, true), (GapReason::AgentDown, false)] {
+        let gap = probelight_proto::v1::Gap { reason: reason.into(), ..Default::default() };
+        let gap = Event { detail: Some(Detail::Gap(gap)), ..Default::default() };
+        let status = GetStatusResponse { gaps: vec![gap], ..Default::default() };
+        let text = crate::terminal::status(&status, Default::default());
+        assert_eq!(alarms(&status).len(), usize::from(is_loss));
+        assert_eq!(text.contains("no events"), !is_loss, "{text}");
+    }
 }

@@ -18,7 +18,13 @@ pub fn status(status: &GetStatusResponse, look: Look) -> String {
     page.field("Sinks", coverage::sinks(status));
     page.field("History", coverage::history(status));
     let lost = status.nodes.iter().fold(0u64, |sum, node| sum.saturating_add(node.lost));
-    page.field("Lost", [if lost == 0 { "no events".into() } else { words::count(lost, "event") }]);
+    let lost = match (lost, status.gaps.iter().any(coverage::is_uncounted_loss)) {
+        (0, false) => "no events".into(),
+        (0, true) => "an unknown number of events".into(),
+        (lost, false) => words::count(lost, "event"),
+        (lost, true) => format!("at least {}", words::count(lost, "event")),
+    };
+    page.field("Lost", [lost]);
     let most = if look.wide { usize::MAX } else { 5 };
     let gaps = status.gaps.iter().take(most).map(|gap| {
         format!(
