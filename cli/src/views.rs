@@ -20,16 +20,25 @@ const DEFAULT_WINDOW: Duration = Duration::from_secs(24 * 3_600);
 
 /// The filter with the usual window unless it has one, and that window in words.
 pub async fn window(source: &Source, mut filter: Filter) -> Result<(Filter, String)> {
-    let end = filter.until.unwrap_or(source.now());
+    let mut asked_since = filter.since;
     let oldest = match source {
         Source::Live(live) => {
-            filter.since.get_or_insert(end - DEFAULT_WINDOW);
+            filter.since.get_or_insert(filter.until.unwrap_or(source.now()) - DEFAULT_WINDOW);
+            asked_since = filter.since;
             live.status().await?.store.and_then(|store| store.oldest)
         }
-        Source::Recording(recording) => recording.span.map(|(first, _)| first),
+        Source::Recording(recording) => {
+            filter = recording.within_window(filter);
+            let first = recording.span.map(|(first, _)| first);
+            // With no start at all, an old pod's restarts of any age would count as the window's.
+            let usual = filter.until.unwrap_or(source.now()) - DEFAULT_WINDOW;
+            filter.since.get_or_insert(first.map_or(usual, |first| first.min(usual)));
+            first.max(recording.header.since)
+        }
     };
-    let start = filter.since.max(oldest).unwrap_or(end).min(end);
-    let cut = if oldest > filter.since { ", where the history begins," } else { "" };
+    let end = filter.until.unwrap_or(source.now());
+    let start = asked_since.max(oldest).unwrap_or(end).min(end);
+    let cut = if oldest > asked_since { ", where the history begins," } else { "" };
     let words = format!("from {}{cut} to {}", words::date_time(start), words::date_time(end));
     Ok((filter, words))
 }

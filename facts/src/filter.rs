@@ -1,6 +1,6 @@
 //! What a [`Filter`] lets through, the same for the aggregator and for an export.
 
-use std::collections::HashSet;
+use std::{cell::RefCell, collections::HashSet};
 
 use probelight_proto::{
     Timestamp,
@@ -151,6 +151,22 @@ fn is_about(event: &Event, wanted: &Subject) -> bool {
     let container = if event.container.is_empty() { &wanted.container } else { &event.container };
     let is =
         |kind: &str, namespace: &str, name: &str| fits(wanted, [kind, namespace, name, container]);
+    is_about_any(event, is)
+        || !event.node.is_empty() && !wanted.kind.is_empty() && is("Node", "", &event.node)
+}
+
+/// Every object by which a filter's `subjects` can select an event that is no gap.
+pub fn subjects_of(event: &Event) -> Vec<ObjectRef> {
+    let subjects = RefCell::new(vec![ObjectRef::new("Node", "", &event.node)]);
+    is_about_any(event, |kind, namespace, name| {
+        subjects.borrow_mut().push(ObjectRef::new(kind, namespace, name));
+        false
+    });
+    subjects.into_inner()
+}
+
+/// Whether the kind, namespace and name of anything that an event is about, but its node, pass a test.
+fn is_about_any(event: &Event, is: impl Fn(&str, &str, &str) -> bool) -> bool {
     let is_object = |o: Option<&ObjectRef>| o.is_some_and(|o| is(&o.kind, &o.namespace, &o.name));
     let is_url = |host: &str| !host.is_empty() && is("Webhook", "", host);
     let by_detail = match &event.detail {
@@ -169,7 +185,6 @@ fn is_about(event: &Event, wanted: &Subject) -> bool {
         || event.pod.as_ref().is_some_and(|pod| {
             is_object(pod.owner.as_ref()) || is("Pod", &pod.namespace, &pod.name)
         })
-        || !event.node.is_empty() && !wanted.kind.is_empty() && is("Node", "", &event.node)
 }
 
 fn names_hook(event: &Event, name: &String) -> bool {

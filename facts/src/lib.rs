@@ -22,7 +22,7 @@ mod template;
 mod trust;
 
 pub use certificate::{CertificateError, certificates};
-pub use filter::{Matcher, began};
+pub use filter::{Matcher, began, subjects_of};
 pub use hook::{
     HookFacts, api_service_hook, conversion_hook, hook_in_error, mutating_hooks, url_host,
     validating_hooks,

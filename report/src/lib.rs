@@ -6,6 +6,7 @@
 #![forbid(unsafe_code)]
 
 pub mod anonymize;
+pub mod compression;
 pub mod coverage;
 pub mod event;
 pub mod export;

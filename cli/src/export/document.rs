@@ -1,6 +1,6 @@
 //! Markdown and HTML.
 
-use std::{collections::BTreeMap, io::Write};
+use std::io::Write;
 
 use anyhow::Result;
 use probelight_proto::v1::{Event, Feed, Period, subscribe_response::Item};
@@ -56,10 +56,9 @@ pub async fn write(
         let anonymized = "Names and addresses are replaced, and log lines are left out.";
         notes.extend(recording.header.anonymized.then(|| anonymized.into()));
     }
-    let mut events = BTreeMap::new();
+    let mut events = Vec::new();
     for story in &stories {
-        let found = events_of(source, story).await?;
-        events.extend(found.into_iter().map(|event| ((event.at(), event.id.clone()), event)));
+        events.push(events_of(source, story).await?);
     }
     let window = match scope {
         Scope::Window(filter) => Some(Period { start: filter.since, end: filter.until }),
@@ -73,9 +72,8 @@ pub async fn write(
     if let Some((id, whole)) = asked_id.zip(asked).filter(|(id, whole)| **id != whole.id) {
         notes.push(format!("Incident {id} turned out to be part of {}.", whole.id));
     }
-    let events: Vec<_> = events.into_values().collect();
-    let postmortem =
-        Postmortem { stories, asked, events: &events, window, now: source.now(), notes };
+    let events = events.iter().map(Vec::as_slice).collect();
+    let postmortem = Postmortem { stories, asked, events, window, now: source.now(), notes };
     let text = match format {
         ExportFormat::Html => html::document(&postmortem),
         _ => markdown::document(&postmortem),

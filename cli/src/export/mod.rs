@@ -3,6 +3,7 @@
 mod document;
 mod records;
 mod scope;
+mod states;
 
 use std::{
     fs::File,
@@ -71,11 +72,7 @@ async fn anonymized(
     }
     let mut hidden = scratch()?;
     records::anonymize(plain.get_ref().path(), &mut hidden)?;
-    let mut recording = Recording::open(hidden.get_ref().path(), session.output)?;
-    if matches!(&session.source, Source::Recording(source) if source.damage.is_some()) {
-        // The source's own account of it may quote a name.
-        recording.damage = Some("part of it could not be read".into());
-    }
+    let recording = Recording::read(hidden.get_ref().reopen()?, session.output)?;
     let scope = match scope {
         Scope::Incidents(ids) if ids.len() == 1 => {
             Scope::Incidents(vec![recording.header.incident_id.clone()])

@@ -1,4 +1,5 @@
-//! JSON Lines, streamed: only the incidents' ids are held, and a bounded set of the events'.
+//! JSON Lines, streamed: only the incidents' ids are held, a bounded set of the events', and the
+//! state in which each object entered the window.
 
 use std::{
     collections::HashSet,
@@ -9,13 +10,16 @@ use std::{
 };
 
 use anyhow::Result;
-use probelight_proto::v1::{ExportHeader, Feed, Filter, Incident, subscribe_response::Item};
+use probelight_proto::v1::{Event, ExportHeader, Feed, Filter, Incident, subscribe_response::Item};
 use probelight_report::{
     anonymize::Anonymizer,
     export::{self, Reader, Writer},
 };
 
-use super::scope::{Scope, cited, context, gather};
+use super::{
+    scope::{Scope, cited, context, gather},
+    states::OpeningStates,
+};
 use crate::{
     output::write_failed,
     pool::Pool,
@@ -25,15 +29,24 @@ use crate::{
 /// Past this many cited events, one may be written twice, which readers tolerate.
 const MAX_REMEMBERED: usize = 1 << 20;
 
+fn header(source: &Source, scope: &Scope) -> ExportHeader {
+    let mut header = export::header("probelight", source.now());
+    let mut window = Filter::default();
+    match scope {
+        Scope::Incidents(ids) => header.incident_id = ids[0].clone(),
+        Scope::Window(filter) => window = Filter::clone(filter),
+    }
+    if let Source::Recording(recording) = source {
+        header.anonymized = recording.header.anonymized;
+        header.damaged = recording.header.damaged;
+        window = recording.within_window(window);
+    }
+    ExportHeader { since: window.since, until: window.until, ..header }
+}
+
 /// Incidents come first, so that a file that is cut off still has the answers.
 pub async fn write(source: &Source, scope: &Scope, out: &mut (impl Write + Send)) -> Result<()> {
-    let mut header = export::header("probelight", source.now());
-    if let Source::Recording(recording) = source {
-        header = ExportHeader { anonymized: recording.header.anonymized, ..header };
-    }
-    if let Scope::Incidents(ids) = scope {
-        header.incident_id = ids[0].clone();
-    }
+    let header = header(source, scope);
     let mut writer = Writer::new(out, header).map_err(write_failed)?;
     let (mut ids, mut causes) = (Vec::new(), Vec::new());
     let mut write_incident = |incident: Incident, ids: &mut Vec<String>| {
@@ -41,6 +54,7 @@ pub async fn write(source: &Source, scope: &Scope, out: &mut (impl Write + Send)
         writer.incident(incident).map_err(write_failed)
     };
     let mut pool = Pool::new(source);
+    let mut states = OpeningStates::default();
     let around = match scope {
         Scope::Window(filter) => {
             let filter = Filter::clone(filter);
@@ -59,7 +73,12 @@ pub async fn write(source: &Source, scope: &Scope, out: &mut (impl Write + Send)
                 write_incident(cause.clone(), &mut ids)?;
             }
             // Cause codes select no events.
-            if filter.causes.is_empty() { vec![filter] } else { Vec::new() }
+            if filter.causes.is_empty() {
+                states = OpeningStates::read(source, &filter).await?;
+                vec![filter]
+            } else {
+                Vec::new()
+            }
         }
         Scope::Incidents(_) => {
             let asked = gather(&mut pool, scope).await?;
@@ -80,19 +99,22 @@ pub async fn write(source: &Source, scope: &Scope, out: &mut (impl Write + Send)
     };
 
     let (mut written, hasher) = (HashSet::new(), RandomState::new());
+    let mut write_once = |event: Event, may_come_again: bool| {
+        let key = hasher.hash_one((&event.id, event.time, event.kind()));
+        if written.contains(&key) {
+            return Ok(());
+        }
+        if may_come_again && written.len() < MAX_REMEMBERED {
+            written.insert(key);
+        }
+        writer.event(event).map_err(write_failed)
+    };
+    states.into_events().try_for_each(|state| write_once(state?, true))?;
     let filters: Vec<_> = cited(&ids).chain(around).collect();
     for (at, filter) in filters.iter().enumerate() {
-        let more_follow = at + 1 < filters.len();
-        let take = |item| {
-            let Item::Event(event) = item else { return Ok(()) };
-            let key = hasher.hash_one((&event.id, event.time, event.kind()));
-            if written.contains(&key) {
-                return Ok(());
-            }
-            if more_follow && written.len() < MAX_REMEMBERED {
-                written.insert(key);
-            }
-            writer.event(event).map_err(write_failed)
+        let take = |item| match item {
+            Item::Event(event) => write_once(event, at + 1 < filters.len()),
+            _ => Ok(()),
         };
         source.stream(history(Feed::Events, filter.clone(), 0), take).await?;
     }

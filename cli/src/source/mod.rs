@@ -15,7 +15,7 @@ use probelight_proto::{
     Timestamp,
     v1::{subscribe_response::Item, *},
 };
-pub use recording::Recording;
+pub use recording::{Agent, Coverage, Node, Recording};
 pub use snapshot::Wanted;
 pub use view::View;
 

@@ -1,10 +1,13 @@
 //! `--from`: an export, diagnosed again and queried as an aggregator would be.
 
+mod coverage;
+mod events;
+
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, HashSet},
     fs::File,
-    io::{self, BufWriter, Read},
-    path::{Path, PathBuf},
+    io::{self, Read},
+    path::Path,
 };
 
 use anyhow::{Context, Result};
@@ -15,30 +18,44 @@ use probelight_proto::{
     v1::{subscribe_response::Item, *},
 };
 use probelight_report::{
-    export::{self, Reader, Writer},
+    export::{self, Reader},
     story::Parts,
+    words,
 };
-use tempfile::{NamedTempFile, TempPath};
+use prost::Message as _;
 
+pub use self::coverage::{Agent, Coverage, Node};
+use self::events::{Collector, Events};
 use crate::output::Output;
 
-/// The events of a larger export are given in the order of the file, to keep memory bounded.
-const MAX_SORTED: u64 = 10_000;
-
-/// Incidents are held in memory. Events are read from the file again for each query.
+/// No answer depends on the order of the file's lines, or on how often one is repeated.
 pub struct Recording {
-    path: PathBuf,
-    /// Holds a snapshot, or what came from a pipe, which can be read only once.
-    _copy: Option<TempPath>,
+    /// `damaged` is set for any damage, so that an export which is made from this one carries it on.
     pub header: ExportHeader,
-    pub events: u64,
+    events: Events,
     /// The times of its first and last event.
     pub span: Option<(Timestamp, Timestamp)>,
     pub damage: Option<String>,
     pub incidents: Vec<Incident>,
+    pub coverage: Coverage,
     warnings: Vec<Warning>,
     /// Present if it is a snapshot that this command took.
     pub taken: Option<Taken>,
+}
+
+/// An incident, and when the export that held it was written.
+struct Exported {
+    incident: Incident,
+    written: Option<Timestamp>,
+}
+
+impl Exported {
+    /// A mute, or a reader's rights, can make two copies of one revision differ.
+    fn supersedes(&self, other: &Self) -> bool {
+        let age = |copy: &Self| (copy.incident.revision, copy.written);
+        let by_content = || self.incident.encode_to_vec().cmp(&other.incident.encode_to_vec());
+        age(self).cmp(&age(other)).then_with(by_content).is_gt()
+    }
 }
 
 /// How a snapshot of the API server was taken.
@@ -50,8 +67,13 @@ pub struct Taken {
 
 impl Recording {
     pub fn open(path: &Path, output: Output) -> Result<Self> {
-        let name = if path == "-" { "stdin".into() } else { path.display().to_string() };
-        let recording = Self::read(path, output).with_context(|| format!("cannot read {name}"))?;
+        let (name, recording) = if path == "-" {
+            ("stdin".into(), Self::read(io::stdin().lock(), output))
+        } else {
+            let file = File::open(path).map_err(anyhow::Error::new);
+            (path.display().to_string(), file.and_then(|file| Self::read(file, output)))
+        };
+        let recording = recording.with_context(|| format!("cannot read {name}"))?;
         if let Some(damage) = &recording.damage {
             output.warn(&format!("{name}: {damage}"));
         }
@@ -60,65 +82,74 @@ impl Recording {
 
     /// Diagnoses events that were read just now.
     pub fn of(events: Vec<Event>, now: Timestamp, output: Output) -> Result<Self> {
-        let mut file =
-            BufWriter::new(NamedTempFile::new().context("cannot make a temporary file")?);
-        let mut writer = Writer::new(&mut file, export::header("probelight", now))?;
-        events.into_iter().try_for_each(|event| writer.event(event))?;
-        writer.finish()?;
-        let path = file.into_inner()?.into_temp_path();
-        let recording = Self::read(&path, output)?;
-        Ok(Self { _copy: Some(path), ..recording })
-    }
-
-    fn read(path: &Path, output: Output) -> Result<Self> {
-        let copy = match path {
-            _ if path == "-" => Some(keep(io::stdin().lock())?),
-            _ if !path.metadata()?.is_file() => Some(keep(File::open(path)?)?),
-            _ => None,
-        };
-        let path = copy.as_deref().unwrap_or(path).to_path_buf();
-        let mut reader = Reader::new(File::open(&path)?)?;
-        let (mut stored, mut events, mut span) = (HashMap::new(), 0, None);
-        for item in &mut reader {
-            match item? {
-                export::Item::Incident(incident) => {
-                    _ = stored.insert(incident.id.clone(), *incident)
-                }
-                export::Item::Event(event) => {
-                    let (first, last) = span.unwrap_or((event.at(), event.at()));
-                    span = Some((first.min(event.at()), last.max(event.at())));
-                    events += 1;
-                }
-            }
-        }
-        let mut recording = Self {
-            path,
-            _copy: copy,
-            header: reader.header().clone(),
-            events,
-            span,
-            damage: reader.damage().map(ToString::to_string),
-            incidents: Vec::new(),
-            warnings: Vec::new(),
-            taken: None,
-        };
-        recording.replay(stored, output)?;
+        let mut collector = Collector::new();
+        events.into_iter().try_for_each(|event| collector.add(event))?;
+        let mut recording = Self::new(export::header("probelight", now), collector.finish()?);
+        recording.replay(BTreeMap::new(), true, output)?;
         Ok(recording)
     }
 
+    /// As [`Self::open`], with no warning of damage.
+    pub fn read(input: impl Read, output: Output) -> Result<Self> {
+        let mut reader = Reader::new(input)?;
+        let (mut latest, mut collector) = (BTreeMap::<String, Exported>::new(), Collector::new());
+        while let Some(item) = reader.next() {
+            match item? {
+                export::Item::Event(event) => collector.add(*event)?,
+                export::Item::Incident(incident) => {
+                    let copy = Exported { incident: *incident, written: reader.written() };
+                    if latest.get(&copy.incident.id).is_none_or(|known| copy.supersedes(known)) {
+                        latest.insert(copy.incident.id.clone(), copy);
+                    }
+                }
+            }
+        }
+        let damage = reader.damage().map(ToString::to_string);
+        let header = ExportHeader { damaged: damage.is_some(), ..reader.header().clone() };
+        let mut recording = Self { damage, ..Self::new(header, collector.finish()?) };
+        let is_undiagnosed = latest.is_empty() || reader.has_agent_export();
+        let incidents = latest.into_iter().map(|(id, copy)| (id, copy.incident)).collect();
+        recording.replay(incidents, is_undiagnosed, output)?;
+        Ok(recording)
+    }
+
+    fn new(header: ExportHeader, events: Events) -> Self {
+        Self {
+            header,
+            span: events.span(),
+            events,
+            damage: None,
+            incidents: Vec::new(),
+            coverage: Coverage::default(),
+            warnings: Vec::new(),
+            taken: None,
+        }
+    }
+
     /// The aggregator saw more than an export holds, so its incidents stand, unless these rules
-    /// find another cause in the same evidence. An export with no incidents is diagnosed afresh.
-    fn replay(&mut self, mut incidents: HashMap<String, Incident>, output: Output) -> Result<()> {
-        let afresh = incidents.is_empty();
-        let has_all_evidence = self.damage.is_none() && !self.header.anonymized;
+    /// find another cause in the same evidence. Incidents are added only if `is_undiagnosed`, which
+    /// says that no aggregator has judged some of the events.
+    fn replay(
+        &mut self,
+        mut incidents: BTreeMap<String, Incident>,
+        is_undiagnosed: bool,
+        output: Output,
+    ) -> Result<()> {
+        let has_all_evidence = !self.header.damaged && !self.header.anonymized;
         let mut diagnoser = Diagnoser::new(incidents.values().cloned());
-        self.each_event(|event| {
+        for event in self.events.all() {
+            let event = event?;
             diagnoser.observe(&event);
-            Ok(())
-        })?;
-        for new in diagnoser.evaluate(self.now()) {
+            self.coverage.observe(&event);
+        }
+        let mut replayed = diagnoser.evaluate(self.now());
+        replayed.sort_by(|a, b| a.id.cmp(&b.id));
+        // The states from before a window are no evidence of an incident that was over by then.
+        let reaches_window =
+            |new: &Incident| new.closed.is_none() || new.closed >= self.header.since;
+        for new in replayed {
             match incidents.get(&new.id).map(|old| old.cause().code.as_str()) {
-                None if afresh || !self.header.node.is_empty() => {}
+                None if is_undiagnosed && reaches_window(&new) => {}
                 Some(old)
                     if has_all_evidence
                         && ![old, Code::Unknown.as_str()].contains(&&*new.cause().code) =>
@@ -132,9 +163,17 @@ impl Recording {
             }
             incidents.insert(new.id.clone(), new);
         }
+        if is_undiagnosed && diagnoser.dropped() > 0 {
+            let dropped = words::count(diagnoser.dropped(), "event");
+            output.warn(&format!(
+                "diagnosis left out {dropped}, since there are too many hooks, Services or \
+                 NetworkPolicies"
+            ));
+        }
         self.warnings = diagnoser.warnings(self.now());
         self.incidents = incidents.into_values().collect();
-        self.incidents.sort_by(|a, b| (a.opened, &a.id).cmp(&(b.opened, &b.id)));
+        self.incidents.sort_by_key(|incident| incident.opened);
+        self.incidents.iter().for_each(|incident| self.coverage.observe_incident(incident));
         Ok(())
     }
 
@@ -142,17 +181,14 @@ impl Recording {
         self.header.time.or(self.span.map(|(_, last)| last)).unwrap_or_default()
     }
 
-    fn each_event(&self, mut take: impl FnMut(Event) -> Result<()>) -> Result<()> {
-        for item in Reader::new(File::open(&self.path)?)? {
-            if let export::Item::Event(mut event) = item? {
-                // The aggregator sets this, and an export from a lone node never met one.
-                if event.namespace.is_empty() {
-                    event.namespace = event.home_namespace().into();
-                }
-                take(*event)?;
-            }
-        }
-        Ok(())
+    pub fn event_count(&self) -> u64 {
+        self.events.count()
+    }
+
+    /// The filter, with its times cut to the window that the export was made for.
+    pub fn within_window(&self, filter: Filter) -> Filter {
+        let until = filter.until.into_iter().chain(self.header.until).min();
+        Filter { since: filter.since.max(self.header.since), until, ..filter }
     }
 
     pub fn stream(
@@ -160,33 +196,25 @@ impl Recording {
         request: SubscribeRequest,
         mut take: impl FnMut(Item) -> Result<()>,
     ) -> Result<()> {
-        let mut matcher = Matcher::new(request.filter.clone().unwrap_or_default())?;
-        let last = if request.last == 0 { usize::MAX } else { request.last as usize };
+        let filter = request.filter.clone().unwrap_or_default();
+        let (mut matcher, last) = (Matcher::new(filter.clone())?, request.last as usize);
+        let asked_ids: HashSet<_> = filter.incident_ids.iter().collect();
+        let is_asked = |incident: &&Incident| asked_ids.contains(&incident.id);
         if request.feed() == Feed::Incidents {
-            let found: Vec<_> =
-                self.incidents.iter().filter(|it| matcher.incident(it, true)).collect();
-            for &incident in &found[found.len().saturating_sub(last)..] {
+            let asked = self.incidents.iter().filter(|each| asked_ids.is_empty() || is_asked(each));
+            let found: Vec<_> = asked.filter(|incident| matcher.incident(incident, true)).collect();
+            let skipped = if last == 0 { 0 } else { found.len().saturating_sub(last) };
+            for &incident in &found[skipped..] {
                 take(Item::Incident(incident.clone()))?;
             }
-            return take(Item::CaughtUp(CaughtUp::default()));
+        } else {
+            let mut cited = HashSet::new();
+            for incident in self.incidents.iter().filter(is_asked) {
+                matcher.learn(incident);
+                cited.extend(incident.event_ids.iter().map(String::as_str));
+            }
+            self.events.each_match(&matcher, &cited, last, |event| take(Item::Event(event)))?;
         }
-        self.incidents.iter().for_each(|incident| matcher.learn(incident));
-        let (mut latest, mut line) = (BTreeMap::new(), 0u64);
-        self.each_event(|event| {
-            line += 1;
-            match matcher.event(&event) {
-                true if request.last == 0 && self.events > MAX_SORTED => {
-                    return take(Item::Event(event));
-                }
-                true => _ = latest.insert((event.at(), line), event),
-                false => {}
-            }
-            if latest.len() > last {
-                latest.pop_first();
-            }
-            Ok(())
-        })?;
-        latest.into_values().try_for_each(|event| take(Item::Event(event)))?;
         take(Item::CaughtUp(CaughtUp::default()))
     }
 
@@ -194,10 +222,4 @@ impl Recording {
         let matcher = Matcher::new(filter)?;
         Ok(self.warnings.iter().filter(|warning| matcher.warning(warning)).cloned().collect())
     }
-}
-
-fn keep(mut input: impl Read) -> Result<TempPath> {
-    let mut file = NamedTempFile::new().context("cannot make a temporary file")?;
-    io::copy(&mut input, &mut file)?;
-    Ok(file.into_temp_path())
 }

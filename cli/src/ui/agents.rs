@@ -1,23 +1,28 @@
 //! What is watched and what was lost: the page's `probelight status`.
 
-use anyhow::Result;
 use maud::{Markup, html};
 use probelight_proto::v1::{GetStatusResponse, NodeCoverage};
 use probelight_report::{coverage, event, html::blocks, postmortem::Block, views::Line};
 
 use super::parts::{Content, table};
-use crate::{session::Session, source::Source, status::of_export};
+use crate::{
+    session::Session,
+    source::Source,
+    status::{NODE_COLUMNS, node_lines, of_export},
+};
 
 const MAX_NODES: usize = 500;
 
-pub async fn page(session: &Session, status: Option<GetStatusResponse>) -> Result<Content> {
+pub fn page(session: &Session, status: Option<GetStatusResponse>) -> Content {
     let body = match &session.source {
         Source::Live(_) => live(status.unwrap_or_default()),
-        Source::Recording(recording) => {
-            html! { h1 { "This export" } (lists(of_export(session, recording).await?)) }
-        }
+        Source::Recording(recording) => html! {
+            h1 { "This export" }
+            @if !recording.coverage.nodes.is_empty() { (table(&NODE_COLUMNS, &node_lines(&recording.coverage))) }
+            (lists(of_export(recording)))
+        },
     };
-    Ok(Content { title: "Agents".into(), body })
+    Content { title: "Agents".into(), body }
 }
 
 fn live(mut status: GetStatusResponse) -> Markup {

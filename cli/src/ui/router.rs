@@ -56,7 +56,7 @@ async fn page(
     let status = session.source.status().await?;
     let mut alarms = status.as_ref().map(coverage::alarms).unwrap_or_default();
     if let Source::Recording(recording) = &session.source {
-        alarms.extend(recording.damage.iter().map(|it| format!("This export is damaged: {it}.")));
+        alarms.extend(crate::status::alarms(recording));
     }
     let content = match path {
         "/" => Some(list::page(session, fields, status.as_ref()).await?),
@@ -64,7 +64,7 @@ async fn page(
         "/top" => Some(views::page::<Top>(session, fields, "Restarts and unready pods").await?),
         "/probes" => Some(views::page::<Probes>(session, fields, "Probes").await?),
         "/webhooks" => Some(views::page::<Webhooks>(session, fields, "Webhooks").await?),
-        "/agents" => Some(agents::page(session, status).await?),
+        "/agents" => Some(agents::page(session, status)),
         _ => None,
     };
     Ok((content, alarms))

@@ -4,10 +4,12 @@
 
 mod check;
 mod check_repository;
+mod check_size;
 mod connect;
 mod export;
 mod mock;
 mod paste;
+mod replay;
 mod support;
 mod why;
 mod without_agent;

@@ -147,15 +147,15 @@ impl Cluster {
                 json!({"pods": ["db-0"], "nodes": ["rack7"]}),
             ),
         ];
-        let pod = |name: &str, kind: &str, owner: &str| {
+        let pod = |name: &str, kind: &str, owner: &str, tenths: u32| {
             let owner = json!({"kind": kind, "namespace": "shop", "name": owner});
             let pod = json!({"uid": name, "namespace": "shop", "name": name, "node": "rack7", "owner": owner});
-            json!({"id": name, "time": "2026-03-01T14:05:00Z", "pod": pod, "podState": {"phase": "Running", "ready": true}})
+            json!({"id": name, "time": format!("2026-03-01T14:05:00.{tenths}Z"), "pod": pod, "podState": {"phase": "Running", "ready": true}})
         };
         let events = [
-            pod("search-1", "Deployment", "search"),
-            pod("cart-5f6b-new", "Deployment", "cart"),
-            pod("db-0", "StatefulSet", "db"),
+            pod("search-1", "Deployment", "search", 0),
+            pod("cart-5f6b-new", "Deployment", "cart", 1),
+            pod("db-0", "StatefulSet", "db", 2),
         ];
         let header = json!({"header": {"format": "probelight-export", "version": 1, "time": NOW}});
         let records = [header]

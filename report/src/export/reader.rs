@@ -6,9 +6,13 @@ use std::{
 };
 
 use encoding_rs_io::{DecodeReaderBytes, DecodeReaderBytesBuilder};
-use probelight_proto::v1::{Event, ExportHeader, ExportRecord, Incident, export_record::Record};
+use probelight_proto::{
+    Timestamp,
+    v1::{Event, ExportHeader, ExportRecord, Incident, export_record::Record},
+};
 
-use super::{FORMAT, MAX_LINE_BYTES, VERSION};
+use super::{FORMAT, MAX_LINE_BYTES, VERSION, joined};
+use crate::compression;
 
 /// What an export holds between its header and its footer.
 #[derive(Clone, Debug, PartialEq)]
@@ -25,6 +29,9 @@ pub enum ReadError {
     /// The input failed.
     #[error(transparent)]
     Io(#[from] io::Error),
+    /// It must be unpacked first.
+    #[error("{0}")]
+    Compressed(String),
     /// There is no header.
     #[error("not a probelight export: {0}")]
     NotAnExport(&'static str),
@@ -44,6 +51,8 @@ pub struct Damage {
     pub first_bad_line: Option<(u64, String)>,
     /// Records that a footer counts and that were not read.
     pub missing: u64,
+    /// Its header says that it was made from a damaged export.
+    pub inherited: bool,
 }
 
 impl fmt::Display for Damage {
@@ -59,54 +68,92 @@ impl fmt::Display for Damage {
             let count = crate::words::count(self.missing, "record");
             parts.push(format!("it lacks {count} that its footer counts"));
         }
+        if self.inherited {
+            parts.push("it was made from an export that was cut off or damaged".into());
+        }
         f.write_str(&parts.join("; "))
     }
 }
 
-/// Reads an export, or several joined end to end, in UTF-8 or (with a BOM) UTF-16.
+/// Reads an export, or several joined end to end, in UTF-8 or (with a BOM) UTF-16. The lines may be
+/// in any order.
 ///
 /// Unreadable lines are skipped and counted: ask [`Reader::damage`] at the end.
 pub struct Reader<R> {
     input: BufReader<DecodeReaderBytes<R, Vec<u8>>>,
     header: ExportHeader,
+    /// The time in the header that was read last.
+    written: Option<Timestamp>,
+    has_agent_export: bool,
+    /// The first line, if that is an item.
+    first_item: Option<Item>,
     line: Vec<u8>,
     line_number: u64,
     last_good_line: u64,
-    /// Records since the latest header; `None` after its footer.
-    unaccounted: Option<u64>,
+    awaits_footer: bool,
+    has_ended: bool,
+    totals: Totals,
     damage: Damage,
 }
 
+/// What the whole file holds, whatever the order of its lines.
+#[derive(Default)]
+struct Totals {
+    headers: u64,
+    footers: u64,
+    items: u64,
+    items_in_footers: u64,
+}
+
 impl<R: Read> Reader<R> {
-    /// Reads the header.
+    /// Reads the first line, which is the header unless the lines were reordered.
     pub fn new(input: R) -> Result<Self, ReadError> {
         let decoded =
             DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(input);
         let mut reader = Self {
             input: BufReader::new(decoded),
             header: ExportHeader::default(),
+            written: None,
+            has_agent_export: false,
+            first_item: None,
             line: Vec::new(),
             line_number: 0,
             last_good_line: 0,
-            unaccounted: Some(0),
+            awaits_footer: false,
+            has_ended: false,
+            totals: Totals::default(),
             damage: Damage::default(),
         };
         if !reader.next_line()? {
             return Err(ReadError::NotAnExport("it is empty"));
         }
+        if let Some(refusal) = compression::refusal(&reader.line) {
+            return Err(ReadError::Compressed(refusal));
+        }
+        let is_foreign =
+            |record: &Record| matches!(record, Record::Header(header) if header.format != FORMAT);
         match reader.parse() {
-            Ok(Some(Record::Header(header))) if header.format == FORMAT => {
-                reader.header = readable(header)?;
-                reader.last_good_line = reader.line_number;
+            Ok(Some(record)) if !is_foreign(&record) => {
+                reader.first_item = reader.accept(record)?;
                 Ok(reader)
             }
             _ => Err(ReadError::NotAnExport(what_else(reader.line.trim_ascii()))),
         }
     }
 
-    /// The first header, with the latest time of all those read so far.
+    /// One header for all the exports that were read so far.
     pub fn header(&self) -> &ExportHeader {
         &self.header
+    }
+
+    /// When the export that holds the latest item was written.
+    pub fn written(&self) -> Option<Timestamp> {
+        self.written
+    }
+
+    /// Whether an agent wrote any of the exports that were read so far.
+    pub fn has_agent_export(&self) -> bool {
+        self.has_agent_export
     }
 
     /// What was wrong with the file, once it has been read to its end.
@@ -147,46 +194,90 @@ impl<R: Read> Reader<R> {
     }
 
     fn note_missing_footer(&mut self) {
-        if self.unaccounted.take().is_some() {
+        if std::mem::take(&mut self.awaits_footer) {
             self.damage.cut_off_after.get_or_insert(self.last_good_line);
         }
     }
 
+    /// Accounts for a record, and returns it if it is an item.
+    fn accept(&mut self, record: Record) -> Result<Option<Item>, ReadError> {
+        let is_footer = matches!(record, Record::Footer(_));
+        let item = match record {
+            Record::Incident(incident) => Some(Item::Incident(incident.into())),
+            Record::Event(event) => Some(Item::Event(event.into())),
+            Record::Header(header) => {
+                self.accept_header(header)?;
+                None
+            }
+            Record::Footer(footer) => {
+                let counted = footer.events.saturating_add(footer.incidents);
+                self.totals.items_in_footers = self.totals.items_in_footers.saturating_add(counted);
+                self.totals.footers += 1;
+                None
+            }
+        };
+        self.totals.items += u64::from(item.is_some());
+        self.awaits_footer = !is_footer;
+        self.last_good_line = self.line_number;
+        Ok(item)
+    }
+
+    fn accept_header(&mut self, header: ExportHeader) -> Result<(), ReadError> {
+        if header.version > VERSION {
+            return Err(ReadError::Newer(header.version));
+        }
+        self.note_missing_footer();
+        self.written = header.time;
+        self.has_agent_export |= !header.node.is_empty();
+        self.damage.inherited |= header.damaged;
+        self.header = match self.totals.headers {
+            0 => header,
+            _ => joined(std::mem::take(&mut self.header), header),
+        };
+        self.totals.headers += 1;
+        Ok(())
+    }
+
     fn next_item(&mut self) -> Result<Option<Item>, ReadError> {
+        if let Some(item) = self.first_item.take() {
+            return Ok(Some(item));
+        }
+        if self.has_ended {
+            return Ok(None);
+        }
         while self.next_line()? {
-            let item = match self.parse() {
-                Ok(Some(Record::Incident(incident))) => Some(Item::Incident(incident.into())),
-                Ok(Some(Record::Event(event))) => Some(Item::Event(event.into())),
-                Ok(Some(Record::Header(header))) => {
-                    self.header.time = self.header.time.max(readable(header)?.time);
-                    self.note_missing_footer();
-                    self.unaccounted = Some(0);
-                    None
-                }
-                Ok(Some(Record::Footer(footer))) => {
-                    let promised = footer.events.saturating_add(footer.incidents);
-                    let missing = promised.saturating_sub(self.unaccounted.take().unwrap_or(0));
-                    self.damage.missing = self.damage.missing.saturating_add(missing);
-                    None
+            match self.parse() {
+                Ok(Some(record)) => {
+                    if let Some(item) = self.accept(record)? {
+                        return Ok(Some(item));
+                    }
                 }
                 // A kind of record from a later release.
-                Ok(None) => None,
+                Ok(None) => self.last_good_line = self.line_number,
                 // Half a line at the end is the cut itself, which the missing footer reports.
-                Err(_) if self.unaccounted.is_some() && self.input.fill_buf()?.is_empty() => break,
+                Err(_) if self.awaits_footer && self.input.fill_buf()?.is_empty() => break,
                 Err(why) => {
                     self.damage.bad_lines += 1;
                     self.damage.first_bad_line.get_or_insert((self.line_number, why));
-                    continue;
                 }
-            };
-            self.last_good_line = self.line_number;
-            if item.is_some() {
-                *self.unaccounted.get_or_insert(0) += 1;
-                return Ok(item);
             }
         }
+        self.has_ended = true;
+        self.finish().map(|()| None)
+    }
+
+    fn finish(&mut self) -> Result<(), ReadError> {
+        let Totals { headers, footers, items, items_in_footers } = self.totals;
+        if headers == 0 {
+            return Err(ReadError::NotAnExport("it has no header line"));
+        }
         self.note_missing_footer();
-        Ok(None)
+        self.damage.missing = items_in_footers.saturating_sub(items);
+        // A footer that is only out of place is no cut.
+        if footers >= headers && items <= items_in_footers {
+            self.damage.cut_off_after = None;
+        }
+        Ok(())
     }
 }
 
@@ -198,16 +289,9 @@ impl<R: Read> Iterator for Reader<R> {
     }
 }
 
-fn readable(header: ExportHeader) -> Result<ExportHeader, ReadError> {
-    if header.version > VERSION { Err(ReadError::Newer(header.version)) } else { Ok(header) }
-}
-
 /// Guesses what a file is from its first line, so that the error can say what to do.
 fn what_else(line: &[u8]) -> &'static str {
     match line {
-        [0x1f, 0x8b, ..] | [b'P', b'K', 3, 4, ..] | [0x28, 0xb5, 0x2f, 0xfd, ..] => {
-            "it is compressed; unpack it first"
-        }
         [b'#', b' ', ..] | [b'<', ..] => {
             "it looks like Markdown or HTML; only `export --format json` can be read back"
         }

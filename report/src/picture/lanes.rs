@@ -1,6 +1,6 @@
 //! Sorts events into lanes.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use probelight_proto::{
     Duration, Histogram, Timestamp,
@@ -138,10 +138,11 @@ fn cut_successes(marks: &mut Vec<Mark>, from: Timestamp, to: Timestamp) -> Vec<M
 fn cut_outages_from_successes(marks: &mut Vec<Mark>, end: Timestamp) {
     let failures =
         marks.iter().filter(|it| it.tone == Tone::Bad && matches!(it.shape, Shape::Latency(_)));
+    let recoveries = marks.iter().filter(|mark| is_success(mark) && mark.from == mark.to);
+    let recoveries: BTreeSet<_> = recoveries.map(|mark| mark.to).collect();
     let mut outages = BTreeMap::new();
     for failure in failures {
-        let recoveries = marks.iter().filter(|it| is_success(it) && it.from == it.to);
-        let recovered = recoveries.map(|it| it.to).filter(|at| *at > failure.to).min();
+        let recovered = recoveries.range(failure.to..).copied().find(|at| *at > failure.to);
         let from = outages.entry(recovered.unwrap_or(end)).or_insert(failure.from);
         *from = failure.from.min(*from);
     }
@@ -346,7 +347,8 @@ impl Lanes {
             };
             let marks = self.marks.entry(key).or_default();
             // An instance whose end was not recorded lasted no longer than until the next began.
-            let next = marks.iter().filter(|it| it.shape == Shape::Band).map(|it| it.from).min();
+            // They are drawn latest first, so the next one is the last band so far.
+            let next = marks.iter().rfind(|mark| mark.shape == Shape::Band).map(|mark| mark.from);
             let to = instance.ended.as_ref().map(|(at, _)| *at).or(next).or(deleted).unwrap_or(end);
             if let Some(from) = instance.started {
                 let note = format!("ran for {}", words::span(to - from));

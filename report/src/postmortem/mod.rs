@@ -45,8 +45,8 @@ pub struct Postmortem<'a> {
     pub stories: Vec<Story<'a>>,
     /// The incident that was asked for, if one was. It need not be its story's first cause.
     pub asked: Option<&'a Incident>,
-    /// Events around them, for the pictures and the gaps.
-    pub events: &'a [Event],
+    /// The events around each story, in the same order, for its picture and its gaps.
+    pub events: Vec<&'a [Event]>,
     /// The window that was asked for, if no single incident was.
     pub window: Option<Period>,
     /// The present.
@@ -75,13 +75,14 @@ impl Postmortem<'_> {
         if self.window.is_some() {
             blocks.push(self.contents());
         }
-        for story in &self.stories {
+        for (at, story) in self.stories.iter().enumerate() {
             let mut level = 2;
             if self.window.is_some() {
                 blocks.push(Block::Heading(2, phrases::headline(story.first())));
                 level = 3;
             }
-            blocks.extend(sections::all(self, story, level));
+            let events = self.events.get(at).copied().unwrap_or_default();
+            blocks.extend(sections::all(self, story, events, level));
         }
         let written = format!(
             "Written by probelight {} with what it knew at {}. It prints fixes and never applies them.",

@@ -1,6 +1,6 @@
 //! The sections that tell one story.
 
-use probelight_proto::v1::{Evidence, Fix, Incident};
+use probelight_proto::v1::{Event, Evidence, Fix, Incident};
 
 use super::{Block, Postmortem, timeline};
 use crate::{
@@ -13,8 +13,8 @@ use crate::{
 /// In a storm, the links beyond these are only listed.
 const MOST_DETAILED: usize = 20;
 
-pub fn all(postmortem: &Postmortem, whole: &Story, level: usize) -> Vec<Block> {
-    let (events, now) = (postmortem.events, postmortem.now);
+pub fn all(postmortem: &Postmortem, whole: &Story, events: &[Event], level: usize) -> Vec<Block> {
+    let now = postmortem.now;
     let is_effect = |asked: &&Incident| whole.links[1..].iter().any(|link| link.id == asked.id);
     let links = whole.links.iter().copied().take(MOST_DETAILED).collect();
     let story = &Story { links, ..*whole };

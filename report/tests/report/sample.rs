@@ -23,7 +23,8 @@ impl Sample {
 
     pub fn postmortem(&self) -> Postmortem<'_> {
         let stories = Index::new(&self.incidents).stories(&self.incidents);
-        Postmortem { stories, events: &self.events, now: at(120), ..Default::default() }
+        let events = vec![&self.events[..]; stories.len()];
+        Postmortem { stories, events, now: at(120), ..Default::default() }
     }
 }
 

@@ -62,8 +62,8 @@ fn the_post_mortem_of_the_database_reaches_the_front_end() {
     subjects.dedup();
     assert_eq!(subjects, ["db", "api", "front"]);
     let text = markdown::document(&Postmortem {
+        events: vec![&events[..]; stories.len()],
         stories,
-        events: &events,
         now: DAY.1.time(),
         ..Default::default()
     });
