@@ -12,6 +12,8 @@ mod input;
 mod moment;
 mod output;
 mod pool;
+#[cfg(test)]
+mod same_answers;
 mod session;
 mod source;
 mod status;

@@ -25,6 +25,9 @@ pub struct Output {
     pub look: Look,
     pub json: bool,
     stderr: Look,
+    /// Takes what would go to stdout and stderr.
+    #[cfg(test)]
+    pub transcript: Option<&'static std::sync::Mutex<String>>,
 }
 
 impl Output {
@@ -40,13 +43,27 @@ impl Output {
             wide: flags.output == Format::Wide,
         };
         let colour = colour(AutoStream::auto(io::stderr()).current_choice());
-        Self { look, json: flags.output == Format::Json, stderr: Look { colour, ..look } }
+        Self {
+            look,
+            json: flags.output == Format::Json,
+            stderr: Look { colour, ..look },
+            #[cfg(test)]
+            transcript: None,
+        }
+    }
+
+    fn write(&self, mut stream: impl Write, text: &str) -> io::Result<()> {
+        #[cfg(test)]
+        if let Some(transcript) = self.transcript {
+            transcript.lock().unwrap().push_str(text);
+            return Ok(());
+        }
+        stream.write_all(text.as_bytes()).and_then(|()| stream.flush())
     }
 
     /// Prints text that is already safe.
     pub fn print(&self, text: &str) -> Result<()> {
-        let mut stdout = io::stdout().lock();
-        stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()).map_err(write_failed)
+        self.write(io::stdout().lock(), text).map_err(write_failed)
     }
 
     pub fn print_json(&self, value: &impl Serialize) -> Result<()> {
@@ -56,19 +73,19 @@ impl Output {
     /// Prints safe text that is part of the answer for people, and beside it for programs.
     pub fn explain(&self, text: &str) -> Result<()> {
         if self.json {
-            _ = io::stderr().write_all(anstream::adapter::strip_str(text).to_string().as_bytes());
+            _ = self.write(io::stderr(), &anstream::adapter::strip_str(text).to_string());
             return Ok(());
         }
         self.print(text)
     }
 
     pub fn note(&self, text: &str) {
-        _ = writeln!(io::stderr(), "{}", safe::plain(text));
+        _ = self.write(io::stderr(), &(safe::plain(text) + "\n"));
     }
 
     pub fn warn(&self, text: &str) {
         let label = self.stderr.paint(CAUTION.bold(), "warning:");
-        _ = writeln!(io::stderr(), "{label} {}", safe::plain(text));
+        _ = self.write(io::stderr(), &format!("{label} {}\n", safe::plain(text)));
     }
 
     pub fn error(&self, error: &anyhow::Error) {
