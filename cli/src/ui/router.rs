@@ -58,7 +58,7 @@ async fn page(
     let status = session.source.status().await?;
     let mut alarms = status.as_ref().map(coverage::alarms).unwrap_or_default();
     if let Source::Recording(recording) = &session.source {
-        alarms.extend(recording.damage.iter().map(|it| format!("This export is damaged: {it}.")));
+        alarms.extend(crate::status::alarms(recording));
     }
     let content = match content(session, path, fields, status).await {
         Ok(content) => content,
@@ -82,7 +82,7 @@ async fn content(
         "/top" => Some(views::page::<Top>(session, fields, "Restarts and unready pods").await?),
         "/probes" => Some(views::page::<Probes>(session, fields, "Probes").await?),
         "/webhooks" => Some(views::page::<Webhooks>(session, fields, "Webhooks").await?),
-        "/agents" => Some(agents::page(session, status).await?),
+        "/agents" => Some(agents::page(session, status)),
         _ => None,
     })
 }

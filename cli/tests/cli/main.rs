@@ -5,6 +5,7 @@
 mod busy_api_server;
 mod check;
 mod check_repository;
+mod check_size;
 mod connect;
 mod credentials;
 mod export;
@@ -12,6 +13,7 @@ mod mock;
 mod namespaces;
 mod page;
 mod paste;
+mod replay;
 mod support;
 mod why;
 mod without_agent;
