@@ -10,6 +10,7 @@ use std::{
 };
 
 use anyhow::Result;
+use probelight_diagnosis::program_text;
 use probelight_proto::v1::{Event, ExportHeader, Feed, Filter, Incident, subscribe_response::Item};
 use probelight_report::{
     anonymize::Anonymizer,
@@ -126,17 +127,25 @@ pub async fn write(source: &Source, scope: &Scope, out: &mut (impl Write + Send)
 pub fn anonymize(path: &Path, out: &mut impl Write) -> Result<()> {
     let mut anonymizer = Anonymizer::default();
     for item in Reader::new(File::open(path)?)? {
-        anonymizer.learn(&item?)?;
+        anonymizer.learn(&without_quotations(item?))?;
     }
     let reader = Reader::new(File::open(path)?)?;
     let header = anonymizer.hide_header(reader.header().clone());
     let mut writer = Writer::new(out, header).map_err(write_failed)?;
     for item in reader {
-        match anonymizer.hide(item?)? {
+        match anonymizer.hide(without_quotations(item?))? {
             export::Item::Incident(incident) => writer.incident(*incident),
             export::Item::Event(event) => writer.event(*event),
         }
         .map_err(write_failed)?;
     }
     writer.finish().map(drop).map_err(write_failed)
+}
+
+/// A word that a cause took from a log is in no field, so the anonymizer could not learn it.
+fn without_quotations(mut item: export::Item) -> export::Item {
+    if let export::Item::Incident(incident) = &mut item {
+        program_text::withhold(incident);
+    }
+    item
 }

@@ -97,7 +97,9 @@ fn the_export_of_a_window_gives_the_rows_of_that_window() {
 
 #[test]
 fn what_joined_exports_share_counts_once() {
-    let part = answer("export --format json --since 1m", RECORDED);
+    // `status` names the writer.
+    let part = answer("export --format json --since 1m", RECORDED)
+        .replace(concat!("probelight ", env!("CARGO_PKG_VERSION")), "probelight 0.1.0");
     for line in ["top", "probes", "webhooks", "events -o json", "status", "export --format html"] {
         let expected = answer(line, RECORDED);
         for joined in [format!("{RECORDED}{part}"), format!("{part}{RECORDED}")] {

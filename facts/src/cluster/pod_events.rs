@@ -209,8 +209,10 @@ impl Inventory {
             && let Some(workload) = self.workload(object)
         {
             said.pod_labels = workload.labels.clone();
-            said.in_status = workload.replica_failure.as_ref().is_some_and(|failure| {
-                said.message.strip_prefix("Error creating: ") == Some(failure)
+            // The status keeps the first error, and each try has its own source port.
+            let shape = |error: &str| error.replace(|letter: char| letter.is_ascii_digit(), "");
+            said.in_status = workload.replica_failure.as_deref().is_some_and(|failure| {
+                said.message.strip_prefix("Error creating: ").map(shape) == Some(shape(failure))
             });
         }
     }

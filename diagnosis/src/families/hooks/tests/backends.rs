@@ -134,9 +134,11 @@ fn a_call_seen_from_both_ends_counts_once_and_takes_the_backends_evidence() {
 
 #[test]
 fn a_strangers_failures_are_no_incident_where_the_api_server_is_traced() {
+    let expired = CertificateCheck { expired: true, ..good_certificate() };
     let story = Story::healthy()
-        .received(100, Dial { count: 5, ..call(1, Stage::AwaitingReply, Outcome::Reset) });
-    assert_eq!(story.codes(110), ["connection-reset"]);
+        .check(1, pod("policy", 1), expired)
+        .received(100, Dial { count: 5, ..call(1, Stage::Tls, Outcome::TlsRejected) });
+    assert_eq!(story.codes(110), ["cert-expired"]);
     let traced = AgentState { traces_api_server: true, ..Default::default() };
     assert!(story.add(0, None, Detail::AgentState(traced)).codes(110).is_empty());
 }

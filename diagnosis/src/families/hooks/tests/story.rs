@@ -244,6 +244,7 @@ impl Story {
             reason: "FailedCreate".into(),
             message: format!("failed calling webhook \"{by}.example.io\": {error}"),
             webhook: format!("{by}.example.io"),
+            in_status: true,
             ..Default::default()
         };
         self.add(at, None, Detail::KubernetesEvent(said))

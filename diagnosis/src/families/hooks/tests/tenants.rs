@@ -125,7 +125,12 @@ fn an_event_alone_counts_only_if_no_tenant_elsewhere_could_have_written_it() {
 
 #[test]
 fn a_tenants_event_explains_failures_that_the_api_server_counted_and_cannot_prolong_them() {
-    let said = || Detail::KubernetesEvent(event_in("bank", "x509: certificate has expired"));
+    let said = || {
+        Detail::KubernetesEvent(event_in(
+            "bank",
+            "x509: certificate has expired or is not yet valid",
+        ))
+    };
     let story = Story::healthy().add(100, None, said()).counted(105, 0);
     assert_eq!(story.only("cert-expired", 140).last_seen, Some(time(105)));
     let story = story.add(200, None, said());
