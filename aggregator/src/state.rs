@@ -77,14 +77,13 @@ impl State {
     /// Stores a node's events and its run's new mark in one durable transaction.
     pub(crate) async fn append(
         &self,
-        node: &str,
-        run: u64,
-        high_water: u64,
+        history: &str,
+        mark: Mark,
         mut events: Vec<Event>,
     ) -> Result<(), StoreError> {
         drop(timeout(WAIT_FOR_SERVICES, self.cluster.tried(&[Resource::Services])).await);
         self.cluster.enrich(&mut events);
-        let mark = Some(Mark { node: node.into(), run, high_water });
-        self.store.append(Append { events, mark, ..Default::default() }).await
+        let (mark, history) = (Some(mark), Some(history.into()));
+        self.store.append(Append { events, mark, history, ..Default::default() }).await
     }
 }

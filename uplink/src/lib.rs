@@ -10,6 +10,7 @@ mod clock;
 mod link;
 mod outbox;
 mod recover;
+mod resend;
 mod shared;
 pub mod spool;
 #[cfg(test)]

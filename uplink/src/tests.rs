@@ -10,7 +10,7 @@ use std::{
 use probelight_proto::{
     Duration,
     delivery::{MAX_EVENT_BYTES, correct_times, event_id},
-    ingest::v1::report_request::Message,
+    ingest::v1::{Acknowledgement, Resend, report_request::Message},
     v1::{Event, Gap, GapReason, Summary, event::Detail},
 };
 use proptest::{collection::vec, prelude::*, sample::Index, test_runner::RngSeed};
@@ -21,7 +21,7 @@ use crate::{
     backlog::MAX_MEMORY_BYTES,
     clock::Moment,
     outbox::Outbox,
-    read_spool,
+    read_spool, resend,
     shared::Shared,
     spool::{self, Segment},
     writer::Writer,
@@ -230,6 +230,28 @@ fn acknowledged_events_can_still_be_exported_under_the_aggregators_ids() {
     assert_eq!(exported, ids.collect::<Vec<_>>());
     node.restart();
     assert_eq!(node.shared.backlog().unacknowledged(), 1, "only the gap for the restart is owed");
+}
+
+#[test]
+fn what_a_database_lost_is_sent_again_from_the_newest_back_to_a_bound() {
+    let resent = |stored: u64, max_bytes: u64| {
+        let mut node = Node::new();
+        node.spool(150);
+        node.restart();
+        node.deliver();
+        node.heard.clear();
+        let run = node.shared.backlog().earlier[0].id;
+        let request = Resend { stored: vec![Acknowledgement { run, sequence: stored }], max_bytes };
+        let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
+        runtime.block_on(resend::rewind(&node.shared, &request));
+        node.deliver();
+        assert!(node.heard.values().all(Result::is_ok));
+        node.heard.into_keys().map(|(_, sequence)| sequence).collect::<Vec<_>>()
+    };
+    assert_eq!(resent(0, SPOOL_BYTES), Vec::from_iter(1..=150));
+    assert_eq!(resent(77, SPOOL_BYTES), Vec::from_iter(78..=150));
+    let newest = resent(0, 1);
+    assert!(newest[0] > 100 && newest == Vec::from_iter(newest[0]..=150), "{newest:?}");
 }
 
 #[test]

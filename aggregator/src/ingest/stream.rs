@@ -10,7 +10,7 @@ use probelight_proto::{
     Timestamp,
     delivery::{FULL_BATCH_BYTES, MAX_BATCH_EVENTS, MAX_REQUEST_BYTES, MAX_RESPONSE_BYTES},
     ingest::v1::{
-        Acknowledgement, Delivered, Heartbeat, ReportRequest, ReportResponse, WatchList,
+        Acknowledgement, Delivered, Heartbeat, ReportRequest, ReportResponse, Resend, WatchList,
         report_request::Message, report_response::Message as Answer,
     },
 };
@@ -22,8 +22,14 @@ use tokio::{
 use tonic::{Status, Streaming};
 use tracing::{debug, warn};
 
-use super::{Context, Node, admit::Report, restored};
-use crate::{access::Token, lock, rate::Rate, store::StoreError};
+use super::{Context, Node, admit::Report, restored::Missing};
+use crate::{
+    access::Token,
+    cluster::Resource,
+    lock,
+    rate::Rate,
+    store::{Mark, StoreError},
+};
 
 /// Agents send a heartbeat every ten seconds.
 const SILENCE_TIMEOUT: Duration = Duration::from_secs(35);
@@ -38,6 +44,11 @@ const SMALL_BATCH_KIB: usize = (FULL_BATCH_BYTES / 2) >> 10;
 const LONGEST_HOLD: Duration = Duration::from_secs(1);
 /// A node that waits in a storm's queue soon has more events than this to send. One with fewer is quiet.
 const MOST_EVENTS_IF_QUIET: u64 = 8;
+/// What all nodes together send again to a database that lost it. New events wait behind that.
+const MAX_RESENT_BYTES: u64 = 512 << 20;
+/// Just after a start, the nodes that share those bytes are not listed yet, nor are the pods whose
+/// addresses the events hold.
+const WAIT_FOR_LISTINGS: Duration = Duration::from_secs(10);
 
 type Responses = mpsc::Sender<Result<ReportResponse, Status>>;
 
@@ -54,7 +65,8 @@ pub(super) async fn serve(
         number = *latest;
     });
     let mut rate = node.turn.lock().await;
-    let stream = Stream { context: &context, node: &node, number, token: token.into(), responses };
+    let (history, token) = (context.state.store.head().id, token.into());
+    let stream = Stream { context: &context, node: &node, number, history, token, responses };
     let Err(status) = stream.take_requests(requests, &mut rate).await;
     debug!("the stream of node {} ended: {}", node.name, status.message());
     context.state.agents.disconnected(&node.name);
@@ -66,6 +78,8 @@ struct Stream<'a> {
     context: &'a Context,
     node: &'a Node,
     number: u64,
+    /// The store's ID. What the agent has delivered is compared with the store once for each stream.
+    history: String,
     token: std::sync::Mutex<Token>,
     responses: Responses,
 }
@@ -108,8 +122,10 @@ impl Stream<'_> {
             };
             let answer = match message {
                 Some(Message::Heartbeat(heartbeat)) => {
-                    Box::pin(self.record_losses(&heartbeat.delivered)).await?;
-                    self.heartbeat(heartbeat)?
+                    let compared = self.compare(&heartbeat.delivered, heartbeat.can_resend);
+                    let resend = Box::pin(compared).await?;
+                    let time = self.heartbeat(heartbeat)?;
+                    resend.map_or(time, Answer::Resend)
                 }
                 Some(Message::Batch(batch)) => {
                     Box::pin(self.store(batch.try_into()?, kib, &mut mark)).await?
@@ -133,6 +149,9 @@ impl Stream<'_> {
             () = async { drop(latest.wait_for(|latest| *latest != self.number).await) } => {
                 Status::aborted("a newer stream from this node took over")
             }
+            () = self.context.state.store.history_changed(&self.history) => {
+                Status::unavailable(StoreError::WentBack.to_string())
+            }
             Err(status) = self.send_watch_lists(self.context.state.cluster.watch_list()) => status,
             Err(status) = self.keep_checking_token() => status,
         }
@@ -151,10 +170,24 @@ impl Stream<'_> {
         Ok(Answer::Time(Timestamp::now()))
     }
 
-    async fn record_losses(&self, delivered: &[Delivered]) -> Result<(), Status> {
-        let recorded =
-            restored::record_losses(&self.context.state.store, &self.node.name, delivered);
-        recorded.await.map_err(|error| self.cannot_store(error))
+    /// Asks for what the store lacks of the delivered events, or else counts that as lost.
+    async fn compare(
+        &self,
+        delivered: &[Delivered],
+        can_resend: bool,
+    ) -> Result<Option<Resend>, Status> {
+        let (state, failed) = (&self.context.state, |error| self.cannot_store(error));
+        let missing = Missing::find(&state.store, &self.node.name, delivered).await;
+        let Some(missing) = missing.map_err(failed)? else { return Ok(None) };
+        missing.record_lost_history(&state.store).await.map_err(failed)?;
+        if !can_resend {
+            missing.count_as_lost(&state.store, &self.history).await.map_err(failed)?;
+            return Ok(None);
+        }
+        let listed = state.cluster.tried(&[Resource::Nodes, Resource::Pods]);
+        drop(timeout(WAIT_FOR_LISTINGS, listed).await);
+        let nodes = state.cluster.inventory().all(Resource::Nodes).count().max(1);
+        Ok(Some(Resend { stored: missing.stored(), max_bytes: MAX_RESENT_BYTES / nodes as u64 }))
     }
 
     fn cannot_store(&self, error: StoreError) -> Status {
@@ -179,7 +212,7 @@ impl Stream<'_> {
         // An agent of an earlier release does not say what it has delivered.
         if stored > 0 && report.first > stored + 1 {
             stored = report.first - 1;
-            self.record_losses(&[Delivered { run, sequence: stored, time: None }]).await?;
+            self.compare(&[Delivered { run, sequence: stored, time: None }], false).await?;
         }
         if last > stored {
             let is_quiet = last - stored.max(report.first - 1) <= MOST_EVENTS_IF_QUIET;
@@ -193,7 +226,8 @@ impl Stream<'_> {
                 state.let_diagnosis_catch_up().await;
             }
             let events = report.into_events(node, stored, Timestamp::now());
-            state.append(node, run, last, events).await.map_err(failed)?;
+            let mark = Mark { node: node.into(), run, high_water: last };
+            state.append(&self.history, mark, events).await.map_err(failed)?;
         }
         *mark = Some((run, last.max(stored)));
         Ok(Answer::Acknowledgement(Acknowledgement { run, sequence: last }))

@@ -54,10 +54,7 @@ impl Subscription {
         let newest = ends(self.cursor.feed, &head).1;
         let end = if follow { self.reach(&head) } else { newest };
         if self.cursor.store != head.id || self.cursor.after > newest {
-            self.cursor = Cursor::start(self.cursor.feed, &head);
-            let detail = "The cursor is from a history that this aggregator no longer has; \
-                          all that it has follows.";
-            self.send_gap(GapReason::StoreDamaged, detail).await?;
+            self.start_over(&head).await?;
         }
         self.learn_incidents().await?;
         match last {
@@ -67,6 +64,13 @@ impl Subscription {
         }
         self.send(Item::CaughtUp(CaughtUp {})).await?;
         if follow { self.follow().await } else { Ok(()) }
+    }
+
+    async fn start_over(&mut self, head: &Head) -> Result<(), Status> {
+        self.cursor = Cursor::start(self.cursor.feed, head);
+        let detail = "The cursor is from a history that this aggregator no longer has; \
+                      all that it has follows.";
+        self.send_gap(GapReason::StoreDamaged, detail).await
     }
 
     /// How far a follower may read. An event belongs to an incident only once it is diagnosed.
@@ -81,9 +85,13 @@ impl Subscription {
     async fn follow(&mut self) -> Result<(), Status> {
         loop {
             let after = self.cursor.after;
-            let news = self.state.store.wait_for(|head| self.reach(head) > after);
-            if timeout(TOKEN_CHECK_INTERVAL, news).await.is_ok() {
-                let end = self.reach(&self.state.store.head());
+            let has_news = |head: &Head| self.reach(head) > after || head.id != self.cursor.store;
+            if timeout(TOKEN_CHECK_INTERVAL, self.state.store.wait_for(has_news)).await.is_ok() {
+                let head = self.state.store.head();
+                if head.id != self.cursor.store {
+                    self.start_over(&head).await?;
+                }
+                let end = self.reach(&head);
                 self.learn_incidents().await?;
                 self.send_up_to(end, false).await?;
                 sleep(LIVE_PAUSE).await;

@@ -26,6 +26,8 @@ pub struct Append {
     pub mark: Option<Mark>,
     /// For what only the leader may write.
     pub term: Option<Term>,
+    /// For events that follow on from earlier ones: the head's ID when those were stored.
+    pub history: Option<String>,
     /// Names from [`state_name`] whose latest event retention need no longer spare.
     pub forget: Vec<String>,
     /// The time from which retention counts, if that is not the present.
@@ -48,8 +50,25 @@ pub(super) struct Encoded {
     pub(super) rows: Vec<EventRow>,
     mark: Option<Mark>,
     term: Option<Term>,
+    history: Option<String>,
     forget: Vec<String>,
     pub(super) stored: Option<Timestamp>,
+}
+
+impl From<Append> for Encoded {
+    fn from(Append { events, mark, term, history, forget, stored }: Append) -> Self {
+        let rows = events.into_iter().map(EventRow::from).collect();
+        Self { rows, mark, term, history, forget, stored }
+    }
+}
+
+impl Encoded {
+    fn check(&self, head: &Head) -> Result<()> {
+        if self.history.as_ref().is_some_and(|history| *history != head.id) {
+            return Err(StoreError::WentBack);
+        }
+        self.term.map_or(Ok(()), |term| term.check(head))
+    }
 }
 
 pub(super) struct EventRow {
@@ -86,12 +105,8 @@ impl From<Event> for EventRow {
 
 impl Store {
     /// Returns once the events are on disk.
-    pub async fn append(
-        &self,
-        Append { events, mark, term, forget, stored }: Append,
-    ) -> Result<()> {
-        let rows = events.into_iter().map(EventRow::from).collect();
-        self.writer.append(Encoded { rows, mark, term, forget, stored }).await
+    pub async fn append(&self, append: Append) -> Result<()> {
+        self.writer.append(append.into()).await
     }
 
     /// The highest number stored from one run of an agent, or 0.
@@ -131,17 +146,15 @@ pub(super) fn write(
     group: &[Encoded],
     now: Timestamp,
 ) -> Result<Vec<Result<()>>> {
-    let mut raised = raise_marks(db, group, now)?.into_iter();
-    let mut verdicts = Vec::new();
+    let allowed: Vec<_> = group.iter().filter(|append| append.check(head).is_ok()).collect();
+    let verdicts = group.iter().map(|append| append.check(head)).collect();
+    let mut raised = raise_marks(db, &allowed, now)?.into_iter();
     let (mut rows, mut forget) = (Vec::new(), Vec::new());
-    for append in group {
-        let is_news = append.mark.is_none() || raised.next() == Some(1);
-        let allowed = append.term.is_none_or(|term| term.0 == head.term);
-        if is_news && allowed {
+    for append in allowed {
+        if append.mark.is_none() || raised.next() == Some(1) {
             rows.extend(&append.rows);
             forget.extend(append.forget.iter().map(|name| values![name]));
         }
-        verdicts.push(if allowed { Ok(()) } else { Err(StoreError::Deposed) });
     }
     let stored = insert(db, head, &rows)?;
     index(db, &stored, now)?;
@@ -149,7 +162,7 @@ pub(super) fn write(
     Ok(verdicts)
 }
 
-fn raise_marks(db: &mut dyn Connection, group: &[Encoded], now: Timestamp) -> Result<Vec<u64>> {
+fn raise_marks(db: &mut dyn Connection, group: &[&Encoded], now: Timestamp) -> Result<Vec<u64>> {
     let sql = "INSERT INTO marks VALUES (?1, ?2, ?3, ?4) ON CONFLICT (node, run) DO UPDATE \
                SET high_water = excluded.high_water, touched = excluded.touched \
                WHERE excluded.high_water > marks.high_water";
@@ -175,7 +188,10 @@ fn insert<'a>(
     let changed = db.execute_each(sql, &parameters)?;
     let stored: Vec<_> =
         numbered.zip(changed).filter(|(_, n)| *n > 0).map(|(row, _)| row).collect();
-    head.last_event = stored.last().map_or(head.last_event, |(seq, _)| *seq);
+    if let Some((seq, row)) = stored.last() {
+        head.last_event = *seq;
+        head.last_event_id.clone_from(&row.id);
+    }
     Ok(stored)
 }
 

@@ -50,10 +50,10 @@ impl Store {
         }
     }
 
-    /// Keeps the lead, and returns only if another aggregator has taken it.
+    /// Keeps the lead, and returns only when the term is over.
     pub async fn keep_lead(&self, term: Term) {
         if !self.is_shared() {
-            return std::future::pending().await;
+            return self.wait_for(|head| term.check(head).is_err()).await;
         }
         while !matches!(self.set_pulse(term, "pulse + 1").await, Err(StoreError::Deposed)) {
             sleep(PULSE_INTERVAL).await;

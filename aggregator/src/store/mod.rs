@@ -3,6 +3,7 @@
 
 mod any_name;
 mod append;
+mod history;
 mod incidents;
 mod leadership;
 mod postgres;
@@ -25,16 +26,14 @@ use std::{
 };
 
 use backon::{ConstantBuilder, Retryable as _};
-use probelight_proto::{
-    Timestamp,
-    v1::{Event, Gap, GapReason, event::Detail},
-};
+use probelight_proto::Timestamp;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use tokio::sync::{Semaphore, watch};
 
 pub(crate) use self::schema::random_name;
 pub use self::{
     append::{Append, Mark},
+    history::LostHistory,
     leadership::Term,
     retention::Retention,
     scan::{EventScan, Page},
@@ -81,6 +80,9 @@ pub enum StoreError {
     /// The write was the leader's to make, and the lead has passed on.
     #[error("another aggregator has taken the lead")]
     Deposed,
+    /// The write follows on from others that the database has lost.
+    #[error("the database has gone back to an earlier state")]
+    WentBack,
 }
 
 /// A handle on the store. Clones share everything.
@@ -96,7 +98,10 @@ struct Shared {
     idle_readers: Mutex<Vec<Box<dyn Connection>>>,
     engine: Box<dyn Engine>,
     reader_permits: Arc<Semaphore>,
+    opened: Timestamp,
     head: watch::Sender<Head>,
+    /// The head's ID, for the thousands of streams that must not wake at every commit.
+    history: watch::Sender<String>,
     write_failure: watch::Sender<Option<StoreError>>,
     damage: watch::Sender<Option<StoreError>>,
     commit_seconds: Histogram,
@@ -110,16 +115,9 @@ impl Store {
         let damage = engine.damage.take();
         let store = Self::open(Box::new(engine), retention).await?;
         if let Some(cause) = damage {
-            tracing::error!("the database was damaged and has been set aside: {cause}");
-            let detail = format!("The database was damaged and has been set aside: {cause}.");
-            let gap = Gap { reason: GapReason::StoreDamaged.into(), detail, ..Default::default() };
-            let event = Event {
-                id: format!("damaged-{}", store.head().id),
-                time: Some(Timestamp::now()),
-                detail: Some(Detail::Gap(gap)),
-                ..Default::default()
-            };
-            store.append(Append { events: vec![event], ..Default::default() }).await?;
+            let detail = format!("It was damaged and has been set aside: {cause}.");
+            let loss = LostHistory::Everything { until: Timestamp::now(), detail };
+            store.writer.transact(|db, head| history::record(db, head, loss)).await?;
         }
         Ok(store)
     }
@@ -143,6 +141,8 @@ impl Store {
             idle_readers: Mutex::default(),
             engine,
             reader_permits: Arc::new(Semaphore::new(READERS)),
+            opened: Timestamp::now(),
+            history: watch::Sender::new(head.id.clone()),
             head: watch::Sender::new(head),
             write_failure: watch::Sender::new(None),
             damage: watch::Sender::new(None),
@@ -163,8 +163,18 @@ impl Store {
 
     /// How far it has got, with what other aggregators wrote.
     pub async fn read_head(&self) -> Result<Head> {
-        let head = self.read(Head::read).await?;
-        self.shared.advance(head.clone());
+        let known = self.head();
+        let known_id = known.id.clone();
+        let read = self.read(move |db| {
+            let head = Head::read(db)?;
+            Ok((history::has_gone_back(db, &known, &head)?, head))
+        });
+        let (has_gone_back, head) = read.await?;
+        if has_gone_back {
+            // Every write checks that again under the lock, and records the loss first.
+            return self.writer.transact(|_, head| Ok(head.clone())).await;
+        }
+        self.shared.advance(&known_id, head.clone());
         Ok(head)
     }
 
@@ -210,15 +220,24 @@ impl Store {
 }
 
 impl Shared {
-    /// Readers and the writer race to report the head, so it only ever moves forward.
-    fn advance(&self, head: Head) {
+    /// Readers and the writer race to report the head, so it only ever moves forward. `known_id` is
+    /// the ID that was known before this head was read.
+    fn advance(&self, known_id: &str, head: Head) {
         let progress = |h: &Head| {
-            (h.last_event, h.last_incident, h.diagnosed, h.event_floor, h.incident_floor)
+            [h.last_event, h.last_incident, h.term, h.diagnosed, h.event_floor, h.incident_floor]
         };
         self.head.send_if_modified(|known| {
-            let is_newer = head.id != known.id || progress(&head) > progress(known);
+            let is_same_history = head.id == known.id;
+            let is_newer = if is_same_history {
+                progress(&head) > progress(known)
+            } else {
+                known.id == known_id
+            };
             if is_newer {
                 *known = head;
+            }
+            if is_newer && !is_same_history {
+                self.history.send_replace(known.id.clone());
             }
             is_newer
         });

@@ -14,8 +14,6 @@ pub(super) const MIGRATIONS: [&str; 1] = [include_str!("migrations/1.sql")];
 /// Events are summed up and pruned in spans of this many sequence numbers.
 pub(super) const SPAN: i64 = 1024;
 
-const HEAD: &str = "id, last_event, last_incident, event_floor, incident_floor, term, diagnosed";
-
 /// How far the store has got.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Head {
@@ -23,6 +21,8 @@ pub struct Head {
     pub id: String,
     /// The number of the newest event.
     pub last_event: i64,
+    /// That event's ID, unless retention has removed it.
+    pub last_event_id: String,
     /// The number of the newest change to an incident.
     pub last_incident: i64,
     /// Retention has been over every event up to this number.
@@ -37,20 +37,32 @@ pub struct Head {
 
 impl Head {
     pub(super) fn read(db: &mut dyn Connection) -> Result<Self> {
-        Self::from_rows(&db.query(&format!("SELECT {HEAD} FROM head"), &[])?)
+        let sql = "SELECT id, last_event, last_incident, event_floor, incident_floor, term, diagnosed, \
+                   coalesce((SELECT events.id FROM events WHERE seq = last_event), '') FROM head";
+        Self::from_rows(&db.query(sql, &[])?)
     }
 
     /// Makes every other writer wait until this transaction ends. Numbers are thus committed in
     /// order, and a reader never passes one that is still to come.
     pub(super) fn lock(db: &mut dyn Connection) -> Result<Self> {
-        Self::from_rows(&db.query(&format!("UPDATE head SET term = term RETURNING {HEAD}"), &[])?)
+        db.execute("UPDATE head SET term = term", &[])?;
+        // A statement of its own, which sees the events of the writer that the lock waited for.
+        Self::read(db)
     }
 
     pub(super) fn save(&self, db: &mut dyn Connection) -> Result<()> {
         let sql = "UPDATE head SET id = ?1, last_event = ?2, last_incident = ?3, event_floor = ?4, \
                    incident_floor = ?5, term = ?6, diagnosed = ?7";
-        let Self { id, last_event, last_incident, event_floor, incident_floor, term, diagnosed } =
-            self.clone();
+        let Self {
+            id,
+            last_event,
+            last_incident,
+            event_floor,
+            incident_floor,
+            term,
+            diagnosed,
+            ..
+        } = self.clone();
         let row =
             values![&id, last_event, last_incident, event_floor, incident_floor, term, diagnosed];
         db.execute(sql, &row).map(drop)
@@ -66,6 +78,7 @@ impl Head {
             incident_floor: row.int(4),
             term: row.int(5),
             diagnosed: row.int(6),
+            last_event_id: row.text(7).into(),
         })
     }
 }

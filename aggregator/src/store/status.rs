@@ -9,16 +9,18 @@ use probelight_proto::{
 use prost::Message;
 
 use super::{
-    Store,
+    Store, history,
     incidents::OPEN,
     schema::SPAN,
     sql::{Result, values},
 };
 
+const MAX_GAPS: usize = 20;
+
 /// What was lost, within retention.
 #[derive(Debug, Default)]
 pub struct Losses {
-    /// The latest twenty gaps, newest first.
+    /// The latest twenty gaps, newest first. The latest loss of history is always among them.
     pub gaps: Vec<Event>,
     /// Events and kernel records, by node.
     pub by_node: HashMap<String, u64>,
@@ -66,12 +68,17 @@ impl Store {
     /// What was lost.
     pub async fn losses(&self) -> Result<Losses> {
         let latest = "SELECT body FROM events WHERE seq IN \
-                      (SELECT seq FROM gaps ORDER BY seq DESC LIMIT 20) ORDER BY seq DESC";
+                      (SELECT seq FROM gaps ORDER BY seq DESC LIMIT ?1) ORDER BY seq DESC";
         let sums = "SELECT node, CAST(sum(lost) AS BIGINT) FROM gaps GROUP BY node";
         self.read(|db| {
             let sums = db.query(sums, &[])?;
             let by_node = sums.iter().map(|row| (row.text(0).into(), row.int(1) as u64)).collect();
-            Ok(Losses { gaps: db.messages(latest, &[])?, by_node })
+            let mut gaps: Vec<Event> = db.messages(latest, &values![MAX_GAPS as i64])?;
+            if let Some(gap) = history::latest_gap(db)?.filter(|gap| !gaps.contains(gap)) {
+                gaps.truncate(MAX_GAPS - 1);
+                gaps.push(gap);
+            }
+            Ok(Losses { gaps, by_node })
         })
         .await
     }

@@ -12,6 +12,7 @@ use tokio::sync::{mpsc, oneshot};
 use super::{
     Shared, StoreError,
     append::{self, Encoded},
+    history,
     schema::Head,
     sql::{Connection, Result},
 };
@@ -113,17 +114,37 @@ impl Session {
         // On any error the connection is dropped, which rolls back.
         let result = (|| {
             let mut db = self.db.take().map_or_else(|| self.shared.engine.connect(), Ok)?;
-            db.begin()?;
-            let mut head = Head::lock(&mut *db)?;
+            let mut head = self.lock_head(&mut *db)?;
+            let known_id = head.id.clone();
             let value = work(&mut *db, &mut head)?;
-            head.save(&mut *db)?;
-            db.script("COMMIT")?;
+            self.commit(&mut *db, &known_id, head)?;
             self.db = Some(db);
-            self.shared.advance(head);
             Ok(value)
         })();
         self.shared.commit_seconds.observe(began.elapsed().as_secs_f64());
         self.shared.note_write(result.as_ref().err());
         result
+    }
+
+    /// Begins a transaction. If the database has gone back, that is recorded in one before it.
+    fn lock_head(&self, db: &mut dyn Connection) -> Result<Head> {
+        loop {
+            let known = self.shared.head.borrow().clone();
+            db.begin()?;
+            let mut head = Head::lock(db)?;
+            if !history::has_gone_back(db, &known, &head)? {
+                self.shared.advance(&known.id, head.clone());
+                return Ok(head);
+            }
+            history::record_going_back(db, &known, &mut head)?;
+            self.commit(db, &known.id, head)?;
+        }
+    }
+
+    fn commit(&self, db: &mut dyn Connection, known_id: &str, head: Head) -> Result<()> {
+        head.save(db)?;
+        db.script("COMMIT")?;
+        self.shared.advance(known_id, head);
+        Ok(())
     }
 }

@@ -89,6 +89,27 @@ impl Postgres {
         self.run("pg_ctl", &["-D", "data", "-l", "log", "-t", "300", "-o", &options, "start"]);
     }
 
+    /// Makes a standby that has every commit so far, and gets no later one. The server is stopped
+    /// for the copy, since `pg_basebackup` is in another package.
+    pub fn make_standby(&self) {
+        self.crash();
+        let mut copy = Command::new("cp");
+        copy.args(["-a", "data", "standby"]).current_dir(self.folder.path());
+        assert!(copy.status().unwrap().success());
+        self.write("standby/standby.signal", "");
+        self.resume();
+    }
+
+    /// Crashes the server, and promotes the standby at its address.
+    pub fn fail_over(&self) {
+        self.crash();
+        let [data, standby] = ["data", "standby"].map(|name| self.folder.path().join(name));
+        fs::remove_dir_all(&data).unwrap();
+        fs::rename(standby, data).unwrap();
+        self.resume();
+        self.run("pg_ctl", &["-D", "data", "-t", "300", "promote"]);
+    }
+
     fn write(&self, name: &str, text: &str) {
         fs::write(self.folder.path().join(name), text).unwrap();
         self.own(&self.folder.path().join(name), 0o600);

@@ -6,8 +6,8 @@ use std::{convert::Infallible, sync::Arc, time::Duration};
 use probelight_proto::{
     delivery::{COMPRESSION_HEADER, MAX_RESPONSE_BYTES, NODE_HEADER},
     ingest::v1::{
-        Acknowledgement, Delivered, Heartbeat, ReportRequest, ReportResponse,
-        ingest_client::IngestClient, report_request::Message, report_response::Message as Answer,
+        Acknowledgement, Heartbeat, ReportRequest, ReportResponse, ingest_client::IngestClient,
+        report_request::Message, report_response::Message as Answer,
     },
 };
 use tokio::{
@@ -16,11 +16,13 @@ use tokio::{
 };
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Request, Streaming};
+use tracing::info;
 
 use super::{Connector, LinkError};
 use crate::{
     clock::{Exchange, since_boot},
     outbox::{Outbox, Parcel},
+    resend,
     shared::Shared,
 };
 
@@ -39,6 +41,7 @@ pub struct Session<'a> {
     /// An aggregator of an earlier release reads no compressed batch.
     compresses: bool,
     opened: Instant,
+    heartbeat_due: Instant,
     delivered: bool,
 }
 
@@ -71,6 +74,7 @@ impl<'a> Session<'a> {
             token,
             compresses,
             opened,
+            heartbeat_due: opened,
             delivered: false,
         })
     }
@@ -84,14 +88,10 @@ impl<'a> Session<'a> {
         let shared = self.shared;
         let mut outbox = Outbox::default();
         let mut health = shared.health.subscribe();
-        let mut heartbeat_due = Instant::now();
-        let mut delivered = shared.backlog().delivered();
+        self.greet().await?;
         loop {
-            if heartbeat_due <= Instant::now() {
-                let offset_changed = self.heartbeat(std::mem::take(&mut delivered)).await?;
-                let pause =
-                    if offset_changed { Duration::from_secs(1) } else { HEARTBEAT_INTERVAL };
-                heartbeat_due = Instant::now() + pause;
+            if self.heartbeat_due <= Instant::now() {
+                self.heartbeat(Heartbeat::default()).await?;
             }
             if let Some(parcel) = outbox.next(shared).await {
                 self.deliver(parcel).await?;
@@ -99,15 +99,31 @@ impl<'a> Session<'a> {
             }
             tokio::select! {
                 () = shared.new_event.notified() => {}
-                () = sleep_until(heartbeat_due) => {}
-                _ = health.changed() => heartbeat_due = Instant::now(),
+                () = sleep_until(self.heartbeat_due) => {}
+                _ = health.changed() => self.heartbeat_due = Instant::now(),
                 unasked = self.receive() => drop(unasked?),
             }
         }
     }
 
-    /// True if the clock offset is now another than the one that it reported.
-    async fn heartbeat(&mut self, delivered: Vec<Delivered>) -> Result<bool, LinkError> {
+    /// Says what was delivered before, and owes again what the database lacks of that.
+    async fn greet(&mut self) -> Result<(), LinkError> {
+        let shared = self.shared;
+        let greeting = |can_resend| Heartbeat {
+            delivered: shared.backlog().delivered(),
+            can_resend,
+            ..Default::default()
+        };
+        if let Answer::Resend(request) = self.heartbeat(greeting(true)).await? {
+            resend::rewind(shared, &request).await;
+            info!("the aggregator's database lacks events that it had; the spool is sent again");
+            self.heartbeat(greeting(false)).await?;
+        }
+        Ok(())
+    }
+
+    /// Fills in the agent's health and sends the heartbeat.
+    async fn heartbeat(&mut self, heartbeat: Heartbeat) -> Result<Answer, LinkError> {
         let mut health = self.shared.health.borrow().clone();
         let clock_offset = {
             let mut backlog = self.shared.backlog();
@@ -118,22 +134,27 @@ impl<'a> Session<'a> {
         };
         let replaced = self.connector.token().ok().filter(|token| *token != self.token);
         let token = replaced.inspect(|token| self.token.clone_from(token)).unwrap_or_default();
-        let heartbeat =
-            Message::Heartbeat(Heartbeat { health: Some(health), clock_offset, token, delivered });
+        let heartbeat = Message::Heartbeat(Heartbeat {
+            health: Some(health),
+            clock_offset,
+            token,
+            ..heartbeat
+        });
 
         let asked = since_boot();
-        let time = self
-            .ask("a heartbeat", heartbeat, |answer| match answer {
-                Answer::Time(time) => Some(time),
-                _ => None,
-            })
-            .await?;
+        let pick = |answer| matches!(answer, Answer::Time(_) | Answer::Resend(_)).then_some(answer);
+        let answer = self.ask("a heartbeat", heartbeat, pick).await?;
+        let Answer::Time(time) = answer else { return Ok(answer) };
         let exchange = Exchange { asked, answered: since_boot(), time };
         let mut backlog = self.shared.backlog();
         let run = &mut backlog.current;
         run.aggregator_epoch =
             Some(exchange.aggregator_epoch(run.aggregator_epoch, run.alive.epoch));
-        Ok(backlog.clock_offset() != clock_offset)
+        // The aggregator soon hears of a clock offset that has changed.
+        let has_changed = backlog.clock_offset() != clock_offset;
+        let pause = if has_changed { Duration::from_secs(1) } else { HEARTBEAT_INTERVAL };
+        self.heartbeat_due = Instant::now() + pause;
+        Ok(answer)
     }
 
     async fn deliver(&mut self, parcel: Parcel) -> Result<(), LinkError> {

@@ -5,7 +5,7 @@ mod sqlite_only;
 mod suite;
 
 use probelight_facts::Matcher;
-use probelight_proto::v1::{Filter, Incident};
+use probelight_proto::v1::{Event, Filter, GapReason, Incident, event::Detail};
 use serde_json::{Value, json};
 
 use super::*;
@@ -38,6 +38,7 @@ for_both_engines! {
     age_takes_raw_events_first_and_incidents_with_their_evidence_later,
     size_takes_the_oldest_events_and_spares_the_newest,
     a_deposed_leader_can_write_nothing,
+    a_loss_is_recorded_once_and_refuses_what_follows_on_from_it,
 }
 
 fn event(id: &str, fields: Value) -> Event {

@@ -115,3 +115,22 @@ async fn a_certificate_with_only_a_common_name_passes_verify_ca_and_nothing_else
         );
     }
 }
+
+#[tokio::test]
+async fn a_failover_is_noticed_although_another_replica_has_used_the_lost_numbers() {
+    let Some(server) = Postgres::start() else { return };
+    let (a, b) = (open(&server.url()).await.unwrap(), open(&server.url()).await.unwrap());
+    append(&a, dials("kept", 5)).await;
+    server.make_standby();
+    let lost = Append { events: dials("lost", 5), ..Default::default() };
+    patiently(|| a.append(lost.clone())).await.unwrap();
+    let before = a.head().id;
+    server.fail_over();
+
+    let events = Append { events: dials("new", 10), ..Default::default() };
+    patiently(|| b.append(events.clone())).await.unwrap();
+    let after = patiently(|| a.read_head()).await.unwrap().id;
+    assert_ne!(after, before);
+    assert_eq!(patiently(|| b.read_head()).await.unwrap().id, after);
+    assert_eq!(a.losses().await.unwrap().gaps.len(), 1);
+}

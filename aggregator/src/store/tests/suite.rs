@@ -175,3 +175,21 @@ pub async fn a_deposed_leader_can_write_nothing(store: Store) {
     assert_eq!(ids(&store).await, ["new0"]);
     assert_eq!(store.problems(), [""; 0]);
 }
+
+pub async fn a_loss_is_recorded_once_and_refuses_what_follows_on_from_it(store: Store) {
+    let (term, before) = (store.lead().await, store.head().id);
+    let loss = || LostHistory::LatestWrites { since: None };
+    store.record_loss(Timestamp::now(), loss()).await.unwrap();
+    assert_eq!(store.head().id, before, "the head would have shown a loss since the start");
+
+    let evidence = (1..=3).map(|days| store.record_loss(in_days(-days), loss()));
+    futures::future::try_join_all(evidence).await.unwrap();
+    assert_eq!(store.losses().await.unwrap().gaps.len(), 1);
+    store.history_changed(&before).await;
+    store.keep_lead(term).await;
+
+    let mark = Some(Mark { node: "a".into(), run: 1, high_water: 9 });
+    let next = Append { events: dials("e", 1), mark, history: Some(before), ..Default::default() };
+    assert!(matches!(store.append(next).await, Err(StoreError::WentBack)));
+    assert_eq!(store.high_water("a", 1).await.unwrap(), 0);
+}
