@@ -165,6 +165,7 @@ impl Gauges {
         family("sink_dropped", "First causes that a sink was never told of", |it| {
             it.dropped as i64
         });
+        family("sink_refused", "Messages that a sink refused for good", |sink| sink.refused as i64);
     }
 
     fn webhooks(&mut self, rows: &[WebhookRow]) {

@@ -34,6 +34,8 @@ pub(crate) async fn run(state: Arc<State>, client: Client, options: Options) -> 
             tracing::info!("this replica leads: it watches the cluster and diagnoses");
         }
         lock(&state.sinks).clear();
+        lock(&state.sink_records).clear();
+        let history = state.store.head().id;
         state.set_term(Some(term));
         let mut tasks = lead(&state, &client, &options, term);
         let ended = tasks.join_next().await;
@@ -43,6 +45,9 @@ pub(crate) async fn run(state: Arc<State>, client: Client, options: Options) -> 
             Some(Ok(error)) => tracing::warn!("starting over: {error}"),
             Some(Err(panic)) => return panic.into(),
             None => {}
+        }
+        if state.store.head().id != history {
+            notify::save_records_again(&state).await;
         }
         drop(state.store.resign(term).await);
         sleep(RETRY).await;

@@ -23,6 +23,7 @@ mod rate;
 mod server;
 mod state;
 pub mod store;
+mod storms;
 mod views;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};

@@ -1,48 +1,50 @@
-//! Which incidents page nobody, by the annotations that the cluster has now.
+//! Which incidents page nobody.
 
-use probelight_diagnosis::{
-    STORM_KINDS,
-    cause::{Code, Reason, WarningCode},
-};
-use probelight_facts::{MUTE_ANNOTATION, Mute};
+use probelight_diagnosis::cause::{Code, Reason, WarningCode};
+use probelight_facts::{MUTE_ANNOTATION, Mute, cluster::Mutes};
 use probelight_proto::{
     Timestamp,
-    v1::{Filter, Fix, Incident, ObjectRef, Subject, Warning},
+    v1::{Fix, Incident, ObjectRef, Subject, Warning},
 };
 use probelight_report::story::Parts as _;
 
-use crate::state::State;
+use crate::{
+    state::State,
+    store::StoreError,
+    storms::{Member, may_be_storm},
+};
+
+/// Until when the mute of an incident's subject or namespace holds.
+pub(crate) fn own(mutes: &Mutes, incident: &Incident, now: Timestamp) -> Option<Timestamp> {
+    let end = mutes.until(incident.subject(), incident.cause(), incident.last_seen);
+    end.filter(|end| now < *end)
+}
 
 /// Until when an incident is muted. A storm is muted for as long as all of its members are.
-pub(crate) async fn until(state: &State, incident: &Incident) -> Option<Timestamp> {
+pub(crate) async fn until(
+    state: &State,
+    incident: &Incident,
+) -> Result<Option<Timestamp>, StoreError> {
     let now = Timestamp::now();
-    let own = |incident: &Incident| state.cluster.inventory().muted_until(incident, now);
-    let may_be_storm = |incident: &Incident| STORM_KINDS.contains(&&*incident.subject().kind);
-    let mut end = own(incident);
-    if end.is_some()
-        || !may_be_storm(incident)
-        || state.cluster.inventory().mutes().next().is_none()
-    {
-        return end;
+    let end = own(&state.cluster.inventory().mutes, incident, now);
+    if end.is_some() || !may_be_storm(incident) || state.cluster.inventory().mutes.is_empty() {
+        return Ok(end);
     }
-    let (same_time, mut after) = (Filter { since: incident.opened, ..Default::default() }, 0);
-    loop {
-        let page = state.store.incidents(&same_time, after).await.ok()?;
-        let members = page.items.iter().map(|(_, other)| other);
-        for member in members.filter(|it| it.merged_into == incident.id && !may_be_storm(it)) {
-            end = end.into_iter().chain([own(member)?]).min();
+    let earliest_end = |members: &mut dyn Iterator<Item = &Member>| {
+        let (inventory, mut earliest) = (state.cluster.inventory(), None);
+        for Member { subject, cause, last_seen } in members {
+            let end = inventory.mutes.until(subject, cause, *last_seen).filter(|end| now < *end)?;
+            earliest = Some(end.min(earliest.unwrap_or(end)));
         }
-        if page.rest.is_empty() {
-            return end;
-        }
-        after = page.rest.start() - 1;
-    }
+        earliest
+    };
+    state.storms.with_members(&state.store, incident, earliest_end).await
 }
 
 /// Fills in `muted_until`.
 pub(crate) async fn mark(state: &State, incident: &mut Incident) {
     if incident.closed.is_none() {
-        incident.muted_until = until(state, incident).await;
+        incident.muted_until = until(state, incident).await.unwrap_or_default();
     }
 }
 
@@ -63,7 +65,7 @@ pub(crate) fn warnings(state: &State) -> Vec<Warning> {
             fix: Some(Fix { summary: fix.into(), ..Default::default() }),
         })
     };
-    state.cluster.inventory().mutes().filter_map(warning).collect()
+    state.cluster.inventory().mutes.annotations().filter_map(warning).collect()
 }
 
 fn is_cause(name: &str) -> bool {

@@ -15,6 +15,7 @@ use crate::{
     lock,
     metrics::Metrics,
     store::{Append, Mark, Store, StoreError, Term},
+    storms::Storms,
 };
 
 /// Just after a start, agents' backlogs wait this long for the Services whose addresses they hold.
@@ -32,6 +33,9 @@ pub(crate) struct State {
     pub(crate) warnings: Mutex<Vec<Warning>>,
     /// By name, as the leader last saw them.
     pub(crate) sinks: Mutex<BTreeMap<String, SinkStatus>>,
+    /// By the name of their note: the sinks' records as this leader last saved them.
+    pub(crate) sink_records: Mutex<BTreeMap<String, Vec<u8>>>,
+    pub(crate) storms: Storms,
     /// For the metrics, while this aggregator leads.
     pub(crate) webhooks: Mutex<Vec<WebhookRow>>,
     term: Mutex<Option<Term>>,
@@ -48,6 +52,8 @@ impl State {
             agents: Agents::default(),
             warnings: Mutex::default(),
             sinks: Mutex::default(),
+            sink_records: Mutex::default(),
+            storms: Storms::default(),
             webhooks: Mutex::default(),
             term: Mutex::default(),
             diagnosis_lags: watch::Sender::new(false),

@@ -8,8 +8,21 @@ pub const MUTE_ANNOTATION: &str = "probelight/mute";
 const MAX_BYTES: usize = 1024;
 
 /// The annotation's value, such as `oom-killed, app-exited/file-missing until 2027-01-15; all until ...`.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Mute(Vec<(String, Timestamp)>);
+/// It is a protobuf message because the aggregator stores it.
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct Mute {
+    #[prost(message, repeated, tag = "1")]
+    rules: Vec<Rule>,
+}
+
+#[derive(Clone, PartialEq, prost::Message)]
+struct Rule {
+    /// A code, `code/reason` or `all`.
+    #[prost(string, tag = "1")]
+    cause: String,
+    #[prost(message, required, tag = "2")]
+    until: Timestamp,
+}
 
 impl FromStr for Mute {
     type Err = &'static str;
@@ -18,7 +31,7 @@ impl FromStr for Mute {
         if text.len() > MAX_BYTES {
             return Err("it is longer than 1,024 bytes");
         }
-        let mut causes = Vec::new();
+        let mut rules = Vec::new();
         for rule in text.split([';', '\n']).filter(|rule| !rule.trim().is_empty()) {
             let words: Vec<_> =
                 rule.split([' ', ',', '\t', '\r']).filter(|word| !word.is_empty()).collect();
@@ -31,9 +44,9 @@ impl FromStr for Mute {
             let until = end.parse().or_else(|_| format!("{end}T00:00:00Z").parse());
             let until =
                 until.map_err(|_| "its end is not like 2027-01-15 or 2027-01-15T08:00:00Z")?;
-            causes.extend(codes.iter().map(|code| (code.to_string(), until)));
+            rules.extend(codes.iter().map(|code| Rule { cause: code.to_string(), until }));
         }
-        Ok(Self(causes))
+        Ok(Self { rules })
     }
 }
 
@@ -44,12 +57,17 @@ impl Mute {
             Some((code, reason)) => code == cause.code && reason == cause.reason,
             None => name == "all" || name == cause.code,
         };
-        self.0.iter().filter(|(name, _)| covers(name)).map(|(_, until)| *until).max()
+        self.rules.iter().filter(|rule| covers(&rule.cause)).map(|rule| rule.until).max()
+    }
+
+    /// Whether all of its rules have ended.
+    pub fn is_over(&self, now: Timestamp) -> bool {
+        self.rules.iter().all(|rule| rule.until <= now)
     }
 
     /// Each code or `code/reason` that it names.
     pub fn causes(&self) -> impl Iterator<Item = &str> {
-        self.0.iter().map(|(name, _)| name.as_str()).filter(|name| *name != "all")
+        self.rules.iter().map(|rule| rule.cause.as_str()).filter(|name| *name != "all")
     }
 }
 

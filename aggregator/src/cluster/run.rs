@@ -4,7 +4,8 @@ use std::{collections::BTreeMap, convert::Infallible, sync::Arc, time::Duration}
 
 use kube::Client;
 use probelight_facts::cluster::{
-    Change, Hosts, Inventory, Key, Recorder, Resource, Step, WatchState,
+    Change, Hosts, Inventory, Key, MAX_OUTLIVED_MUTES, Recorder, Resource, Step, StoredMutes,
+    WatchState,
 };
 use probelight_proto::{Timestamp, ingest::v1::WatchList};
 use tokio::{
@@ -24,6 +25,9 @@ pub(crate) const WATCH_LIST_NOTE: &str = "watch-list";
 const WATCHED_NOTE: &str = "watched-until";
 /// How often `WATCHED_NOTE` is written. After a crash, the gap may begin this much too early.
 const WATCHED_NOTE_INTERVAL: Duration = Duration::from_secs(10);
+const MUTES_NOTE: &str = "mutes";
+/// `MUTES_NOTE` is written this often even if unchanged, or retention would remove it.
+const MUTES_NOTE_INTERVAL: Duration = Duration::from_secs(600);
 const HEARTBEAT_CHECK_INTERVAL: Duration = Duration::from_secs(1);
 const QUEUED_CHANGES: usize = 1024;
 
@@ -54,14 +58,19 @@ pub(crate) async fn run(
 
     let (mut note, mut heartbeats) =
         (interval(WATCHED_NOTE_INTERVAL), interval(HEARTBEAT_CHECK_INTERVAL));
-    let mut batch = Vec::new();
+    let (mut batch, mut mutes_note, mut noted_mutes) =
+        (Vec::new(), interval(MUTES_NOTE_INTERVAL), None);
     loop {
         tokio::select! {
             _ = queue.recv_many(&mut batch, QUEUED_CHANGES) => {}
             () = cluster.newly_dialled.notified() => {}
             Ok(()) = hosts.changed() => run.recorder.watch_list_is_stale = true,
             _ = note.tick() => run.note_watching().await,
-            _ = heartbeats.tick() => run.record_silent_agents(),
+            _ = mutes_note.tick() => noted_mutes = None,
+            _ = heartbeats.tick() => {
+                run.record_silent_agents();
+                run.note_mutes(&mut noted_mutes).await;
+            }
         }
         run.record(batch.drain(..));
         let hosts = hosts.borrow().clone();
@@ -74,6 +83,7 @@ pub(crate) async fn run(
 async fn restore(store: &Store, cluster: &Cluster) -> Result<Recorder, StoreError> {
     let mut recorder = Recorder::new(store.note(WATCHED_NOTE).await?);
     let mut inventory = Inventory::default();
+    inventory.mutes = store.note::<StoredMutes>(MUTES_NOTE).await?.unwrap_or_default().into();
     store.each_state("", |name, event| recorder.restore(&mut inventory, name, event)).await?;
     if let Some(list) = store.note::<WatchList>(WATCH_LIST_NOTE).await? {
         for target in list.targets.iter().filter(|target| target.hooks.is_empty()) {
@@ -171,6 +181,24 @@ impl Run<'_> {
             // The store reports its own failures, and the next change writes the note again.
             drop(self.store.write_note(WATCH_LIST_NOTE, &list).await);
         }
+    }
+
+    /// Stores the mutes, unless `noted` is their revision.
+    async fn note_mutes(&self, noted: &mut Option<u64>) {
+        let (revision, stored, forgotten) = {
+            let inventory = self.cluster.inventory();
+            let mutes = &inventory.mutes;
+            if self.term.is_none() || *noted == Some(mutes.revision()) {
+                return;
+            }
+            (mutes.revision(), mutes.to_stored(), mutes.forgotten())
+        };
+        let too_many = format!(
+            "{forgotten} mutes of deleted objects ended early: the latest {MAX_OUTLIVED_MUTES} are kept."
+        );
+        self.cluster.set_blind_spot("mutes", (forgotten > 0).then_some(too_many));
+        // The store reports its own failures, and the next call tries again.
+        *noted = self.store.write_note(MUTES_NOTE, &stored).await.ok().map(|()| revision);
     }
 
     async fn note_watching(&mut self) {

@@ -18,7 +18,11 @@ use tokio::{
     time::{Interval, MissedTickBehavior, interval, timeout},
 };
 
-use super::{Sink, route::Route};
+use super::{
+    Sink,
+    failure::{Failure, Fault},
+    route::Route,
+};
 use crate::cluster::Cluster;
 
 /// At most five a second, however large the storm.
@@ -55,7 +59,7 @@ impl Sink for Events<'_> {
         }
     }
 
-    async fn send(&self, message: &Notification) -> Result<(), String> {
+    async fn send(&self, message: &Notification) -> Result<(), Failure> {
         let Some(incident) = &message.incident else { return Ok(()) };
         let objects = self.cluster.inventory().affected_objects(incident);
         for (object, uid) in objects {
@@ -72,14 +76,21 @@ impl Sink for Events<'_> {
                         incident.id,
                         root_cause(&error)
                     );
-                    return Err(
-                        "the API server took no Event; the aggregator's log says why".into()
-                    );
+                    let words = "the API server took no Event; the aggregator's log says why";
+                    return Err(fault(&error).saying(words));
                 }
-                Err(_) => return Err("the API server did not answer".into()),
+                Err(_) => return Err(Fault::Unclear.saying("the API server did not answer")),
             }
         }
         Ok(())
+    }
+}
+
+/// A quota or a webhook may refuse the Events of one namespace, which must not hold up the others.
+fn fault(error: &kube::Error) -> Fault {
+    match error {
+        kube::Error::Api(status) if !matches!(status.code, 401 | 429 | 503) => Fault::Message,
+        _ => Fault::SINK,
     }
 }
 

@@ -63,6 +63,10 @@ impl<'a> Story<'a> {
         self.links.iter().map(|link| link.id.as_str())
     }
 
+    pub(super) fn links(&self) -> &[&'a Incident] {
+        &self.links
+    }
+
     pub(super) fn began(&self) -> Option<Timestamp> {
         self.links.iter().filter_map(|link| link.opened).min()
     }

@@ -4,7 +4,9 @@
 //! from a cursor, its [`outbox`] says which messages are due, and what was delivered is stored before
 //! the next message about it goes out. So a message can be repeated after a crash, and never lost.
 
+mod answer;
 mod events;
+mod failure;
 mod http;
 mod message;
 mod otlp;
@@ -15,18 +17,20 @@ mod slack;
 #[cfg(test)]
 mod tests;
 
-use std::{convert::Infallible, time::Duration};
+use std::{collections::HashSet, convert::Infallible, time::Duration};
 
 use futures::{StreamExt as _, stream::FuturesUnordered};
 use probelight_proto::{
     Timestamp,
-    v1::{Filter, Notification},
+    v1::{Filter, Incident, Notification},
 };
+use prost::Message as _;
 use tokio::time::{Instant, MissedTickBehavior, interval};
 
 pub(crate) use self::events::Events;
 pub use self::http::HttpSink;
 use self::{
+    failure::{Failure, Fault},
     outbox::{Due, Outbox},
     record::Record,
     route::Route,
@@ -36,6 +40,7 @@ use crate::{
     lock, mutes,
     state::State,
     store::{StoreError, patiently},
+    storms::may_be_storm,
 };
 
 const TICK: Duration = Duration::from_secs(1);
@@ -49,8 +54,7 @@ const IDS_PER_QUERY: usize = 200;
 pub(crate) trait Sink: Sync {
     fn route(&self) -> Route;
 
-    /// An error is shown to every reader of the status.
-    fn send(&self, message: &Notification) -> impl Future<Output = Result<(), String>> + Send;
+    fn send(&self, message: &Notification) -> impl Future<Output = Result<(), Failure>> + Send;
 }
 
 /// Ends only if the store fails for good.
@@ -77,8 +81,21 @@ pub(crate) async fn run(state: &State, sink: impl Sink) -> Result<Infallible, St
         lock(&state.sinks).insert(route.name.clone(), runner.outbox.status());
         if runner.outbox.is_unsaved || Instant::now() >= save_due {
             let record = runner.outbox.record(runner.position, Timestamp::now());
-            let saved = state.store.write_note(&Record::note(&route.name), record).await;
+            let note = Record::note(&route.name);
+            lock(&state.sink_records).insert(note.clone(), record.encode_to_vec());
+            let saved = state.store.write_note(&note, record).await;
             (runner.outbox.is_unsaved, save_due) = (saved.is_err(), Instant::now() + SAVE_INTERVAL);
+        }
+    }
+}
+
+/// A database that went back has also forgotten what the sinks were told. The runners knew.
+pub(crate) async fn save_records_again(state: &State) {
+    let records = std::mem::take(&mut *lock(&state.sink_records));
+    for (note, bytes) in records {
+        if let Ok(record) = Record::decode(&bytes[..]) {
+            // If this fails, messages are repeated.
+            drop(state.store.write_note(&note, &record).await);
         }
     }
 }
@@ -95,11 +112,22 @@ impl<'a> Runner<'a> {
         let head = state.store.read_head().await?;
         let stored = state.store.note::<Record>(&Record::note(&route.name)).await?;
         // A new sink is told of what is open, and not of the past.
-        let record = stored
+        let mut record = stored
             .filter(Record::is_readable)
             .unwrap_or_else(|| Record::new(head.last_incident, Timestamp::now()));
+        // Once the database has gone back, the cursor's number may have been given out again.
+        let is_void = !record.history.is_empty() && record.history != head.id;
+        let lately =
+            Filter { since: Some(Timestamp::from_secs(record.horizon)), ..Default::default() };
+        record.history = head.id;
+        if is_void {
+            record.cursor = 0;
+        }
         let mut runner =
             Self { state, position: record.cursor, outbox: Outbox::new(route, record) };
+        if is_void {
+            runner.position = runner.learn(&lately, 0).await?;
+        }
         runner.learn(&Filter { open_only: true, ..Default::default() }, 0).await?;
         Ok(runner)
     }
@@ -121,35 +149,28 @@ impl<'a> Runner<'a> {
                 self.outbox.supply(ids, found);
             }
         }
-        let (now, mut taken) = (Timestamp::now(), Vec::new());
-        for due in self.outbox.due(now) {
-            if due.may_be_muted && self.is_muted(&due).await {
-                self.outbox.mute(&due, now);
-            } else if taken.len() < room {
-                self.outbox.begin(&due);
-                taken.push(due);
+        let mut muted_storms = HashSet::new();
+        let storms: Vec<_> = self.outbox.incidents().filter(|known| may_be_storm(known)).collect();
+        for storm in storms {
+            if mutes::until(self.state, storm).await?.is_some() {
+                muted_storms.insert(storm.id.clone());
             }
         }
-        Ok(taken)
-    }
-
-    /// Its first cause is muted, or else all that the sink would be shown of it is.
-    async fn is_muted(&self, due: &Due) -> bool {
-        let first_cause = self.outbox.incident(&due.message.first_cause_id);
-        if let Some(first_cause) = first_cause
-            && mutes::until(self.state, first_cause).await.is_some()
-        {
-            return true;
-        }
         let (inventory, now) = (self.state.cluster.inventory(), Timestamp::now());
-        let mut shown = due.message.incident.iter().chain(&due.message.symptoms);
-        due.message.more_symptoms == 0 && shown.all(|it| inventory.muted_until(it, now).is_some())
+        let is_muted = |incident: &Incident| {
+            muted_storms.contains(&incident.id)
+                || mutes::own(&inventory.mutes, incident, now).is_some()
+        };
+        Ok(self.outbox.due(now, room, is_muted))
     }
 
-    fn finish(&mut self, due: &Due, outcome: Result<(), String>) {
+    fn finish(&mut self, due: &Due, outcome: Result<(), Failure>) {
         let before = self.outbox.status();
         match &outcome {
-            Err(error) if *error != before.error => {
+            Err(Failure { fault: Fault::Refused, error }) => {
+                tracing::warn!("sink {} refused message {}: {error}", before.name, due.message.id);
+            }
+            Err(Failure { error, .. }) if *error != before.error => {
                 tracing::warn!("cannot notify sink {}: {error}", before.name);
             }
             _ => {}

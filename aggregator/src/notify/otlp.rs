@@ -1,6 +1,7 @@
 //! A message as one log record of OTLP.
 //!
-//! The types are the fields of opentelemetry-proto's `ExportLogsServiceRequest` that are used here.
+//! The types are the fields of opentelemetry-proto's `ExportLogsServiceRequest`, and of its response,
+//! that are used here.
 
 use probelight_proto::v1::Notification;
 use probelight_report::{phrases, safe, story::Parts as _};
@@ -75,6 +76,23 @@ struct AnyValue {
 struct ArrayValue {
     #[prost(message, repeated, tag = "1")]
     values: Vec<AnyValue>,
+}
+
+#[derive(Message)]
+struct Response {
+    #[prost(message, required, tag = "1")]
+    partial_success: PartialSuccess,
+}
+
+#[derive(Message)]
+struct PartialSuccess {
+    #[prost(int64, tag = "1")]
+    rejected_log_records: i64,
+}
+
+/// Whether the body of a successful answer says that the one record was rejected.
+pub(super) fn is_rejected(body: &[u8]) -> bool {
+    Response::decode(body).is_ok_and(|response| response.partial_success.rejected_log_records > 0)
 }
 
 fn string(text: &str) -> AnyValue {

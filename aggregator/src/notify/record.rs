@@ -21,6 +21,23 @@ pub(super) struct Record {
     pub(super) told: BTreeMap<String, Told>,
     #[prost(uint64, tag = "5")]
     pub(super) dropped: u64,
+    /// The ID of the store that `cursor` counts in. Release 0.1.0 left it empty.
+    #[prost(string, tag = "6")]
+    pub(super) history: String,
+    #[prost(message, optional, tag = "7")]
+    pub(super) refusals: Option<Refusals>,
+}
+
+/// The messages that the sink refused for good.
+#[derive(Clone, PartialEq, prost::Message)]
+pub(super) struct Refusals {
+    #[prost(uint64, tag = "1")]
+    pub(super) count: u64,
+    #[prost(message, required, tag = "2")]
+    pub(super) latest: Timestamp,
+    /// How it refused the latest.
+    #[prost(string, tag = "3")]
+    pub(super) error: String,
 }
 
 /// The last message about one first cause.

@@ -1,5 +1,7 @@
 //! The outbox, with a store that is a map and a clock that is a number.
 
+mod sinks_that_fail;
+
 use std::collections::BTreeMap;
 
 use probelight_proto::{
@@ -9,7 +11,9 @@ use probelight_proto::{
 use prost::Message as _;
 use serde_json::{Value, from_value, json};
 
-use super::{outbox::Outbox, record::Record, route::Route, slack};
+use super::{failure::Fault, outbox::Outbox, record::Record, route::Route, slack};
+
+const PER_SECOND: usize = 5;
 
 struct Rig {
     route: Route,
@@ -20,7 +24,11 @@ struct Rig {
     now: i64,
     position: i64,
     is_away: bool,
-    is_muted: bool,
+    /// How a sink that is not away answers the messages about these first causes.
+    faults: BTreeMap<String, Fault>,
+    /// Incidents whose ID begins with this are muted.
+    muted: Option<&'static str>,
+    posts: usize,
     sent: Vec<Notification>,
 }
 
@@ -33,9 +41,9 @@ impl Rig {
             ..Default::default()
         };
         let (now, record) = (1_000_000, Record::new(0, Timestamp::from_secs(1_000_000)));
-        let (store, sent, is_away, is_muted) = Default::default();
+        let (store, sent, is_away, faults, muted, posts) = Default::default();
         let (saved, outbox) = (record.encode_to_vec(), Outbox::new(route.clone(), record));
-        Self { route, outbox, store, saved, now, position: 0, is_away, is_muted, sent }
+        Self { route, outbox, store, saved, now, position: 0, is_away, faults, muted, posts, sent }
     }
 
     /// Opens or revises the incident on workload `id` of namespace `id`.
@@ -78,18 +86,19 @@ impl Rig {
                 let found = ids.iter().filter_map(|id| Some(self.store.get(id)?.1.clone()));
                 self.outbox.supply(ids, found.collect());
             }
-            for due in self.outbox.due(now) {
-                if due.may_be_muted && self.is_muted {
-                    self.outbox.mute(&due, now);
-                    continue;
-                }
-                self.outbox.begin(&due);
+            let is_muted = |incident: &Incident| {
+                self.muted.is_some_and(|start| incident.id.starts_with(start))
+            };
+            for due in self.outbox.due(now, PER_SECOND, is_muted) {
+                let own = self.faults.get(&due.message.first_cause_id).copied();
+                let fault = if self.is_away { Some(Fault::SINK) } else { own };
                 self.outbox.finish(
                     &due,
-                    if self.is_away { Err("away".into()) } else { Ok(()) },
+                    fault.map_or(Ok(()), |fault| Err(fault.saying("away"))),
                     now,
                 );
-                self.sent.extend((!self.is_away).then_some(due.message));
+                self.sent.extend(fault.is_none().then_some(due.message));
+                self.posts += 1;
             }
             self.saved = self.outbox.record(self.position, now).encode_to_vec();
         }
@@ -205,14 +214,44 @@ fn a_mute_holds_an_opening_back_until_it_ends_and_never_a_closing() {
     let mut rig = Rig::new(&[]);
     rig.set("told", json!({}));
     assert_eq!(rig.run(30), ["told opened"]);
-    rig.is_muted = true;
+    rig.muted = Some("");
     ["brief", "lasting"].into_iter().for_each(|id| rig.set(id, json!({})));
     assert_eq!(rig.run(30), NOTHING);
     assert_eq!(rig.outbox.status().waiting, 0);
     ["told", "brief"].into_iter().for_each(|id| rig.close(id));
     assert_eq!(rig.run(30), ["told closed"]);
-    rig.is_muted = false;
+    rig.muted = None;
     assert_eq!(rig.run(30), ["lasting opened"]);
+}
+
+#[test]
+fn thousands_of_muted_incidents_neither_delay_another_nor_push_it_out_as_they_end() {
+    let mut rig = Rig::new(&[]);
+    rig.muted = Some("muted");
+    let muted: Vec<_> = (0..2_100).map(|number| format!("muted-{number}")).collect();
+    muted.iter().for_each(|id| rig.set(id, json!({"severity": "critical"})));
+    assert_eq!(rig.run(1), NOTHING);
+    rig.set("new", json!({}));
+    assert_eq!(rig.run(21), ["new opened"]);
+
+    rig.set("brief", json!({}));
+    rig.close("brief");
+    rig.run(1);
+    muted.iter().for_each(|id| rig.close(id));
+    assert_eq!(rig.run(21), ["brief opened", "brief closed"]);
+    assert_eq!(rig.outbox.status().dropped, 0);
+}
+
+#[test]
+fn an_incident_that_the_store_lost_is_closed_only_if_it_does_not_come_back() {
+    let mut rig = Rig::new(&[]);
+    ["back", "gone"].into_iter().for_each(|id| rig.set(id, json!({})));
+    rig.run(30);
+    rig.store.clear();
+    rig.restart();
+    assert_eq!(rig.run(30), NOTHING);
+    rig.set("back", json!({}));
+    assert_eq!(rig.run(60), ["gone closed"]);
 }
 
 #[test]

@@ -87,6 +87,7 @@ mod tests {
                 Seen {
                     key: Key::new("", name),
                     uid: String::new(),
+                    created: None,
                     changed: None,
                     object,
                     mute: None,

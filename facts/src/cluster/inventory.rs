@@ -2,13 +2,14 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use crate::{HookFacts, Mute};
+use crate::HookFacts;
 use probelight_proto::{
     Timestamp,
     v1::{Incident, ObjectRef, ServiceState, TemplateChange},
 };
 
 use super::{
+    mutes::Mutes,
     objects::{Key, Object, Resource, Seen, Workload},
     pods::Pods,
 };
@@ -28,8 +29,7 @@ pub struct Inventory {
     pub(super) pods: Pods,
     objects: BTreeMap<(Resource, Key), Entry>,
     service_addresses: HashMap<String, Key>,
-    /// The annotation of each of `objects` that has one, or why it cannot be read.
-    mutes: BTreeMap<(Resource, Key), Result<Mute, &'static str>>,
+    pub mutes: Mutes,
 }
 
 impl Inventory {
@@ -56,11 +56,8 @@ impl Inventory {
 
     /// Says whether anything that is kept of the object changed.
     pub(super) fn put(&mut self, resource: Resource, seen: Seen, listing: u64) -> bool {
-        let Seen { key, uid, changed, mut object, mute } = seen;
-        match mute {
-            Some(mute) => self.mutes.insert((resource, key.clone()), mute),
-            None => self.mutes.remove(&(resource, key.clone())),
-        };
+        self.mutes.observe(resource, &seen);
+        let Seen { key, uid, changed, mut object, .. } = seen;
         if let Object::Workload(now) = &mut object {
             let earlier = self.get(resource, &key).filter(|earlier| earlier.uid == uid);
             now.change = match earlier.map(|earlier| &earlier.object) {
@@ -86,13 +83,13 @@ impl Inventory {
 
     pub(super) fn remove(&mut self, resource: Resource, key: &Key) {
         self.objects.remove(&(resource, key.clone()));
-        self.mutes.remove(&(resource, key.clone()));
+        self.mutes.outlive(&(resource, key.clone()));
     }
 
     /// Removes the objects that a listing did not show.
     pub(super) fn keep_only(&mut self, resource: Resource, listing: u64) {
         self.objects.retain(|(of, _), entry| *of != resource || entry.listing == listing);
-        self.mutes.retain(|key, _| self.objects.contains_key(key));
+        self.mutes.outlive_missing(resource, |place| self.objects.contains_key(place));
     }
 
     pub(super) fn note_addresses(&mut self, service: &ServiceState) {
@@ -115,22 +112,6 @@ impl Inventory {
             Object::Workload(workload) => Some(workload),
             _ => None,
         }
-    }
-
-    /// Every object that has the annotation that mutes incidents.
-    pub fn mutes(&self) -> impl Iterator<Item = (ObjectRef, &Result<Mute, &'static str>)> {
-        self.mutes.iter().map(|((resource, key), mute)| (key.to_ref(resource.kind()), mute))
-    }
-
-    /// Until when the annotation of an incident's subject, or of its namespace, mutes it.
-    pub fn muted_until(&self, incident: &Incident, now: Timestamp) -> Option<Timestamp> {
-        let (subject, cause) = (incident.subject.as_ref()?, incident.cause.as_ref()?);
-        let own = Resource::of_kind(&subject.kind)
-            .map(|resource| (resource, Key::new(&subject.namespace, &subject.name)));
-        let places =
-            own.into_iter().chain([(Resource::Namespaces, Key::new("", &subject.namespace))]);
-        let ends = places.filter_map(|place| self.mutes.get(&place)?.as_ref().ok()?.until(cause));
-        ends.max().filter(|until| now < *until)
     }
 
     /// The objects on which `kubectl describe` should show an incident, each with the UID that it

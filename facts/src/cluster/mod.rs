@@ -5,6 +5,7 @@ mod apis;
 mod enrich;
 mod inventory;
 mod journal;
+mod mutes;
 pub mod objects;
 mod pod_events;
 mod pods;
@@ -19,6 +20,7 @@ pub use self::{
     enrich::dialled_services,
     inventory::Inventory,
     journal::state_name,
+    mutes::{MAX_OUTLIVED_MUTES, Mutes, StoredMutes},
     objects::{Key, Object, Resource, Seen},
     recorder::{Change, Recorder, Step, WatchState},
     service_state::selects,

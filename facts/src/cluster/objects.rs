@@ -160,6 +160,7 @@ impl From<&ObjectRef> for Key {
 pub struct Seen {
     pub key: Key,
     pub uid: String,
+    pub created: Option<Timestamp>,
     /// When it last changed, as far as its own fields tell.
     pub changed: Option<Timestamp>,
     pub object: Object,
@@ -236,6 +237,7 @@ fn seen(meta: &ObjectMeta, object: Object) -> Seen {
             name: meta.name.clone().unwrap_or_default(),
         },
         uid: meta.uid.clone().unwrap_or_default(),
+        created: meta.creation_timestamp.as_ref().map(facts::timestamp),
         changed: times.map(facts::timestamp).max(),
         object,
         mute: meta.annotations.as_ref().and_then(|all| Some(all.get(MUTE_ANNOTATION)?.parse())),

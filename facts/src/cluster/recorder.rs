@@ -129,6 +129,7 @@ impl Recorder {
         if step.now >= self.next_sweep {
             self.next_sweep = step.now + SWEEP_INTERVAL;
             self.forget_gone_services(step);
+            step.inventory.mutes.forget_ended(step.now);
         }
         match change {
             Change::Listing => {

@@ -1,5 +1,6 @@
 //! The recorder, told of objects as the API server writes them.
 
+mod mutes;
 mod pods;
 mod services;
 
@@ -41,7 +42,9 @@ impl Rig {
 
     /// A new process starts at this second, on the same store, and finds these objects.
     fn restart(&mut self, second: i64, objects: &[Value]) -> Vec<Event> {
+        let mutes = self.inventory.mutes.to_stored();
         (self.recorder, self.inventory) = (Recorder::new(Some(self.now)), Inventory::default());
+        self.inventory.mutes = mutes.into();
         for (name, event) in self.states.clone() {
             self.recorder.restore(&mut self.inventory, name, event);
         }
