@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use probelight_proto::{
     Duration, Timestamp,
-    v1::{GetStatusResponse, NodeCoverage, SinkStatus, event::Detail},
+    v1::{Event, GapReason, GetStatusResponse, NodeCoverage, SinkStatus, event::Detail},
 };
 
 use crate::{event, words};
@@ -61,6 +61,22 @@ pub fn agents(status: &GetStatusResponse) -> String {
     format!("{connected} of {} connected", words::count(status.nodes.len(), "node"))
 }
 
+/// The events that were counted as lost, and any history that the database lost.
+pub fn lost(status: &GetStatusResponse) -> Vec<String> {
+    let is_history = |event: &&Event| match &event.detail {
+        Some(Detail::Gap(gap)) => gap.reason() == GapReason::StoreDamaged && event.node.is_empty(),
+        _ => false,
+    };
+    let history = status.gaps.iter().find(is_history).map(|gap| {
+        let until = words::date_time(gap.at());
+        format!("some history before {until}; agents send again what their spools hold")
+    });
+    let events = status.nodes.iter().fold(0u64, |sum, node| sum.saturating_add(node.lost));
+    let events = (events > 0).then(|| words::count(events, "event"));
+    let lost: Vec<_> = events.into_iter().chain(history).collect();
+    if lost.is_empty() { vec!["no events".into()] } else { lost }
+}
+
 /// How each sink of notifications is doing.
 pub fn sinks(status: &GetStatusResponse) -> Vec<String> {
     let ago = |time| words::span(status.time.unwrap_or_default() - time);
@@ -72,14 +88,16 @@ pub fn sinks(status: &GetStatusResponse) -> Vec<String> {
             (None, Some(last)) => format!("last delivered {} ago", ago(last)),
             (None, None) => "nothing sent since the aggregator started".into(),
         };
-        match sink.dropped {
-            0 => format!("{}: {state}", sink.name),
-            dropped => format!(
-                "{}: {state}; {} never sent",
-                sink.name,
-                words::count(dropped, "first cause")
-            ),
-        }
+        let paused = sink.paused_until.filter(|until| Some(*until) > status.time);
+        let paused = paused.map(|until| format!("next try at {}", words::date_time(until)));
+        let dropped = (sink.dropped > 0)
+            .then(|| format!("{} never sent", words::count(sink.dropped, "first cause")));
+        let refused = sink.last_refused.map(|last| {
+            let count = words::count(sink.refused, "message");
+            format!("{count} REFUSED, the last {} ago: {}", ago(last), sink.refusal)
+        });
+        let parts: Vec<_> = [Some(state), paused, dropped, refused].into_iter().flatten().collect();
+        format!("{}: {}", sink.name, parts.join("; "))
     };
     status.sinks.iter().map(sink).collect()
 }
@@ -97,6 +115,8 @@ pub fn alarms(status: &GetStatusResponse) -> Vec<String> {
         });
     let lost = lost.fold(0, u64::saturating_add);
     let failing = status.sinks.iter().filter(|sink| sink.failing_since.is_some());
+    let is_recent = |time: Timestamp| now - time < RECENT_GAP;
+    let refusing = status.sinks.iter().filter(|sink| sink.last_refused.is_some_and(is_recent));
     let alarms = [
         (!silent.is_empty())
             .then(|| format!("No word from the agent on {}.", words::list(&silent, 3))),
@@ -104,6 +124,9 @@ pub fn alarms(status: &GetStatusResponse) -> Vec<String> {
     ];
     (alarms.into_iter().flatten())
         .chain(failing.map(|sink| format!("Notifications to {} fail: {}.", sink.name, sink.error)))
+        .chain(
+            refusing.map(|sink| format!("Sink {} refused a message: {}.", sink.name, sink.refusal)),
+        )
         .chain(status.store.iter().flat_map(|store| store.problems.clone()))
         .collect()
 }

@@ -109,7 +109,7 @@ fn gap(event: &Event, gap: &Gap) -> String {
         GapReason::SpoolDamaged => "the agent's spool was damaged",
         GapReason::WatchDown => "the API server was not being watched",
         GapReason::Retention => "retention removed data",
-        GapReason::StoreDamaged => "a damaged database was set aside",
+        GapReason::StoreDamaged => "the database lost history",
         GapReason::Rejected => "the aggregator refused events",
         GapReason::NotWatched => "nothing was watching",
         GapReason::Unspecified => "something was missed",

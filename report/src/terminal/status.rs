@@ -17,8 +17,7 @@ pub fn status(status: &GetStatusResponse, look: Look) -> String {
     page.field("Incidents", [format!("{} open", status.open_incidents)]);
     page.field("Sinks", coverage::sinks(status));
     page.field("History", coverage::history(status));
-    let lost = status.nodes.iter().fold(0u64, |sum, node| sum.saturating_add(node.lost));
-    page.field("Lost", [if lost == 0 { "no events".into() } else { words::count(lost, "event") }]);
+    page.field("Lost", coverage::lost(status));
     let most = if look.wide { usize::MAX } else { 5 };
     let gaps = status.gaps.iter().take(most).map(|gap| {
         format!(

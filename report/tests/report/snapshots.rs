@@ -58,6 +58,25 @@ fn the_status_names_what_is_lost_and_unwatched() {
 }
 
 #[test]
+fn the_status_names_a_lost_history_a_pause_and_refusals() {
+    let status = json!({
+        "time": at(120), "gaps": [{"time": at(10), "gap": {"reason": "GAP_REASON_STORE_DAMAGED"}}],
+        "sinks": [{
+            "name": "chat", "waiting": 3, "failingSince": at(60), "error": "it answered 429",
+            "pausedUntil": at(180), "refused": 2, "lastRefused": at(30), "refusal": "it answered 400",
+        }],
+    });
+    let text = terminal::status(&from_value(status).unwrap(), Look::default());
+    for words in [
+        "Lost         some history before 2026-03-01 14:02:10 UTC",
+        "3 waiting: it answered 429; next try at 2026-03-01 14:05:00 UTC",
+        "2 messages REFUSED, the last 90 s ago: it answered 400",
+    ] {
+        assert!(text.contains(words), "{text}");
+    }
+}
+
+#[test]
 fn a_postmortem_has_one_timeline_for_the_whole_chain() {
     let text = markdown::document(&Sample::new().postmortem());
     expect_file!["snapshots/postmortem.md"]
