@@ -2,7 +2,6 @@
 
 use std::{fs, net::Ipv4Addr};
 
-use probelight_proto::v1::{GetStatusRequest, SinkStatus};
 use probelight_rig::{
     aggregator::{Rig, crash, drained, until},
     postgres::Postgres,
@@ -10,10 +9,7 @@ use probelight_rig::{
 };
 use serde_json::json;
 
-async fn sink(rig: &Rig, name: &str) -> SinkStatus {
-    let status = rig.admin().await.get_status(GetStatusRequest::default()).await.unwrap();
-    status.into_inner().sinks.into_iter().find(|sink| sink.name == name).unwrap_or_default()
-}
+use crate::support::{sink, told};
 
 #[tokio::test]
 async fn a_new_leader_sends_what_the_old_one_had_not_and_dead_sinks_hold_up_nothing() {
@@ -35,15 +31,11 @@ async fn a_new_leader_sends_what_the_old_one_had_not_and_dead_sinks_hold_up_noth
     until("it to lead", async || !sink(&leader, "chat").await.name.is_empty()).await;
     let follower = Rig::start_on(leader.api_server.clone(), &flags).await;
     let uplink = follower.uplink("a");
-    let told = || {
-        let all = receiver.notifications("chat").into_iter();
-        all.map(|it| format!("{} {}", it.incident.unwrap().subject.unwrap().namespace, it.kind))
-            .collect::<Vec<_>>()
-    };
+    let told = || told(&receiver, "chat");
 
     uplink.send(crash("first"));
     until("the first message", async || told() == ["first opened"]).await;
-    assert_eq!(receiver.received("chat")[0].authorization, "Bearer hunter2");
+    assert_eq!(receiver.received("chat")[0].headers["authorization"], "Bearer hunter2");
     for (name, words) in [("missing", "cannot read"), ("hangs", "timed out")] {
         until("the follower's status to say so", async || {
             sink(&follower, name).await.error.contains(words)

@@ -2,15 +2,15 @@
 
 use std::collections::BTreeSet;
 
-use probelight_proto::v1::{
-    Event, Feed, GetStatusRequest, Incident, SubscribeRequest, subscribe_response::Item,
-};
+use probelight_proto::v1::{Event, Feed, GetStatusRequest, subscribe_response::Item};
 use probelight_rig::postgres::Postgres;
 use probelight_uplink::{Config, Uplink};
 use serde_json::json;
 use tokio::sync::watch;
 
 use probelight_rig::aggregator::{Rig, drained, event, names, until, uplink_config};
+
+use crate::support::{incidents, read};
 
 const BURST: usize = 600;
 
@@ -47,20 +47,6 @@ impl Agent {
     }
 }
 
-/// What is new since a cursor, from this replica.
-async fn read(rig: &Rig, feed: Feed, cursor: &mut String) -> Option<Vec<Item>> {
-    let request =
-        SubscribeRequest { feed: feed.into(), cursor: cursor.clone(), ..Default::default() };
-    let mut stream = rig.admin().await.subscribe(request).await.ok()?.into_inner();
-    let (mut items, mut reached) = (Vec::new(), cursor.clone());
-    while let Some(response) = stream.message().await.ok()? {
-        items.extend(response.item);
-        reached = response.cursor;
-    }
-    *cursor = reached;
-    Some(items)
-}
-
 async fn read_events(rig: &Rig, cursor: &mut String, into: &mut Vec<Event>) {
     until("the replica to answer", async || {
         let Some(items) = read(rig, Feed::Events, cursor).await else { return false };
@@ -70,13 +56,6 @@ async fn read_events(rig: &Rig, cursor: &mut String, into: &mut Vec<Event>) {
         true
     })
     .await;
-}
-
-async fn incidents(rig: &Rig) -> Vec<Incident> {
-    let items = read(rig, Feed::Incidents, &mut String::new()).await.into_iter().flatten();
-    items
-        .filter_map(|item| if let Item::Incident(found) = item { Some(found) } else { None })
-        .collect()
 }
 
 #[tokio::test]
