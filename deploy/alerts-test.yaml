@@ -99,3 +99,18 @@ tests:
             exp_annotations:
               summary: The aggregator cannot be scraped, so no incident will alert
               description: 'If the scrape gets 401 or 403, it needs a token that may get /metrics. Otherwise run: kubectl get pods -A -l app.kubernetes.io/name=probelight'
+
+  - name: a refused message alerts for an hour
+    interval: 1m
+    input_series:
+      - {series: 'probelight_sink_refused{sink="chat"}', values: 0+0x5 1+0x90}
+    alert_rule_test:
+      - {alertname: ProbelightSinkRefuses, eval_time: 5m, exp_alerts: []}
+      - alertname: ProbelightSinkRefuses
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {severity: warning, sink: chat}
+            exp_annotations:
+              summary: chat refused a notification for good in the last hour
+              description: 'To see why, run: probelight status'
+      - {alertname: ProbelightSinkRefuses, eval_time: 80m, exp_alerts: []}

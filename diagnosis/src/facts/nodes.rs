@@ -216,7 +216,7 @@ fn describe(node: &str, gap: &Fact<Gap>) -> String {
         GapReason::SpoolFull => dropped("event", "the agent's spool was full"),
         GapReason::SpoolDamaged => dropped("event", "the agent's spool was damaged"),
         GapReason::Retention => dropped("event", "retention removed them"),
-        GapReason::StoreDamaged => dropped("event", "the database was damaged"),
+        GapReason::StoreDamaged => dropped("event", "the database lost them"),
         GapReason::Rejected => dropped("event", "the aggregator refused them"),
         GapReason::NotWatched => gap.what.detail.clone(),
         GapReason::Unspecified => dropped("event", "the reason is not known"),

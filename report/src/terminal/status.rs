@@ -17,14 +17,7 @@ pub fn status(status: &GetStatusResponse, look: Look) -> String {
     page.field("Incidents", [format!("{} open", status.open_incidents)]);
     page.field("Sinks", coverage::sinks(status));
     page.field("History", coverage::history(status));
-    let lost = status.nodes.iter().fold(0u64, |sum, node| sum.saturating_add(node.lost));
-    let lost = match (lost, status.gaps.iter().any(coverage::is_uncounted_loss)) {
-        (0, false) => "no events".into(),
-        (0, true) => "an unknown number of events".into(),
-        (lost, false) => words::count(lost, "event"),
-        (lost, true) => format!("at least {}", words::count(lost, "event")),
-    };
-    page.field("Lost", [lost]);
+    page.field("Lost", coverage::lost(status));
     let most = if look.wide { usize::MAX } else { 5 };
     let gaps = status.gaps.iter().take(most).map(|gap| {
         format!(

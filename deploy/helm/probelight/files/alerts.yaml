@@ -79,3 +79,10 @@ groups:
         annotations:
           summary: 'Notifications do not reach {{ $labels.sink }}'
           description: 'To see why, run: probelight status'
+      - alert: ProbelightSinkRefuses
+        expr: max by (sink) (delta(probelight_sink_refused[1h])) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: '{{ $labels.sink }} refused a notification for good in the last hour'
+          description: 'To see why, run: probelight status'

@@ -5,6 +5,7 @@ use std::fs;
 use super::door::{Door, grant, text, token};
 use crate::{
     harness::prelude::*,
+    scenarios::looks::silent_dns,
     shop::{Shop, python, shell},
 };
 
@@ -36,7 +37,7 @@ fn plants() -> Vec<Plant> {
         plant("opens", ("app-exited", "file-missing"), |name| {
             shell(name, "sleep 1; [ -f /etc/$M/key ] || exit 1")
         }),
-        plant("resolves", ("app-exited", "name-unknown"), |name| {
+        plant("resolves", ("app-exited", "dns-unanswered"), |name| {
             python(name, &["import os, socket", "socket.getaddrinfo(os.environ['M'], 80)"])
         }),
         plant("probed", ("exec-probe-failed", ""), |name| {
@@ -62,15 +63,16 @@ async fn outputs_of_reader(s: &Stage, door: &Door, token: &str) -> Result<Vec<(S
 }
 
 pub async fn play(s: Stage) -> Result<()> {
-    Shop::open(&s, true).await?;
+    Shop::open(&s, false).await?;
     let own = [&s.namespace];
     let sinks = ["json", "slack", "otlp"];
     let mut values = sinks.map(|it| json!({"name": it, "format": it, "namespaces": own})).to_vec();
     values.push(json!({"name": "trusted", "format": "json", "namespaces": own, "logLines": true}));
     let receiver = s.notify(values.into()).await?;
     let (door, plants) = (Door::find(&s).await?, plants());
+    let dns = silent_dns(&s, 1).await?;
     for plant in &plants {
-        s.apply(plant.app.clone()).await?;
+        s.apply(plant.app.clone().on("worker").pod(dns.clone())).await?;
     }
     for plant in &plants {
         s.expect_for(plant.name, plant.cause, &[&plant.marker]).await?;
@@ -95,7 +97,7 @@ pub async fn play(s: Stage) -> Result<()> {
     let diagnosed = ["get", "events", "--field-selector=reason=Diagnosed", "-o=json"];
     let written = async || {
         let events = s.kubectl(&diagnosed).await?;
-        Ok((events.contains("DNS does not know") && events.contains("does not exist"))
+        Ok((events.contains("its DNS server") && events.contains("does not exist"))
             .then_some(events))
     };
     outputs.push(("Kubernetes Events".into(), s.retry("our Events", written).await?));

@@ -73,7 +73,7 @@ fn client(name: &str, program: &str, script: &str) -> App {
 
 /// Pod settings for a DNS server that never answers. It is a Service with no endpoints, so that the
 /// questions stay inside the lab.
-async fn silent_dns(s: &Stage, timeout_seconds: u32) -> Result<Value> {
+pub(super) async fn silent_dns(s: &Stage, timeout_seconds: u32) -> Result<Value> {
     s.apply(with(
         service("dns", 53, 53),
         json!({"spec": {"ports": [{"port": 53, "protocol": "UDP"}]}}),
