@@ -8,6 +8,7 @@ mod gameday;
 mod program_text;
 mod snapshot;
 mod timeline;
+mod verdicts;
 
 use std::{fs, sync::LazyLock};
 
