@@ -10,7 +10,8 @@ use crate::{
 };
 
 const RELINK_EVERY: Duration = Duration::from_secs(1);
-const MAX_DEPENDENTS: usize = 2_000;
+/// How many dependents are linked again in one round. The rest have their turn in the next rounds.
+const DEPENDENTS_PER_ROUND: usize = 2_000;
 const LONGEST_CHAIN: usize = 16;
 
 #[derive(Default)]
@@ -20,6 +21,8 @@ pub(super) struct Chains {
     /// The nodes whose incidents changed since the last round.
     changed_nodes: HashSet<String>,
     next_round: Timestamp,
+    /// The last dependent of the round before, if that did not reach them all.
+    reached: String,
 }
 
 impl Chains {
@@ -31,7 +34,7 @@ impl Chains {
                 self.changed_nodes.insert(entry.subject().name);
             }
             let waits = draft.depends_on.is_some() || !apis::errors(draft).is_empty();
-            if waits && self.dependents.len() < MAX_DEPENDENTS {
+            if waits {
                 self.dependents.insert(id.clone());
             }
             due.extend(entry.stands().then_some(id));
@@ -40,7 +43,10 @@ impl Chains {
         if now >= self.next_round {
             self.next_round = now + RELINK_EVERY;
             self.dependents.retain(|id| incidents.get(id).is_some());
-            due.extend(self.dependents.iter().cloned());
+            let rest = self.dependents.range(std::mem::take(&mut self.reached)..);
+            let turn: Vec<_> = rest.take(DEPENDENTS_PER_ROUND).cloned().collect();
+            self.reached = turn.get(DEPENDENTS_PER_ROUND - 1).cloned().unwrap_or_default();
+            due.extend(turn);
             let changed_nodes = std::mem::take(&mut self.changed_nodes);
             let all = (!changed_nodes.is_empty()).then(|| incidents.all()).into_iter().flatten();
             let on_them = all.filter(|it| {
@@ -62,9 +68,10 @@ impl Chains {
                 .or_else(|| dependency(facts, incidents, entry))
                 .or_else(|| nodes::reboot(incidents, entry))
                 .or_else(|| empty_service(facts, entry.draft()));
-            // A cause that is no longer held stays the cause.
+            // A cause that is no longer held stays the cause, and so does that of a settled incident.
             let cause = entry.caused_by();
-            if found.is_some() || cause.is_empty() || incidents.get(cause).is_some() {
+            let may_change = found.is_some() || incidents.get(cause).is_some();
+            if cause.is_empty() || may_change && !entry.is_settled(now) {
                 link(incidents, &id, found.unwrap_or_default());
             }
         }

@@ -76,7 +76,7 @@ impl Families {
         let mut draft = |(index, subject): &(usize, Subject)| {
             let new = self.0[*index].draft(subject, facts, incidents, now);
             let has_any = new.drafts.iter().any(|draft| !draft.is_final);
-            incidents.publish(Author::Family(*index), subject, new);
+            incidents.publish(Author::Family(*index), subject, new, now);
             has_any && layer(subject) == SERVICES
         };
         let mut services = Vec::new();

@@ -1,52 +1,12 @@
-//! What a family hands in: its failures folded into episodes, and a draft for each.
+//! What a family hands in: a draft for each of a subject's episodes.
 
-use std::{borrow::Cow, ops::Range};
+use std::ops::Range;
 
 use super::symptom::Symptom;
-use crate::prelude::*;
-
-/// The cause and the time of a failure, or of an episode of them.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Span {
-    pub(crate) code: Code,
-    pub(crate) from: Timestamp,
-    pub(crate) to: Timestamp,
-}
-
-impl Span {
-    pub(crate) fn is_near(&self, other: &Self, gap: Duration) -> bool {
-        other.from <= self.to + gap && self.from <= other.to + gap
-    }
-
-    /// Failures of one cause with no more than `gap` between them are one episode.
-    pub(crate) fn folds_with(&self, other: &Self, gap: Duration) -> bool {
-        self.code == other.code && self.is_near(other, gap)
-    }
-
-    pub(crate) fn extend(&mut self, other: &Self) {
-        (self.from, self.to) = (self.from.min(other.from), self.to.max(other.to));
-    }
-}
-
-/// When and how an episode ends, unless more is heard.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Closing {
-    /// When the recovery has held for long enough to be believed.
-    pub(crate) sure_at: Timestamp,
-    pub(crate) at: Timestamp,
-    pub(crate) how: Cow<'static, str>,
-}
-
-impl Closing {
-    pub(crate) fn new(at: Timestamp, hold: Duration, how: impl Into<Cow<'static, str>>) -> Self {
-        Self { sure_at: at + hold, at, how: how.into() }
-    }
-
-    /// When an episode with this last failure closed, if that is sure by now.
-    pub(crate) fn confirmed(&self, last_seen: Timestamp, now: Timestamp) -> Option<Timestamp> {
-        (self.sure_at <= now).then_some(self.at.max(last_seen))
-    }
-}
+use crate::{
+    prelude::*,
+    tracker::{Episode, Outage},
+};
 
 /// An incident as its family sees it now, without an ID or a revision.
 #[derive(Clone, Debug, Default)]
@@ -54,6 +14,8 @@ pub(crate) struct Draft {
     pub(crate) incident: Incident,
     pub(crate) code: Code,
     pub(crate) reason: Option<Reason>,
+    /// What sets its cause apart from others of the same code and reason, where that is known.
+    pub(crate) fingerprint: Option<u64>,
     pub(crate) severity: Severity,
     /// The nodes on which it failed in its latest period.
     pub(crate) failed_on: Vec<String>,
@@ -109,13 +71,16 @@ impl Draft {
         }
     }
 
-    /// Closes it, if the recovery has held for long enough by now.
-    pub(crate) fn closing(mut self, closing: Option<&Closing>, now: Timestamp) -> Self {
-        self.incident.closed = closing.and_then(|closing| closing.confirmed(self.span().1, now));
-        if let Some(closing) = closing.filter(|_| self.incident.closed.is_some()) {
-            self.incident.recovery = closing.how.to_string();
-        }
-        self
+    /// The incident of an episode, with its periods, and closed if the tracker says so.
+    pub(crate) fn of_episode(
+        episode: &Episode<impl AsRef<Outage>>,
+        finding: Finding,
+        symptom: Symptom,
+        now: Timestamp,
+    ) -> Self {
+        let mut draft = Self::new(finding, symptom, (episode.from, episode.last_seen));
+        episode.write_to(&mut draft.incident, now);
+        Self { fingerprint: episode.cause.fingerprint, ..draft }
     }
 
     /// Its first failure and its latest.

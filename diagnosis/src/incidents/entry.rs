@@ -1,10 +1,16 @@
 //! One incident: a family's draft, what others add to it, and what was last published.
 
-use super::{draft::Draft, periods};
-use crate::{mentions, prelude::*};
+use super::draft::Draft;
+use crate::{
+    mentions,
+    prelude::*,
+    tracker::{Ending, Policy, periods},
+};
 
 const EVIDENCE_LINES: usize = 24;
 const EVENT_IDS: usize = 500;
+/// By this long after an incident was published as closed, every source has had its say.
+const LATE_EVIDENCE: Duration = Duration::from_secs(120);
 
 /// Who drafts an incident.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -57,7 +63,9 @@ pub(super) enum Standing {
 pub(super) struct Inheritance {
     pub(super) opened: Timestamp,
     pub(super) last_seen: Timestamp,
-    closed: Option<(Timestamp, String)>,
+    closed: Option<Timestamp>,
+    recovery: String,
+    ending: String,
     periods: Vec<Period>,
     unreplayed_restarts: u32,
     unreplayed_dials: u64,
@@ -76,6 +84,8 @@ pub(crate) struct Entry {
     pub(super) groups: Vec<Subject>,
     pub(super) inheritance: Option<Box<Inheritance>>,
     pub(super) published: Incident,
+    /// When it was first published as closed.
+    closed_since: Option<Timestamp>,
 }
 
 impl Entry {
@@ -87,7 +97,9 @@ impl Entry {
         let inheritance = Inheritance {
             opened: incident.opened.unwrap_or_default(),
             last_seen: incident.last_seen.unwrap_or_default(),
-            closed: incident.closed.map(|closed| (closed, incident.recovery.clone())),
+            closed: incident.closed,
+            recovery: incident.recovery.clone(),
+            ending: incident.ending.clone(),
             periods: Draft::of(incident.clone()).periods(),
             unreplayed_restarts: 0,
             unreplayed_dials: 0,
@@ -97,6 +109,7 @@ impl Entry {
             standing: Standing::Inherited,
             inheritance: Some(inheritance.into()),
             published: incident.clone(),
+            closed_since: incident.closed,
             ..Self::new(String::new(), None, Draft::of(incident))
         }
     }
@@ -132,6 +145,17 @@ impl Entry {
         }
     }
 
+    /// It closed so long ago that only new evidence of its own failures may revise it.
+    pub(crate) fn is_settled(&self, now: Timestamp) -> bool {
+        self.closed_since.is_some_and(|since| since + LATE_EVIDENCE <= now)
+    }
+
+    /// From here on it is treated as one that was read from the store.
+    pub(super) fn keep_as_published(&mut self) {
+        let (author, groups) = (self.author, std::mem::take(&mut self.groups));
+        *self = Self { author, groups, ..Self::inherit(self.published.clone()) };
+    }
+
     pub(super) fn redraft(&mut self, author: Author, mut draft: Draft) {
         let replayed = draft.periods();
         let incident = &mut draft.incident;
@@ -141,7 +165,7 @@ impl Entry {
             let earlier = before.periods.iter().filter(|it| it.start < replayed[0].start);
             let earlier = earlier.map(|it| Period { end: it.end.or(replayed[0].start), ..*it });
             impact.periods =
-                periods::join(earlier.chain(replayed.iter().copied()), periods::PROBE_BLIP);
+                periods::join(earlier.chain(replayed.iter().copied()), Policy::UNREADY.debounce);
             if self.standing == Standing::Inherited {
                 let reached = self.published.impact.clone().unwrap_or_default();
                 before.unreplayed_restarts = reached.restarts.saturating_sub(impact.restarts);
@@ -151,10 +175,10 @@ impl Entry {
             impact.failed_dials = impact.failed_dials.saturating_add(before.unreplayed_dials);
             let opened = incident.opened.unwrap_or_default().min(before.opened);
             let last_seen = incident.last_seen.unwrap_or_default().max(before.last_seen);
-            if let Some((closed, recovery)) = &before.closed
-                && last_seen == before.last_seen
-            {
-                (incident.closed, incident.recovery) = (Some(*closed), recovery.clone());
+            if before.closed.is_some() && last_seen == before.last_seen {
+                incident.closed = before.closed;
+                incident.recovery.clone_from(&before.recovery);
+                incident.ending.clone_from(&before.ending);
             }
             (incident.opened, incident.last_seen) = (Some(opened), Some(last_seen));
         }
@@ -162,7 +186,7 @@ impl Entry {
     }
 
     /// Publishes a new revision if anything differs from the last.
-    pub(super) fn revise(&mut self) -> Option<Incident> {
+    pub(super) fn revise(&mut self, now: Timestamp) -> Option<Incident> {
         // Thousands of incidents with hundreds of events each would swamp memory and the store.
         if !self.storms[Scope::Cluster as usize].is_empty() {
             self.draft.incident.event_ids = self.draft.event_ids_without_repeats();
@@ -175,6 +199,7 @@ impl Entry {
             return None;
         }
         incident.revision = incident.revision.saturating_add(1);
+        self.closed_since = incident.closed.and(self.closed_since.or(Some(now)));
         self.published = incident.clone();
         Some(incident)
     }
@@ -218,7 +243,7 @@ impl Entry {
         incident.event_ids.truncate(EVENT_IDS);
         mentions::record(&mut incident, named);
 
-        let ending = match &self.standing {
+        let (ending, how) = match &self.standing {
             Standing::Inherited => return incident,
             Standing::Drafted => {
                 let widest = self.storms.iter().rfind(|storm| !storm.is_empty());
@@ -228,18 +253,18 @@ impl Entry {
             }
             Standing::Merged(heir) => {
                 (incident.merged_into, incident.in_storm) = (heir.clone(), false);
-                "It turned out to be part of another incident."
+                (Ending::Superseded, "It turned out to be part of another incident.")
             }
             Standing::Withdrawn => {
                 incident.withdrawn = true;
-                "Later evidence showed that this was no fault."
+                (Ending::Assumed, "Later evidence showed that this was no fault.")
             }
-            Standing::Abandoned => "Nothing more was seen of it.",
+            Standing::Abandoned => (Ending::Assumed, "Nothing more was seen of it."),
         };
         incident.closed = incident.closed.or(incident.last_seen);
         let periods = incident.impact.iter_mut().flat_map(|impact| &mut impact.periods);
         periods.for_each(|period| period.end = period.end.or(incident.closed));
-        incident.recovery = ending.into();
+        (incident.recovery, incident.ending) = (how.into(), ending.as_str().into());
         incident
     }
 }

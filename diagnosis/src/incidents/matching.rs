@@ -6,7 +6,7 @@ use super::{
     draft::Draft,
     entry::{Entry, Standing},
 };
-use crate::prelude::*;
+use crate::{fingerprint, prelude::*, tracker::Ending};
 
 pub(super) fn overlap(a: &Incident, b: &Incident) -> bool {
     a.opened <= b.last_seen && b.opened <= a.last_seen
@@ -16,21 +16,38 @@ pub(super) fn share_events(a: &Incident, b: &Incident) -> bool {
     a.event_ids.iter().any(|id| b.event_ids.contains(id))
 }
 
+/// Whether two drafts of one code are known to have different causes.
+fn differ(one: &Draft, other: &Draft) -> bool {
+    // A stored incident has no fingerprint, but its log gives the same answer.
+    let key_line = |draft: &Draft| {
+        let log = draft.incident.log.as_ref().filter(|_| draft.code == Code::AppExited)?;
+        fingerprint::of_error(&log.key_line, &log.pod)
+    };
+    let prints =
+        one.fingerprint.zip(other.fingerprint).or_else(|| key_line(one).zip(key_line(other)));
+    prints.is_some_and(|(one, other)| one != other)
+}
+
 /// For each draft, the index of the entry that it continues.
 pub(super) fn pair(drafts: &[Draft], entries: &[&Entry]) -> Vec<Option<usize>> {
     let mut candidates = Vec::new();
     for (draft_index, draft) in drafts.iter().enumerate() {
         for (entry_index, entry) in entries.iter().enumerate() {
             let (new, old) = (&draft.incident, &entry.draft.incident);
-            let (same_cause, overlaps) = (draft.code == entry.draft.code, overlap(new, old));
+            let same_cause = draft.code == entry.draft.code && !differ(draft, &entry.draft);
+            let overlaps = overlap(new, old);
             let continues = if same_cause {
                 overlaps || (old.closed.is_none() && entry.stands() && new.opened >= old.opened)
+            } else if draft.code == entry.draft.code {
+                // Another replica's fault at the same time is not this one, better understood.
+                overlaps && new.opened == old.opened
             } else {
                 overlaps && (entry.standing == Standing::Drafted || share_events(new, old))
             };
             if continues {
-                let merit = (overlaps, same_cause, entry.stands(), Reverse(old.opened));
-                candidates.push((Reverse(merit), draft_index, entry_index));
+                let same_start = new.opened == old.opened;
+                let rank = (overlaps, same_cause, entry.stands(), same_start, Reverse(old.opened));
+                candidates.push((Reverse(rank), draft_index, entry_index));
             }
         }
     }
@@ -51,6 +68,7 @@ pub(super) fn drop_replayed_pieces(drafts: &mut Vec<Draft>, entries: &[&Entry]) 
         let Some(before) = &entry.inheritance else { continue };
         let is_piece = |draft: &Draft| {
             draft.code == entry.draft.code
+                && !differ(draft, &entry.draft)
                 && draft.incident.opened <= Some(before.last_seen)
                 && draft.incident.last_seen >= Some(before.opened)
         };
@@ -69,7 +87,10 @@ pub(super) fn outlived(drafts: &[Draft], entries: &[&Entry], horizon: Timestamp)
     };
     let ended = |draft: &Draft| {
         let mut draft = Draft { is_final: true, ..draft.clone() };
-        draft.incident.closed = draft.incident.closed.or(draft.incident.last_seen);
+        if draft.incident.closed.is_none() {
+            draft.incident.closed = draft.incident.last_seen;
+            draft.incident.ending = Ending::Assumed.as_str().into();
+        }
         draft
     };
     let standing = entries.iter().filter(|entry| entry.stands());

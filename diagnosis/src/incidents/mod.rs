@@ -7,14 +7,13 @@
 mod draft;
 mod entry;
 mod matching;
-pub(crate) mod periods;
 mod symptom;
 
 use std::collections::{BTreeSet, HashMap};
 
 use self::entry::Standing;
 pub(crate) use self::{
-    draft::{Closing, Draft, Drafts, Span},
+    draft::{Draft, Drafts},
     entry::{Author, Entry, Link, Scope},
     symptom::Symptom,
 };
@@ -53,6 +52,7 @@ impl Incidents {
         author: Author,
         subject: &Subject,
         new: Drafts,
+        now: Timestamp,
     ) -> Vec<String> {
         let Drafts { mut drafts, horizon } = new;
         let is_theirs = |entry: &&Entry| entry.author.is_none_or(|own| own == author);
@@ -62,10 +62,20 @@ impl Incidents {
         let pairs = matching::pair(&drafts, &entries);
         let known: Vec<_> = entries.iter().map(|entry| entry.id().to_owned()).collect();
         for (_, id) in known.iter().enumerate().filter(|(at, _)| !pairs.contains(&Some(*at))) {
-            if let Some(entry) = self.edit_if(id, |entry| entry.standing == Standing::Drafted) {
+            let is_open_to_doubt =
+                |entry: &Entry| entry.standing == Standing::Drafted && !entry.is_settled(now);
+            if let Some(entry) = self.edit_if(id, is_open_to_doubt) {
                 entry.standing = Standing::Withdrawn;
                 self.undrafted.push(id.clone());
                 self.redrafted.insert(id.clone());
+            }
+        }
+
+        for (_, id) in known.iter().enumerate().filter(|(at, _)| !pairs.contains(&Some(*at))) {
+            // Its family no longer knows of it, and it stays as it was until it is forgotten.
+            if let Some(entry) = self.edit_if(id, |entry| entry.standing == Standing::Drafted) {
+                entry.keep_as_published();
+                self.undrafted.push(id.clone());
             }
         }
 
@@ -73,11 +83,10 @@ impl Incidents {
         for (mut draft, pair) in drafts.into_iter().zip(pairs) {
             draft.incident.subject = Some(subject.clone());
             let id = pair.map_or_else(|| self.new_id(subject, &draft), |at| known[at].clone());
-            let would_lose =
-                self.get(&id).is_some_and(|entry| self.would_lose_sources(entry, &draft));
+            let stays = self.get(&id).is_some_and(|entry| self.stays_as_it_is(entry, &draft, now));
             match self.edit_if(&id, |_| true) {
-                Some(_) if would_lose && draft.is_final => self.forget(&id),
-                Some(entry) if would_lose => {
+                Some(_) if stays && draft.is_final => self.forget(&id),
+                Some(entry) if stays => {
                     (entry.author, entry.standing) = (Some(author), Standing::Drafted)
                 }
                 Some(entry) => entry.redraft(author, draft),
@@ -90,13 +99,19 @@ impl Incidents {
         ids
     }
 
-    /// The incident is over, and was written from facts or incidents that are forgotten by now.
-    fn would_lose_sources(&self, entry: &Entry, new: &Draft) -> bool {
+    /// Whether a closed incident keeps its story against a new draft. That draft may have been written
+    /// from facts that are partly forgotten, or that a new object of the same name has replaced.
+    fn stays_as_it_is(&self, entry: &Entry, new: &Draft, now: Timestamp) -> bool {
         let Draft { incident: old, sources, .. } = &entry.draft;
+        let confidence = |incident: &Incident| {
+            incident.cause.as_ref().and_then(|cause| Confidence::parse(&cause.confidence))
+        };
+        let has_late_evidence = new.incident.opened < old.opened
+            || new.incident.last_seen > old.last_seen
+            || confidence(&new.incident) > confidence(old);
         let mut sources = sources.iter().chain([&old.caused_by]).filter(|id| !id.is_empty());
-        old.closed.is_some()
-            && (old.opened, old.closed) == (new.incident.opened, new.incident.closed)
-            && (new.is_final || sources.any(|id| self.get(id).is_none()))
+        let has_lost_sources = new.is_final || sources.any(|id| self.get(id).is_none());
+        old.closed.is_some() && !has_late_evidence && (has_lost_sources || entry.is_settled(now))
     }
 
     /// Replaces what correlation adds to an incident.
@@ -193,7 +208,8 @@ impl Incidents {
         done.extend(finals.map(|entry| entry.id().to_owned()));
         self.redrafted.clear();
         let changed = std::mem::take(&mut self.changed);
-        let revised = changed.iter().filter_map(|id| self.entries.get_mut(id)?.revise()).collect();
+        let revised =
+            changed.iter().filter_map(|id| self.entries.get_mut(id)?.revise(now)).collect();
         done.iter().for_each(|id| self.forget(id));
         revised
     }

@@ -1,7 +1,6 @@
 //! What people saw.
 
-use super::periods;
-use crate::{prelude::*, words::times};
+use crate::{prelude::*, tracker::periods, words::times};
 
 /// A container's symptoms come first, from the mildest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -5,12 +5,12 @@ use std::collections::BTreeSet;
 use super::Storm;
 use crate::{
     facts::Facts,
-    incidents::{Draft, Incidents, Symptom, periods},
+    incidents::{Draft, Incidents, Symptom},
     prelude::*,
     rules::exits,
+    tracker::{Ending, MOST_NAMED, Policy, periods},
 };
 
-const MOST_NAMED: usize = 50;
 const MOST_EVENT_IDS: usize = 400;
 
 pub(super) fn draft(place: &Subject, storm: &Storm, facts: &Facts, incidents: &Incidents) -> Draft {
@@ -31,19 +31,23 @@ pub(super) fn draft(place: &Subject, storm: &Storm, facts: &Facts, incidents: &I
         .map(|member| member.closed)
         .collect::<Option<Vec<_>>>()
         .and_then(|times| times.into_iter().max());
+    let (ending, recovery) = match all().all(|member| member.has_recovered) {
+        _ if closed.is_none() => ("", ""),
+        true => (Ending::Recovered.as_str(), "All that it hit has recovered."),
+        false => (Ending::Assumed.as_str(), "Nothing that it hit fails in this way any more."),
+    };
     let mut incident = Incident {
         opened: all().map(|member| member.opened).min(),
         last_seen: all().map(|member| member.last_seen).max(),
         closed,
-        recovery: closed
-            .map(|_| "All that it hit has recovered or is gone.".into())
-            .unwrap_or_default(),
+        recovery: recovery.into(),
+        ending: ending.into(),
         impact: Some(Impact {
             restarts: workloads().fold(0, |sum, member| member.restarts.saturating_add(sum)),
             failed_dials: workloads().map(|member| member.failed_dials).sum(),
             periods: periods::join(
                 all().flat_map(|member| member.periods.iter().copied()),
-                periods::PROBE_BLIP,
+                Policy::UNREADY.debounce,
             ),
             notes: (!hit.is_empty()).then(|| format!("It hit {named}.")).into_iter().collect(),
             ..Default::default()

@@ -9,6 +9,7 @@ use crate::{
     incidents::{Author, Draft, Drafts, Incidents, Scope},
     prelude::*,
     timers::{AT_ONCE, Timers},
+    tracker::Ending,
     window::REPLAY_WINDOW,
 };
 
@@ -31,10 +32,13 @@ const CLUSTER_INTERVAL: Duration = Duration::from_secs(1);
 #[derive(Clone, PartialEq)]
 struct Member {
     code: Code,
+    reason: Option<Reason>,
+    fingerprint: Option<u64>,
     subject: Subject,
     opened: Timestamp,
     last_seen: Timestamp,
     closed: Option<Timestamp>,
+    has_recovered: bool,
     periods: Vec<Period>,
     severity: Severity,
     restarts: u32,
@@ -99,6 +103,9 @@ impl Storms {
                 let (draft, (opened, last_seen)) = (entry.draft(), entry.draft().span());
                 let member = Member {
                     code: draft.code,
+                    reason: draft.reason,
+                    fingerprint: draft.fingerprint,
+                    has_recovered: draft.incident.ending == Ending::Recovered.as_str(),
                     subject: entry.subject(),
                     opened,
                     last_seen,
@@ -139,6 +146,9 @@ impl Storms {
             }
             let member = Member {
                 code: Code::NodeRestarted,
+                reason: None,
+                fingerprint: None,
+                has_recovered: true,
                 subject: node.clone(),
                 opened: reboot.at,
                 last_seen: reboot.at,
@@ -176,7 +186,7 @@ impl Storms {
         let gone = group.iter().filter(|member| is_gone(member) && !lasting.contains(member.0));
         let gone: Vec<_> = gone.map(|(id, _)| id.clone()).collect();
 
-        let ids = incidents.publish(Author::Storms, place, drafts);
+        let ids = incidents.publish(Author::Storms, place, drafts, now);
         let storm_of: HashMap<_, _> = storms
             .iter()
             .zip(&ids)
@@ -204,8 +214,34 @@ fn find<'a>(place: &Subject, group: &'a BTreeMap<String, Member>) -> Vec<Storm<'
     let by_cause = members.chunk_by(|(_, a), (_, b)| a.code == b.code);
     match scope(place) {
         Scope::Local => by_cause.flat_map(at_the_same_time).collect(),
-        Scope::Cluster => by_cause.flat_map(bursts).collect(),
+        Scope::Cluster => by_cause.flat_map(bursts).filter_map(without_outliers).collect(),
     }
+}
+
+/// Leaves out the members that are known to fail for a cause of their own, which a burst would hide.
+/// A burst of unrelated errors has no outliers: its members have only their timing in common.
+fn without_outliers(mut storm: Storm) -> Option<Storm> {
+    if storm[0].1.code.is_node_scoped() {
+        return Some(storm);
+    }
+    let (mut by_reason, mut by_fingerprint) = (HashMap::new(), HashMap::new());
+    for (_, member) in &storm {
+        *by_reason.entry(member.reason).or_insert(0) += 1;
+        *by_fingerprint.entry(member.fingerprint).or_insert(0) += 1;
+    }
+    let mut known = by_fingerprint.iter().filter(|(fingerprint, _)| fingerprint.is_some());
+    let has_common_error = known.any(|(_, members)| members * 2 > storm.len());
+    storm.retain(|(_, member)| {
+        let shares_error =
+            member.fingerprint.is_some() && by_fingerprint[&member.fingerprint] >= LOCAL_STORM;
+        match (member.reason, member.fingerprint) {
+            _ if shares_error => true,
+            (Some(_), _) => by_reason[&member.reason] >= LOCAL_STORM,
+            (None, Some(_)) => !has_common_error,
+            (None, None) => true,
+        }
+    });
+    (storm.len() >= LOCAL_STORM).then_some(storm)
 }
 
 fn at_the_same_time<'a>(members: &[(&'a String, &'a Member)]) -> Vec<Storm<'a>> {

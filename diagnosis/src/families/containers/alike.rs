@@ -7,11 +7,13 @@ use std::{
     hash::{DefaultHasher, Hash as _, Hasher as _},
 };
 
-use super::{
-    failure::{Failure, Spell},
-    judge::Judgement,
+use super::{failure::Failure, judge::Judgement};
+use crate::{
+    fingerprint,
+    hash::fnv1a,
+    prelude::*,
+    tracker::{Closing, Downtime, Ending, Outage},
 };
-use crate::{hash::fnv1a, incidents::Closing, prelude::*, rules::log_line};
 
 /// Until more pods than this have failed lately, every one is examined.
 pub(super) const MOST_EXAMINED: usize = 10_000;
@@ -55,7 +57,7 @@ impl Manner {
             }
             Detail::Exit(exit) if exit.exit_code != 0 && !exit.pod_terminating => {
                 let is_own = exit.stop.is_none();
-                let words = is_own.then(|| log_line::key_words(exit));
+                let words = is_own.then(|| fingerprint::of_exit(exit, &pod.name));
                 (exit.exit_code, exit.oom_killed, words).hash(&mut hasher);
                 (LATELY, is_own, true)
             }
@@ -176,16 +178,17 @@ impl Alike {
     pub(super) fn learn(&mut self, judged: &BTreeMap<u64, Judgement>) {
         for group in self.0.values_mut() {
             let current = group.witnesses.iter().filter_map(|(pod, last)| {
-                let latest = judged.get(pod)?.failures.iter().max_by_key(|it| it.last_seen)?;
-                (*last < latest.last_seen + group.lasts).then_some(latest)
+                let latest =
+                    judged.get(pod)?.failures.iter().max_by_key(|it| it.outage.last_seen)?;
+                (*last < latest.outage.last_seen + group.lasts).then_some(latest)
             });
             let current: Vec<_> = current.collect();
             group.is_disputed =
-                current.iter().any(|it| it.code.is_node_scoped() || !it.is_like(current[0]));
+                current.iter().any(|it| it.code().is_node_scoped() || !is_like(it, current[0]));
             let told = current.into_iter().find(|it| it.details.is_some());
             if let Some(failure) = told.filter(|_| !group.is_disputed) {
-                let earlier = group.model.take().filter(|(_, model)| model.is_like(failure));
-                let since = earlier.map_or(failure.since - group.lasts, |(since, _)| since);
+                let earlier = group.model.take().filter(|(_, model)| is_like(model, failure));
+                let since = earlier.map_or(failure.outage.from - group.lasts, |(since, _)| since);
                 group.model = Some((since, failure.clone()));
             }
         }
@@ -204,7 +207,7 @@ impl Alike {
             });
         }
         self.0.retain(|_, group| !group.is_over(now));
-        over.sort_by_key(|failure| (failure.since, failure.instance));
+        over.sort_by_key(|failure| (failure.outage.from, failure.instance));
         (over, current)
     }
 
@@ -219,6 +222,10 @@ impl Alike {
     }
 }
 
+fn is_like(one: &Failure, other: &Failure) -> bool {
+    one.outage.cause.agrees_with(&other.outage.cause)
+}
+
 impl Group {
     /// It outlasts its failures, since the nodes may be minutes behind with their events.
     fn is_over(&self, now: Timestamp) -> bool {
@@ -229,24 +236,24 @@ impl Group {
 impl Tally {
     fn like(&self, model: &Failure, earliest: Timestamp, key: u64, lasts: Duration) -> Failure {
         let (since, last_seen) = (self.since.max(earliest).min(self.last_seen), self.last_seen);
-        let closing = Closing::new(last_seen, lasts, "No further failure was reported.");
-        let doubted_until = Some(closing.sure_at);
+        let Outage { cause, policy, .. } = model.outage;
+        let how = "No further failure was reported.";
+        let closing = Closing::new(policy, Ending::Assumed, last_seen, how).held_for(lasts);
+        let downtime = Downtime {
+            replica: fnv1a(&self.name),
+            from: since,
+            to: last_seen,
+            assumed_until: Some(closing.confirmed_at),
+        };
+        let (closing, downtimes) = (Some(closing), vec![downtime]);
         let shares = match model.shares.as_deref() {
             Some(shared) if shared.kind == "Node" => Some(subject::named("Node", &self.node)),
             shared => shared.cloned(),
         };
         Failure {
-            since,
-            last_seen,
-            closing,
-            spells: vec![Spell {
-                pod: fnv1a(&self.name),
-                from: since,
-                to: last_seen,
-                doubted_until,
-            }],
+            outage: Outage { cause, policy, from: since, last_seen, closing, downtimes },
             is_unexamined: true,
-            ending: None,
+            look: None,
             restarts: self.restarts,
             undated_restarts: 0,
             failed_dials: self.failed_dials,

@@ -1,24 +1,19 @@
-//! When a failure is over. Each sign of recovery must hold for a while, so that a crash loop is
-//! not closed between two crashes.
+//! When a container's failure is over, and what shows that.
 
 use super::{
     container_run::ContainerRun,
     explanation::BUSY_START,
-    failure::{Failure, Spell, quiet_after},
+    failure::Failure,
     history::{Instance, Streak},
 };
 use crate::{
     hash::fnv1a,
-    incidents::{Closing, Symptom},
+    incidents::Symptom,
     prelude::*,
     rules::end::End,
+    tracker::{Closing, Downtime, Ending, Policy},
 };
 
-const PASSING_HOLD: Duration = Duration::from_secs(10);
-const POD_GONE_HOLD: Duration = Duration::from_secs(15);
-/// A Job makes its next pod after a back-off.
-const NO_RESTART_HOLD: Duration = Duration::from_secs(120);
-const OTHER_CAUSE_HOLD: Duration = Duration::from_secs(60);
 /// A new instance must outlive the dead one twice over, within these bounds.
 const SHORTEST_NEW_LIFE: Duration = Duration::from_secs(20);
 const LONGEST_NEW_LIFE: Duration = Duration::from_secs(10 * 60);
@@ -42,8 +37,10 @@ impl ContainerRun<'_> {
         passed: Option<(Timestamp, &String)>,
         event_ids: &mut Vec<String>,
     ) -> Closing {
-        let passed = passed
-            .map(|(at, id)| (Closing::new(at, PASSING_HOLD, "The probe passes again."), Some(id)));
+        let passed = passed.map(|(at, id)| {
+            let how = "The probe passes again.";
+            (Closing::new(Policy::UNREADY, Ending::Recovered, at, how), Some(id))
+        });
         let replaced = self.end.as_ref().and_then(|end| self.replaced(end));
         self.first_of(last_seen, passed.into_iter().chain(replaced), event_ids)
     }
@@ -52,45 +49,54 @@ impl ContainerRun<'_> {
         self.first_of(end.at, self.replaced(end), event_ids)
     }
 
-    /// For how long the pod was failing. After a restart that is until it serves again, however soon
+    /// For how long the pod was down. After a restart that is until it serves again, however soon
     /// it fails once more.
-    pub(super) fn spell(&self, since: Timestamp, last_seen: Timestamp, closing: &Closing) -> Spell {
+    pub(super) fn downtime(
+        &self,
+        since: Timestamp,
+        last_seen: Timestamp,
+        closing: &Closing,
+    ) -> Downtime {
         let instance = self.instance;
         let was_well =
-            !instance.passes.is_empty() || instance.statuses.iter().any(|it| it.what.ready);
+            !instance.passes.is_empty() || instance.statuses.iter().any(|status| status.what.ready);
         let is_first_start = self.earlier.is_empty()
             && !instance.statuses.is_empty()
             && since < instance.started + BUSY_START;
         let from = if is_first_start && !was_well { instance.started.min(since) } else { since };
-        let mut spell = Spell {
-            pod: fnv1a(&self.pod.name),
+        let mut downtime = Downtime {
+            replica: fnv1a(&self.pod.name),
             from,
             to: last_seen,
-            doubted_until: Some(closing.sure_at),
+            assumed_until: Some(closing.confirmed_at),
         };
-        let shown = (*closing != quiet_after(last_seen)).then_some(closing.at);
+        let shown = (closing.ending != Ending::Assumed).then_some(closing.at);
         let has_ended = self.end.as_ref().is_some_and(|end| shown.is_none_or(|at| at > end.at));
         let next_serves = self.next.filter(|_| has_ended).and_then(|next| {
-            let ready =
-                next.statuses.iter().find(|it| it.what.running && it.what.ready).map(|it| it.at);
+            let ready = first_ready(next).map(|(at, _)| at);
             let passed = next.passes.iter().find(|pass| pass.what.has(ProbeKind::Readiness));
-            ready.into_iter().chain(passed.map(|pass| pass.at)).min()
+            let serves = ready.into_iter().chain(passed.map(|pass| pass.at)).min()?;
+            // The kubelet calls a container with no probe ready as it starts, even if it ends at once.
+            let lasts = next.ended().is_none_or(|end| end >= serves + Policy::CRASH.debounce);
+            lasts.then_some(serves)
         });
-        next_serves.or(shown).into_iter().for_each(|at| spell.end(at.max(last_seen)));
-        spell
+        if let Some(at) = next_serves.or(shown) {
+            downtime.end(at.max(last_seen));
+        }
+        downtime
     }
 
+    /// The ending that is confirmed first. Whatever happens after that cannot change it.
     fn first_of<'a>(
         &'a self,
         last_seen: Timestamp,
         shown: impl IntoIterator<Item = Shown<'a>>,
         event_ids: &mut Vec<String>,
     ) -> Closing {
+        let how = "No failure was seen for 15 minutes.";
+        let quiet = (Closing::new(Policy::CRASH, Ending::Assumed, last_seen, how), None);
         let all = shown.into_iter().chain(self.pod_gone(last_seen));
-        let (closing, event_id) = all
-            .min()
-            .filter(|(closing, _)| closing.sure_at < quiet_after(last_seen).sure_at)
-            .unwrap_or((quiet_after(last_seen), None));
+        let (closing, event_id) = all.fold(quiet, Ord::min);
         event_ids.extend(event_id.cloned());
         closing
     }
@@ -102,51 +108,52 @@ impl ContainerRun<'_> {
             deleting.map(|since| (since.at, &since.id)).or(gone.map(|gone| (gone.at, &gone.id)))?;
         let how =
             format!("Pod {} {}.", self.pod.name, gone.map_or("was deleted", |gone| gone.what));
-        Some((Closing::new(at.max(last_seen), POD_GONE_HOLD, how), Some(id)))
+        Some((Closing::new(Policy::CRASH, Ending::Deleted, at.max(last_seen), how), Some(id)))
     }
 
     fn replaced(&self, end: &End) -> Option<Shown<'_>> {
         let Some(next) = self.next else {
-            let for_good = self.restarts(end) == Some(false);
-            return for_good.then(|| {
-                (Closing::new(end.at, NO_RESTART_HOLD, "The container is not restarted."), None)
-            });
+            let how =
+                format!("Pod {} has ended, and no other has failed in this way.", self.pod.name);
+            let closing = Closing::new(Policy::CRASH, Ending::Stopped, end.at, how);
+            return (self.restarts(end) == Some(false)).then_some((closing, None));
         };
-        if let Some(next_end) = next.end() {
-            let stopped = next_end.exit.is_some_and(|exit| exit.stop.is_some())
-                || self.record.deleting.first().is_some_and(|since| since.at <= next_end.at);
-            let finished = next_end.code == 0
-                && !stopped
-                && next_end.termination.is_some_and(|end| !end.restarts);
-            let id = next.termination.first().map(|end| &end.id);
-            return finished.then(|| {
-                (
-                    Closing::new(next_end.at, Duration::ZERO, "The container then ran to its end."),
-                    id,
-                )
-            });
-        }
-        let (at, id) = healthy_since(next)?;
         let hold = (end.lifetime + end.lifetime).clamp(SHORTEST_NEW_LIFE, LONGEST_NEW_LIFE);
-        Some((
-            Closing::new(
-                at.max(end.at),
-                hold,
-                "The container was restarted, and has run well since.",
-            ),
-            Some(id),
-        ))
+        let ran_well = well_for(next, hold).map(|(at, id)| {
+            let how = "The container was restarted, and then ran well.";
+            let closing = Closing::new(Policy::CRASH, Ending::Recovered, at.max(end.at), how);
+            (closing.held_for(hold), Some(id))
+        });
+        ran_well.or_else(|| self.ran_to_its_end(next))
+    }
+
+    fn ran_to_its_end<'a>(&self, next: &'a Instance) -> Option<Shown<'a>> {
+        let end = next.end()?;
+        let was_stopped = end.exit.is_some_and(|exit| exit.stop.is_some())
+            || self.record.deleting.first().is_some_and(|since| since.at <= end.at);
+        let has_finished =
+            end.code == 0 && !was_stopped && end.termination.is_some_and(|end| !end.restarts);
+        let how = "The container then ran to its end.";
+        let closing = Closing::new(Policy::CRASH, Ending::Recovered, end.at, how);
+        let id = next.termination.first().map(|termination| &termination.id);
+        has_finished.then(|| (closing.held_for(Duration::ZERO), id))
     }
 }
 
-fn healthy_since(instance: &Instance) -> Option<(Timestamp, &String)> {
-    let streaks = instance.streaks.until(None);
-    if streaks.iter().any(|streak| instance.pass_after(streak.kinds(), streak.at()).is_none()) {
-        return None;
-    }
+fn first_ready(instance: &Instance) -> Option<(Timestamp, &String)> {
     let ready = instance.statuses.iter().find(|status| status.what.running && status.what.ready);
-    let ready = ready.map(|status| (status.at, &status.id));
-    ready.or(instance.passes.first().map(|pass| (pass.at, &pass.id)))
+    ready.map(|status| (status.at, &status.id))
+}
+
+/// When an instance was first seen to be well, unless it failed for good within `hold` of that.
+fn well_for(instance: &Instance, hold: Duration) -> Option<(Timestamp, &String)> {
+    let passed = instance.passes.first().map(|pass| (pass.at, &pass.id));
+    let (since, id) = first_ready(instance).or(passed)?;
+    let ends_soon = instance.ended().is_some_and(|end| end < since + hold);
+    let fails_soon = instance.streaks.until(None).iter().any(|streak| {
+        streak.began() < since + hold && instance.pass_after(streak.kinds(), streak.at()).is_none()
+    });
+    (!ends_soon && !fails_soon).then_some((since, id))
 }
 
 /// Once a later instance is failing, that failure decides when the container is well again.
@@ -156,16 +163,19 @@ pub(super) fn let_later_failures_take_over(failures: &mut [Failure]) {
         let next = later
             .iter()
             .find(|other| other.instance != failure.instance && other.symptom >= Symptom::NotReady);
-        if let Some(next) = next {
-            let hold = if next.code == failure.code { Duration::ZERO } else { OTHER_CAUSE_HOLD };
-            let how = "The container went on to fail for another reason.";
-            let handed_over = Closing::new(next.since.max(failure.last_seen), hold, how);
-            let at = handed_over.at;
-            failures[index].closing = handed_over.min(failure.closing.clone());
-            let spells = failures[index].spells.iter_mut();
-            spells
-                .filter(|it| it.doubted_until.is_some() || it.to > at)
-                .for_each(|spell| spell.end(at));
+        let Some(next) = next else { continue };
+        let at = next.outage.from.max(failure.outage.last_seen);
+        let how = "The container went on to fail for another reason.";
+        let mut superseded = Closing::new(Policy::CRASH, Ending::Superseded, at, how);
+        if next.outage.cause.agrees_with(&failure.outage.cause) {
+            superseded = superseded.held_for(Duration::ZERO);
+        }
+        let outage = &mut failures[index].outage;
+        outage.closing = outage.closing.take().into_iter().chain([superseded]).min();
+        for downtime in &mut outage.downtimes {
+            if downtime.latest_end() > at {
+                downtime.end(at);
+            }
         }
     }
 }

@@ -3,54 +3,16 @@
 use std::sync::Arc;
 
 use crate::{
-    incidents::{Closing, Span, Symptom, periods},
+    incidents::Symptom,
     prelude::*,
+    tracker::{MOST_NAMED, Outage, Policy},
 };
-
-/// How many pods, nodes or addresses an incident names.
-pub(super) const MOST_NAMED: usize = 50;
-/// With no sign of recovery, an episode ends after this long with no failure. It is longer than the
-/// kubelet's back-off, and than the pauses that it makes between Events.
-pub(super) const QUIET: Duration = Duration::from_secs(15 * 60);
-
-pub(super) fn quiet_after(last_seen: Timestamp) -> Closing {
-    Closing::new(last_seen, QUIET, "No failure was seen for 15 minutes.")
-}
-
-/// Spells of unreadiness this close together are one container's flapping.
-pub(super) const FLAP_GAP: Duration = Duration::from_secs(120);
-const MOST_SPELLS: usize = 256;
-
-/// A time in which one pod was failing.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Spell {
-    pub(super) pod: u64,
-    pub(super) from: Timestamp,
-    pub(super) to: Timestamp,
-    /// With no sign of its end, it is taken to last until this time has come.
-    pub(super) doubted_until: Option<Timestamp>,
-}
-
-impl Spell {
-    pub(super) fn period(&self, now: Timestamp) -> Period {
-        Period { start: Some(self.from), end: (self.doubted_until <= Some(now)).then_some(self.to) }
-    }
-
-    pub(super) fn end(&mut self, at: Timestamp) {
-        (self.to, self.doubted_until) = (at.max(self.from), None);
-    }
-}
 
 #[derive(Clone, Debug)]
 pub(super) struct Failure {
-    pub(super) code: Code,
+    pub(super) outage: Outage,
     pub(super) confidence: Confidence,
     pub(super) symptom: Symptom,
-    pub(super) since: Timestamp,
-    pub(super) last_seen: Timestamp,
-    pub(super) closing: Closing,
-    /// One, until others are absorbed.
-    pub(super) spells: Vec<Spell>,
     /// How many pods its workload asked for; 0 if not known.
     pub(super) replicas: u32,
     pub(super) passed_before: bool,
@@ -61,7 +23,7 @@ pub(super) struct Failure {
     /// A hash of its pod's revision; absent if there is none, or there are several.
     pub(super) revision: Option<u64>,
     /// For an end that a look may explain.
-    pub(super) ending: Option<Ending>,
+    pub(super) look: Option<LookResult>,
     pub(super) restarts: u32,
     /// Those of them that came before anything was watched.
     pub(super) undated_restarts: u32,
@@ -79,11 +41,9 @@ pub(super) struct Failure {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Ending {
-    /// A hash that is the same for exits that look alike from outside.
+pub(super) struct LookResult {
+    /// A hash that is the same for ends that look alike from outside.
     pub(super) likeness: u64,
-    /// A hash of its exit code and its log's key line, which is the same for replicas that exit alike.
-    pub(super) last_words: Option<u64>,
     /// What a look inside it found.
     pub(super) reason: Option<Reason>,
 }
@@ -107,66 +67,65 @@ pub(super) fn exact<T>(mut list: Vec<T>) -> Vec<T> {
     exact
 }
 
+pub(super) fn policy(code: Code, symptom: Symptom) -> Policy {
+    match (symptom, code) {
+        (Symptom::NotReady, Code::DependencyUnreachable) => Policy::DEPENDENT,
+        (Symptom::NotReady, _) => Policy::UNREADY,
+        _ => Policy::CRASH,
+    }
+}
+
+/// The failure with the highest rank stands for its incident. No two of a container have the same.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Rank {
+    confidence: Confidence,
+    symptom: Symptom,
+    is_first_hand: bool,
+    last_seen: Timestamp,
+    instance: u64,
+}
+
+impl AsRef<Outage> for Failure {
+    fn as_ref(&self) -> &Outage {
+        &self.outage
+    }
+}
+
 impl Failure {
-    /// From its beginning to the latest time at which it was still going on.
-    pub(super) fn span(&self) -> Span {
-        Span { code: self.code, from: self.since, to: self.closing.at }
+    pub(super) fn code(&self) -> Code {
+        self.outage.cause.code
     }
 
-    /// The same cause within this long of its recovery is the same episode.
-    pub(super) fn fold_gap(&self) -> Duration {
-        match self.symptom {
-            // An incident has one cause, and the peer's next outage may have another.
-            Symptom::NotReady if self.code == Code::DependencyUnreachable => self.blip(),
-            Symptom::NotReady => FLAP_GAP,
-            _ => QUIET,
+    pub(super) fn rank(&self) -> Rank {
+        Rank {
+            confidence: self.confidence,
+            symptom: self.symptom,
+            is_first_hand: !self.lacks_log && !self.is_unexamined,
+            last_seen: self.outage.last_seen,
+            instance: self.instance,
         }
     }
 
-    pub(super) fn blip(&self) -> Duration {
-        if self.symptom == Symptom::NotReady { periods::PROBE_BLIP } else { periods::BLIP }
+    pub(super) fn takes_pod_down(&self) -> bool {
+        match self.symptom {
+            Symptom::NeverRuns(kind) => kind != ProbeKind::Liveness,
+            symptom => symptom >= Symptom::NotReady,
+        }
     }
 
-    /// Whether it has the other's cause, and on the same node or peer where that is part of the cause.
-    pub(super) fn is_like(&self, other: &Self) -> bool {
-        let is_placed = self.code.is_node_scoped() || self.code == Code::DependencyUnreachable;
-        self.code == other.code && (!is_placed || self.shares == other.shares)
-    }
-
-    /// The failure with the highest stands for its incident.
-    pub(super) fn merit(&self) -> (Confidence, Symptom, bool, Timestamp, u64) {
-        let is_first_hand = !self.lacks_log && !self.is_unexamined;
-        (self.confidence, self.symptom, is_first_hand, self.last_seen, self.instance)
-    }
-
-    /// Only some runs get a look, and what one found holds for the later exits that are like it.
+    /// Only some runs get a look, and what one found holds for the other ends that are like it.
     pub(super) fn explains(&self, other: &Self) -> bool {
-        let both = self.ending.zip(other.ending);
-        both.is_some_and(|(own, other)| {
+        self.look.zip(other.look).is_some_and(|(own, other)| {
             own.reason.is_some() && other.reason.is_none() && own.likeness == other.likeness
         })
     }
 
     /// Takes in another of the same incident, to save memory.
     pub(super) fn absorb(&mut self, mut other: Self) {
-        if other.explains(self) || other.merit() > self.merit() && !self.explains(&other) {
+        if other.explains(self) || other.rank() > self.rank() && !self.explains(&other) {
             std::mem::swap(self, &mut other);
         }
-        self.since = self.since.min(other.since);
-        self.last_seen = self.last_seen.max(other.last_seen);
-        self.closing = other.closing.max(self.closing.clone());
-        let blip = self.blip();
-        self.spells.extend(other.spells);
-        self.spells.sort_by_key(|spell| (spell.pod, spell.from));
-        self.spells.dedup_by(|next, earlier| {
-            let runs_on = next.pod == earlier.pod && next.from <= earlier.to + blip;
-            if runs_on && next.to > earlier.to {
-                *earlier = Spell { from: earlier.from, ..*next };
-            }
-            runs_on
-        });
-        self.spells.sort_by_key(|spell| spell.to);
-        self.spells.drain(..self.spells.len().saturating_sub(MOST_SPELLS));
+        self.outage.absorb(other.outage);
         self.restarts = self.restarts.saturating_add(other.restarts);
         self.failed_dials += other.failed_dials;
         self.is_unexamined |= other.is_unexamined;

@@ -1,19 +1,18 @@
 //! Containers: their probes and their exits.
 //!
 //! Events become a [`history`] of each container's instances. [`judge`] finds the failures in it
-//! and has the rules explain them. [`episode`] folds a workload's failures into incidents. In a very
+//! and has the rules explain them. The tracker folds those, and [`draft`] writes each episode up. In a very
 //! large storm most pods have no history, and are counted with replicas that fail [`alike`].
 
 mod alike;
 mod closing;
 mod container_run;
+mod draft;
 mod ending;
-mod episode;
 mod explanation;
 mod failure;
 mod history;
 mod judge;
-mod pods_down;
 mod provenance;
 #[cfg(test)]
 pub(super) mod tests;

@@ -3,15 +3,13 @@
 
 use std::collections::BTreeSet;
 
-use super::{
-    failure::{Failure, MOST_NAMED},
-    history::Baseline,
-};
+use super::{failure::Failure, history::Baseline};
 use crate::{
     changes,
     facts::{Facts, pods::NewPod},
     hook_scope,
     prelude::*,
+    tracker::MOST_NAMED,
 };
 
 /// A container that is added at admission cannot be changed in its workload.
@@ -84,7 +82,7 @@ pub(super) fn set_apart(
     baseline: &Baseline,
 ) -> u32 {
     let (last_seen, pods) =
-        (failures.iter().map(|it| it.last_seen).max().unwrap_or_default(), &incident.pods);
+        (failures.iter().map(|it| it.outage.last_seen).max().unwrap_or_default(), &incident.pods);
     let others: Vec<_> = baseline
         .ready_at(last_seen)
         .into_values()

@@ -1,6 +1,7 @@
 //! Probes that pass, but only just.
 
-use super::{failure::QUIET, history::Baseline};
+use super::history::Baseline;
+use crate::tracker::QUIET;
 use crate::{prelude::*, spec::CLOSE};
 
 /// Fewer successes than this say little.

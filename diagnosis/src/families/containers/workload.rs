@@ -3,16 +3,16 @@
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
     ptr,
+    sync::Arc,
 };
 
 use super::{
     alike::Alike,
-    episode::{self, Episode},
-    failure::{Failure, QUIET, exact},
+    failure::{Details, Failure, exact},
     history::{Baseline, ContainerHistory, PodRecord},
     judge::{Judgement, judge},
 };
-use crate::{facts::Facts, incidents::Draft, prelude::*};
+use crate::{facts::Facts, incidents::Draft, prelude::*, tracker};
 
 /// The instances of a container whose facts are kept. Older ones are settled: only their counts stay.
 const KEPT_INSTANCES: usize = 8;
@@ -21,8 +21,6 @@ const MOST_INSTANCES: usize = 64;
 const SETTLING_TIME: Duration = Duration::from_secs(120);
 /// The same for the streaks of a probe that flaps.
 const KEPT_STREAKS: usize = 8;
-/// Once so many failures are settled, exits are absorbed whatever they look like.
-const MOST_KEPT_APART: usize = 8;
 
 #[derive(Default)]
 pub(super) struct WorkloadContainer {
@@ -34,7 +32,7 @@ pub(super) struct WorkloadContainer {
     pub(super) alike: Alike,
     /// Its counts have risen since it was drafted, and a timer is set for that.
     pub(super) has_new_counts: bool,
-    /// Failures whose facts are forgotten; at most one for each cause and episode.
+    /// Failures whose facts are forgotten; each draft leaves one for each code in each episode.
     settled: Vec<Failure>,
     pub(super) evaluated: Timestamp,
     pub(super) idle_sweeps: u8,
@@ -67,8 +65,9 @@ impl WorkloadContainer {
         self.stale.extend(self.judged.keys());
     }
 
+    /// The settled ones come first.
     pub(super) fn failures(&self) -> impl Iterator<Item = &Failure> {
-        self.judged.values().flat_map(|judgement| &judgement.failures).chain(&self.settled)
+        self.settled.iter().chain(self.judged.values().flat_map(|judgement| &judgement.failures))
     }
 
     /// Its drafts, and when they may next change by themselves.
@@ -91,49 +90,73 @@ impl WorkloadContainer {
 
         self.alike.learn(&self.judged);
         let (over, counted) = self.alike.failures(now);
-        over.into_iter().for_each(|failure| self.settle(failure));
+        self.settled.extend(over);
 
-        let episodes = episode::fold(self.failures().chain(&counted), now);
-        let is_settled = |failure: &&Failure| self.settled.iter().any(|it| ptr::eq(it, *failure));
-        // Closed, with no facts left, and too old to be continued.
-        let is_final = |episode: &Episode| {
-            now >= episode.closing().sure_at + QUIET && episode.failures.iter().all(is_settled)
-        };
-        let drafts = episodes.iter().filter_map(|episode| {
-            let exemplar = episode.exemplar();
-            let details = exemplar.details.clone().or_else(|| {
-                let judged = |(_, judgement): &(&u64, &Judgement)| {
-                    judgement.failures.iter().any(|any| ptr::eq(any, exemplar))
-                };
-                let record = pods.get(self.judged.iter().find(judged)?.0)?;
-                let again = judge(record, history_of(record, subject)?, &self.baseline, facts, now);
-                again
-                    .failures
-                    .into_iter()
-                    .find(|failure| failure.merit() == exemplar.merit())?
-                    .details
-            })?;
-            let draft = episode.draft(subject, &details, &self.baseline, facts, now);
-            Some(Draft { is_final: is_final(episode), ..draft })
-        });
-        let drafts = drafts.collect();
-        let finished = episodes.iter().filter(|it| is_final(it)).flat_map(|it| &it.failures);
-        let finished: Vec<_> = finished.map(|failure| failure.merit()).collect();
-
-        let endings = episodes.iter().map(|episode| episode.closing().sure_at);
-        let next = endings
+        let episodes = tracker::fold(self.failures().chain(&counted));
+        let (mut drafts, mut exemplars) = (Vec::new(), Vec::new());
+        // For each settled failure, the number of its episode, unless that is forgotten now.
+        let mut episode_of = vec![None; self.settled.len()];
+        for (number, episode) in episodes.iter().enumerate() {
+            let is_settled = |position: &usize| *position < self.settled.len();
+            let is_final =
+                episode.can_be_forgotten(now) && episode.positions.iter().all(is_settled);
+            for position in episode.positions.iter().copied().filter(is_settled) {
+                episode_of[position] = (!is_final).then_some(number);
+            }
+            let exemplar = episode.exemplar(now);
+            exemplars.push(exemplar.rank());
+            if let Some(details) = self.details_of(exemplar, subject, pods, facts, now) {
+                let draft =
+                    episode.draft(subject, (exemplar, &details), &self.baseline, facts, now);
+                drafts.push(Draft { is_final, ..draft });
+            }
+        }
+        let next = (episodes.iter().filter_map(|episode| episode.next_change(now)))
             .chain(self.judged.values().filter_map(|judged| judged.due))
             .chain(self.alike.due())
             .filter(|time| *time > now)
             .min();
-        let exemplars: Vec<_> = episodes.iter().map(|episode| episode.exemplar().merit()).collect();
+
         for failure in self.judged.values_mut().flat_map(|judgement| &mut judgement.failures) {
-            if !exemplars.contains(&failure.merit()) {
+            if !exemplars.contains(&failure.rank()) {
                 failure.details = None;
             }
         }
-        self.settled.retain(|failure| !finished.contains(&failure.merit()));
+        self.compact_settled(episode_of);
         (drafts, next)
+    }
+
+    /// Only an exemplar keeps its details, so a failure that has just become one is judged again.
+    fn details_of(
+        &self,
+        failure: &Failure,
+        subject: &Subject,
+        pods: &HashMap<u64, PodRecord>,
+        facts: &Facts,
+        now: Timestamp,
+    ) -> Option<Arc<Details>> {
+        if failure.details.is_some() {
+            return failure.details.clone();
+        }
+        let (pod, _) = self.judged.iter().find(|(_, judgement)| {
+            judgement.failures.iter().any(|judged| ptr::eq(judged, failure))
+        })?;
+        let record = pods.get(pod)?;
+        let again = judge(record, history_of(record, subject)?, &self.baseline, facts, now);
+        again.failures.into_iter().find(|judged| judged.rank() == failure.rank())?.details
+    }
+
+    /// Leaves one settled failure for each code in each episode that is still remembered.
+    fn compact_settled(&mut self, episode_of: Vec<Option<usize>>) {
+        let mut kept = BTreeMap::<(usize, Code), Failure>::new();
+        for (failure, episode) in std::mem::take(&mut self.settled).into_iter().zip(episode_of) {
+            let Some(episode) = episode else { continue };
+            match kept.get_mut(&(episode, failure.code())) {
+                Some(earlier) => earlier.absorb(failure),
+                None => drop(kept.insert((episode, failure.code()), failure)),
+            }
+        }
+        self.settled = kept.into_values().collect();
     }
 
     fn judge_pod(
@@ -152,10 +175,7 @@ impl WorkloadContainer {
         let mut judgement = judge(record, &record.containers[index], &self.baseline, facts, now);
         let history = &mut record.containers[index];
         let mut settle = |is_final: &dyn Fn(&Failure) -> bool| {
-            judgement
-                .failures
-                .extract_if(.., |failure| is_final(failure))
-                .for_each(|failure| self.settle(failure));
+            self.settled.extend(judgement.failures.extract_if(.., |failure| is_final(failure)));
         };
         while history.instances.len() > KEPT_INSTANCES
             && (history.instances.len() > MOST_INSTANCES
@@ -176,7 +196,7 @@ impl WorkloadContainer {
                 settle(&|failure| {
                     failure.instance == instance.key
                         && failure.failed_dials > 0
-                        && failure.last_seen <= until
+                        && failure.outage.last_seen <= until
                 });
             }
         }
@@ -196,24 +216,7 @@ impl WorkloadContainer {
         now: Timestamp,
     ) {
         if let Some((_, history)) = self.judged.remove(&key).zip(history_of(record, subject)) {
-            let failures = judge(record, history, &self.baseline, facts, now).failures;
-            failures.into_iter().for_each(|failure| self.settle(failure));
-        }
-    }
-
-    fn settle(&mut self, failure: Failure) {
-        // Exits that look different may turn out to have different reasons.
-        let has_room = failure.code == Code::AppExited && self.settled.len() < MOST_KEPT_APART;
-        let likeness = |it: &Failure| it.ending.filter(|_| has_room).map(|it| it.likeness);
-        let same_episode = |settled: &&mut Failure| {
-            let gap = settled.fold_gap().min(failure.fold_gap());
-            settled.is_like(&failure)
-                && settled.span().is_near(&failure.span(), gap)
-                && likeness(settled) == likeness(&failure)
-        };
-        match self.settled.iter_mut().find(same_episode) {
-            Some(settled) => settled.absorb(failure),
-            None => self.settled.push(failure),
+            self.settled.extend(judge(record, history, &self.baseline, facts, now).failures);
         }
     }
 }

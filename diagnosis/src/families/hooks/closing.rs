@@ -3,50 +3,57 @@
 use super::{
     episode::HookEpisode, failure_signals::FailureSignal, outages::OutageKind, view::View,
 };
-use crate::{facts::targets::*, incidents::Closing, prelude::*, timers::AT_ONCE};
-
-/// A backend that flaps is up for moments, which are no recovery.
-const HOLD: Duration = Duration::from_secs(15);
-/// With no call either way, an episode ends after this long.
-const QUIET: Duration = Duration::from_secs(10 * 60);
+use crate::{
+    facts::targets::*,
+    prelude::*,
+    tracker::{Closing, Ending, Policy},
+};
 
 /// A closing, and the event that shows it.
-type Shown<'a> = (Closing, Option<&'a str>);
+pub(super) type Shown<'a> = (Closing, Option<&'a str>);
 
-pub(super) fn of<'a>(view: &View<'a>, episode: &HookEpisode<'a>) -> Option<Shown<'a>> {
-    let (first, last) = episode.span();
-    if let Some(removal) = removal(view, first) {
-        return Some(removal);
-    }
-    if episode.outage_lasts() || episode.finding.persists || still_unavailable(view, episode) {
-        return None;
-    }
-    let quiet = "No call has failed since, but none was seen to succeed.";
-    let mended = outage_end(view, episode, last)
-        .or_else(|| pod_left(view, episode, last))
-        .or_else(|| success_after(view, last));
-    Some(mended.unwrap_or((Closing::new(last, QUIET, quiet), None)))
+fn closing(ending: Ending, at: Timestamp, how: impl Into<String>) -> Closing {
+    Closing::new(Policy::OTHER, ending, at, how.into())
 }
 
-/// Nothing calls it any more.
-fn removal<'a>(view: &View<'a>, since: Timestamp) -> Option<Shown<'a>> {
-    if !view.hooks_at(view.now).is_empty() {
-        return None;
+/// The ending that is confirmed first. Whatever happens after that cannot change it.
+pub(super) fn of<'a>(view: &View<'a>, episode: &HookEpisode<'a>) -> Option<Shown<'a>> {
+    let (first, last) = episode.span();
+    let removal = removal(view, first);
+    if episode.outage_lasts() || episode.finding.persists || still_unavailable(view, episode) {
+        return removal;
     }
-    let departures = view.hooks.iter().filter_map(|versions| {
-        let last_here = versions
-            .iter()
-            .rposition(|v| !v.what.deleted && subject::of_hook(&v.what) == *view.subject)?;
-        versions.get(last_here + 1)
-    });
-    let last = departures.max_by_key(|version| version.at).filter(|version| version.at >= since)?;
-    let verb = if last.what.deleted {
+    let mended = outage_end(episode, last)
+        .or_else(|| pod_left(view, episode, last))
+        .or_else(|| success_after(view, last));
+    let quiet = "No call has failed since, but none was seen to succeed.";
+    [removal, mended, Some((closing(Ending::Assumed, last, quiet), None))]
+        .into_iter()
+        .flatten()
+        .min()
+}
+
+/// The first time, from a failure on, that no hook called here any more. A failure may be reported
+/// just after that.
+fn removal<'a>(view: &View<'a>, since: Timestamp) -> Option<Shown<'a>> {
+    let departures =
+        view.hooks.iter().flat_map(|versions| versions.windows(2)).filter_map(|pair| {
+            (view.points_here(&pair[0].what) && !view.points_here(&pair[1].what))
+                .then_some(&pair[1])
+        });
+    let departures = departures.filter(|version| view.hooks_at(version.at).is_empty());
+    let version = if view.hooks_at(since).is_empty() {
+        departures.filter(|version| version.at <= since).max_by_key(|version| version.at)
+    } else {
+        departures.filter(|version| version.at >= since).min_by_key(|version| version.at)
+    }?;
+    let verb = if version.what.deleted {
         "deleted, so nothing calls it any more. The fault itself was not fixed"
     } else {
         "pointed elsewhere"
     };
-    let how = format!("\"{}\" was {verb}.", last.what.name).into();
-    Some((Closing { sure_at: AT_ONCE, at: last.at, how }, Some(&last.id)))
+    let how = format!("\"{}\" was {verb}.", version.what.name);
+    Some((closing(Ending::Deleted, version.at, how).held_for(Duration::ZERO), Some(&version.id)))
 }
 
 /// Every call that failed went to a pod that was on its way out, and others serve.
@@ -62,12 +69,7 @@ fn pod_left<'a>(view: &View<'a>, episode: &HookEpisode<'a>, last: Timestamp) -> 
         departure.what
     );
     let others_serve = view.endpoints_at(view.now).iter().any(|it| it.ready && it.pod != *pod);
-    others_serve.then(|| (Closing::new(last, HOLD, how), Some(departure.id.as_str())))
-}
-
-/// Whether nothing shows yet that calls work again.
-pub(super) fn is_in_doubt(closing: Option<&Closing>, last: Timestamp) -> bool {
-    closing.is_none_or(|closing| closing.sure_at == last + QUIET)
+    others_serve.then(|| (closing(Ending::Deleted, last, how), Some(departure.id.as_str())))
 }
 
 fn still_unavailable(view: &View, episode: &HookEpisode) -> bool {
@@ -76,25 +78,25 @@ fn still_unavailable(view: &View, episode: &HookEpisode) -> bool {
     last_check.is_some_and(|check| view.hooks_at(view.now).iter().any(|hook| hook.id == check.id()))
 }
 
-fn outage_end<'a>(
-    view: &View<'a>,
-    episode: &HookEpisode<'a>,
-    last: Timestamp,
-) -> Option<Shown<'a>> {
+fn outage_end<'a>(episode: &HookEpisode<'a>, last: Timestamp) -> Option<Shown<'a>> {
     let outage = episode.outages.last()?;
     let after = outage.after?;
-    let how = match outage.kind {
-        OutageKind::NoReadyEndpoints if !after.what.exists => "The Service was deleted.",
-        OutageKind::NoReadyEndpoints
-            if view.hooks_at(outage.to?).is_empty() && !view.hooks.is_empty() =>
-        {
-            "Nothing called it for a time."
+    let (ending, how) = match outage.kind {
+        OutageKind::NoReadyEndpoints if !after.what.exists => {
+            (Ending::Deleted, "The Service was deleted.")
         }
-        OutageKind::NoReadyEndpoints => "The Service has a ready endpoint again.",
-        OutageKind::ServiceMissing if after.what.exists => "The Service exists now.",
-        _ => "The configuration was changed.",
+        OutageKind::NoReadyEndpoints if ready_endpoints(&after.what) == 0 => {
+            (Ending::Deleted, "Nothing calls that port any more.")
+        }
+        OutageKind::NoReadyEndpoints => {
+            (Ending::Recovered, "The Service has a ready endpoint again.")
+        }
+        OutageKind::ServiceMissing if after.what.exists => {
+            (Ending::Recovered, "The Service exists now.")
+        }
+        _ => (Ending::Recovered, "The configuration was changed."),
     };
-    Some((Closing::new(last, HOLD, how), Some(&after.id)))
+    Some((closing(ending, last, how), Some(&after.id)))
 }
 
 fn success_after<'a>(view: &View<'a>, last: Timestamp) -> Option<Shown<'a>> {
@@ -114,5 +116,6 @@ fn success_after<'a>(view: &View<'a>, last: Timestamp) -> Option<Shown<'a>> {
     let (_, at, id) = all
         .filter(|(since, at, _)| *since >= last && *at > last)
         .min_by_key(|(_, at, id)| (*at, *id))?;
-    Some((Closing { at, ..Closing::new(last, HOLD, "Calls succeed again.") }, Some(id)))
+    let held = closing(Ending::Recovered, last, "Calls succeed again.");
+    Some((Closing { at, confirmed_at: held.confirmed_at.max(at), ..held }, Some(id)))
 }

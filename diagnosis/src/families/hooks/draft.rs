@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::{
-    advice, closing, episode::HookEpisode, failure_signals::FailureSignal, impact,
+    advice, episode::HookEpisode, failure_signals::FailureSignal, fold::HookFailure, impact,
     outages::OutageKind, view::View,
 };
 use crate::{
@@ -13,29 +13,41 @@ use crate::{
     incidents::{Draft, Symptom},
     prelude::*,
     rules::{exclusions::Known, failed_dial::FailedDial, log_line},
+    tracker::{Ending, Episode, names},
     words::endpoint,
 };
 
-const MAX_LISTED: usize = 50;
 const MAX_SIGNALS_CITED: usize = 200;
 const OUTAGES_SHOWN: usize = 4;
-/// Calls that fail for no longer than this are a mishap, and no outage.
-const MISHAP: Duration = Duration::from_secs(5);
+/// Calls that fail for no longer than this are only a warning.
+const BRIEF: Duration = Duration::from_secs(5);
 const LATELY: Duration = Duration::from_secs(60);
 
-pub(super) fn write(view: &View, episode: &HookEpisode) -> Draft {
+/// `None` if the episode is no fault, but an install, a removal, a stranger or an idle close.
+pub(super) fn write(view: &View, tracked: &Episode<HookFailure>) -> Option<Draft> {
+    let mut episode = tracked.failures[0].evidence.clone();
+    tracked.failures[1..].iter().for_each(|later| episode.join(&later.evidence));
+    episode.signals.sort_by_key(|signal| (signal.at(), signal.id()));
+    let episode = Some(&episode).filter(|episode| episode.is_incident(view))?;
     let (mut opened, last_seen) = episode.span();
     let carried =
         view.target.carried.filter(|run| opened <= run.to + SAME_EPISODE && last_seen >= run.to);
     opened = carried.map_or(opened, |run| run.from.min(opened));
     let finding = &episode.finding;
-    let (closing, closed_by) = closing::of(view, episode).unzip();
-    let closed = closing.as_ref().and_then(|closing| closing.confirmed(last_seen, view.now));
+    let (closing, closed) = (tracked.closing(), tracked.closed(view.now));
+    let last_to_end =
+        tracked.failures.iter().max_by_key(|failure| failure.as_ref().closing.clone());
+    let closed_by = last_to_end.map(|failure| failure.closed_by);
     let mut mentions = finding.mentions.clone();
     let until = closed.unwrap_or(view.now);
     let hooks = view.hooks_during(opened, if episode.outage_lasts() { until } else { last_seen });
-    let mut impact = impact::of(&hooks, episode, carried.unwrap_or_default(), closed.is_some());
-    let is_failing = closed.is_none() && closing::is_in_doubt(closing.as_ref(), last_seen);
+    let relaxed = impact::relaxed(view, &hooks, opened);
+    let mut impact =
+        impact::of(&hooks, &relaxed, episode, carried.unwrap_or_default(), closed.is_some());
+    // Setting failurePolicy to Ignore does not undo the requests that were blocked until then.
+    let fails_open = all_fail_open(&hooks) && relaxed.is_empty();
+    let is_failing =
+        closed.is_none() && closing.as_ref().is_none_or(|it| it.ending == Ending::Assumed);
     impact.periods = episode.periods(view.target, !is_failing);
     if let Some(first) = impact.periods.first_mut().filter(|_| carried.is_some()) {
         first.start = Some(opened);
@@ -49,7 +61,7 @@ pub(super) fn write(view: &View, episode: &HookEpisode) -> Draft {
 
     let backends = backends(view, episode);
     let seen_on = episode.calls().map(|call| call.what.node.as_str());
-    let nodes = listed(backends.iter().map(|(_, node)| *node).chain(seen_on));
+    let nodes = names(backends.iter().map(|(_, node)| *node).chain(seen_on));
     let gaps = view.facts.nodes.gaps(nodes.iter().map(String::as_str), opened, last_seen);
     let mut blind_spots =
         [finding.blind_spots.clone(), blind_spots(view, &hooks, episode, &mut mentions)].concat();
@@ -71,22 +83,28 @@ pub(super) fn write(view: &View, episode: &HookEpisode) -> Draft {
     };
     let ruled_out = exclusions(view, episode);
     let finding = Finding { blind_spots, mentions, ruled_out, ..finding.clone() };
-    let draft = Draft::new(finding, symptom(&hooks, episode), (opened, last_seen));
-    let draft = draft.closing(closing.as_ref(), view.now);
+    let draft = Draft::of_episode(tracked, finding, symptom(&hooks, episode, fails_open), view.now);
     let log = backend_log(view, opened).filter(|_| draft.code == Code::HookError);
     event_ids.extend(log.iter().map(|(_, id)| *id));
     let incident = Incident {
+        opened: Some(opened),
+        last_seen: Some(last_seen),
+        ending: if is_failing {
+            String::new()
+        } else {
+            closing.iter().map(|it| it.ending.as_str()).collect()
+        },
         evidence: [timeline(view, episode), draft.incident.evidence].concat(),
         mitigation: advice::mitigation(&hooks, episode).filter(|_| is_urgent),
         impact: Some(impact),
         log: log.map(|(log, _)| log),
         amplifiers: advice::amplifiers(view, &hooks, episode),
         kubernetes_said: kubernetes_said(view, &hooks, episode),
-        pods: listed(backends.iter().map(|(pod, _)| *pod)),
+        pods: names(backends.iter().map(|(pod, _)| *pod)),
         nodes,
         addresses: addresses(view, &hooks, episode),
-        webhooks: listed(named(false).chain(targets.clone().flat_map(|target| &target.webhooks))),
-        api_services: listed(named(true).chain(targets.flat_map(|target| &target.api_services))),
+        webhooks: names(named(false).chain(targets.clone().flat_map(|target| &target.webhooks))),
+        api_services: names(named(true).chain(targets.flat_map(|target| &target.api_services))),
         labels: view
             .target
             .state_at(last_seen)
@@ -96,10 +114,9 @@ pub(super) fn write(view: &View, episode: &HookEpisode) -> Draft {
         deadlock: draft.code == Code::WebhookDeadlock,
         ..draft.incident
     };
-    let is_mishap = episode.outages.is_empty() && closing.is_some() && last_seen - opened < MISHAP;
-    let severity =
-        if all_fail_open(&hooks) || is_mishap { Severity::Warning } else { Severity::Critical };
-    Draft { incident, severity, ..draft }
+    let is_brief = episode.outages.is_empty() && closing.is_some() && last_seen - opened < BRIEF;
+    let severity = if fails_open || is_brief { Severity::Warning } else { Severity::Critical };
+    Some(Draft { incident, severity, ..draft })
 }
 
 /// Of the backends' logs since this time, the latest that tells of an error, and its event.
@@ -121,11 +138,6 @@ fn exclusions(view: &View, episode: &HookEpisode) -> Vec<Exclusion> {
     let endpoints = call.map_or(&[][..], |call| view.endpoints_at(call.at));
     Known { dial: failed.as_ref(), said: &said, endpoints, ..Known::default() }
         .exclusions(&episode.finding)
-}
-
-fn listed(items: impl Iterator<Item = impl AsRef<str>>) -> Vec<String> {
-    let items: BTreeSet<String> = items.map(|item| item.as_ref().into()).collect();
-    items.into_iter().filter(|item| !item.is_empty()).take(MAX_LISTED).collect()
 }
 
 /// The names and nodes of the pods that failed.
@@ -152,7 +164,7 @@ fn addresses(view: &View, hooks: &[&Fact<Hook>], episode: &HookEpisode) -> Vec<S
         .flat_map(|state| &state.what.cluster_addresses);
     let configured =
         cluster.flat_map(|address| hooks.iter().map(|hook| endpoint(address, hook.what.port)));
-    listed(dialled.flatten().chain(configured))
+    names(dialled.flatten().chain(configured))
 }
 
 /// The events that give the same cause again, the most needed first.
@@ -187,10 +199,10 @@ fn all_fail_open(hooks: &[&Fact<Hook>]) -> bool {
     !hooks.is_empty() && hooks.iter().all(|hook| hook.what.fails_open)
 }
 
-fn symptom(hooks: &[&Fact<Hook>], episode: &HookEpisode) -> Symptom {
+fn symptom(hooks: &[&Fact<Hook>], episode: &HookEpisode, fails_open: bool) -> Symptom {
     Symptom::CallsFail {
         to_api: hooks.iter().all(|hook| hook.what.kind() == HookKind::ApiService),
-        open: all_fail_open(hooks),
+        open: fails_open,
         seen: !episode.signals.is_empty(),
     }
 }

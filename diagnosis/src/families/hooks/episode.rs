@@ -3,20 +3,21 @@
 use super::{failure_signals::FailureSignal, outages::Outage};
 use crate::{
     facts::targets::*,
-    incidents::{
-        Span,
-        periods::{self, BLIP},
-    },
     prelude::*,
+    tracker::{Policy, periods},
 };
 
+const DEBOUNCE: Duration = Policy::OTHER.debounce;
+
+/// The evidence for one finding: of a single failure, or of a whole episode once those are joined.
+#[derive(Clone)]
 pub(super) struct HookEpisode<'a> {
     pub(super) finding: Finding,
     pub(super) outages: Vec<Outage<'a>>,
     /// Oldest first.
     pub(super) signals: Vec<FailureSignal<'a>>,
     /// What the finding explains. It reaches to the present while an outage lasts.
-    pub(super) explained: Span,
+    pub(super) explained: std::ops::RangeInclusive<Timestamp>,
 }
 
 impl<'a> HookEpisode<'a> {
@@ -38,6 +39,30 @@ impl<'a> HookEpisode<'a> {
         })
     }
 
+    /// Takes in a later failure of the same episode. The finding that says most stands for both.
+    pub(super) fn join(&mut self, later: &Self) {
+        let (own, other) = (&self.finding, &later.finding);
+        let says_more = match (self.outages.is_empty(), later.outages.is_empty()) {
+            _ if own.code != other.code => own.code == Code::Unknown,
+            // The wait for a mended pod to start says less than the outages before it.
+            (false, false) => !other.may_pass || own.may_pass,
+            (true, false) => true,
+            (false, true) => false,
+            // A dial says more than Kubernetes' words or a counter do.
+            (true, true) if own.confidence == other.confidence => {
+                later.calls().next().is_some() || self.calls().next().is_none()
+            }
+            (true, true) => other.confidence > own.confidence,
+        };
+        if says_more {
+            self.finding = later.finding.clone();
+        }
+        self.outages.extend(later.outages.iter().cloned());
+        self.signals.extend(&later.signals);
+        self.explained = *self.explained.start().min(later.explained.start())
+            ..=*self.explained.end().max(later.explained.end());
+    }
+
     pub(super) fn outage_lasts(&self) -> bool {
         self.outages.last().is_some_and(|outage| outage.to.is_none())
     }
@@ -56,10 +81,9 @@ impl<'a> HookEpisode<'a> {
                         .summaries
                         .iter()
                         .any(|it| between.contains(&it.what.since) && between.contains(&it.at))
-                    || self
-                        .outages
-                        .iter()
-                        .any(|it| it.to.is_some_and(|to| to + BLIP > *from && to < signal.since()))
+                    || self.outages.iter().any(|it| {
+                        it.to.is_some_and(|to| to + DEBOUNCE > *from && to < signal.since())
+                    })
             };
             spans.push(period(
                 before.filter(|at| !recovered(at)).unwrap_or(signal.since()),
@@ -70,7 +94,7 @@ impl<'a> HookEpisode<'a> {
         if spans.is_empty() {
             spans.push(period(self.span().0, Some(self.span().1)));
         }
-        let mut periods = periods::join(spans, BLIP);
+        let mut periods = periods::join(spans, DEBOUNCE);
         if !is_over && let Some(last) = periods.last_mut() {
             last.end = None;
         }
@@ -89,7 +113,7 @@ impl<'a> HookEpisode<'a> {
             self.signals.iter().filter(|signal| matches!(signal, FailureSignal::Counted(_)));
         match exact {
             Some((from, to)) => (from, counted.map(FailureSignal::since).fold(to, Timestamp::max)),
-            None => (self.explained.from, self.explained.to),
+            None => (*self.explained.start(), *self.explained.end()),
         }
     }
 }

@@ -1,17 +1,23 @@
-//! Folds a target's failure signals and outages into episodes: one cause, close together in time.
+//! Turns a target's failure signals, and the times in which its Service was out, into failures for
+//! the tracker. A signal that no rule explains goes with a failure near it.
 
 use std::net::IpAddr;
 
 use probelight_proto::evidence::{DIALLED_FAILURES, RECEIVED_FAILURES};
 
 use super::{
+    closing,
     episode::HookEpisode,
     failure_signals::{self, FailureSignal, NEAR},
     outages::{self, GRACE, Outage, OutageKind},
     rules,
     view::View,
 };
-use crate::{facts::targets::*, incidents::Span, prelude::*};
+use crate::{
+    facts::targets::*,
+    prelude::*,
+    tracker::{self, CauseKey, Downtime, Ending, Policy},
+};
 
 /// The Service's state and the other end's report come a moment after a failure.
 const SETTLING: Duration = Duration::from_secs(2);
@@ -27,12 +33,13 @@ const GRACE_FOR_CHECKS: Duration = Duration::from_secs(10);
 
 impl HookEpisode<'_> {
     fn is_near(&self, signal: &FailureSignal) -> bool {
-        signal.since() <= self.explained.to + NEAR && signal.at() >= self.explained.from - NEAR
+        signal.since() <= *self.explained.end() + NEAR
+            && signal.at() >= *self.explained.start() - NEAR
     }
 
     /// Negative for a signal that lies outside it.
     fn overlap(&self, signal: &FailureSignal) -> Duration {
-        signal.at().min(self.explained.to) - signal.since().max(self.explained.from)
+        signal.at().min(*self.explained.end()) - signal.since().max(*self.explained.start())
     }
 
     fn outage_during(&self, signal: &FailureSignal, before: Duration, after: Duration) -> bool {
@@ -62,7 +69,7 @@ impl HookEpisode<'_> {
     }
 
     /// Whether it is a fault and not an install, a removal, a stranger or an idle close.
-    fn is_incident(&self, view: &View) -> bool {
+    pub(super) fn is_incident(&self, view: &View) -> bool {
         let calls = |received| {
             let calls = self.calls().filter(|call| is_received(&call.what) == received);
             calls.map(|call| u64::from(call.what.count.max(1))).sum::<u64>()
@@ -98,8 +105,47 @@ fn may_be_idle_close(call: &Call) -> bool {
     call.what.pooled && call.what.outcome() == Outcome::Reset
 }
 
-/// The episodes that are incidents, and whether anything may yet become one as time passes.
-pub(super) fn episodes<'a>(view: &View<'a>) -> (Vec<HookEpisode<'a>>, bool) {
+/// One outage of the Service or one explained signal, with the signals that go with it.
+pub(super) struct HookFailure<'a> {
+    outage: tracker::Outage,
+    pub(super) evidence: HookEpisode<'a>,
+    /// The event that shows its end.
+    pub(super) closed_by: Option<&'a str>,
+}
+
+impl AsRef<tracker::Outage> for HookFailure<'_> {
+    fn as_ref(&self) -> &tracker::Outage {
+        &self.outage
+    }
+}
+
+impl<'a> HookFailure<'a> {
+    fn new(view: &View<'a>, mut evidence: HookEpisode<'a>) -> Self {
+        evidence.signals.sort_by_key(|signal| (signal.at(), signal.id()));
+        let (first, last_seen) = evidence.span();
+        let (closing, closed_by) = closing::of(view, &evidence).unzip();
+        let end = closing.as_ref().map(|closing| closing.at);
+        // A call that was under way may fail after its hook was removed.
+        let from = end.map_or(first, |end| first.min(end));
+        let mut downtime = Downtime::new(0, from, end);
+        if let Some(closing) = closing.as_ref().filter(|closing| closing.ending == Ending::Assumed)
+        {
+            downtime.assumed_until = Some(closing.confirmed_at);
+        }
+        let outage = tracker::Outage {
+            cause: CauseKey::of(evidence.finding.code, None),
+            policy: Policy::OTHER,
+            from,
+            last_seen,
+            closing,
+            downtimes: vec![downtime],
+        };
+        Self { outage, evidence, closed_by: closed_by.flatten() }
+    }
+}
+
+/// The target's failures, and whether anything may yet become an incident as time passes.
+pub(super) fn failures<'a>(view: &View<'a>) -> (Vec<HookFailure<'a>>, bool) {
     let mut episodes = of_outages(view);
     let (signals, unsettled): (Vec<_>, Vec<_>) = failure_signals::all(view)
         .into_iter()
@@ -134,7 +180,7 @@ pub(super) fn episodes<'a>(view: &View<'a>) -> (Vec<HookEpisode<'a>>, bool) {
             .zip(&real)
             .filter(|(episode, real)| **real && episode.is_near(&signal));
         if let Some((episode, _)) =
-            near.max_by_key(|(episode, _)| (episode.overlap(&signal), episode.explained.from))
+            near.max_by_key(|(episode, _)| (episode.overlap(&signal), *episode.explained.start()))
         {
             episode.signals.push(signal);
         } else if view.has_waited(signal.at(), PATIENCE)
@@ -144,43 +190,20 @@ pub(super) fn episodes<'a>(view: &View<'a>) -> (Vec<HookEpisode<'a>>, bool) {
         }
     }
 
-    for episode in &mut episodes {
-        episode.signals.sort_by_key(|signal| (signal.at(), signal.id()));
-    }
     let recent = view.now - view.last_news() < NEAR;
     let undecided =
         recent || !unsettled.is_empty() || episodes.iter().any(HookEpisode::outage_lasts);
-    episodes.retain(|episode| episode.is_incident(view));
-    episodes.sort_by_key(|episode| (episode.explained.from, episode.finding.code));
-    (episodes, undecided)
+    (episodes.into_iter().map(|evidence| HookFailure::new(view, evidence)).collect(), undecided)
 }
 
 fn of_outages<'a>(view: &View<'a>) -> Vec<HookEpisode<'a>> {
-    let mut episodes: Vec<HookEpisode> = Vec::new();
-    for outage in outages::find(view) {
-        let finding = rules::service::explain(view, &outage);
-        let explained =
-            Span { code: finding.code, from: outage.from, to: outage.to.unwrap_or(view.now) };
-        let continues =
-            |episode: &&mut HookEpisode| episode.explained.folds_with(&explained, SAME_EPISODE);
-        match episodes.iter_mut().rfind(continues) {
-            Some(episode) => {
-                episode.explained.extend(&explained);
-                episode.outages.push(outage);
-                // The wait for a mended pod to start says less than the outages before it.
-                if !finding.may_pass || episode.finding.may_pass {
-                    episode.finding = finding;
-                }
-            }
-            None => episodes.push(HookEpisode {
-                finding,
-                outages: vec![outage],
-                signals: Vec::new(),
-                explained,
-            }),
-        }
-    }
-    episodes
+    let explain = |outage: Outage<'a>| HookEpisode {
+        finding: rules::service::explain(view, &outage),
+        explained: outage.from..=outage.to.unwrap_or(view.now),
+        outages: vec![outage],
+        signals: Vec::new(),
+    };
+    outages::find(view).into_iter().map(explain).collect()
 }
 
 fn is_due_to_outage(view: &View, episode: &HookEpisode, signal: &FailureSignal) -> bool {
@@ -238,24 +261,6 @@ fn place_unexplained<'a>(
 }
 
 fn add<'a>(episodes: &mut Vec<HookEpisode<'a>>, signal: FailureSignal<'a>, finding: Finding) {
-    let explained = Span { code: finding.code, from: signal.since(), to: signal.at() };
-    let continues = |episode: &&mut HookEpisode| {
-        episode.outages.is_empty() && episode.explained.folds_with(&explained, SAME_EPISODE)
-    };
-    let Some(episode) = episodes.iter_mut().rfind(continues) else {
-        return episodes.push(HookEpisode {
-            finding,
-            outages: Vec::new(),
-            signals: vec![signal],
-            explained,
-        });
-    };
-    episode.explained.extend(&explained);
-    // A dial says more than Kubernetes' words or a counter do.
-    let tells_more = signal.call().is_some() || episode.calls().next().is_none();
-    let confidence = (finding.confidence, episode.finding.confidence);
-    if confidence.0 > confidence.1 || (confidence.0 == confidence.1 && tells_more) {
-        episode.finding = finding;
-    }
-    episode.signals.push(signal);
+    let explained = signal.since()..=signal.at();
+    episodes.push(HookEpisode { finding, outages: Vec::new(), signals: vec![signal], explained });
 }

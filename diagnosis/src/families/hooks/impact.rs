@@ -12,8 +12,33 @@ use crate::{
 const MAX_LISTED: usize = 50;
 const MAX_HOOK_NOTES: usize = 12;
 
+/// A webhook whose failurePolicy was changed from Fail to Ignore during an episode.
+pub(super) struct Relaxed<'a> {
+    name: &'a str,
+    at: Timestamp,
+}
+
+/// `hooks` are the last versions in an episode that opened at this time.
+pub(super) fn relaxed<'a>(
+    view: &View<'a>,
+    hooks: &[&Fact<Hook>],
+    opened: Timestamp,
+) -> Vec<Relaxed<'a>> {
+    let change = |pair: &'a [Fact<Hook>]| {
+        let (before, after) = (&pair[0].what, &pair[1]);
+        let is_among_hooks = hooks.iter().any(|last| {
+            last.what.name == before.name && last.what.fails_open && after.at <= last.at
+        });
+        let is_relaxed = view.points_here(before) && !before.fails_open && after.what.fails_open;
+        (is_relaxed && is_among_hooks && after.at > opened)
+            .then_some(Relaxed { name: &before.name, at: after.at })
+    };
+    view.hooks.iter().flat_map(|versions| versions.windows(2)).filter_map(change).collect()
+}
+
 pub(super) fn of(
     hooks: &[&Fact<Hook>],
+    relaxed: &[Relaxed],
     episode: &HookEpisode,
     carried: Carried,
     is_over: bool,
@@ -39,8 +64,19 @@ pub(super) fn of(
         empty.map(|outage| Period { start: Some(outage.from), end: outage.to }).collect();
     impact.outages.drain(..impact.outages.len().saturating_sub(MAX_LISTED));
 
-    let mut notes: Vec<_> =
-        hooks.iter().take(MAX_HOOK_NOTES).map(|hook| effect(&hook.what, is_over)).collect();
+    let mut notes = Vec::new();
+    for Fact { what: hook, .. } in hooks.iter().take(MAX_HOOK_NOTES) {
+        notes.push(match relaxed.iter().rfind(|relaxed| relaxed.name == hook.name) {
+            Some(Relaxed { name, at }) => format!(
+                "Webhook \"{name}\" blocked {} until {} UTC, when its failurePolicy became Ignore. \
+                 From then on it {} failing open.",
+                requests(hook),
+                at.to_jiff().strftime("%H:%M:%S"),
+                if is_over { "was" } else { "is" },
+            ),
+            None => effect(hook, is_over),
+        });
+    }
 
     if blocked.len() > 1 && carried.blocked == 0 {
         let by_operation = blocked.iter().map(|(operation, calls)| format!("{calls} {operation}"));

@@ -1,8 +1,8 @@
 //! Webhooks, conversion webhooks and APIServices.
 //!
 //! The subject is the Service behind the hooks, or a webhook that is called by URL. The [`rules`]
-//! explain each of its [`failure_signals`] and [`outages`] by itself, [`fold`] groups those by cause
-//! and time, and [`draft`] writes each group up.
+//! explain each of its [`failure_signals`] and [`outages`] by itself, [`fold`] makes failures of those
+//! for the tracker, and [`draft`] writes each episode up.
 
 mod advice;
 mod closing;
@@ -24,6 +24,7 @@ use crate::{
     incidents::{Draft, Drafts, Incidents},
     prelude::*,
     timers::{AT_ONCE, Timers},
+    tracker,
     window::REPLAY_WINDOW,
 };
 
@@ -51,8 +52,14 @@ impl Family for Hooks {
         now: Timestamp,
     ) -> Drafts {
         let Some(view) = View::new(on, facts, incidents, now) else { return Drafts::default() };
-        let (episodes, undecided) = fold::episodes(&view);
-        let mut drafts: Vec<_> = episodes.iter().map(|it| draft::write(&view, it)).collect();
+        let (failures, undecided) = fold::failures(&view);
+        let episodes = tracker::fold(&failures);
+        let mut drafts: Vec<_> =
+            episodes.iter().filter_map(|episode| draft::write(&view, episode)).collect();
+        drafts.sort_by_key(|draft| (draft.incident.opened, draft.code));
+        for time in episodes.iter().filter_map(|episode| episode.next_change(now)) {
+            self.timers.set(on, time);
+        }
         let horizon = view.target.horizon;
         let is_recent =
             |draft: &Draft| draft.incident.closed.is_none_or(|at| now - at <= REPLAY_WINDOW);

@@ -52,7 +52,7 @@ impl<'a> View<'a> {
         self.facts.is_snapshot || self.now - since >= patience
     }
 
-    fn points_here(&self, hook: &Hook) -> bool {
+    pub(super) fn points_here(&self, hook: &Hook) -> bool {
         !hook.deleted && subject::of_hook(hook) == *self.subject
     }
 

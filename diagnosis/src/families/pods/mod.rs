@@ -1,24 +1,25 @@
 //! Pods as a whole: those that do not start, and those that are evicted.
 //!
-//! [`history`] keeps the stages that each pod went through. The [`rules`] explain each [`spell`] in
-//! which one was held up, and [`episode`] folds those of a workload into incidents.
+//! [`history`] keeps the stages that each pod went through. The [`rules`] explain each [`failure`], in
+//! which one was held up, and [`draft`] writes up each episode of them.
 
-mod episode;
+mod draft;
+mod failure;
 mod history;
 mod rules;
-mod spell;
 #[cfg(test)]
 mod tests;
 
 use std::collections::{BTreeMap, HashMap};
 
-use self::{history::History, spell::Spell};
+use self::{failure::PodFailure, history::History};
 use super::Family;
 use crate::{
     facts::{Facts, targets},
     incidents::{Draft, Drafts, Incidents},
     prelude::*,
     timers::{AT_ONCE, Timers},
+    tracker,
 };
 
 /// Beyond these, the pod of a workload that was heard of longest ago is forgotten.
@@ -35,7 +36,7 @@ const URGENT: Duration = Duration::from_secs(2);
 struct Workload {
     /// By UID.
     pods: BTreeMap<String, History>,
-    /// The spells that ended by this time are in incidents that are final.
+    /// The failures that ended by this time are in incidents that are final.
     forgotten: Option<Timestamp>,
     drafted: Option<Timestamp>,
 }
@@ -89,26 +90,26 @@ impl Family for Pods {
 
     fn draft(&mut self, on: &Subject, facts: &mut Facts, _: &Incidents, now: Timestamp) -> Drafts {
         let Some(workload) = self.workloads.get_mut(on) else { return Drafts::default() };
-        let spells = workload.pods.values().flat_map(|history| spell::find(history, now));
-        let mut spells: Vec<_> =
-            spells.filter(|it| it.to.is_none() || it.to > workload.forgotten).collect();
-        let blocked = calls_blocked(on, facts);
-        for spell in spells.iter_mut().filter(|it| blocked.is_some_and(|at| it.covers(at))) {
-            spell.hurry(URGENT);
+        let mut failures: Vec<_> =
+            workload.pods.values().flat_map(|history| failure::find(history, now)).collect();
+        failures.retain(|failure| failure.end().is_none() || failure.end() > workload.forgotten);
+        if let Some(blocked_at) = calls_blocked(on, facts) {
+            let blocking = failures.iter_mut().filter(|failure| failure.covers(blocked_at));
+            blocking.for_each(|failure| failure.hurry(URGENT));
         }
-        let pending = spells.iter().filter(|it| it.to.is_none()).filter_map(|it| it.believed_at);
-        let mut next: Vec<_> = pending.collect();
-        let is_waiting = spells.iter().any(|spell| spell.to.is_none());
-        spells.retain(|spell| spell.is_believed(now));
+        let waiting = || failures.iter().filter(|failure| failure.end().is_none());
+        let mut next: Vec<_> = waiting().filter_map(|failure| failure.believed_at).collect();
+        let is_waiting = waiting().next().is_some();
+        failures.retain(|failure| failure.is_believed(now));
 
-        let episodes = episode::fold(&spells);
-        next.extend(episodes.iter().filter_map(|it| Some(it.closing()?.sure_at)));
-        let is_final = !is_waiting && episodes.iter().all(|it| it.is_over(now));
-        let drafts =
-            episodes.iter().map(|it| Draft { is_final, ..it.draft(on, facts, now) }).collect();
+        let episodes = tracker::fold(&failures);
+        next.extend(episodes.iter().filter_map(|episode| episode.next_change(now)));
+        let is_final = !is_waiting && episodes.iter().all(|episode| episode.can_be_forgotten(now));
+        let write = |episode| Draft { is_final, ..draft::write(episode, on, facts, now) };
+        let drafts = episodes.iter().map(write).collect();
         if is_final {
-            workload.forgotten =
-                workload.forgotten.max(spells.iter().filter_map(|it: &Spell| it.to).max());
+            let last_end = failures.iter().filter_map(PodFailure::end).max();
+            workload.forgotten = workload.forgotten.max(last_end);
             // A later Event may still show that a wait had a cause.
             workload.pods.retain(|_, it| {
                 it.pod.is_none() || now < it.heard + KEEP || !it.is_past_its_start()

@@ -83,10 +83,15 @@ async fn scaled_away(s: Stage) -> Result<()> {
 async fn flapping(s: Stage) -> Result<()> {
     let shop = Shop::open(&s, false).await?;
     shop.serve("search", shop.search(), 1).await?;
+    // The first outage closes like any other. The rest are one incident, since it came back so soon.
+    shop.turn("error-search", true)?;
+    let first = s.expect("search", "http-error-status").await?;
+    shop.turn("error-search", false)?;
+    s.closed(&first).await?;
     for flap in 1..=3 {
         shop.turn("error-search", true)?;
         s.expect_that("search", "http-error-status", "to fail again", |it| {
-            impact(it).periods.len() == flap
+            it.id != first.id && impact(it).periods.len() == flap
         })
         .await?;
         shop.turn("error-search", false)?;

@@ -7,13 +7,14 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use super::{
     container_run::ContainerRun,
-    failure::{Details, Ending, Failure, exact},
+    failure::{self, Details, Failure, LookResult, exact},
 };
 use crate::{
     hash::fnv1a,
-    incidents::{Closing, Symptom},
+    incidents::Symptom,
     prelude::*,
     rules::{exclusions::Known, log_line},
+    tracker::{CauseKey, Closing, Outage},
 };
 
 /// For how long a container that is visibly at work may be unready and still be just starting.
@@ -49,12 +50,11 @@ impl Explanation {
     }
 
     /// For a kill after failed dials, unless other evidence than a look settles its reason.
-    pub(super) fn as_kill(&self, pod: &Pod) -> Option<Ending> {
+    pub(super) fn as_kill(&self, pod: &Pod) -> Option<LookResult> {
         let (_, dial) = self.dial.as_ref()?;
         let likeness = fnv1a(&format!("{} {} {:?}", dial.outcome, dial.status, pod.labels));
-        (self.finding.has_deep_reason() == self.has_look).then_some(Ending {
+        (self.finding.has_deep_reason() == self.has_look).then_some(LookResult {
             likeness,
-            last_words: None,
             reason: self.finding.reason.filter(|_| self.has_look),
         })
     }
@@ -151,19 +151,24 @@ impl ContainerRun<'_> {
         }
         event_ids.sort_unstable();
         event_ids.dedup();
+        let shares = self.shared_with_others(&finding);
+        let outage = Outage {
+            cause: cause_key(&finding, shares.as_ref()),
+            policy: failure::policy(finding.code, symptom),
+            from: explanation.since,
+            last_seen: explanation.last_seen,
+            downtimes: vec![self.downtime(explanation.since, explanation.last_seen, &closing)],
+            closing: Some(closing),
+        };
         Failure {
-            code: finding.code,
+            outage,
             confidence: finding.confidence,
             symptom,
-            since: explanation.since,
-            last_seen: explanation.last_seen,
-            spells: vec![self.spell(explanation.since, explanation.last_seen, &closing)],
-            closing,
             replicas: replicas.unwrap_or(self.pod.replicas),
             passed_before: explanation.passed_before,
             restarts: 0,
             undated_restarts: 0,
-            ending: None,
+            look: None,
             lacks_log: self.facts.is_snapshot && self.instance.log_tails.is_empty(),
             is_unexamined: false,
             revision: self.pod.revision().map(fnv1a),
@@ -172,7 +177,7 @@ impl ContainerRun<'_> {
             pods: vec![self.pod.name.clone()],
             nodes: vec![self.pod.node.clone()],
             addresses: exact(explanation.addresses),
-            shares: self.shared_with_others(&finding).map(Box::new),
+            shares: shares.map(Box::new),
             event_ids: exact(event_ids),
             details: Some(Arc::new(Details {
                 finding,
@@ -201,5 +206,18 @@ impl ContainerRun<'_> {
                 None => return None,
             };
         Some(subject::named(kind, &name))
+    }
+}
+
+fn cause_key(finding: &Finding, shares: Option<&Subject>) -> CauseKey {
+    // A peer that goes down first refuses and then gives no answer, and that is one outage.
+    let is_placed = finding.code.is_node_scoped() || finding.code == Code::DependencyUnreachable;
+    let place = shares.map_or("", |place| &place.name);
+    CauseKey {
+        fingerprint: is_placed.then(|| fnv1a(place)),
+        ..CauseKey::of(
+            finding.code,
+            finding.reason.filter(|_| finding.has_deep_reason() && !is_placed),
+        )
     }
 }

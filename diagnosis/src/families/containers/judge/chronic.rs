@@ -69,7 +69,7 @@ impl ContainerRun<'_> {
         let closing = self.closing_after_failure(kill.at, None, &mut explanation.event_ids);
         let mut failure =
             self.failure(explanation, Symptom::ProcessesKilled(kill.what.count), closing);
-        failure.spells.iter_mut().for_each(|spell| spell.end(kill.at));
+        failure.outage.downtimes.iter_mut().for_each(|downtime| downtime.end(kill.at));
         Some(failure)
     }
 

@@ -8,15 +8,16 @@ use super::{
     container_run::ContainerRun,
     ending::{EndedBy, LONGEST_STOP},
     explanation::Explanation,
-    failure::{Ending, Failure},
+    failure::{Failure, LookResult},
     history::{Baseline, ContainerHistory, PodRecord, Streak},
 };
 use crate::{
     facts::Facts,
+    fingerprint,
     hash::fnv1a,
     incidents::Symptom,
     prelude::*,
-    rules::{end::End, exits, log_line},
+    rules::{end::End, exits},
 };
 
 /// A program that is on its way out stops serving first.
@@ -134,20 +135,18 @@ impl ContainerRun<'_> {
         let restarts = self.restarts(end).unwrap_or(true);
         let symptom = if restarts { Symptom::Restarted } else { Symptom::Ended };
         let closing = self.closing_after_end(end, &mut explanation.event_ids);
-        let ending =
-            end.exit.as_ref().filter(|_| explanation.finding.code == Code::AppExited).map(|exit| {
-                let words = log_line::key_words(exit);
-                // Programs log their host's name, which is the pod's.
-                let own_name = words::without_digits(&pod.name);
-                let last_words = format!("{} {}", end.code, words.replace(&own_name, ""));
-                Ending {
-                    last_words: Some(fnv1a(&last_words)),
-                    likeness: fnv1a(&format!("{} {words} {:?}", end.code, self.pod.labels)),
-                    reason: explanation.finding.reason.filter(|_| exit.look.is_some()),
-                }
-            });
-        let ending = ending.or_else(|| explanation.as_kill(self.pod));
-        let mut failure = Failure { ending, ..self.failure(explanation, symptom, closing) };
+        let has_exited = explanation.finding.code == Code::AppExited;
+        let error = end.last_words().and_then(|exit| fingerprint::of_exit(exit, &pod.name));
+        let look = end.exit.as_ref().filter(|_| has_exited).map(|exit| LookResult {
+            likeness: fnv1a(&format!("{} {error:?} {:?}", end.code, pod.labels)),
+            reason: explanation.finding.reason.filter(|_| exit.look.is_some()),
+        });
+        let look = look.or_else(|| explanation.as_kill(self.pod));
+        let mut failure = Failure { look, ..self.failure(explanation, symptom, closing) };
+        if has_exited {
+            let cause = &mut failure.outage.cause;
+            (cause.exit_code, cause.fingerprint) = (Some(end.code), error);
+        }
         // The kubelet counts a restart when the next instance starts.
         failure.restarts = u32::from(self.next.is_some()).saturating_add(self.unseen_restarts(end));
         if self.facts.is_snapshot {

@@ -4,47 +4,59 @@ use super::{
     history::{History, Stage, Status},
     rules::{self, PodWait, Verdict},
 };
-use crate::{packed::Packed, prelude::*};
+use crate::{
+    hash::fnv1a,
+    packed::Packed,
+    prelude::*,
+    tracker::{CauseKey, Closing, Downtime, Ending, Outage, Policy},
+};
 
-pub(super) struct Spell<'a> {
+pub(super) struct PodFailure<'a> {
+    pub(super) outage: Outage,
     pub(super) verdict: Verdict,
     pub(super) pod: &'a Packed<Pod>,
     pub(super) name: String,
     pub(super) node: String,
     pub(super) ready_siblings: u32,
-    pub(super) from: Timestamp,
-    /// Absent while it lasts.
-    pub(super) to: Option<Timestamp>,
-    /// It ended because the pod went, and not because it got on.
-    pub(super) is_gone: bool,
     /// From when it is no ordinary wait. Absent if time alone will not show that.
     pub(super) believed_at: Option<Timestamp>,
 }
 
-impl Spell<'_> {
+impl AsRef<Outage> for PodFailure<'_> {
+    fn as_ref(&self) -> &Outage {
+        &self.outage
+    }
+}
+
+impl PodFailure<'_> {
+    /// Absent while the pod is held up.
+    pub(super) fn end(&self) -> Option<Timestamp> {
+        Some(self.outage.closing.as_ref()?.at)
+    }
+
     pub(super) fn covers(&self, at: Timestamp) -> bool {
-        self.from <= at && self.to.is_none_or(|to| at <= to)
+        self.outage.from <= at && self.end().is_none_or(|end| at <= end)
     }
 
     pub(super) fn is_believed(&self, now: Timestamp) -> bool {
-        self.believed_at.is_some_and(|at| at <= self.to.unwrap_or(now))
+        self.believed_at.is_some_and(|at| at <= self.end().unwrap_or(now))
     }
 
     /// Counts the wait as a fault after `patience`, if its cause was observed. One unrepeated error is not enough.
     pub(super) fn hurry(&mut self, patience: Duration) {
         if self.verdict.finding.confidence == Confidence::Observed {
-            self.believed_at = self.believed_at.map(|at| at.min(self.from + patience));
+            self.believed_at = self.believed_at.map(|at| at.min(self.outage.from + patience));
         }
     }
 }
 
 /// Oldest first.
-pub(super) fn find(history: &History, now: Timestamp) -> Vec<Spell<'_>> {
+pub(super) fn find(history: &History, now: Timestamp) -> Vec<PodFailure<'_>> {
     let Some(Fact { what: packed, .. }) = &history.pod else { return Vec::new() };
     let pod = packed.unpack();
     let runs: Vec<_> =
         history.statuses.chunk_by(|a, b| a.what.stage.is_like(&b.what.stage)).collect();
-    let spell = |(index, run): (usize, &&[Fact<Status>])| {
+    let failure = |(index, run): (usize, &&[Fact<Status>])| {
         let (first, last, after) =
             (&run[0], &run[run.len() - 1], runs.get(index + 1).map(|run| &run[0]));
         // The times of Events are cut to the second, and one may come before the status that it leads to.
@@ -65,8 +77,19 @@ pub(super) fn find(history: &History, now: Timestamp) -> Vec<Spell<'_>> {
             .finding
             .event_ids
             .extend([Some(first), Some(last), after].into_iter().flatten().map(|it| it.id.clone()));
-        let is_eviction = matches!(first.what.stage, Stage::Evicted(_));
-        Some(Spell {
+        let from = verdict.since;
+        let closing = closing(&first.what.stage, after, from);
+        let end = closing.as_ref().map(|closing| closing.at);
+        let outage = Outage {
+            cause: CauseKey::of(verdict.finding.code, verdict.finding.reason),
+            policy: Policy::OTHER,
+            from,
+            last_seen: end.unwrap_or(from),
+            closing,
+            downtimes: vec![Downtime::new(fnv1a(&pod.name), from, end)],
+        };
+        Some(PodFailure {
+            outage,
             pod: packed,
             name: pod.name.clone(),
             node: if verdict.finding.code == Code::Unschedulable {
@@ -75,16 +98,21 @@ pub(super) fn find(history: &History, now: Timestamp) -> Vec<Spell<'_>> {
                 pod.node.clone()
             },
             ready_siblings: last.what.ready_siblings,
-            from: verdict.since,
-            to: if is_eviction {
-                Some(verdict.since)
-            } else {
-                after.map(|after| after.at.max(verdict.since))
-            },
-            is_gone: after.is_some_and(|after| matches!(after.what.stage, Stage::Gone)),
             believed_at: verdict.believed_at,
             verdict,
         })
     };
-    runs.iter().enumerate().filter_map(spell).collect()
+    runs.iter().enumerate().filter_map(failure).collect()
+}
+
+fn closing(stage: &Stage, after: Option<&Fact<Status>>, from: Timestamp) -> Option<Closing> {
+    let (ending, at, how) = match (stage, after) {
+        (Stage::Evicted(_), _) => (Ending::Stopped, from, "No more of its pods were evicted."),
+        (_, Some(after)) if matches!(after.what.stage, Stage::Gone) => {
+            (Ending::Deleted, after.at, "The pods that waited are gone.")
+        }
+        (_, Some(after)) => (Ending::Recovered, after.at, "Its pods got past this."),
+        (_, None) => return None,
+    };
+    Some(Closing::new(Policy::OTHER, ending, at.max(from), how))
 }

@@ -1,6 +1,10 @@
-//! One spell in which a node was not ready or under pressure, and why.
+//! One time in which a node was not ready or under pressure, and why.
 
-use crate::{facts::Facts, prelude::*};
+use crate::{
+    facts::Facts,
+    prelude::*,
+    tracker::{CauseKey, Closing, Downtime, Ending, Outage, Policy},
+};
 
 /// For how long Kubernetes waits for a kubelet's heartbeat, by default.
 const MONITOR_GRACE: Duration = Duration::from_secs(50);
@@ -15,13 +19,13 @@ const NODE_START: Duration = Duration::from_secs(10 * 60);
 
 type State<'a> = &'a Fact<NodeState>;
 
-pub(super) struct Outage<'a> {
+pub(super) struct NodeFailure<'a> {
+    /// It begins with the fault, which is before Kubernetes noticed.
+    pub(super) outage: Outage,
     pub(super) before: Option<State<'a>>,
     pub(super) first: State<'a>,
     pub(super) last: State<'a>,
     pub(super) after: Option<State<'a>>,
-    /// When the fault began, which is before Kubernetes noticed.
-    pub(super) onset: Timestamp,
     pub(super) finding: Finding,
 }
 
@@ -30,9 +34,15 @@ fn missed_heartbeats(state: &NodeState) -> bool {
     !state.ready && (state.reason.is_empty() || state.reason.starts_with("NodeStatus"))
 }
 
-impl Outage<'_> {
+impl AsRef<Outage> for NodeFailure<'_> {
+    fn as_ref(&self) -> &Outage {
+        &self.outage
+    }
+}
+
+impl NodeFailure<'_> {
     pub(super) fn period(&self) -> Period {
-        Period { start: Some(self.onset), end: self.after.map(|after| after.at) }
+        Period { start: Some(self.outage.from), end: self.after.map(|after| after.at) }
     }
 
     pub(super) fn is_believed(&self, now: Timestamp) -> bool {
@@ -48,7 +58,7 @@ impl Outage<'_> {
 }
 
 /// Oldest first.
-pub(super) fn find<'a>(node: &str, facts: &'a Facts) -> Vec<Outage<'a>> {
+pub(super) fn find<'a>(node: &str, facts: &'a Facts, now: Timestamp) -> Vec<NodeFailure<'a>> {
     let faults = |state: &NodeState| {
         (!state.deleted).then_some((!state.ready, state.ready && !state.pressures.is_empty()))
     };
@@ -57,7 +67,7 @@ pub(super) fn find<'a>(node: &str, facts: &'a Facts) -> Vec<Outage<'a>> {
     let faulty = runs.iter().enumerate().filter(|(_, run)| {
         faults(&run[0].what).is_some_and(|(not_ready, pressure)| not_ready || pressure)
     });
-    let outage = |(index, run): (usize, &&'a [Fact<NodeState>])| {
+    let failure = |(index, run): (usize, &&'a [Fact<NodeState>])| {
         let (first, last) = (&run[0], &run[run.len() - 1]);
         let (onset, mut finding) = explain(node, first, facts);
         let before = index.checked_sub(1).and_then(|before| runs[before].last());
@@ -69,9 +79,31 @@ pub(super) fn find<'a>(node: &str, facts: &'a Facts) -> Vec<Outage<'a>> {
             finding.summary += " It came back with a new boot ID, so it had gone down.";
             finding.event_ids.push(reboot.event_id.clone());
         }
-        Outage { before, first, last, after, onset, finding }
+        let end = after.map(|after| after.at);
+        let outage = Outage {
+            cause: CauseKey::of(finding.code, finding.reason),
+            policy: Policy::OTHER,
+            from: onset,
+            // Nothing is heard of a dead node, so its latest failure is the present, to the minute.
+            last_seen: last
+                .at
+                .max(end.unwrap_or(Timestamp::from_secs(now.seconds - now.seconds % 60))),
+            closing: after.map(|after| closing(&first.what, after)),
+            downtimes: vec![Downtime::new(0, onset, end)],
+        };
+        NodeFailure { outage, before, first, last, after, finding }
     };
-    faulty.map(outage).collect()
+    faulty.map(failure).collect()
+}
+
+fn closing(failing: &NodeState, Fact { at, what: after, .. }: State) -> Closing {
+    let (ending, how) = match (failing.ready, after.ready) {
+        _ if after.deleted => (Ending::Deleted, "The node was deleted."),
+        (_, false) => (Ending::Superseded, "The node then became not ready."),
+        (true, true) => (Ending::Recovered, "The node reports no pressure any more."),
+        (false, true) => (Ending::Recovered, "The node is ready again."),
+    };
+    Closing::new(Policy::OTHER, ending, *at, how)
 }
 
 fn explain(node: &str, Fact { at, what: state, .. }: State, facts: &Facts) -> (Timestamp, Finding) {

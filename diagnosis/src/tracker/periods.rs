@@ -2,21 +2,17 @@
 
 use crate::prelude::*;
 
-/// A recovery shorter than this is no end of an outage: a crash loop is up for moments.
-pub(crate) const BLIP: Duration = Duration::from_secs(10);
-/// A probe that passes has really recovered, and its next failure may have another cause.
-pub(crate) const PROBE_BLIP: Duration = Duration::from_secs(3);
 const MOST: usize = 50;
 const MOST_TOLD: usize = 5;
 
-/// The latest of the periods that these spans amount to. Those less than `blip` apart are one.
-pub(crate) fn join(spans: impl IntoIterator<Item = Period>, blip: Duration) -> Vec<Period> {
+/// The latest of the periods that these spans amount to. Those less than `debounce` apart are one.
+pub(crate) fn join(spans: impl IntoIterator<Item = Period>, debounce: Duration) -> Vec<Period> {
     let mut spans: Vec<_> = spans.into_iter().collect();
     spans.sort_by_key(|span| span.start);
     let mut periods: Vec<Period> = Vec::new();
     for span in spans {
         match periods.last_mut() {
-            Some(last) if last.end.is_none_or(|end| span.start < Some(end + blip)) => {
+            Some(last) if last.end.is_none_or(|end| span.start < Some(end + debounce)) => {
                 last.end = last.end.zip(span.end).map(|(own, other)| own.max(other));
             }
             _ => periods.push(span),
@@ -26,14 +22,14 @@ pub(crate) fn join(spans: impl IntoIterator<Item = Period>, blip: Duration) -> V
 }
 
 /// To its end or, while it lasts, to the latest failure.
-pub(super) fn length(period: &Period, last_seen: Timestamp) -> Duration {
+pub(crate) fn length(period: &Period, last_seen: Timestamp) -> Duration {
     (period.end.unwrap_or(last_seen) - period.start.unwrap_or_default()).max(Duration::ZERO)
 }
 
 /// Tells several periods apart, in a sentence.
-pub(super) fn tell(periods: &[Period]) -> Option<String> {
+pub(crate) fn tell(periods: &[Period]) -> Option<String> {
     let latest =
-        periods.get(periods.len().saturating_sub(MOST_TOLD)..).filter(|it| it.len() > 1)?;
+        periods.get(periods.len().saturating_sub(MOST_TOLD)..).filter(|latest| latest.len() > 1)?;
     let each = latest.iter().map(|period| {
         let start = period.start.unwrap_or_default();
         let clock = start.to_jiff().strftime("%H:%M:%S");
@@ -57,6 +53,8 @@ mod tests {
 
     use super::*;
 
+    const DEBOUNCE: Duration = Duration::from_secs(10);
+
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: prop::test_runner::RngSeed::Fixed(1), ..Default::default() })]
 
@@ -64,9 +62,9 @@ mod tests {
         fn periods_lie_apart_and_cover_every_span(spans in prop::collection::vec((0i64..900, 0i64..60), 0..30)) {
             let at = |second| Some(Timestamp::from_secs(second));
             let spans: Vec<_> = spans.iter().map(|(from, length)| Period { start: at(*from), end: at(from + length) }).collect();
-            let periods = join(spans.clone(), BLIP);
-            prop_assert!(periods.windows(2).all(|pair| pair[0].end.map(|end| end + BLIP) <= pair[1].start));
-            prop_assert!(spans.iter().all(|span| periods.iter().any(|it| it.start <= span.start && span.end <= it.end)));
+            let periods = join(spans.clone(), DEBOUNCE);
+            prop_assert!(periods.windows(2).all(|pair| pair[0].end.map(|end| end + DEBOUNCE) <= pair[1].start));
+            prop_assert!(spans.iter().all(|span| periods.iter().any(|period| period.start <= span.start && span.end <= period.end)));
         }
     }
 }

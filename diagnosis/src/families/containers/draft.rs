@@ -1,0 +1,177 @@
+//! Writes an episode of a container's failures up as an incident.
+
+use std::{
+    collections::{BTreeSet, HashSet},
+    ops::Range,
+};
+
+use super::{
+    alike::MOST_EXAMINED,
+    failure::{Details, Failure},
+    history::Baseline,
+    provenance::{add_last_change, name_injectors, set_apart},
+};
+use crate::{
+    facts::Facts,
+    incidents::{Draft, Symptom},
+    prelude::*,
+    reach::{self, Reach},
+    tracker::{Episode, names},
+};
+
+/// The rest of an incident's 500 are left for its context and the chaining.
+const MOST_EVENT_IDS: usize = 300;
+/// So many periods are flapping.
+const FLAPS: usize = 3;
+
+impl<'a> Episode<'a, Failure> {
+    /// The failure that stands for the rest.
+    pub(super) fn exemplar(&self, now: Timestamp) -> &'a Failure {
+        let period = self.periods(now).pop().unwrap_or_default();
+        let has_own_code = |failure: &&Failure| failure.code() == self.cause.code;
+        let own = self.failures.iter().copied().filter(has_own_code);
+        let latest = self.failures_in(&period).into_iter().filter(has_own_code);
+        // An exit whose log was read says more than one that only the kubelet told of.
+        let rank =
+            |failure: &&Failure| (failure.outage.cause.fingerprint.is_some(), failure.rank());
+        let best = latest.max_by_key(rank).or(own.clone().max_by_key(rank));
+        let best = best.unwrap_or(self.failures[0]);
+        own.filter(|failure| failure.explains(best)).max_by_key(rank).unwrap_or(best)
+    }
+
+    fn symptom(&self) -> Symptom {
+        let kills = self.sum(|failure| match failure.symptom {
+            Symptom::ProcessesKilled(kills) => kills,
+            _ => 0,
+        });
+        match self.failures.iter().map(|failure| failure.symptom).max() {
+            Some(Symptom::ProcessesKilled(_)) => Symptom::ProcessesKilled(kills),
+            worst => worst.unwrap_or(Symptom::Restarted),
+        }
+    }
+
+    fn sum(&self, of: impl Fn(&Failure) -> u32) -> u32 {
+        self.failures.iter().map(|failure| of(failure)).fold(0, u32::saturating_add)
+    }
+
+    pub(super) fn draft(
+        &self,
+        subject: &Subject,
+        (exemplar, details): (&Failure, &Details),
+        baseline: &Baseline,
+        facts: &Facts,
+        now: Timestamp,
+    ) -> Draft {
+        let symptom = self.symptom();
+        let mut draft = Draft::of_episode(self, details.finding.clone(), symptom, now);
+        let incident = &mut draft.incident;
+        let impact = incident.impact.get_or_insert_default();
+        impact.restarts = self.sum(|failure| failure.restarts);
+        impact.undated_restarts = self.sum(|failure| failure.undated_restarts);
+        impact.failed_dials = self.failures.iter().map(|failure| failure.failed_dials).sum();
+        impact.flapping = impact.periods.len() >= FLAPS && symptom == Symptom::NotReady;
+        incident.evidence.splice(..0, details.timeline.iter().cloned());
+        incident.log.clone_from(&details.log);
+        incident.kubernetes_said.clone_from(&details.kubernetes_said);
+        incident.pods = names(self.failures.iter().flat_map(|failure| &failure.pods));
+        incident.nodes = names(self.failures.iter().flat_map(|failure| &failure.nodes));
+        incident.addresses = names(self.failures.iter().flat_map(|failure| &failure.addresses));
+        incident.labels.clone_from(&details.pod.labels);
+        (incident.event_ids, draft.repeats) = self.event_ids(exemplar);
+
+        let (pod, container) = (&details.pod, &subject.container);
+        add_last_change(incident, pod, container, baseline, self.failures[0].passed_before);
+        let stand_ins = set_apart(incident, &self.failures, baseline);
+        draft.follows_reboot = self.add_reboot(incident, pod, facts);
+        self.add_blind_spots(incident, pod, facts);
+        name_injectors(incident, pod, container, facts);
+        let is_shared_by_all = |shared: &&Subject| {
+            let mut own = self.failures.iter().filter(|failure| failure.code() == self.cause.code);
+            own.all(|failure| failure.shares.as_deref() == Some(*shared))
+        };
+        draft.shares = exemplar.shares.as_deref().filter(is_shared_by_all).cloned();
+        draft.is_harmless = !self.failures.iter().any(|failure| failure.takes_pod_down());
+
+        let period = draft.periods().pop().unwrap_or_default();
+        let latest = self.failures_in(&period);
+        let pods: HashSet<_> = latest.iter().flat_map(|failure| &failure.pods).collect();
+        let nodes: BTreeSet<_> = latest.iter().flat_map(|failure| &failure.nodes).collect();
+        let reach = Reach {
+            failing: self.most_down(&period, now, Failure::takes_pod_down),
+            pods: pods.len(),
+            nodes: nodes.into_iter().cloned().collect(),
+            replicas: latest.iter().map(|failure| failure.replicas).max().unwrap_or_default(),
+            stand_ins,
+        };
+        reach::add(&mut draft, subject, reach, facts);
+        if latest.iter().any(|failure| matches!(failure.symptom, Symptom::ProcessesKilled(_))) {
+            draft.severity = draft.severity.max(Severity::Warning);
+        }
+        draft.incident.impact.get_or_insert_default().notes.extend(details.impact.iter().cloned());
+        draft
+    }
+
+    /// The exemplar's events, then the others', and where those are. Each failure's go in whole or
+    /// not at all, since a part may tell another story.
+    fn event_ids(&self, exemplar: &Failure) -> (Vec<String>, Range<usize>) {
+        let (mut seen, mut ids, mut own) = (HashSet::new(), Vec::new(), None);
+        for failure in [exemplar].into_iter().chain(self.failures.iter().rev().copied()) {
+            if ids.len() + failure.event_ids.len() > MOST_EVENT_IDS {
+                break;
+            }
+            ids.extend(failure.event_ids.iter().filter(|id| seen.insert(*id)).cloned());
+            own.get_or_insert(ids.len());
+        }
+        let repeats = own.unwrap_or_default()..ids.len();
+        (ids, repeats)
+    }
+
+    fn add_reboot(&self, incident: &mut Incident, pod: &Pod, facts: &Facts) -> bool {
+        let reboot = facts.nodes.reboot_just_before(pod, self.from);
+        let all_on_it = incident.nodes.len() == 1 && self.cause.code != Code::NodeRestarted;
+        let reboot = reboot.filter(|_| all_on_it && !self.failures[0].passed_before);
+        let follows = reboot.is_some();
+        if let Some((reboot, cause)) = reboot.zip(incident.cause.as_mut()) {
+            cause.summary += " It has been failing since the node restarted.";
+            incident
+                .evidence
+                .push(words::at(reboot.at.min(self.from), format!("node {} restarted", pod.node)));
+            incident.event_ids.push(reboot.event_id);
+        }
+        follows
+    }
+
+    fn add_blind_spots(&self, incident: &mut Incident, pod: &Pod, facts: &Facts) {
+        let unexplained = self
+            .failures
+            .iter()
+            .filter(|failure| failure.code() == Code::Unknown && self.cause.code != Code::Unknown);
+        let unexplained: u64 = unexplained.map(|failure| u64::from(failure.restarts)).sum();
+        if unexplained > 0 {
+            let restarts = count(unexplained, "restart");
+            incident.blind_spots.push(format!(
+                "For {restarts} there was too little evidence to confirm this cause."
+            ));
+        }
+        if self.failures.iter().any(|failure| failure.is_unexamined) {
+            incident.blind_spots.push(format!(
+                "Over {MOST_EXAMINED} pods had failed, so only a few of these were examined. \
+                 The others failed in the same manner, and were counted with them."
+            ));
+        }
+        let nodes = incident.nodes.iter().map(String::as_str);
+        for gap in facts.nodes.gaps(nodes, self.from, self.last_seen).into_iter().take(8) {
+            if !incident.blind_spots.contains(&gap.text) {
+                incident.blind_spots.push(gap.text);
+            }
+            incident.event_ids.push(gap.event_id);
+        }
+        if let Some(agent) = facts.nodes.agent(&pod.node)
+            && (self.cause.code == Code::Unknown
+                || agent.at <= self.last_seen
+                    && agent.what.blindness().iter().any(|(_, holds)| *holds))
+        {
+            incident.blind_spots.extend(agent.what.blind_spots.iter().cloned());
+        }
+    }
+}

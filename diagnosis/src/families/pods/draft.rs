@@ -1,0 +1,74 @@
+//! Writes an episode of a workload's pods up as an incident.
+
+use std::collections::BTreeSet;
+
+use super::failure::PodFailure;
+use crate::{
+    changes,
+    facts::Facts,
+    incidents::{Draft, Symptom},
+    prelude::*,
+    reach::{self, Reach},
+    tracker::{Episode, MOST_NAMED, names},
+};
+
+const MOST_GAPS: usize = 8;
+
+pub(super) fn write(
+    episode: &Episode<PodFailure>,
+    on: &Subject,
+    facts: &Facts,
+    now: Timestamp,
+) -> Draft {
+    let (failures, closing) = (&episode.failures, episode.closing());
+    let rank = |failure: &&&PodFailure| {
+        (failure.end().is_none(), failure.verdict.finding.reason.is_some(), failure.outage.from)
+    };
+    let exemplar = failures.iter().max_by_key(rank).unwrap_or(&failures[0]);
+    let pod = exemplar.pod.unpack();
+
+    let latest_few = failures.iter().rev().take(MOST_NAMED);
+    let their_events = latest_few.flat_map(|failure| &failure.verdict.finding.event_ids);
+    let mut finding = exemplar.verdict.finding.clone().resting_on(their_events);
+    let mut seen = BTreeSet::new();
+    finding.event_ids.retain(|id| seen.insert(id.clone()));
+    let until = closing.as_ref().map_or(now, |closing| closing.confirmed_at);
+    for gap in facts.nodes.gaps([], episode.from, until).into_iter().take(MOST_GAPS) {
+        finding.blind_spots.push(gap.text);
+        finding.event_ids.push(gap.event_id);
+    }
+    let is_eviction = episode.cause.code == Code::Evicted;
+    let symptom =
+        if is_eviction { Symptom::PodsEvicted(failures.len()) } else { Symptom::NotStarted };
+    let mut draft = Draft::of_episode(episode, finding, symptom, now);
+
+    let period = draft.periods().pop().unwrap_or_default();
+    let latest = episode.failures_in(&period);
+    let nodes = names(latest.iter().map(|failure| &failure.node));
+    let incident = &mut draft.incident;
+    if closing.is_none() {
+        // Nothing more is heard of a pod that waits, so its latest failure is the present, to the minute.
+        let step = if facts.is_snapshot { 1 } else { 60 };
+        let minute = Timestamp::from_secs(now.seconds - now.seconds % step);
+        let believed = failures.iter().filter_map(|failure| failure.believed_at);
+        incident.last_seen = Some(believed.fold(minute, Timestamp::max));
+    }
+    incident.pods = names(failures.iter().map(|failure| &failure.name));
+    incident.nodes = names(failures.iter().map(|failure| &failure.node));
+    incident.labels.clone_from(&pod.labels);
+    incident.kubernetes_said.extend(exemplar.verdict.said.clone());
+    incident.log.clone_from(&exemplar.verdict.log);
+    changes::add_template_change(incident, &pod, is_eviction);
+    if let [node] = &nodes[..]
+        && (draft.code.may_be_node_scoped() || draft.reason == Some(Reason::Pressure))
+    {
+        draft.shares = Some(subject::named("Node", node));
+    }
+    // Pods that were replaced meanwhile, or that got on, are not down any more.
+    let end = closing.map_or(now, |closing| closing.at - Duration::from_nanos(1));
+    let failing = episode.most_down(&period, now, |failure| failure.covers(end)).max(1);
+    let stand_ins = exemplar.ready_siblings;
+    let reach = Reach { failing, pods: latest.len(), nodes, replicas: pod.replicas, stand_ins };
+    reach::add(&mut draft, on, reach, facts);
+    draft
+}

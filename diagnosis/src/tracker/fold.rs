@@ -1,0 +1,136 @@
+//! Groups a subject's outages into episodes.
+
+use std::collections::BTreeSet;
+
+use super::{
+    episode::Episode,
+    outage::{CauseKey, Outage},
+    policy::Policy,
+};
+use crate::prelude::*;
+
+/// How many episodes of one code may be open on a subject at once. Further causes share one more.
+const MOST_OPEN: usize = 16;
+
+/// The result does not depend on the order of `failures`, unless two begin at the same instant.
+pub(crate) fn fold<'a, F: AsRef<Outage>>(
+    failures: impl IntoIterator<Item = &'a F>,
+) -> Vec<Episode<'a, F>> {
+    let mut failures: Vec<_> = failures.into_iter().enumerate().collect();
+    // Statuses come last, since one may belong to an outage of a peer that began just after it.
+    failures.sort_by_key(|(_, failure)| {
+        let outage = failure.as_ref();
+        (outage.cause.code == Code::HttpErrorStatus, outage.start(), outage.from)
+    });
+    let mut episodes: Vec<Episode<F>> = Vec::new();
+    // For each episode, the first of the episodes in which its cause kept coming back.
+    let mut first_of_series = Vec::new();
+    for (position, failure) in failures {
+        let outage = failure.as_ref();
+        if let Some(index) = episode_for(&episodes, outage) {
+            episodes[index].add(position, failure);
+            continue;
+        }
+        let mut episode = Episode::new(position, failure);
+        if open_with_code(&episodes, outage).count() >= MOST_OPEN {
+            (episode.cause, episode.is_mixed) = (CauseKey::of(outage.cause.code, None), true);
+        }
+        let previous = previous_of(&episodes, outage);
+        if let Some((index, pause)) = previous {
+            episode.longest_pause =
+                episode.longest_pause.max(pause).max(episodes[index].longest_pause);
+        }
+        first_of_series.push(previous.map_or(episodes.len(), |(index, _)| first_of_series[index]));
+        episodes.push(episode);
+    }
+
+    while let Some((vague, clear)) = find_vague_twin(&episodes) {
+        let Episode { failures, positions, .. } = &episodes[vague];
+        let moved: Vec<_> = positions.iter().copied().zip(failures.iter().copied()).collect();
+        moved.into_iter().for_each(|(position, failure)| episodes[clear].add(position, failure));
+        episodes.remove(vague);
+        first_of_series.remove(vague);
+    }
+
+    // An episode's hold comes from those before it, so a series is forgotten only as a whole.
+    let past_at: Vec<_> = episodes.iter().map(Episode::is_past_at).collect();
+    for (episode, series) in episodes.iter_mut().zip(&first_of_series) {
+        let of_series = past_at.iter().zip(&first_of_series).filter(|(_, own)| *own == series);
+        let times: Option<Vec<_>> = of_series.map(|(time, _)| *time).collect();
+        episode.forget_at = times.and_then(|times| times.into_iter().max());
+        episode.failures.sort_by_key(|failure| failure.as_ref().from);
+    }
+    episodes
+}
+
+fn open_with_code<F: AsRef<Outage>>(
+    episodes: &[Episode<F>],
+    outage: &Outage,
+) -> impl DoubleEndedIterator<Item = usize> + Clone {
+    let (code, start) = (outage.cause.code, outage.start());
+    let is_open = move |index: &usize| {
+        episodes[*index].cause.code == code && episodes[*index].is_open_at(start)
+    };
+    (0..episodes.len()).filter(is_open)
+}
+
+/// The episode that an outage continues.
+fn episode_for<F: AsRef<Outage>>(episodes: &[Episode<F>], outage: &Outage) -> Option<usize> {
+    let relayed = episodes.iter().rposition(|episode| is_relayed_by(episode, outage));
+    let open = open_with_code(episodes, outage);
+    let same_cause = open.clone().filter(|&index| {
+        !episodes[index].is_mixed && episodes[index].cause.agrees_with(&outage.cause)
+    });
+    // An outage whose cause is only partly known goes with the one that was seen most lately.
+    relayed
+        .or_else(|| same_cause.max_by_key(|&index| episodes[index].last_seen))
+        .or_else(|| open.clone().rfind(|&index| episodes[index].is_mixed))
+}
+
+/// The closed episode after which this outage's cause came back soon, and for how long it was away.
+fn previous_of<F: AsRef<Outage>>(
+    episodes: &[Episode<F>],
+    outage: &Outage,
+) -> Option<(usize, Duration)> {
+    let index = episodes.iter().rposition(|episode| episode.cause.agrees_with(&outage.cause))?;
+    let pause = outage.start() - episodes[index].end()?;
+    (pause <= outage.policy.longest_hold).then_some((index, pause))
+}
+
+/// While a workload cannot reach its peer, a proxy passes on the error of the peer's last pod, and a
+/// reading may miss a failed connection. Either leaves only the status.
+fn is_relayed_by<F: AsRef<Outage>>(episode: &Episode<F>, outage: &Outage) -> bool {
+    if (episode.cause.code, outage.cause.code)
+        != (Code::DependencyUnreachable, Code::HttpErrorStatus)
+    {
+        return false;
+    }
+    let (margin, end) = (Policy::OTHER.debounce, episode.end().unwrap_or(outage.last_seen));
+    let outage_end = outage.closing.as_ref().map_or(outage.last_seen, |closing| closing.at);
+    let overlaps = outage.from <= end && episode.from <= outage_end;
+    overlaps && episode.from <= outage.from + margin && outage.last_seen <= end + margin
+}
+
+/// Finds an episode whose code only means that a clearer cause did not show, and an episode with
+/// that clearer cause which was open at the same time. The two are one fault.
+fn find_vague_twin<F: AsRef<Outage>>(episodes: &[Episode<F>]) -> Option<(usize, usize)> {
+    let replicas = |episode: &Episode<F>| -> BTreeSet<u64> {
+        let downtimes = episode.failures.iter().flat_map(|failure| &failure.as_ref().downtimes);
+        downtimes.map(|downtime| downtime.replica).collect()
+    };
+    let explains = |clear: &Episode<F>, vague: &Episode<F>| {
+        if !clear.cause.code.refines(vague.cause.code)
+            || !clear.is_open_at(vague.from)
+            || !vague.is_open_at(clear.from)
+        {
+            return false;
+        }
+        // A handler may also hang for reasons of its own, on another pod or most of the time.
+        !vague.cause.code.is_late_answer()
+            || replicas(vague).is_subset(&replicas(clear))
+                && clear.failures.len() >= vague.failures.len()
+    };
+    episodes.iter().enumerate().find_map(|(index, vague)| {
+        Some((index, episodes.iter().position(|clear| explains(clear, vague))?))
+    })
+}
