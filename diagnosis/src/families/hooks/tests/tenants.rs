@@ -40,7 +40,7 @@ fn a_service_that_may_be_meant_is_concealed_with_its_patch() {
 fn pods_that_were_admitted_unchecked_are_concealed() {
     let story = Story::healthy().hook(1, Hook { fails_open: true, ..webhook("policy") });
     let story = story.endpoints(100, vec![]).dial(101, rejected_locally());
-    let pod = Pod { created: Some(time(105)), ..their_pod() };
+    let pod = Pod { created: Some(time(100)), ..their_pod() };
     assert_concealed(&story.add(105, Some(pod), Detail::PodState(PodState::default())));
 }
 
@@ -132,9 +132,9 @@ fn a_tenants_event_explains_failures_that_the_api_server_counted_and_cannot_prol
         ))
     };
     let story = Story::healthy().add(100, None, said()).counted(105, 0);
-    assert_eq!(story.only("cert-expired", 140).last_seen, Some(time(105)));
+    assert_eq!(story.only("cert-expired", 140).last_seen, Some(time(100)));
     let story = story.add(200, None, said());
-    assert_eq!(story.only("cert-expired", 240).last_seen, Some(time(105)));
+    assert_eq!(story.only("cert-expired", 240).last_seen, Some(time(100)));
 }
 
 #[test]

@@ -65,8 +65,10 @@ async fn outputs_of_reader(s: &Stage, door: &Door, token: &str) -> Result<Vec<(S
 pub async fn play(s: Stage) -> Result<()> {
     Shop::open(&s, false).await?;
     let own = [&s.namespace];
-    let sinks = ["json", "slack", "otlp"];
-    let mut values = sinks.map(|it| json!({"name": it, "format": it, "namespaces": own})).to_vec();
+    // A sink is known by its name, so another scenario's would be told when these incidents close.
+    let sinks = ["marked-json", "marked-slack", "marked-otlp"];
+    let sink = |name: &str| json!({"name": name, "format": name.strip_prefix("marked-"), "namespaces": own});
+    let mut values = sinks.map(sink).to_vec();
     values.push(json!({"name": "trusted", "format": "json", "namespaces": own, "logLines": true}));
     let receiver = s.notify(values.into()).await?;
     let (door, plants) = (Door::find(&s).await?, plants());
