@@ -1,7 +1,7 @@
 //! Pure functions from events to incidents: no I/O and no clock.
 //!
 //! ```text
-//! events -> facts -> families -> correlation -> incidents
+//! events -> facts -> families -> tracker -> correlation -> incidents
 //! ```
 //!
 //! Facts are kept in sets ordered by time, so the order in which events arrive, and how often,

@@ -26,6 +26,8 @@ pub(crate) struct Episode<'a, F> {
     pub(super) policy: Policy,
     /// That of the outage which ends last.
     last_closing: Option<Closing>,
+    /// The latest end among those of its outages that have ended.
+    last_end: Timestamp,
     /// The latest time at which any replica may have been down.
     pub(super) down_until: Timestamp,
     /// The longest that it was well between two failures, here or in the episodes that it follows.
@@ -46,6 +48,7 @@ impl<'a, F: AsRef<Outage>> Episode<'a, F> {
             is_mixed: false,
             policy: outage.policy,
             last_closing: outage.closing.clone(),
+            last_end: outage.from,
             down_until: outage.start(),
             longest_pause: Duration::ZERO,
             forget_at: None,
@@ -65,6 +68,7 @@ impl<'a, F: AsRef<Outage>> Episode<'a, F> {
         self.from = self.from.min(outage.from);
         self.last_seen = self.last_seen.max(outage.last_seen);
         self.last_closing = later(self.last_closing.take(), outage.closing.clone());
+        self.last_end = outage.closing.iter().map(|end| end.at).fold(self.last_end, Ord::max);
         for downtime in &outage.downtimes {
             let pause = downtime.from - self.down_until;
             if pause >= self.policy.debounce {
@@ -74,12 +78,20 @@ impl<'a, F: AsRef<Outage>> Episode<'a, F> {
         }
     }
 
+    /// Takes in an episode that turned out to be the same fault.
+    pub(super) fn absorb(&mut self, other: Self) {
+        self.longest_pause = self.longest_pause.max(other.longest_pause);
+        for (position, failure) in other.positions.into_iter().zip(other.failures) {
+            self.add(position, failure);
+        }
+    }
+
     /// Absent while it goes on. Once it has come back, it must stay well for twice as long as it did then.
     pub(crate) fn closing(&self) -> Option<Closing> {
         let mut closing = self.last_closing.clone()?;
         if closing.ending != Ending::Deleted {
             let hold = (self.longest_pause + self.longest_pause).min(self.policy.longest_hold);
-            closing.confirmed_at = closing.confirmed_at.max(closing.at + hold);
+            closing.confirmed_at = closing.confirmed_at.max(self.last_end + hold);
         }
         Some(closing)
     }
@@ -94,14 +106,14 @@ impl<'a, F: AsRef<Outage>> Episode<'a, F> {
     pub(super) fn is_open_at(&self, time: Timestamp) -> bool {
         let Some(closing) = self.closing() else { return true };
         if self.policy.longest_hold == Duration::ZERO && closing.ending != Ending::Assumed {
-            return time <= closing.at + self.policy.debounce;
+            return time <= self.last_end + self.policy.debounce;
         }
         time <= closing.confirmed_at
     }
 
     /// The end of its last outage, unless that goes on.
     pub(super) fn end(&self) -> Option<Timestamp> {
-        Some(self.last_closing.as_ref()?.at)
+        self.last_closing.as_ref().map(|_| self.last_end)
     }
 
     /// When no outage can join it or take its hold from it any more.
@@ -170,11 +182,7 @@ impl<'a, F: AsRef<Outage>> Episode<'a, F> {
         let confirmed_at = self.closing()?.confirmed_at;
         let seen_ends = self.downtimes().filter(|downtime| downtime.assumed_until.is_none());
         let debounced = seen_ends.map(|downtime| downtime.to + self.policy.debounce).max();
-        [confirmed_at]
-            .into_iter()
-            .chain(debounced)
-            .filter(|time| *time > now)
-            .min()
+        [confirmed_at].into_iter().chain(debounced).filter(|time| *time > now).min()
     }
 
     /// Fills in its periods and, once it has ended, when and how.

@@ -9,7 +9,8 @@ use super::{
 };
 use crate::prelude::*;
 
-/// How many episodes of one code may be open on a subject at once. Further causes share one more.
+/// How many episodes of exits may be open on a subject at once, since a program can log any number
+/// of errors. Further ones share one more.
 const MOST_OPEN: usize = 16;
 
 /// The result does not depend on the order of `failures`, unless two begin at the same instant.
@@ -32,7 +33,9 @@ pub(crate) fn fold<'a, F: AsRef<Outage>>(
             continue;
         }
         let mut episode = Episode::new(position, failure);
-        if open_with_code(&episodes, outage).count() >= MOST_OPEN {
+        if outage.cause.code == Code::AppExited
+            && open_with_code(&episodes, outage).count() >= MOST_OPEN
+        {
             (episode.cause, episode.is_mixed) = (CauseKey::of(outage.cause.code, None), true);
         }
         let previous = previous_of(&episodes, outage);
@@ -44,13 +47,21 @@ pub(crate) fn fold<'a, F: AsRef<Outage>>(
         episodes.push(episode);
     }
 
-    while let Some((vague, clear)) = find_vague_twin(&episodes) {
-        let Episode { failures, positions, .. } = &episodes[vague];
-        let moved: Vec<_> = positions.iter().copied().zip(failures.iter().copied()).collect();
-        moved.into_iter().for_each(|(position, failure)| episodes[clear].add(position, failure));
-        episodes.remove(vague);
-        first_of_series.remove(vague);
+    // All twins are found before any is merged, or a merged one could reach back to a closed one.
+    let twins: Vec<_> = episodes.iter().map(|vague| clearer_twin(&episodes, vague)).collect();
+    let mut slots: Vec<_> = episodes.into_iter().map(Some).collect();
+    for vague in 0..slots.len() {
+        let clearest = std::iter::successors(twins[vague], |&clear| twins[clear]).last();
+        if let Some(clear) = clearest
+            && let Some(merged) = slots[vague].take()
+            && let Some(episode) = &mut slots[clear]
+        {
+            episode.absorb(merged);
+        }
     }
+    let kept = slots.into_iter().zip(first_of_series);
+    let (mut episodes, first_of_series): (Vec<_>, Vec<_>) =
+        kept.filter_map(|(episode, series)| Some((episode?, series))).unzip();
 
     // An episode's hold comes from those before it, so a series is forgotten only as a whole.
     let past_at: Vec<_> = episodes.iter().map(Episode::is_past_at).collect();
@@ -111,14 +122,14 @@ fn is_relayed_by<F: AsRef<Outage>>(episode: &Episode<F>, outage: &Outage) -> boo
     overlaps && episode.from <= outage.from + margin && outage.last_seen <= end + margin
 }
 
-/// Finds an episode whose code only means that a clearer cause did not show, and an episode with
-/// that clearer cause which was open at the same time. The two are one fault.
-fn find_vague_twin<F: AsRef<Outage>>(episodes: &[Episode<F>]) -> Option<(usize, usize)> {
+/// Some codes only mean that a clearer cause did not show. This finds an episode with that clearer
+/// cause which was open at the same time. The two are one fault.
+fn clearer_twin<F: AsRef<Outage>>(episodes: &[Episode<F>], vague: &Episode<F>) -> Option<usize> {
     let replicas = |episode: &Episode<F>| -> BTreeSet<u64> {
         let downtimes = episode.failures.iter().flat_map(|failure| &failure.as_ref().downtimes);
         downtimes.map(|downtime| downtime.replica).collect()
     };
-    let explains = |clear: &Episode<F>, vague: &Episode<F>| {
+    let explains = |clear: &Episode<F>| {
         if !clear.cause.code.refines(vague.cause.code)
             || !clear.is_open_at(vague.from)
             || !vague.is_open_at(clear.from)
@@ -130,7 +141,5 @@ fn find_vague_twin<F: AsRef<Outage>>(episodes: &[Episode<F>]) -> Option<(usize, 
             || replicas(vague).is_subset(&replicas(clear))
                 && clear.failures.len() >= vague.failures.len()
     };
-    episodes.iter().enumerate().find_map(|(index, vague)| {
-        Some((index, episodes.iter().position(|clear| explains(clear, vague))?))
-    })
+    episodes.iter().position(explains)
 }

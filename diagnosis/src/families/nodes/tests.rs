@@ -101,3 +101,15 @@ fn an_exit_goes_back_to_its_node_only_while_that_is_cut_off() {
         assert_eq!(exit.caused_by == node.id, is_linked, "{agent_silent} {is_back}");
     }
 }
+
+#[test]
+fn pressure_that_gives_way_to_not_ready_is_no_recovery() {
+    let pressed =
+        NodeState { ready: true, pressures: vec!["MemoryPressure".into()], ..Default::default() };
+    let mut story = Story::new();
+    story.tell(ready()).wait(100.0).tell(Detail::NodeState(pressed)).wait(100.0);
+    story.tell(Detail::NodeState(unready("KubeletNotReady", "PLEG is not healthy"))).wait(100.0);
+    let [pressure, not_ready] = &story.incidents()[..] else { panic!() };
+    assert_eq!((&*pressure.ending, not_ready.closed), ("superseded", None));
+    assert_eq!(pressure.recovery, "The node then became not ready.");
+}

@@ -72,15 +72,16 @@ fn it_closes_only_when_the_new_instance_has_outlived_the_old() {
 }
 
 #[test]
-fn it_closes_when_its_pods_are_gone_and_opens_again_if_their_successors_fail_alike() {
+fn it_closes_when_its_pods_are_gone_and_successors_that_fail_later_have_their_own() {
     let mut story = Story::new();
     assert_eq!(
         crash_loop(&mut story, 2).is_deleted().wait(20.0).incident().recovery,
         "Pod cart-0 was deleted."
     );
-    let again = crash_loop(story.turn_to("cart", 1, "worker", 60.0), 1).incident();
-    assert_eq!((again.closed, restarts(&again)), (None, 3));
-    assert_eq!(crash_loop(story.turn_to("cart", 2, "worker", 9_000.0), 1).incidents().len(), 2);
+    let first = story.incident();
+    assert_eq!(first.ending, "deleted");
+    let both = crash_loop(story.turn_to("cart", 1, "worker", 60.0), 1).incidents();
+    assert_eq!((&both[0], both[1].closed, restarts(&both[1])), (&first, None, 1));
 }
 
 #[test]

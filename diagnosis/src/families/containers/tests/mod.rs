@@ -3,6 +3,7 @@
 mod alike;
 mod endings;
 mod folding;
+mod history;
 mod living;
 mod lookalikes;
 mod order;

@@ -7,7 +7,7 @@ use super::*;
 const SEEDS: u64 = 80;
 
 /// Three replicas, each with a few lives of random fortunes.
-fn random_story(rng: &mut Rng) -> Story {
+pub(super) fn random_story(rng: &mut Rng) -> Story {
     let mut story = Story::new();
     story.spec().probes.push(probe(ProbeKind::Readiness));
     let throttled = with(hang(), |node| node.cpu = cpu(0.1, 0.9, 0.9));
@@ -83,7 +83,9 @@ fn each_incidents_own_events_give_its_cause_again() {
         for incident in story.incidents() {
             let own = story.events.iter().filter(|event| incident.event_ids.contains(&event.id));
             let replayed = unmerged(diagnose(own, [], time(story.now)));
-            let causes: Vec<_> = replayed.iter().map(code).collect();
+            let mut causes: Vec<_> = replayed.iter().map(code).collect();
+            // An earlier incident of the same cause may have been what held its outages together.
+            causes.dedup();
             assert_eq!(causes, [code(&incident)], "seed {seed}");
         }
     }

@@ -154,7 +154,9 @@ fn what_one_look_found_holds_while_the_exits_stay_alike() {
         story.wait(30.0).ends(crash(1, &[&line.replace('0', "5")]));
     }
     assert_eq!(verdict(&story), "file-missing observed");
-    assert_eq!(verdict(story.wait(1.0).ends(crash(1, &["fatal: bad flag"]))), "");
+    let incidents = story.wait(1.0).ends(crash(1, &["fatal: bad flag"])).incidents();
+    let reasons: Vec<_> = incidents.into_iter().map(|one| one.cause.unwrap().reason).collect();
+    assert_eq!(reasons, ["file-missing", ""]);
 }
 
 #[test]
@@ -165,10 +167,9 @@ fn an_exit_for_another_reason_after_a_recovery_is_another_incident() {
     story.is_ready(true).wait(300.0).ends(crash(1, &[line]));
     story.wait(1.0).ends(looked(&[line], &[call("ENOENT", "/srv/a")]));
     story.is_ready(true).wait(300.0).ends(crash(1, &[line]));
-    let mut reasons: Vec<_> =
-        story.incidents().into_iter().map(|it| it.cause.unwrap().reason).collect();
-    reasons.sort();
-    assert_eq!(reasons, ["", "file-missing"]);
+    let reasons: Vec<_> =
+        story.incidents().into_iter().map(|incident| incident.cause.unwrap().reason).collect();
+    assert_eq!(reasons, ["", "", "file-missing", ""]);
 }
 
 #[test]

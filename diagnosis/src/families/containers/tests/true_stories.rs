@@ -25,7 +25,7 @@ fn an_outage_of_one_replica_is_not_added_to_an_earlier_one() {
 }
 
 #[test]
-fn a_container_that_flaps_has_one_incident_that_stays_open() {
+fn a_container_that_flaps_has_one_incident_that_stays_open_from_its_second_outage() {
     let mut story = serving();
     for _ in 0..12 {
         story.fails(READINESS, 3, &status(503)).passes(READINESS).wait(15.0);
@@ -33,7 +33,7 @@ fn a_container_that_flaps_has_one_incident_that_stays_open() {
     let mut live = Live::default();
     let mut revisions = live.feed(&story.events).until(time(story.now)).revisions.iter();
     let last = revisions.next_back().unwrap();
-    assert!(last.symptom.starts_with("flapping: not ready 12 times"), "{last:?}");
+    assert!(last.symptom.starts_with("flapping: not ready 11 times"), "{last:?}");
     let flapped = |it: &&Incident| it.impact.as_ref().unwrap().periods.len() > 1;
     assert!(
         revisions.chain([last]).filter(flapped).all(|it| it.closed.is_none() && it.id == last.id)
@@ -240,7 +240,7 @@ fn a_proxy_that_reaches_its_threshold_first_is_never_told_as_the_first_cause() {
 }
 
 #[test]
-fn one_replicas_exit_does_not_pass_for_that_of_the_others() {
+fn replicas_share_an_incident_only_if_they_end_on_the_same_error() {
     let told = |last_line: &str| {
         let mut story = Story::new();
         for (replica, line) in
@@ -248,10 +248,8 @@ fn one_replicas_exit_does_not_pass_for_that_of_the_others() {
         {
             story.turn_to("cart", replica, "worker", f64::from(replica)).ends(crash(1, &[line]));
         }
-        summary(&story.incident()).to_owned()
+        story.incidents().into_iter().map(|incident| incident.pods.join(" ")).collect::<Vec<_>>()
     };
-    assert!(!told("fatal: cart-2: bad flag").contains("That is the exit"));
-    assert!(told("fatal: no config").ends_with(
-        "That is the exit of pod cart-2. The exit code or the last log line is another in cart-0 and cart-1."
-    ));
+    assert_eq!(told("fatal: cart-2: bad flag"), ["cart-0 cart-1 cart-2"]);
+    assert_eq!(told("fatal: no config"), ["cart-0 cart-1", "cart-2"]);
 }

@@ -4,6 +4,7 @@ mod backends;
 mod bounds;
 mod chains;
 mod episodes;
+mod history;
 mod paths;
 mod services;
 pub(in crate::families) mod story;
