@@ -136,12 +136,7 @@ impl Gauges {
                 words::shorten(&safe::plain(&incident.cause().summary), MAX_SUMMARY_CHARACTERS);
             let labels = vec![
                 ("incident", incident.id.clone()),
-                (
-                    "severity",
-                    Some(severity(incident))
-                        .filter(|it| !it.is_empty())
-                        .unwrap_or("warning".into()),
-                ),
+                ("severity", severity(incident)),
                 ("muted", incident.muted_until.is_some().to_string()),
                 ("summary", summary),
             ];

@@ -3,10 +3,9 @@
 //!
 //! An incident is written once for all readers, and lists the objects that its sentences name.
 
-use std::{collections::BTreeSet, sync::LazyLock};
+use std::collections::BTreeSet;
 
 use probelight_proto::v1::{self, Fix, Incident, ObjectRef};
-use regex_lite::Regex;
 
 /// The objects that some sentences name. It is the only source of such a name.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -35,18 +34,7 @@ pub(crate) fn record(incident: &mut Incident, mut objects: Vec<ObjectRef>) {
 
 /// The objects that an incident's sentences name.
 pub fn of(incident: &Incident) -> Vec<ObjectRef> {
-    incident.mentions.clone().map_or_else(|| in_unlisted(incident), |listed| listed.objects)
-}
-
-/// Incidents that release 0.1.0 stored have no list, so it is made from their sentences.
-fn in_unlisted(incident: &Incident) -> Vec<ObjectRef> {
-    static LABEL: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r"([A-Z][A-Za-z0-9]*) ([a-z0-9-]+)/([a-z0-9.-]*[a-z0-9-])").expect("it is valid")
-    });
-    let mut copy = incident.clone();
-    let text = sentences(&mut copy);
-    let found = text.iter().flat_map(|sentence| LABEL.captures_iter(sentence));
-    found.map(|label| ObjectRef::new(&label[1], &label[2], &label[3])).collect()
+    incident.mentions.clone().unwrap_or_default().objects
 }
 
 /// The namespaces of the objects that an incident's sentences name.
@@ -109,6 +97,8 @@ fn sentences(incident: &mut Incident) -> Vec<&mut String> {
 
 #[cfg(test)]
 mod tests {
+    use probelight_proto::upgrade::Upgrade as _;
+
     use super::*;
 
     fn concealed(mut incident: Incident) -> Incident {
@@ -117,7 +107,7 @@ mod tests {
     }
 
     #[test]
-    fn in_an_incident_with_no_list_only_names_from_hidden_namespaces_go() {
+    fn in_an_upgraded_incident_only_names_from_hidden_namespaces_go() {
         for (text, shown) in [
             ("Did you mean Service bank/db?", "Did you mean a Service in another namespace?"),
             (
@@ -127,7 +117,8 @@ mod tests {
             ("fix deployment/cart for GET /a/b", "fix deployment/cart for GET /a/b"),
             ("é/é Pod é/é Pod bank/", "é/é Pod é/é Pod bank/"),
         ] {
-            let incident = Incident { symptom: text.into(), ..Default::default() };
+            let mut incident = Incident { symptom: text.into(), ..Default::default() };
+            incident.upgrade();
             assert_eq!(concealed(incident).symptom, shown);
         }
     }

@@ -1,6 +1,10 @@
 //! What the two ends of the ingest stream must agree on.
 
 use prost::Message as _;
+use tonic::{
+    Status,
+    metadata::{MetadataMap, MetadataValue},
+};
 
 use crate::{
     Duration, Timestamp,
@@ -10,9 +14,11 @@ use crate::{
 
 /// The metadata key under which an agent names its node.
 pub const NODE_HEADER: &str = "probelight-node";
-/// The metadata with which an aggregator says that it reads compressed batches. gRPC's own
-/// compression would keep a buffer of a whole batch for each of thousands of streams.
-pub const COMPRESSION_HEADER: (&str, &str) = ("probelight-compression", "lz4");
+/// The metadata key under which each end names its [`PROTOCOL`].
+const PROTOCOL_HEADER: &str = "probelight-protocol";
+/// Ends that differ in this exchange nothing, and the events wait in the spool. Raise it when one
+/// end would misread or refuse what the other sends, as with a new kind of event.
+const PROTOCOL: &str = "2";
 /// The name that agents expect in the aggregator's certificate.
 pub const SERVER_NAME: &str = "probelight";
 /// The most that one encoded event may take.
@@ -27,8 +33,22 @@ pub const MAX_REQUEST_BYTES: usize = 512 << 10;
 /// The most that one message to an agent may take.
 pub const MAX_RESPONSE_BYTES: usize = 4 << 20;
 
+/// Says, in a call or in its answer, which protocol this end speaks.
+pub fn name_protocol(metadata: &mut MetadataMap) {
+    metadata.insert(PROTOCOL_HEADER, MetadataValue::from_static(PROTOCOL));
+}
+
+/// Fails unless the other end has named the same protocol.
+pub fn check_protocol(metadata: &MetadataMap) -> Result<(), Status> {
+    if metadata.get(PROTOCOL_HEADER).is_some_and(|theirs| theirs == PROTOCOL) {
+        return Ok(());
+    }
+    Err(Status::failed_precondition("the agent and the aggregator are of different releases"))
+}
+
 impl Batch {
-    /// Moves its events into `compressed`.
+    /// Moves its events into `compressed`. gRPC's own compression would keep a buffer of a whole
+    /// batch for each of thousands of streams.
     pub fn compress(&mut self) {
         let plain = Self { events: std::mem::take(&mut self.events), ..Self::default() };
         let (count, encoded) = (plain.events.len() as u32, plain.encode_to_vec());

@@ -14,6 +14,8 @@ mod labels;
 #[doc(hidden)]
 pub mod names;
 mod time;
+#[doc(hidden)]
+pub mod upgrade;
 
 pub use histogram::Histogram;
 pub use time::{Duration, Timestamp};

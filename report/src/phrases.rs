@@ -37,7 +37,8 @@ pub fn period(incident: &Incident) -> String {
     match incident.closed {
         Some(closed) => {
             let periods = incident.periods();
-            let (start, end) = (periods[0].start, periods[periods.len() - 1].end);
+            let start = periods.first().and_then(|first| first.start);
+            let end = periods.last().and_then(|last| last.end);
             let [start, end] =
                 [start.unwrap_or(opened), end.unwrap_or(closed)].map(words::date_time);
             format!("from {start} to {end} ({})", length(incident))

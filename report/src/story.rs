@@ -9,7 +9,7 @@ use crate::words;
 /// Higher is more urgent: what fails right now, then what is open, each by its severity.
 pub type Urgency = (bool, bool, u8);
 
-/// Higher is worse. An incident that release 0.1.0 stored has no severity, and counts as a warning.
+/// Higher is worse.
 pub fn severity_rank(severity: &str) -> u8 {
     match severity {
         "critical" => 2,
@@ -158,7 +158,7 @@ pub trait Parts {
     /// Why.
     fn cause(&self) -> &Cause;
 
-    /// Its separate outages. One that release 0.1.0 stored has a single one.
+    /// Its separate outages, oldest first.
     fn periods(&self) -> Vec<Period>;
 
     /// When its latest outage ended. An incident stays open for some time after that.
@@ -195,8 +195,7 @@ impl Parts for Incident {
     }
 
     fn periods(&self) -> Vec<Period> {
-        let own = self.impact.as_ref().map(|it| it.periods.clone()).filter(|it| !it.is_empty());
-        own.unwrap_or_else(|| vec![Period { start: self.opened, end: self.closed }])
+        self.impact.as_ref().map(|impact| impact.periods.clone()).unwrap_or_default()
     }
 
     fn subject(&self) -> &Subject {

@@ -4,6 +4,7 @@ use probelight_proto::{
     Duration, Timestamp,
     delivery::{MAX_BATCH_EVENTS, MAX_EVENT_BYTES, correct_times, event_id},
     ingest::v1::{Batch, Loss},
+    upgrade::Upgrade as _,
     v1::{Event, Gap, GapReason, event::Detail},
 };
 use prost::Message as _;
@@ -162,6 +163,8 @@ fn accept(
         if time + correction > now + FUTURE_TOLERANCE { now - time } else { correction };
     (event.time, event.node, event.clock_correction) = (Some(time), node.into(), None);
     correct_times(&mut event, correction);
+    // An earlier release may have left it in the spool.
+    event.upgrade();
     Ok(event)
 }
 

@@ -10,7 +10,7 @@ use std::{
 };
 
 use probelight_proto::{
-    delivery::{COMPRESSION_HEADER, MAX_REQUEST_BYTES, NODE_HEADER},
+    delivery::{MAX_REQUEST_BYTES, NODE_HEADER, check_protocol, name_protocol},
     ingest::v1::{
         ReportRequest, ReportResponse,
         ingest_server::{Ingest, IngestServer},
@@ -18,7 +18,7 @@ use probelight_proto::{
 };
 use tokio::sync::{Semaphore, mpsc, watch};
 use tokio_stream::wrappers::ReceiverStream;
-use tonic::{Code, Request, Response, Status, Streaming, metadata::MetadataValue};
+use tonic::{Code, Request, Response, Status, Streaming};
 
 use crate::{
     access::{Access, Token},
@@ -100,6 +100,7 @@ impl Service {
         let name = name.ok_or_else(missing)?;
         let peer = request.remote_addr().map(|address| address.ip());
         self.context.access.check_agent(&token, name, peer).await?;
+        check_protocol(request.metadata())?;
         Ok((token, self.node(name)))
     }
 }
@@ -120,15 +121,15 @@ impl Ingest for Service {
                 Code::PermissionDenied => "not_this_nodes_agent",
                 Code::Unavailable => "no_review",
                 Code::ResourceExhausted => "rate",
+                Code::FailedPrecondition => "other_release",
                 _ => "malformed",
             });
         })?;
         let (responses, outgoing) = mpsc::channel(2);
         // A task of its own, so that a lost connection cannot cancel a write halfway.
         tokio::spawn(stream::serve(self.context.clone(), node, token, requests, responses));
-        let (mut response, (header, lz4)) =
-            (Response::new(ReceiverStream::new(outgoing)), COMPRESSION_HEADER);
-        response.metadata_mut().insert(header, MetadataValue::from_static(lz4));
+        let mut response = Response::new(ReceiverStream::new(outgoing));
+        name_protocol(response.metadata_mut());
         Ok(response)
     }
 }

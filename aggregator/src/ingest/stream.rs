@@ -205,15 +205,10 @@ impl Stream<'_> {
         let (state, node) = (&self.context.state, self.node.name.as_str());
         let failed = |error| self.cannot_store(error);
         let (run, last) = (report.run, report.last);
-        let mut stored = match *mark {
+        let stored = match *mark {
             Some((marked, stored)) if marked == run => stored,
             _ => state.store.high_water(node, run).await.map_err(failed)?,
         };
-        // An agent of an earlier release does not say what it has delivered.
-        if stored > 0 && report.first > stored + 1 {
-            stored = report.first - 1;
-            self.compare(&[Delivered { run, sequence: stored, time: None }], false).await?;
-        }
         if last > stored {
             let is_quiet = last - stored.max(report.first - 1) <= MOST_EVENTS_IF_QUIET;
             let Context { decoded, decoded_of_quiet_nodes, .. } = self.context;

@@ -21,7 +21,7 @@ pub(super) struct Record {
     pub(super) told: BTreeMap<String, Told>,
     #[prost(uint64, tag = "5")]
     pub(super) dropped: u64,
-    /// The ID of the store that `cursor` counts in. Release 0.1.0 left it empty.
+    /// The ID of the store that `cursor` counts in.
     #[prost(string, tag = "6")]
     pub(super) history: String,
     #[prost(message, optional, tag = "7")]

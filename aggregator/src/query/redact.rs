@@ -230,6 +230,7 @@ async fn keep_visible(sight: &impl Sight, objects: &mut Vec<ObjectRef>) -> Resul
 
 #[cfg(test)]
 mod tests {
+    use probelight_report::export::{Item, Reader};
     use serde_json::{Value, from_value, json};
 
     use super::*;
@@ -286,6 +287,7 @@ mod tests {
     #[tokio::test]
     async fn a_tenant_reads_no_name_from_elsewhere_in_a_sentence_or_a_command() {
         let json = json!({"subject": {"namespace": "shop"},
+            "mentions": {"objects": [{"kind": "Service", "namespace": "bank", "name": "db"}]},
             "cause": {"summary": "Service shop/db does not exist. Did you mean Service bank/db?"},
             "fix": {"summary": "if you meant Service bank/db, name it", "command": ["bank"]}});
         let shown = incident(&Tenant, from_value(json).unwrap()).await.unwrap().unwrap();
@@ -299,9 +301,14 @@ mod tests {
     #[tokio::test]
     async fn an_incident_that_the_first_release_stored_is_redacted_too() {
         let export = include_str!("../../../testing/released/6e16b43/export.jsonl");
-        let line = export.lines().find(|line| line.contains("Did you mean Service bank/")).unwrap();
-        let stored = serde_json::from_str::<Value>(line).unwrap()["incident"].take();
-        let shown = incident(&Tenant, from_value(stored).unwrap()).await.unwrap().unwrap();
+        let mut items = Reader::new(export.as_bytes()).unwrap().map(Result::unwrap);
+        let stored = items.find_map(|item| match item {
+            Item::Incident(stored) if format!("{stored:?}").contains("Service bank/") => {
+                Some(*stored)
+            }
+            _ => None,
+        });
+        let shown = incident(&Tenant, stored.unwrap()).await.unwrap().unwrap();
         assert!(!format!("{shown:?}").contains("bank"), "{shown:?}");
     }
 

@@ -111,7 +111,7 @@ fn candidates(filter: &Filter, after: i64) -> (String, Vec<Value<'static>>) {
     (sql, parameters)
 }
 
-fn save(db: &mut dyn Connection, head: &mut Head, incident: &Incident) -> Result<()> {
+pub(super) fn save(db: &mut dyn Connection, head: &mut Head, incident: &Incident) -> Result<()> {
     let id = &incident.id;
     let earlier = db.messages("SELECT body FROM incidents WHERE id = ?1", &values![id])?;
     let earlier: Incident = earlier.into_iter().next().unwrap_or_default();

@@ -17,6 +17,7 @@ mod status;
 #[cfg(test)]
 mod tests;
 mod transfer;
+mod upgrade;
 mod writer;
 
 use std::{
@@ -133,8 +134,11 @@ impl Store {
 
     async fn open(engine: Box<dyn Engine>, retention: Retention) -> Result<Self> {
         let (engine, head) = blocking(move || {
-            let head = schema::migrate(&mut *engine.connect()?)?;
-            Ok((engine, head))
+            let head = upgrade::migrate(&mut *engine.connect()?);
+            if let Err(StoreError::Damaged(cause)) = &head {
+                engine.note_damage(cause);
+            }
+            Ok((engine, head?))
         })
         .await?;
         let shared = Arc::new(Shared {

@@ -19,9 +19,12 @@ use tokio_postgres_rustls::MakeRustlsConnect;
 use super::{
     StoreError,
     any_name::AnyName,
+    schema::VERSION,
     sql::{Connection, Engine, Result, Row, Value},
 };
 
+const MIGRATIONS: [&str; VERSION] =
+    [include_str!("migrations/postgres/1.sql"), include_str!("migrations/postgres/2.sql")];
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const STATEMENT_TIMEOUT: Duration = Duration::from_secs(60);
 const MAX_STATEMENTS: usize = 256;
@@ -103,7 +106,8 @@ impl Engine for Postgres {
             runtime: self.runtime.clone(),
             statements: HashMap::new(),
         };
-        session.script(SESSION)?;
+        // The trigger on `head` compares this with the schema's version.
+        session.script(&format!("SET probelight.schema_version = {VERSION}; {SESSION}"))?;
         Ok(Box::new(session))
     }
 }
@@ -185,17 +189,13 @@ impl Connection for Session {
         })
     }
 
-    fn migrate(&mut self, sql: &str, to_version: usize) -> Result<()> {
+    fn migrate(&mut self, to_version: usize) -> Result<()> {
         // Even IF NOT EXISTS takes the right to create, which a schema made for us need not come with.
         if self.number("SELECT count(*) FROM pg_namespace WHERE nspname = 'probelight'")? == 0 {
             self.script("CREATE SCHEMA probelight")?;
         }
-        let sql = sql.replace("INTEGER", "BIGINT").replace("BLOB", "BYTEA");
-        self.script(&sql.replace(" WITHOUT ROWID", "").replace(" TEXT", " TEXT COLLATE \"C\""))?;
-        self.script(&format!(
-            "CREATE TABLE IF NOT EXISTS version (number BIGINT NOT NULL); \
-             DELETE FROM version; INSERT INTO version VALUES ({to_version})"
-        ))
+        self.script(MIGRATIONS[to_version - 1])?;
+        self.script(&format!("UPDATE version SET number = {to_version}"))
     }
 
     /// An estimate, since PostgreSQL's files do not shrink: the bodies, and 200 bytes a row for its

@@ -7,9 +7,9 @@ use super::{
     sql::{Connection, Result, Row, values},
 };
 
-/// Each entry takes the schema one version up. Never edit one that was released; add another.
-/// Times are whole seconds since 1970, and bodies are encoded `probelight.v1` messages.
-pub(super) const MIGRATIONS: [&str; 1] = [include_str!("migrations/1.sql")];
+/// Each engine has a file in `migrations` for each version up to this one. Never edit one that was
+/// released; add another. Times are whole seconds since 1970, and bodies are encoded `probelight.v1` messages.
+pub(super) const VERSION: usize = 2;
 
 /// Events are summed up and pruned in spans of this many sequence numbers.
 pub(super) const SPAN: i64 = 1024;
@@ -84,23 +84,21 @@ impl Head {
 }
 
 pub(super) fn check_version(found: usize) -> Result<()> {
-    let known = MIGRATIONS.len();
-    if found > known { Err(StoreError::Newer { found, known }) } else { Ok(()) }
+    if found > VERSION { Err(StoreError::Newer { found, known: VERSION }) } else { Ok(()) }
 }
 
-/// Brings the schema up to date, in one transaction.
-pub(super) fn migrate(db: &mut dyn Connection) -> Result<Head> {
+/// Brings the tables up to date, in one transaction. Their rows are left to `upgrade`.
+pub(super) fn migrate_tables(db: &mut dyn Connection) -> Result<()> {
     db.begin()?;
     let found = db.schema_version()?;
     check_version(found)?;
-    for (index, migration) in MIGRATIONS.iter().enumerate().skip(found) {
-        db.migrate(migration, index + 1)?;
+    for version in found + 1..=VERSION {
+        db.migrate(version)?;
     }
     if found == 0 {
         db.execute("INSERT INTO head (id) VALUES (?1)", &values![&random_name()])?;
     }
-    db.script("COMMIT")?;
-    Head::read(db)
+    db.script("COMMIT")
 }
 
 /// Sixteen random hex digits.

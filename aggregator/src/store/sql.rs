@@ -36,7 +36,8 @@ pub(super) trait Connection: Send {
     fn begin(&mut self) -> Result<()>;
     /// How many migrations have run. Until the transaction ends, nobody else can migrate.
     fn schema_version(&mut self) -> Result<usize>;
-    fn migrate(&mut self, sql: &str, to_version: usize) -> Result<()>;
+    /// Runs the migration that leads to this version.
+    fn migrate(&mut self, to_version: usize) -> Result<()>;
     /// The bytes in use, which fall as soon as rows are deleted.
     fn used_bytes(&mut self) -> Result<u64>;
 }

@@ -19,6 +19,8 @@ use super::{
 };
 
 pub(super) const FILE: &str = "probelight.db";
+pub(super) const MIGRATIONS: [&str; schema::VERSION] =
+    [include_str!("migrations/sqlite/1.sql"), include_str!("migrations/sqlite/2.sql")];
 const SET_ASIDE_PREFIX: &str = "damaged-";
 /// Left by a process that met damage, for the next one to act on.
 const DAMAGE_NOTE: &str = "probelight.db.damage";
@@ -159,7 +161,8 @@ impl Connection for rusqlite::Connection {
         Ok(self.query_row("PRAGMA user_version", [], |row| row.get::<_, u32>(0))? as usize)
     }
 
-    fn migrate(&mut self, sql: &str, to_version: usize) -> Result<()> {
+    fn migrate(&mut self, to_version: usize) -> Result<()> {
+        let sql = MIGRATIONS[to_version - 1];
         self.script(&format!("{sql}; PRAGMA user_version = {to_version}"))
     }
 

@@ -5,12 +5,14 @@ use std::path::Path;
 use super::{
     StoreError, blocking,
     postgres::Postgres,
-    schema::{self, Head},
+    schema::Head,
     sql::{Connection, Engine as _, Result},
     sqlite::{FILE, Sqlite},
+    upgrade,
 };
 
-/// Each table but `head`, with its primary key, which its columns begin with.
+/// Each table with its primary key, which its columns begin with. `head` is saved apart, and
+/// `upgrades` is empty by then.
 const TABLES: [(&str, &[&str]); 8] = [
     ("events", &["seq"]),
     ("spans", &["span"]),
@@ -36,8 +38,8 @@ pub async fn move_to_postgres(dir: &Path, url: &str, ca_file: Option<&Path>) -> 
             return Err(StoreError::Damaged(cause.clone()));
         }
         let (mut from, mut to) = (sqlite.connect()?, postgres.connect()?);
-        let head = schema::migrate(&mut *from)?;
-        schema::migrate(&mut *to)?;
+        let head = upgrade::migrate(&mut *from)?;
+        upgrade::migrate(&mut *to)?;
         to.begin()?;
         let theirs = Head::lock(&mut *to)?;
         if theirs.last_event > 0 || theirs.term > 0 {
@@ -80,6 +82,6 @@ fn copy(
 #[cfg(test)]
 #[test]
 fn every_table_is_copied() {
-    let made = schema::MIGRATIONS.concat().matches("CREATE TABLE").count();
-    assert_eq!(made, TABLES.len() + 1);
+    let made = super::sqlite::MIGRATIONS.concat().matches("CREATE TABLE").count();
+    assert_eq!(made, TABLES.len() + ["head", "upgrades"].len());
 }

@@ -14,4 +14,5 @@ mod replicas;
 mod sink_answers;
 mod subscribers;
 mod support;
+mod upgrade;
 mod views;

@@ -123,11 +123,10 @@ impl Draft {
         (self.incident.opened.unwrap_or_default(), self.incident.last_seen.unwrap_or_default())
     }
 
-    /// A family that does not tell outages apart has one, from its first failure until it closes.
+    /// Its outages, of which the last ends when it closes.
     pub(crate) fn periods(&self) -> Vec<Period> {
-        let Incident { impact, opened, closed, .. } = &self.incident;
-        let own = impact.as_ref().map(|it| it.periods.clone()).filter(|it| !it.is_empty());
-        let mut periods = own.unwrap_or_else(|| vec![Period { start: *opened, end: None }]);
+        let Incident { impact, closed, .. } = &self.incident;
+        let mut periods = impact.as_ref().map(|impact| impact.periods.clone()).unwrap_or_default();
         periods.iter_mut().for_each(|period| period.end = period.end.or(*closed));
         periods
     }

@@ -138,8 +138,10 @@ impl Entry {
         if let Some(before) = &mut self.inheritance {
             let impact = incident.impact.get_or_insert_default();
             // One that was open then is taken to have lasted until the replay shows it.
-            let earlier = before.periods.iter().filter(|it| it.start < replayed[0].start);
-            let earlier = earlier.map(|it| Period { end: it.end.or(replayed[0].start), ..*it });
+            let replay_start = replayed.first().and_then(|period| period.start);
+            let earlier = before.periods.iter().filter(|period| period.start < replay_start);
+            let earlier =
+                earlier.map(|period| Period { end: period.end.or(replay_start), ..*period });
             impact.periods =
                 periods::join(earlier.chain(replayed.iter().copied()), periods::PROBE_BLIP);
             if self.standing == Standing::Inherited {

@@ -153,7 +153,7 @@ pub(crate) fn key_words(exit: &Exit) -> String {
 }
 
 pub(crate) fn recent_lines(exit: &Exit) -> &[String] {
-    let recent = exit.recent_log_lines.map_or(usize::MAX, |recent| recent as usize);
+    let recent = exit.recent_log_lines() as usize;
     &exit.log_lines[exit.log_lines.len().saturating_sub(recent)..]
 }
 

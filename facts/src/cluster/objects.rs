@@ -331,11 +331,14 @@ pub fn node(node: core::Node) -> Seen {
     let pressures =
         conditions.iter().filter(|c| c.type_.ends_with("Pressure") && c.status == "True");
     let addresses = status.addresses.into_iter().flatten().filter(|a| a.type_.ends_with("IP"));
+    let is_ready = ready.as_ref().is_some_and(|ready| ready.status == "True");
+    // A Node that was just made has no Ready condition yet.
+    let no_reason = if is_ready { "" } else { NodeState::NO_REASON };
     let state = NodeState {
         boot_id: status.node_info.map(|info| info.boot_id).unwrap_or_default(),
-        ready: ready.as_ref().is_some_and(|ready| ready.status == "True"),
+        ready: is_ready,
         addresses: addresses.map(|address| address.address).collect(),
-        reason: unready.reason.unwrap_or_default(),
+        reason: unready.reason.unwrap_or_else(|| no_reason.into()),
         message: facts::clip(&facts::mask(&unready.message.unwrap_or_default()), 1024),
         pressures: pressures.map(|condition| condition.type_.clone()).collect(),
         unschedulable: node.spec.is_some_and(|spec| spec.unschedulable == Some(true)),

@@ -8,6 +8,7 @@ use std::{
 use encoding_rs_io::{DecodeReaderBytes, DecodeReaderBytesBuilder};
 use probelight_proto::{
     Timestamp,
+    upgrade::Upgrade as _,
     v1::{Event, ExportHeader, ExportRecord, Incident, export_record::Record},
 };
 
@@ -76,7 +77,7 @@ impl fmt::Display for Damage {
 }
 
 /// Reads an export, or several joined end to end, in UTF-8 or (with a BOM) UTF-16. The lines may be
-/// in any order.
+/// in any order. What an earlier release wrote comes out in today's form.
 ///
 /// Unreadable lines are skipped and counted: ask [`Reader::damage`] at the end.
 pub struct Reader<R> {
@@ -203,8 +204,14 @@ impl<R: Read> Reader<R> {
     fn accept(&mut self, record: Record) -> Result<Option<Item>, ReadError> {
         let is_footer = matches!(record, Record::Footer(_));
         let item = match record {
-            Record::Incident(incident) => Some(Item::Incident(incident.into())),
-            Record::Event(event) => Some(Item::Event(event.into())),
+            Record::Incident(mut incident) => {
+                incident.upgrade();
+                Some(Item::Incident(incident.into()))
+            }
+            Record::Event(mut event) => {
+                event.upgrade();
+                Some(Item::Event(event.into()))
+            }
             Record::Header(header) => {
                 self.accept_header(header)?;
                 None

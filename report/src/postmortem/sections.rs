@@ -82,10 +82,8 @@ fn summary(story: &Story, asked_effect: Option<&Incident>) -> Vec<Block> {
         ("Where", first.place()),
         ("When", phrases::period(first)),
         ("Incident", ids),
+        ("Severity", story.severity().into()),
     ];
-    facts.extend(
-        Some(story.severity()).filter(|it| !it.is_empty()).map(|it| ("Severity", it.into())),
-    );
     facts.extend(story.unseen_cause.map(|id| ("Caused by", format!("incident {id}, not shown"))));
     for link in &story.links[1..] {
         let (headline, code) = (phrases::headline(link), &link.cause().code);

@@ -2,6 +2,7 @@
 
 use probelight_proto::{
     Timestamp,
+    upgrade::Upgrade as _,
     v1::{Event, Incident},
 };
 use probelight_report::{postmortem::Postmortem, story::Index};
@@ -18,7 +19,13 @@ pub fn at(seconds: i64) -> Timestamp {
 
 impl Sample {
     pub fn new() -> Self {
-        Self { incidents: from_value(incidents()).unwrap(), events: from_value(events()).unwrap() }
+        let mut sample = Self {
+            incidents: from_value(incidents()).unwrap(),
+            events: from_value(events()).unwrap(),
+        };
+        sample.incidents.iter_mut().for_each(Incident::upgrade);
+        sample.events.iter_mut().for_each(Event::upgrade);
+        sample
     }
 
     pub fn postmortem(&self) -> Postmortem<'_> {

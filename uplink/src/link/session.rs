@@ -4,7 +4,7 @@
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use probelight_proto::{
-    delivery::{COMPRESSION_HEADER, MAX_RESPONSE_BYTES, NODE_HEADER},
+    delivery::{MAX_RESPONSE_BYTES, NODE_HEADER, check_protocol, name_protocol},
     ingest::v1::{
         Acknowledgement, Heartbeat, ReportRequest, ReportResponse, ingest_client::IngestClient,
         report_request::Message, report_response::Message as Answer,
@@ -38,8 +38,6 @@ pub struct Session<'a> {
     responses: Streaming<ReportResponse>,
     /// The token that the aggregator has.
     token: String,
-    /// An aggregator of an earlier release reads no compressed batch.
-    compresses: bool,
     opened: Instant,
     heartbeat_due: Instant,
     delivered: bool,
@@ -58,13 +56,13 @@ impl<'a> Session<'a> {
         let node = connector.config.node.parse().map_err(|_| LinkError::Unsendable("node's name"));
         request.metadata_mut().insert("authorization", bearer?);
         request.metadata_mut().insert(NODE_HEADER, node?);
+        name_protocol(request.metadata_mut());
 
         let channel = connector.connect(address).await?;
         let mut client = IngestClient::new(channel).max_decoding_message_size(MAX_RESPONSE_BYTES);
         let response = timeout(REVIEW_TIMEOUT, client.report(request)).await;
         let response = response.map_err(|_| LinkError::Timeout("the token"))??;
-        let (header, lz4) = COMPRESSION_HEADER;
-        let compresses = response.metadata().get(header).is_some_and(|it| it == lz4);
+        check_protocol(response.metadata())?;
         let (responses, opened) = (response.into_inner(), Instant::now());
         Ok(Self {
             connector,
@@ -72,7 +70,6 @@ impl<'a> Session<'a> {
             requests,
             responses,
             token,
-            compresses,
             opened,
             heartbeat_due: opened,
             delivered: false,
@@ -159,9 +156,7 @@ impl<'a> Session<'a> {
 
     async fn deliver(&mut self, parcel: Parcel) -> Result<(), LinkError> {
         let Parcel { mut message, run, last_sequence: sequence, last_at } = parcel;
-        if let Message::Batch(batch) = &mut message
-            && self.compresses
-        {
+        if let Message::Batch(batch) = &mut message {
             batch.compress();
         }
         let expected = Answer::Acknowledgement(Acknowledgement { run, sequence });

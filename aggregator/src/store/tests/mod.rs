@@ -3,6 +3,7 @@
 mod postgres_only;
 mod sqlite_only;
 mod suite;
+mod upgrades;
 
 use probelight_facts::Matcher;
 use probelight_proto::v1::{Event, Filter, GapReason, Incident, event::Detail};

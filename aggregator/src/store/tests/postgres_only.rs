@@ -100,7 +100,7 @@ async fn a_bad_url_an_unknown_server_and_a_newer_schema_are_refused_with_the_cau
     }
 
     let plain = open(&url.replace("verify-full", "disable")).await.unwrap();
-    plain.writer.transact(|db, _| db.script("UPDATE version SET number = 99")).await.unwrap();
+    plain.read(|db| db.script("UPDATE version SET number = 99")).await.unwrap();
     assert!(matches!(open(&url).await, Err(StoreError::Newer { found: 99, .. })));
 }
 

@@ -25,9 +25,9 @@ pub(super) struct Outage<'a> {
     pub(super) finding: Finding,
 }
 
-/// The control plane marked the node as not ready. Release 0.1.0 recorded no reason.
+/// The control plane marked the node as not ready.
 fn missed_heartbeats(state: &NodeState) -> bool {
-    !state.ready && (state.reason.is_empty() || state.reason.starts_with("NodeStatus"))
+    !state.ready && state.reason.starts_with("NodeStatus")
 }
 
 impl Outage<'_> {

@@ -179,10 +179,6 @@ impl Stage {
         self.notes.borrow_mut().allows_any = true;
     }
 
-    pub fn begins_with_release(&self) {
-        self.notes.borrow_mut().begins_with_release = true;
-    }
-
     /// The incidents that a command of probelight's prints.
     pub async fn incidents_from(&self, command: &[&str]) -> Result<Vec<Incident>> {
         let printed = programs::probelight(&[command, &["-o", "json"]].concat()).await?;

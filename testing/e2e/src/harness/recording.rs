@@ -9,6 +9,7 @@ use std::{
 use anyhow::{Context, Result};
 use probelight_proto::{
     Timestamp,
+    upgrade::Upgrade as _,
     v1::{Cause, Event, ExportFooter, ExportHeader, ExportRecord, Incident, export_record::Record},
 };
 
@@ -36,7 +37,10 @@ impl Recording {
                 Some(Record::Incident(incident)) => {
                     self.incidents.insert(incident.id.clone(), incident);
                 }
-                Some(Record::Event(event)) => drop(self.events.insert(event.id.clone(), event)),
+                Some(Record::Event(mut event)) => {
+                    event.upgrade();
+                    self.events.insert(event.id.clone(), event);
+                }
                 Some(Record::Footer(_)) | None => {}
             }
         }

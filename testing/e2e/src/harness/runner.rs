@@ -169,10 +169,7 @@ impl Runner {
             Phase::Alone => stage.ask_without_agent().await,
             _ => stage.keep_asking_without_agent().await,
         }
-        let is_upgrade = stage.notes.borrow().begins_with_release;
-        let has_periods = |it: &Incident| it.impact.iter().any(|it| !it.periods.is_empty());
-        let ours = revisions.iter().skip_while(|it| is_upgrade && !has_periods(it));
-        let judged = stage.notes.borrow().judge(&revisions).and(true_answer::check(ours));
+        let judged = stage.notes.borrow().judge(&revisions).and(true_answer::check(&revisions));
         let judged = judged.and(true_answer::dry_run_patches(&revisions).await);
         let outcome = match (played, judged) {
             (Ok(()), Ok(())) => self.explain_and_record(scenario, &stage).await,

@@ -12,8 +12,6 @@ pub struct Notes {
     /// Subjects' names with their true causes.
     pub allowed: BTreeSet<(String, String)>,
     pub allows_any: bool,
-    /// Some revisions are the last release's, which gave no periods.
-    pub begins_with_release: bool,
     /// The expected incidents, in the order in which they were found.
     pub incidents: Vec<Incident>,
     /// Present if the API server alone is asked too.

@@ -1,9 +1,11 @@
 //! What the releases in `testing/released` stored opens whole, and their API still holds.
 
 mod proto;
+mod schema;
 mod sinks;
 
 use std::{
+    fmt::Debug,
     fs::{self, File},
     path::{Path, PathBuf},
 };
@@ -11,7 +13,10 @@ use std::{
 use anyhow::{Result, ensure};
 use probelight_agent::node::pods::Pods;
 use probelight_aggregator::store::{EventScan, Store};
-use probelight_proto::v1::{Event, Filter, Incident};
+use probelight_proto::{
+    upgrade::Upgrade,
+    v1::{Event, Filter, Incident},
+};
 use probelight_report::export::{Item, Reader};
 use probelight_rig::postgres::Postgres;
 use serde_json::{Value, json};
@@ -71,7 +76,7 @@ impl Release {
         Path::new(env!("CARGO_MANIFEST_DIR")).join("../released").join(self.commit).join(name)
     }
 
-    /// Fails unless every field of every record is read.
+    /// Fails unless every field of every record is read, and the record is upgraded.
     fn read_export(&self, name: &str) -> Result<(Vec<Incident>, Vec<Event>)> {
         let text = fs::read_to_string(self.file(name))?;
         let mut reader = Reader::new(File::open(self.file(name))?)?;
@@ -81,8 +86,11 @@ impl Release {
                 Item::Incident(incident) => json!({"incident": incidents.push_mut(*incident)}),
                 Item::Event(event) => json!({"event": events.push_mut(*event)}),
             };
-            assert_eq!(read, serde_json::from_str::<Value>(line)?);
+            let written: Value = serde_json::from_str(line)?;
+            assert_eq!(without_added_fields(read, &written), written);
         }
+        assert_upgraded(&incidents);
+        assert_upgraded(&events);
         ensure!(reader.damage().is_none(), "{:?}", reader.damage());
         Ok((incidents, events))
     }
@@ -90,11 +98,7 @@ impl Release {
     /// A server with its history; `None` if PostgreSQL is not installed.
     async fn postgres(&self) -> Result<Option<Postgres>> {
         let Some(server) = Postgres::start() else { return Ok(None) };
-        let url = server.url();
-        let (in_plain_text, _) = url.split_once('?').unwrap_or_default();
-        let (client, connection) =
-            tokio_postgres::connect(in_plain_text, tokio_postgres::NoTls).await?;
-        tokio::spawn(connection);
+        let client = connect(&server).await?;
         client.batch_execute(&fs::read_to_string(self.file("postgres.sql"))?).await?;
         Ok(Some(server))
     }
@@ -104,6 +108,8 @@ impl Release {
         store.each_event(EventScan::default(), |event| events.push(event)).await?;
         let incidents = store.all_incidents(&Filter::default()).await?;
         assert_eq!((incidents.len(), events.len()), (self.incidents, self.stored_events));
+        assert_upgraded(&incidents);
+        assert_upgraded(&events);
         let (exported_incidents, exported_events) = self.read_export("export.jsonl")?;
         for exported in exported_incidents {
             // A mute is filled in as an incident is read, and is not stored.
@@ -125,6 +131,33 @@ impl Release {
         assert_eq!(store.high_water("worker", self.run).await?, self.high_water);
         assert_eq!(store.problems(), [""; 0]);
         Ok(())
+    }
+}
+
+async fn connect(server: &Postgres) -> Result<tokio_postgres::Client> {
+    let url = server.url();
+    let (in_plain_text, _) = url.split_once('?').unwrap_or_default();
+    let (client, connection) =
+        tokio_postgres::connect(in_plain_text, tokio_postgres::NoTls).await?;
+    tokio::spawn(connection);
+    Ok(client)
+}
+
+/// What was read, with only the fields that were written.
+fn without_added_fields(read: Value, written: &Value) -> Value {
+    let Value::Object(fields) = read else { return read };
+    let kept = fields.into_iter().filter_map(|(name, value)| {
+        let value = without_added_fields(value, written.get(&name)?);
+        Some((name, value))
+    });
+    Value::Object(kept.collect())
+}
+
+fn assert_upgraded<M: Upgrade + Clone + PartialEq + Debug>(messages: &[M]) {
+    for message in messages {
+        let mut upgraded = message.clone();
+        upgraded.upgrade();
+        assert_eq!(*message, upgraded);
     }
 }
 
@@ -161,9 +194,10 @@ async fn each_postgres_history_opens_whole() -> Result<()> {
 fn each_agent_state_opens_whole() -> Result<()> {
     for release in RELEASES {
         let folder = release.file("agent-state");
-        let spooled: Vec<_> = probelight_uplink::read_spool(&folder)?
+        let mut spooled: Vec<_> = probelight_uplink::read_spool(&folder)?
             .map(|event| Event { namespace: event.home_namespace().into(), ..event })
             .collect();
+        spooled.iter_mut().for_each(Event::upgrade);
         let (_, exported) = release.read_export("agent-state.jsonl")?;
         assert_eq!(spooled.len(), release.spooled_events);
         assert_eq!(spooled, exported);

@@ -20,7 +20,10 @@ use probelight_e2e::harness::{
     recording::{self, Recording, story},
     true_answer,
 };
-use probelight_proto::v1::{Event, Incident, event::Detail};
+use probelight_proto::{
+    upgrade::Upgrade as _,
+    v1::{Event, Incident, event::Detail},
+};
 use probelight_report::{anonymize::Anonymizer, export::Item};
 
 use crate::timeline::Timeline;
@@ -103,7 +106,10 @@ fn every_object_that_a_sentence_names_is_in_its_incidents_list() {
     let mut named = 0;
     for (_, incident) in REPLAYS.iter().flat_map(|replay| &replay.timeline.revisions) {
         let listed = mentions::of(incident);
-        for object in mentions::of(&Incident { mentions: None, ..incident.clone() }) {
+        // An upgrade finds the names by searching the sentences.
+        let mut searched = Incident { mentions: None, ..incident.clone() };
+        searched.upgrade();
+        for object in mentions::of(&searched) {
             assert!(listed.contains(&object), "{object:?} is not listed in {incident:#?}");
             named += 1;
         }

@@ -14,7 +14,7 @@ use std::{
 pub use api_server::{ApiServer, NAMESPACE, agent_claims, token};
 pub use link::{Condition, Link};
 use probelight_proto::{
-    delivery::{NODE_HEADER, SERVER_NAME},
+    delivery::{NODE_HEADER, SERVER_NAME, name_protocol},
     ingest::v1::{ReportRequest, ReportResponse, ingest_client::IngestClient},
     v1::{
         Event, Exit, Filter, Pod, SubscribeRequest, SubscribeResponse, Summary, event::Detail,
@@ -104,6 +104,7 @@ pub async fn report(
     let (requests, outgoing) = mpsc::channel(4);
     let mut request = with_token(ReceiverStream::new(outgoing), token);
     request.metadata_mut().insert(NODE_HEADER, node.parse().unwrap());
+    name_protocol(request.metadata_mut());
     let response = IngestClient::new(channel).report(request).await?;
     Ok((requests, response.into_inner()))
 }

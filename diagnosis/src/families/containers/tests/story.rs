@@ -94,7 +94,8 @@ pub fn status(status: u32) -> Dial {
 
 pub fn crash(exit_code: i32, log: &[&str]) -> Exit {
     let log_lines = log.iter().map(|line| (*line).into()).collect();
-    Exit { exit_code, log_lines, signals_traced: true, ..Default::default() }
+    let recent_log_lines = Some(log.len() as u32);
+    Exit { exit_code, log_lines, recent_log_lines, signals_traced: true, ..Default::default() }
 }
 
 pub fn stopped_by(sender: &str, exit_code: i32) -> Exit {

@@ -262,6 +262,7 @@ impl Story {
             lifetime,
             signals_traced: true,
             log_lines: vec![line.into()],
+            recent_log_lines: Some(1),
             evidence: Some(evidence),
             ..Default::default()
         };

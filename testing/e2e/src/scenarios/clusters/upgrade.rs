@@ -1,5 +1,7 @@
 //! `helm upgrade --reuse-values` from the last release, while an incident is open.
 
+use probelight_proto::Timestamp;
+
 use super::*;
 
 const AGENT: &str = "daemonset/probelight-agent";
@@ -19,7 +21,6 @@ pub async fn play(s: Stage) -> Result<()> {
         agent_images().await? == "probelight:released probelight:released",
         "the last release is not what is installed: run `cargo xtask matrix upgrade`"
     );
-    s.begins_with_release();
     s.apply(crashing("lasting")).await?;
     let incident = s.expect("lasting", "app-exited").await?;
     let before = all_events().await?;
@@ -29,17 +30,29 @@ pub async fn play(s: Stage) -> Result<()> {
     rolled_out(AGGREGATOR).await?;
     replace_agent(&s, "cp").await?;
     ensure!(agent_images().await? == "probelight:dev probelight:released");
-    for node in ["cp", "worker"] {
-        let name = format!("cart-on-{node}");
-        s.apply(App::new(&name, &["listen 9090"]).liveness(http_probe(8080)).on(node)).await?;
-        s.expect(&name, "port-mismatch").await?;
-    }
+    s.apply(App::new("cart", &["listen 9090"]).liveness(http_probe(8080)).on("cp")).await?;
+    s.expect("cart", "port-mismatch").await?;
     goes_on(&s, &incident).await?;
+
+    // The old agent is not heard, so this incident rests on the API server's word alone.
+    s.apply(crashing("waiting").on("worker")).await?;
+    let waiting = s.expect("waiting", "app-exited").await?;
+    goes_on(&s, &waiting).await?;
+    let old_agent_ran_until = Timestamp::now();
+    let exit_that_waited = async || {
+        let is_one = |event: &Event| {
+            let pod = event.pod.as_ref().map_or("", |pod| &pod.name);
+            event.kind() == "exit" && pod.starts_with("waiting") && event.at() < old_agent_ran_until
+        };
+        anyhow::Ok(all_events().await?.into_iter().find(is_one))
+    };
+    ensure!(exit_that_waited().await?.is_none(), "the old agent was heard");
 
     update_agents("RollingUpdate").await?;
     rolled_out(AGENT).await?;
     ensure!(agent_images().await? == "probelight:dev probelight:dev");
     s.agents_are_heard().await?;
+    s.retry("an exit from the old agent's spool", exit_that_waited).await?;
     goes_on(&s, &incident).await?;
     nothing_is_lost(&before).await
 }
