@@ -12,6 +12,7 @@ use probelight_proto::{
 use tokio::time::{Instant, sleep, timeout_at};
 
 use crate::{
+    evaluation_time::EvaluationTime,
     lock, mutes,
     state::State,
     store::{EventScan, StoreError, Term, patiently},
@@ -91,8 +92,7 @@ struct Diagnosis<'a> {
     diagnoser: Diagnoser,
     /// The number of the last event observed.
     position: i64,
-    /// The time of the latest event observed.
-    latest: Timestamp,
+    time: EvaluationTime,
 }
 
 impl<'a> Diagnosis<'a> {
@@ -120,7 +120,7 @@ impl<'a> Diagnosis<'a> {
             state,
             diagnoser: Diagnoser::new(earlier),
             position: if replay { head.diagnosed } else { head.last_event },
-            latest: Timestamp::default(),
+            time: EvaluationTime::default(),
         };
         store.each_state("", |_, event| diagnosis.observe(&event)).await?;
         for (matcher, range) in scans.into_iter().filter(|_| replay) {
@@ -140,14 +140,15 @@ impl<'a> Diagnosis<'a> {
             let position = self.position;
             let news = self.state.store.wait_for(|head| head.last_event > position);
             if timeout_at(began + EVALUATION_INTERVAL, news).await.is_err() {
-                return Ok(Timestamp::now());
+                return Ok(self.time.when_caught_up(Timestamp::now()));
             }
             let has_backlog = self.read_page().await?;
             match began.elapsed() {
-                // Silence must not be taken for recovery while the failures are still unread.
-                spent if has_backlog && spent >= BACKLOG_INTERVAL => return Ok(self.latest),
+                spent if has_backlog && spent >= BACKLOG_INTERVAL => {
+                    return Ok(self.time.when_behind(Timestamp::now()));
+                }
                 spent if !has_backlog && spent >= EVALUATION_INTERVAL => {
-                    return Ok(Timestamp::now());
+                    return Ok(self.time.when_caught_up(Timestamp::now()));
                 }
                 _ => {}
             }
@@ -164,14 +165,13 @@ impl<'a> Diagnosis<'a> {
             state.metrics.count_event(&event);
             self.observe(&event);
         }
-        self.latest = self.latest.min(Timestamp::now());
         self.position = page.rest.start() - 1;
         state.set_diagnosis_lags(page.head.last_event - self.position > MOST_UNDIAGNOSED);
         Ok(!page.rest.is_empty())
     }
 
     fn observe(&mut self, event: &Event) {
-        self.latest = self.latest.max(event.at());
+        self.time.observe(event.at());
         self.state.cluster.follow_services_in(event);
         self.diagnoser.observe(event);
     }

@@ -9,6 +9,7 @@ pub mod access;
 mod agents;
 mod cluster;
 mod diagnose;
+mod evaluation_time;
 mod gauges;
 mod ingest;
 mod leader_tasks;
