@@ -1,8 +1,20 @@
 //! Short keys for long names.
 
+use std::hash::Hasher as _;
+
+use fnv::FnvHasher;
+
 /// A hash that stays the same from release to release, which the standard library's does not promise.
 pub(crate) fn fnv1a(text: &str) -> u64 {
-    let step = |hash: u64, byte: u8| (hash ^ u64::from(byte)).wrapping_mul(0x0100_0000_01b3);
+    let mut hasher = FnvHasher::default();
+    hasher.write(text.as_bytes());
     // The last bytes need a few more rounds to reach the high bits.
-    text.bytes().chain([0; 8]).fold(0xcbf2_9ce4_8422_2325, step)
+    hasher.write(&[0; 8]);
+    hasher.finish()
+}
+
+#[cfg(test)]
+#[test]
+fn the_hash_is_the_one_in_released_incidents_ids() {
+    assert_eq!(fnv1a("shop"), 0x5b7c_a61f_4924_3f29);
 }

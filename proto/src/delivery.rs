@@ -1,5 +1,8 @@
 //! What the two ends of the ingest stream must agree on.
 
+use std::hash::Hasher as _;
+
+use fnv::FnvHasher;
 use prost::Message as _;
 use tonic::{
     Status,
@@ -76,8 +79,9 @@ impl Batch {
 
 /// The ID of an agent's event. The node's name is hashed in, so that no node can take another's IDs.
 pub fn event_id(node: &str, run: u64, sequence: u64) -> String {
-    let fnv = |hash: u64, byte: u8| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3);
-    let node = node.bytes().fold(0xcbf2_9ce4_8422_2325, fnv);
+    let mut hasher = FnvHasher::default();
+    hasher.write(node.as_bytes());
+    let node = hasher.finish();
     format!("{:08x}{run:016x}-{sequence}", (node ^ (node >> 32)) as u32)
 }
 

@@ -1,6 +1,9 @@
 //! A 64-bit Bloom filter of the names in an event or an incident, with which a scan skips most of
 //! what a filter would refuse without reading it. It may pass too much, never too little.
 
+use std::hash::Hasher as _;
+
+use fnv::FnvHasher;
 use probelight_proto::v1::{Event, Filter, Incident, Subject, event::Detail};
 
 /// Longer lists are left to the exact filter.
@@ -8,8 +11,9 @@ const MAX_ALTERNATIVES: usize = 16;
 
 /// FNV-1a with a final mix. It is stored, so it can never change.
 fn hash(name: &str) -> u64 {
-    let step = |hash: u64, byte: u8| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3);
-    let hash = name.bytes().fold(0xcbf2_9ce4_8422_2325, step);
+    let mut hasher = FnvHasher::default();
+    hasher.write(name.as_bytes());
+    let hash = hasher.finish();
     (hash ^ (hash >> 32)).wrapping_mul(0x9e37_79b9_7f4a_7c15)
 }
 
@@ -91,4 +95,10 @@ fn condition(column: &str, lists: &[&Vec<String>]) -> String {
             format!(" AND ({})", tests.collect::<Vec<_>>().join(" OR "))
         })
         .collect()
+}
+
+#[cfg(test)]
+#[test]
+fn the_hash_is_the_one_that_releases_stored() {
+    assert_eq!(hash("shop"), 0x6d3f_514c_25ce_3f65);
 }
