@@ -7,21 +7,15 @@ use std::{
     time::{Duration, Instant},
 };
 
-use probelight_proto::v1::HandshakeResult;
+use probelight_proto::{tls, v1::HandshakeResult};
 use rustls::{
-    ClientConfig, ClientConnection, DigitallySignedStruct, Error, InvalidMessage, SignatureScheme,
+    ClientConnection, DigitallySignedStruct, Error, InvalidMessage, SignatureScheme,
     client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
-    crypto::{CryptoProvider, ring},
     pki_types::{CertificateDer, ServerName, UnixTime},
 };
 use socket2::{Domain, Socket, Type};
 
 const TIMEOUT: Duration = Duration::from_secs(3);
-
-#[expect(deprecated, reason = "this handshake carries no secret, so needs no post-quantum keys")]
-fn provider() -> CryptoProvider {
-    ring::default_provider()
-}
 
 /// A certificate chain in DER, leaf first.
 pub type Chain = Vec<Vec<u8>>;
@@ -64,7 +58,7 @@ impl ServerCertVerifier for Keeper {
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        let mut schemes = provider().signature_verification_algorithms.supported_schemes();
+        let mut schemes = tls::provider().signature_verification_algorithms.supported_schemes();
         schemes.push(SignatureScheme::ECDSA_NISTP521_SHA512);
         schemes
     }
@@ -105,9 +99,7 @@ impl Handshake {
     }
 
     fn shake(self, server_name: &str, keeper: Arc<Keeper>) -> io::Result<()> {
-        let config = ClientConfig::builder_with_provider(Arc::new(provider()))
-            .with_safe_default_protocol_versions()
-            .map_err(io::Error::other)?
+        let config = tls::client(rustls::DEFAULT_VERSIONS)
             .dangerous()
             .with_custom_certificate_verifier(keeper)
             .with_no_client_auth();

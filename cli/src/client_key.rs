@@ -5,6 +5,7 @@
 
 use std::sync::Arc;
 
+use probelight_proto::tls;
 use rustls::{
     Error, SignatureAlgorithm, SignatureScheme,
     crypto::{CryptoProvider, KeyProvider, ring},
@@ -12,9 +13,8 @@ use rustls::{
     sign::{Signer, SigningKey},
 };
 
-#[allow(deprecated, reason = "it is how this version of rustls gives the provider to change")]
 pub fn accept_any_version() {
-    drop(CryptoProvider { key_provider: &Keys, ..ring::default_provider() }.install_default());
+    drop(CryptoProvider { key_provider: &Keys, ..tls::provider() }.install_default());
 }
 
 #[derive(Debug)]

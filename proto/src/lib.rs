@@ -15,6 +15,8 @@ mod labels;
 pub mod names;
 mod time;
 #[doc(hidden)]
+pub mod tls;
+#[doc(hidden)]
 pub mod upgrade;
 
 pub use histogram::Histogram;

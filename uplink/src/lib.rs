@@ -19,7 +19,6 @@ mod writer;
 
 use std::{path::PathBuf, pin::Pin, sync::Arc, time::Duration};
 
-pub use link::crypto_provider;
 use probelight_proto::{
     ingest::v1::WatchList,
     v1::{AgentHealth, Event},

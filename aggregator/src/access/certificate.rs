@@ -76,10 +76,7 @@ impl Keeper {
         folder: &Path,
     ) -> Result<Arc<ServerConfig>> {
         let served = Arc::new(Served::default());
-        #[allow(deprecated, reason = "ring has no post-quantum key exchange, but kube uses it too")]
-        let provider = Arc::new(rustls::crypto::ring::default_provider());
-        let mut config = ServerConfig::builder_with_provider(provider)
-            .with_protocol_versions(&[&rustls::version::TLS13])?
+        let mut config = probelight_proto::tls::server(&[&rustls::version::TLS13])
             .with_no_client_auth()
             .with_cert_resolver(served.clone());
         config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];

@@ -10,10 +10,10 @@ use std::{
 use anyhow::{Context as _, Result, anyhow, ensure};
 use http::header::{self, CONTENT_TYPE, HeaderName, HeaderValue};
 use probelight_facts::root_cause;
-use probelight_proto::{Duration, Timestamp, v1::Notification};
+use probelight_proto::{Duration, Timestamp, tls, v1::Notification};
 use reqwest::{Client, RequestBuilder, Response, Url, redirect};
 use rustls::{
-    ClientConfig, RootCertStore,
+    RootCertStore,
     pki_types::{CertificateDer, pem::PemObject as _},
 };
 use serde::Deserialize;
@@ -162,9 +162,9 @@ impl HttpSink {
             );
             ensure!(added > 0, "{} holds no certificate", file.display());
         }
-        #[allow(deprecated, reason = "ring is the one provider that is built in")]
-        let tls = ClientConfig::builder().with_root_certificates(roots).with_no_client_auth();
-        let client = Client::builder().tls_backend_preconfigured(tls).timeout(TIMEOUT);
+        let client = Client::builder()
+            .tls_backend_preconfigured(tls::client_trusting(roots))
+            .timeout(TIMEOUT);
         let client = client.user_agent(concat!("probelight/", env!("CARGO_PKG_VERSION")));
         Ok(client.redirect(redirect::Policy::none()).build()?)
     }

@@ -4,8 +4,9 @@ use std::{collections::HashMap, error::Error, path::Path, sync::Arc, time::Durat
 
 use bytes::BytesMut;
 use futures::{StreamExt as _, TryStreamExt as _, stream};
+use probelight_proto::tls::client_trusting;
 use rustls::{
-    ClientConfig, RootCertStore,
+    RootCertStore,
     pki_types::{CertificateDer, pem::PemObject as _},
 };
 use tokio::{runtime::Handle, task::JoinHandle, time::timeout};
@@ -66,13 +67,12 @@ impl Postgres {
             .tcp_user_timeout(3 * CONNECT_TIMEOUT);
         let in_url = option("sslrootcert=").filter(|file| *file != "system").map(Path::new);
         let ca_file = ca_file.or(in_url);
-        let roots = Arc::new(if is_plain { RootCertStore::empty() } else { roots(ca_file)? });
-        #[allow(deprecated, reason = "ring is the one provider that is built in")]
-        let mut tls =
-            ClientConfig::builder().with_root_certificates(roots.clone()).with_no_client_auth();
+        let roots = if is_plain { RootCertStore::empty() } else { roots(ca_file)? };
+        let mut tls = client_trusting(roots.clone());
         if option("sslmode=") == Some("verify-ca") && ca_file.is_some() {
             let algorithms = tls.crypto_provider().signature_verification_algorithms;
-            tls.dangerous().set_certificate_verifier(Arc::new(AnyName { roots, algorithms }));
+            tls.dangerous()
+                .set_certificate_verifier(Arc::new(AnyName { roots: roots.into(), algorithms }));
         }
         Ok(Self { config, tls: MakeRustlsConnect::new(tls), runtime: Handle::current() })
     }

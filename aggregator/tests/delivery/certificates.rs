@@ -5,7 +5,7 @@ use std::{collections::HashSet, fs, sync::Arc};
 use probelight_uplink::{Config, Uplink};
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 use rustls::{
-    ClientConfig, RootCertStore,
+    RootCertStore,
     pki_types::{CertificateDer, pem::PemObject as _},
 };
 use tokio::net::TcpStream;
@@ -19,8 +19,7 @@ use probelight_rig::aggregator::{
 async fn served(rig: &Rig) -> Option<Vec<u8>> {
     let (bundle, mut roots) = (rig.api_server.ca_bundle()?, RootCertStore::empty());
     roots.add_parsable_certificates(CertificateDer::pem_slice_iter(bundle.as_bytes()).flatten());
-    #[allow(deprecated, reason = "the crate features choose the provider")]
-    let config = ClientConfig::builder().with_root_certificates(roots).with_no_client_auth();
+    let config = probelight_proto::tls::client_trusting(roots);
     let tcp = TcpStream::connect(rig.address).await.ok()?;
     let name = "probelight.probelight.svc".try_into().ok()?;
     let tls = TlsConnector::from(Arc::new(config)).connect(name, tcp).await.ok()?;

@@ -11,10 +11,7 @@ use base64::{
     engine::general_purpose::{STANDARD, URL_SAFE_NO_PAD},
 };
 use probelight_proto::{Duration, Timestamp};
-use rustls::{
-    RootCertStore, ServerConfig, crypto::ring, pki_types::PrivateKeyDer,
-    server::WebPkiClientVerifier,
-};
+use rustls::{RootCertStore, pki_types::PrivateKeyDer, server::WebPkiClientVerifier};
 use serde_json::{Value, json};
 use tempfile::{NamedTempFile, TempDir};
 
@@ -147,13 +144,10 @@ fn a_certificate_is_renewed_when_it_expires() {
     let (own, first, second) = (make("127.0.0.1"), make("first"), make("second"));
     let mut clients = RootCertStore::empty();
     clients.add_parsable_certificates([first.cert.der().clone(), second.cert.der().clone()]);
-    #[allow(deprecated, reason = "the provider is not installed in a test's process")]
-    let provider = Arc::new(ring::default_provider());
-    let verifier = WebPkiClientVerifier::builder_with_provider(clients.into(), provider.clone());
+    let provider = probelight_proto::tls::provider().into();
+    let verifier = WebPkiClientVerifier::builder_with_provider(clients.into(), provider);
     let key = PrivateKeyDer::try_from(own.signing_key.serialize_der()).unwrap();
-    let tls = ServerConfig::builder_with_provider(provider)
-        .with_safe_default_protocol_versions()
-        .unwrap()
+    let tls = probelight_proto::tls::server(rustls::DEFAULT_VERSIONS)
         .with_client_cert_verifier(verifier.build().unwrap())
         .with_single_cert(vec![own.cert.der().clone()], key)
         .unwrap();

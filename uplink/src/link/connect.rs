@@ -9,10 +9,9 @@ use std::{
 };
 
 use hyper_util::rt::TokioIo;
-use probelight_proto::delivery::SERVER_NAME;
+use probelight_proto::{delivery::SERVER_NAME, tls};
 use rustls::{
-    ClientConfig, NamedGroup, RootCertStore,
-    crypto::CryptoProvider,
+    RootCertStore,
     pki_types::{CertificateDer, ServerName, pem::PemObject as _},
 };
 use tokio::{net::TcpStream, time::timeout};
@@ -117,21 +116,9 @@ fn parse(bundles: &[&str]) -> RootCertStore {
     roots
 }
 
-/// The algorithms that an agent offers. X25519 leads, since thousands of agents may reconnect at
-/// once, and a key exchange on P-384 costs the aggregator many times as much.
-pub fn crypto_provider() -> CryptoProvider {
-    #[allow(deprecated, reason = "ring has no post-quantum key exchange, but kube uses it too")]
-    let mut provider = rustls::crypto::ring::default_provider();
-    provider.kx_groups.sort_by_key(|group| group.name() != NamedGroup::X25519);
-    provider
-}
-
 async fn handshake(tcp: TcpStream, roots: RootCertStore) -> io::Result<TlsStream<TcpStream>> {
-    let mut config = ClientConfig::builder_with_provider(crypto_provider().into())
-        .with_protocol_versions(&[&rustls::version::TLS13])
-        .map_err(io::Error::other)?
-        .with_root_certificates(roots)
-        .with_no_client_auth();
+    let mut config =
+        tls::client(&[&rustls::version::TLS13]).with_root_certificates(roots).with_no_client_auth();
     config.alpn_protocols = vec![b"h2".to_vec()];
     let name = ServerName::try_from(SERVER_NAME).map_err(io::Error::other)?;
     TlsConnector::from(Arc::new(config)).connect(name, tcp).await

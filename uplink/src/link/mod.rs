@@ -3,8 +3,6 @@
 mod connect;
 mod session;
 
-pub use connect::crypto_provider;
-
 use std::{
     error::Error,
     io,

@@ -33,7 +33,7 @@ pub struct Size {
 #[tokio::main(flavor = "current_thread")]
 pub async fn run(size: &Size) -> Result<()> {
     heading(&format!("{} simulated days of churn, with a day's retention", size.days));
-    drop(probelight_uplink::crypto_provider().install_default());
+    drop(probelight_proto::tls::provider().install_default());
     let folder = tempfile::tempdir()?;
     let retention = Retention { age: RETENTION, max_bytes: None };
     let store = Store::open_sqlite(folder.path(), retention).await?;

@@ -51,7 +51,7 @@ impl Size {
 
 pub fn within_time(benchmark: impl Future<Output = Result<()>>) -> Result<()> {
     // The simulated agents shake hands as real ones do.
-    drop(probelight_uplink::crypto_provider().install_default());
+    drop(probelight_proto::tls::provider().install_default());
     let maximum = getrlimit(Resource::Nofile).maximum;
     setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum })?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;

@@ -1,16 +1,11 @@
 //! TLS settings for both directions.
 
-#![expect(
-    deprecated,
-    reason = "ring has no post-quantum key exchange, which a test workload can do without"
-)]
-
 use std::{path::Path, sync::Arc};
 
 use anyhow::Result;
+use probelight_proto::tls;
 use rustls::{
-    ClientConfig, RootCertStore, ServerConfig,
-    crypto::ring::default_provider,
+    RootCertStore,
     pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
 };
 use tokio_rustls::{TlsAcceptor, TlsConnector};
@@ -29,10 +24,7 @@ pub fn acceptor(certificate: &Certificate, socket: &Socket) -> Result<TlsAccepto
         ),
     };
     let versions = if socket.tls12 { &[&rustls::version::TLS12] } else { rustls::ALL_VERSIONS };
-    let mut config = ServerConfig::builder_with_provider(default_provider().into())
-        .with_protocol_versions(versions)?
-        .with_no_client_auth()
-        .with_single_cert(chain, key)?;
+    let mut config = tls::server(versions).with_no_client_auth().with_single_cert(chain, key)?;
     if !socket.http1 {
         config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
     }
@@ -42,9 +34,5 @@ pub fn acceptor(certificate: &Certificate, socket: &Socket) -> Result<TlsAccepto
 pub fn connector(ca_file: &Path) -> Result<TlsConnector> {
     let mut roots = RootCertStore::empty();
     roots.add(CertificateDer::from_pem_file(ca_file)?)?;
-    let config = ClientConfig::builder_with_provider(default_provider().into())
-        .with_safe_default_protocol_versions()?
-        .with_root_certificates(roots)
-        .with_no_client_auth();
-    Ok(Arc::new(config).into())
+    Ok(Arc::new(tls::client_trusting(roots)).into())
 }
