@@ -2,15 +2,18 @@
 
 use std::{
     collections::HashSet,
-    fs::{self, File},
+    fs::File,
     io::{self, BufRead, IsTerminal},
     path::{Path, PathBuf},
-    sync::mpsc,
+    sync::{Mutex, mpsc},
     time::Duration,
 };
 
-use anyhow::{Context, Result};
-use ignore::gitignore::{Gitignore, GitignoreBuilder};
+use anyhow::{Context, Result, anyhow};
+use ignore::{
+    DirEntry, WalkBuilder,
+    gitignore::{Gitignore, GitignoreBuilder},
+};
 use probelight_report::words;
 use serde_json::Value;
 
@@ -66,7 +69,7 @@ pub fn read(
     }
     let excluded = patterns.build()?;
     let mut walk = Walk { inventory, output, excluded, visited: HashSet::new(), names: Vec::new() };
-    paths.iter().for_each(|path| walk.visit(path, true));
+    paths.iter().for_each(|path| walk.visit_named(path));
     Ok(match &walk.names[..] {
         [only] => only.clone(),
         all => words::count(all.len(), "file"),
@@ -74,9 +77,30 @@ pub fn read(
 }
 
 impl Walk<'_> {
+    fn visit_named(&mut self, path: &Path) {
+        if path.ancestors().any(|ancestor| is_excluded(&self.excluded, ancestor)) {
+            return;
+        }
+        if path == "-" || !path.is_dir() {
+            return self.visit(path, true);
+        }
+        for entry in folders_and_manifests(path, self.excluded.clone()) {
+            match entry {
+                Ok(entry) => self.visit(entry.path(), false),
+                Err(ignore::Error::WithPath { path, err }) if path.is_dir() => {
+                    let error = err.io_error().map(io::Error::kind).unwrap_or(io::ErrorKind::Other);
+                    self.inventory
+                        .input_errors
+                        .push(anyhow!("cannot read {}: {error}", name(&path)));
+                }
+                // A link that leads nowhere, or back to a folder above it.
+                Err(_) => {}
+            }
+        }
+    }
+
     fn visit(&mut self, path: &Path, is_named: bool) {
-        let is_excluded = |it: &Path| self.excluded.matched(it, it.is_dir()).is_ignore();
-        if path.ancestors().any(is_excluded) || !self.visited.insert(real(path)) {
+        if !self.visited.insert(real(path)) {
             return;
         }
         let result = if path != "-" && path.is_dir() {
@@ -88,8 +112,9 @@ impl Walk<'_> {
         self.inventory.input_errors.extend(result.err());
     }
 
+    /// Notes what must be rendered before it can be checked.
     fn folder(&mut self, folder: &Path) -> Result<()> {
-        if folder.join("Chart.yaml").is_file() {
+        if is_chart(folder) {
             let chart = folder.display();
             self.output
                 .warn(&format!("{chart} is a Helm chart, which must be rendered first: skipped"));
@@ -105,16 +130,6 @@ impl Walk<'_> {
                 let paths = parsed.iter().flat_map(|(value, _)| patches(value));
                 self.visited.extend(paths.map(|patch| real(&folder.join(patch))));
             });
-        }
-        let entries = fs::read_dir(folder)?.map(|entry| Ok(entry?.path()));
-        let mut paths = entries.collect::<Result<Vec<_>>>()?;
-        paths.sort();
-        for path in paths {
-            let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
-            let is_manifest = [".yaml", ".yml", ".json"].iter().any(|end| name.ends_with(end));
-            if !name.starts_with('.') && (path.is_dir() || is_manifest && path.is_file()) {
-                self.visit(&path, false);
-            }
         }
         Ok(())
     }
@@ -151,6 +166,38 @@ impl Walk<'_> {
         }
         Ok(())
     }
+}
+
+/// A folder and what is below it, in order of name, without hidden files and the contents of charts.
+fn folders_and_manifests(root: &Path, excluded: Gitignore) -> ignore::Walk {
+    // Links may lead to one folder in very many ways.
+    let entered = Mutex::new(HashSet::new());
+    let is_wanted = move |entry: &DirEntry| {
+        let path = entry.path();
+        if is_excluded(&excluded, path) || path.parent().is_some_and(is_chart) {
+            return false;
+        }
+        if path.is_dir() {
+            return entered.lock().is_ok_and(|mut entered| entered.insert(real(path)));
+        }
+        let name = entry.file_name().to_string_lossy().to_lowercase();
+        [".yaml", ".yml", ".json"].iter().any(|end| name.ends_with(end)) && path.is_file()
+    };
+    WalkBuilder::new(root)
+        .standard_filters(false)
+        .hidden(true)
+        .follow_links(true)
+        .sort_by_file_path(Path::cmp)
+        .filter_entry(is_wanted)
+        .build()
+}
+
+fn is_excluded(patterns: &Gitignore, path: &Path) -> bool {
+    patterns.matched(path, path.is_dir()).is_ignore()
+}
+
+fn is_chart(folder: &Path) -> bool {
+    folder.join("Chart.yaml").is_file()
 }
 
 fn name(path: &Path) -> String {
