@@ -1,211 +1,301 @@
 //! The words that an answer is made of, and all that follows from a cause's code alone.
 //!
-//! They are enums here, and become strings only in a published incident. A released string never
-//! changes.
+//! They are enums here, and become strings only in a published incident. The string is the variant's
+//! name in kebab-case, and a released one never changes.
 
-/// An enum with a word for each value.
-macro_rules! worded {
-    ($(#[$doc:meta])* $name:ident { $($(#[$mark:meta])* $value:ident = $word:literal,)* }) => {
-        $(#[$doc])*
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-        pub enum $name {
-            $($(#[$mark])* $value,)*
-        }
+use strum::{Display, EnumString, IntoStaticStr, VariantArray};
 
+/// How something failed. Each has a section in docs/causes, and a recording.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Display,
+    EnumString,
+    IntoStaticStr,
+    VariantArray,
+)]
+#[strum(serialize_all = "kebab-case")]
+pub enum Code {
+    AcceptQueueFull,
+    ApiUnavailable,
+    AppExited,
+    AppUnresponsive,
+    CertExpired,
+    CertNameMismatch,
+    CertUntrusted,
+    ConnectionReset,
+    ConntrackFull,
+    ContainerConfigError,
+    ControlPlaneBlocked,
+    CpuThrottled,
+    DependencyUnreachable,
+    DnsFailure,
+    Evicted,
+    ExecProbeFailed,
+    GrpcNotServing,
+    HookError,
+    HttpErrorStatus,
+    ImagePullFailed,
+    InitStalled,
+    ListenerAddressMismatch,
+    ListenerClosed,
+    MtuBlackHole,
+    NamedPortMissing,
+    NoReadyEndpoints,
+    NodeCpuStarved,
+    NodeNotReady,
+    NodeRestarted,
+    NotListening,
+    OomKilled,
+    PacketsDropped,
+    PortMismatch,
+    PortsExhausted,
+    ProbeAnsweredByOtherProcess,
+    ProbeHostMismatch,
+    ProxyInPath,
+    ReadyBeforeListening,
+    SandboxFailed,
+    SchemeMismatch,
+    SelectorTooWide,
+    ServiceMissing,
+    ServicePortMissing,
+    SlowStart,
+    StaleConnection,
+    #[default]
+    Unknown,
+    Unschedulable,
+    VolumeUnavailable,
+    WebhookDeadlock,
+}
+
+/// Why it failed in that way, where that is known.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Display,
+    EnumString,
+    IntoStaticStr,
+    VariantArray,
+)]
+#[strum(serialize_all = "kebab-case")]
+pub enum Reason {
+    AddressInUse,
+    ApiForbidden,
+    ApiKindMissing,
+    BadExecutable,
+    Blocked,
+    Busy,
+    Child,
+    ClaimUnbound,
+    ConfigMapMissing,
+    ConversionFailed,
+    CutShort,
+    Died,
+    DiskFull,
+    DnsUnanswered,
+    FileMissing,
+    HeapExhausted,
+    ImageNotFound,
+    InsufficientResources,
+    KeyMissing,
+    KubeletStopped,
+    LeaderElectionLost,
+    LimitReached,
+    MalformedReview,
+    MemoryPressure,
+    NameUnknown,
+    NetworkSetup,
+    NeverPull,
+    NoMatchingNode,
+    NotAttached,
+    NotReplying,
+    Overloaded,
+    PathNotServed,
+    PeerUnreachable,
+    PermissionDenied,
+    Pressure,
+    RateLimited,
+    ReadOnlyFilesystem,
+    Refused,
+    RegistryUnreachable,
+    RuntimeDown,
+    SecretMissing,
+    ServerError,
+    SettingRefused,
+    Signalled,
+    StorageLimit,
+    Unanswered,
+    Unauthorized,
+    Unreachable,
+    WaitingOnDisk,
+}
+
+/// How much an incident takes down, from the least.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Display,
+    EnumString,
+    IntoStaticStr,
+    VariantArray,
+)]
+#[strum(serialize_all = "kebab-case")]
+pub enum Severity {
+    Info,
+    #[default]
+    Warning,
+    Critical,
+}
+
+/// How sure a cause is, from the weakest.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Display,
+    EnumString,
+    IntoStaticStr,
+    VariantArray,
+)]
+#[strum(serialize_all = "kebab-case")]
+pub enum Confidence {
+    #[default]
+    Unknown,
+    Inferred,
+    Observed,
+}
+
+/// What has not failed yet, but is close.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Display,
+    EnumString,
+    IntoStaticStr,
+    VariantArray,
+)]
+#[strum(serialize_all = "kebab-case")]
+pub enum WarningCode {
+    CertExpiresSoon,
+    MuteInvalid,
+    ProbeBodyStalls,
+    ProbeFailsOften,
+    ProbeNearTimeout,
+    StartNearBudget,
+}
+
+/// What only `probelight check` finds, since it never becomes an incident of its own.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Display,
+    EnumString,
+    IntoStaticStr,
+    VariantArray,
+)]
+#[strum(serialize_all = "kebab-case")]
+pub enum CheckCode {
+    ProbeInvalid,
+    WebhookGuardsSystem,
+    WebhookLongTimeout,
+    WebhookOneReplica,
+}
+
+/// What the evidence rules out.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Display,
+    EnumString,
+    IntoStaticStr,
+    VariantArray,
+)]
+pub enum Exclusion {
+    #[strum(serialize = "out of memory")]
+    OutOfMemory,
+    #[strum(serialize = "a failed liveness or startup probe")]
+    ProbeKill,
+    #[strum(serialize = "the network")]
+    Network,
+    #[strum(serialize = "a wrong port")]
+    WrongPort,
+    #[strum(serialize = "slow start")]
+    SlowStart,
+    #[strum(serialize = "a timeout")]
+    Timeout,
+    #[strum(serialize = "a full accept queue")]
+    FullAcceptQueue,
+    #[strum(serialize = "CPU throttling")]
+    CpuThrottling,
+    #[strum(serialize = "a node short of CPU")]
+    NodeCpu,
+    #[strum(serialize = "the certificate")]
+    Certificate,
+    #[strum(serialize = "pods that are not ready")]
+    UnreadyPods,
+}
+
+/// Gives strum's conversions names that need no trait in scope and no type spelt out.
+macro_rules! name_conversions {
+    ($($name:ident),*) => {$(
         impl $name {
-            pub const ALL: &[Self] = &[$(Self::$value,)*];
+            pub const ALL: &[Self] = Self::VARIANTS;
 
-            pub const fn as_str(self) -> &'static str {
-                match self {
-                    $(Self::$value => $word,)*
-                }
+            pub fn as_str(self) -> &'static str {
+                self.into()
             }
 
             pub fn parse(word: &str) -> Option<Self> {
-                Self::ALL.iter().copied().find(|value| value.as_str() == word)
+                word.parse().ok()
             }
         }
-
-        impl std::fmt::Display for $name {
-            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-                f.write_str(self.as_str())
-            }
-        }
-    };
+    )*};
 }
-
-worded! {
-    /// How something failed. Each has a section in docs/causes, and a recording.
-    #[derive(Default)]
-    Code {
-        AcceptQueueFull = "accept-queue-full",
-        ApiUnavailable = "api-unavailable",
-        AppExited = "app-exited",
-        AppUnresponsive = "app-unresponsive",
-        CertExpired = "cert-expired",
-        CertNameMismatch = "cert-name-mismatch",
-        CertUntrusted = "cert-untrusted",
-        ConnectionReset = "connection-reset",
-        ConntrackFull = "conntrack-full",
-        ContainerConfigError = "container-config-error",
-        ControlPlaneBlocked = "control-plane-blocked",
-        CpuThrottled = "cpu-throttled",
-        DependencyUnreachable = "dependency-unreachable",
-        DnsFailure = "dns-failure",
-        Evicted = "evicted",
-        ExecProbeFailed = "exec-probe-failed",
-        GrpcNotServing = "grpc-not-serving",
-        HookError = "hook-error",
-        HttpErrorStatus = "http-error-status",
-        ImagePullFailed = "image-pull-failed",
-        InitStalled = "init-stalled",
-        ListenerAddressMismatch = "listener-address-mismatch",
-        ListenerClosed = "listener-closed",
-        MtuBlackHole = "mtu-black-hole",
-        NamedPortMissing = "named-port-missing",
-        NoReadyEndpoints = "no-ready-endpoints",
-        NodeCpuStarved = "node-cpu-starved",
-        NodeNotReady = "node-not-ready",
-        NodeRestarted = "node-restarted",
-        NotListening = "not-listening",
-        OomKilled = "oom-killed",
-        PacketsDropped = "packets-dropped",
-        PortMismatch = "port-mismatch",
-        PortsExhausted = "ports-exhausted",
-        ProbeAnsweredByOtherProcess = "probe-answered-by-other-process",
-        ProbeHostMismatch = "probe-host-mismatch",
-        ProxyInPath = "proxy-in-path",
-        ReadyBeforeListening = "ready-before-listening",
-        SandboxFailed = "sandbox-failed",
-        SchemeMismatch = "scheme-mismatch",
-        SelectorTooWide = "selector-too-wide",
-        ServiceMissing = "service-missing",
-        ServicePortMissing = "service-port-missing",
-        SlowStart = "slow-start",
-        StaleConnection = "stale-connection",
-        #[default]
-        Unknown = "unknown",
-        Unschedulable = "unschedulable",
-        VolumeUnavailable = "volume-unavailable",
-        WebhookDeadlock = "webhook-deadlock",
-    }
-}
-
-worded! {
-    /// Why it failed in that way, where that is known.
-    Reason {
-        AddressInUse = "address-in-use",
-        ApiForbidden = "api-forbidden",
-        ApiKindMissing = "api-kind-missing",
-        BadExecutable = "bad-executable",
-        Blocked = "blocked",
-        Busy = "busy",
-        Child = "child",
-        ClaimUnbound = "claim-unbound",
-        ConfigMapMissing = "config-map-missing",
-        ConversionFailed = "conversion-failed",
-        CutShort = "cut-short",
-        Died = "died",
-        DiskFull = "disk-full",
-        DnsUnanswered = "dns-unanswered",
-        FileMissing = "file-missing",
-        HeapExhausted = "heap-exhausted",
-        ImageNotFound = "image-not-found",
-        InsufficientResources = "insufficient-resources",
-        KeyMissing = "key-missing",
-        KubeletStopped = "kubelet-stopped",
-        LeaderElectionLost = "leader-election-lost",
-        LimitReached = "limit-reached",
-        MalformedReview = "malformed-review",
-        MemoryPressure = "memory-pressure",
-        NameUnknown = "name-unknown",
-        NetworkSetup = "network-setup",
-        NeverPull = "never-pull",
-        NoMatchingNode = "no-matching-node",
-        NotAttached = "not-attached",
-        NotReplying = "not-replying",
-        Overloaded = "overloaded",
-        PathNotServed = "path-not-served",
-        PeerUnreachable = "peer-unreachable",
-        PermissionDenied = "permission-denied",
-        Pressure = "pressure",
-        RateLimited = "rate-limited",
-        ReadOnlyFilesystem = "read-only-filesystem",
-        Refused = "refused",
-        RegistryUnreachable = "registry-unreachable",
-        RuntimeDown = "runtime-down",
-        SecretMissing = "secret-missing",
-        ServerError = "server-error",
-        SettingRefused = "setting-refused",
-        Signalled = "signalled",
-        StorageLimit = "storage-limit",
-        Unanswered = "unanswered",
-        Unauthorized = "unauthorized",
-        Unreachable = "unreachable",
-        WaitingOnDisk = "waiting-on-disk",
-    }
-}
-
-worded! {
-    /// How much an incident takes down, from the least.
-    #[derive(Default)]
-    Severity {
-        Info = "info",
-        #[default]
-        Warning = "warning",
-        Critical = "critical",
-    }
-}
-
-worded! {
-    /// How sure a cause is, from the weakest.
-    #[derive(Default)]
-    Confidence {
-        #[default]
-        Unknown = "unknown",
-        Inferred = "inferred",
-        Observed = "observed",
-    }
-}
-
-worded! {
-    /// What has not failed yet, but is close.
-    WarningCode {
-        CertExpiresSoon = "cert-expires-soon",
-        MuteInvalid = "mute-invalid",
-        ProbeBodyStalls = "probe-body-stalls",
-        ProbeFailsOften = "probe-fails-often",
-        ProbeNearTimeout = "probe-near-timeout",
-        StartNearBudget = "start-near-budget",
-    }
-}
-
-worded! {
-    /// What only `probelight check` finds, since it never becomes an incident of its own.
-    CheckCode {
-        ProbeInvalid = "probe-invalid",
-        WebhookGuardsSystem = "webhook-guards-system",
-        WebhookLongTimeout = "webhook-long-timeout",
-        WebhookOneReplica = "webhook-one-replica",
-    }
-}
-
-worded! {
-    /// What the evidence rules out.
-    Exclusion {
-        OutOfMemory = "out of memory",
-        ProbeKill = "a failed liveness or startup probe",
-        Network = "the network",
-        WrongPort = "a wrong port",
-        SlowStart = "slow start",
-        Timeout = "a timeout",
-        FullAcceptQueue = "a full accept queue",
-        CpuThrottling = "CPU throttling",
-        NodeCpu = "a node short of CPU",
-        Certificate = "the certificate",
-        UnreadyPods = "pods that are not ready",
-    }
-}
+name_conversions!(Code, Reason, Severity, Confidence, WarningCode, CheckCode, Exclusion);
 
 /// Each of these is false for a code that it does not list, which suits most new ones.
 impl Code {
