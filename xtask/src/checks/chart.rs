@@ -93,7 +93,8 @@ pub fn run() -> Result<()> {
     check_monitoring()
 }
 
-/// `helm upgrade --reuse-values` renders today's templates with none of today's defaults.
+/// `helm upgrade --reuse-values` renders today's templates with none of today's defaults. The
+/// result must be the same as with them.
 fn check_released_values() -> Result<()> {
     let chart = paths::target().join("chart-with-released-values");
     files::empty_folder(&chart)?;
@@ -101,8 +102,12 @@ fn check_released_values() -> Result<()> {
     for release in released::ALL {
         let values = paths::root().join(format!("testing/released/{release}/values.yaml"));
         files::copy(&values, &chart.join("values.yaml"))?;
-        for set in ["", EVERY_OPTION] {
-            manifests::render_chart(&chart, set)?;
+        for set in ["", EVERY_OPTION, "agent.secondLook=false,priorityQuota=false"] {
+            ensure!(
+                manifests::render_chart(&chart, set)?
+                    == manifests::render_chart(&paths::chart(), set)?,
+                "the values of {release} with `{set}` render otherwise than today's: see files/added-values.yaml"
+            );
         }
     }
     Ok(())

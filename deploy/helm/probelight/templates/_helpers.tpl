@@ -1,9 +1,26 @@
 {{/* Names are fixed: a cluster has one probelight, as its agents share a folder on each node. */}}
 
+{{/* `helm upgrade --reuse-values` drops this chart's defaults, so newer values are missing. Every template begins with this. */}}
+{{- define "probelight.addMissingValues" -}}
+{{- include "probelight.addMissingKeys" (list .Values (.Files.Get "files/added-values.yaml" | fromYaml)) -}}
+{{- end }}
+
+{{/* Takes a map and its defaults, and changes the map. `merge` would take `false` for a missing value. */}}
+{{- define "probelight.addMissingKeys" -}}
+{{- $values := first . -}}
+{{- range $key, $default := last . -}}
+  {{- if kindIs "invalid" (index $values $key) -}}
+    {{- $_ := set $values $key $default -}}
+  {{- else if kindIs "map" $default -}}
+    {{- include "probelight.addMissingKeys" (list (index $values $key) $default) -}}
+  {{- end -}}
+{{- end -}}
+{{- end }}
+
 {{- define "probelight.labels" -}}
 app.kubernetes.io/name: probelight
 app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
-{{- with omit (.Values.commonLabels | default dict) "app.kubernetes.io/name" "app.kubernetes.io/version" "app.kubernetes.io/component" }}
+{{- with omit .Values.commonLabels "app.kubernetes.io/name" "app.kubernetes.io/version" "app.kubernetes.io/component" }}
 {{ toYaml . }}
 {{- end }}
 {{- end }}
@@ -31,7 +48,7 @@ labels:
   {{- include "probelight.selector" (last .) | nindent 2 }}
   {{- /* It makes an upgrade replace the pods even where the image keeps its tag. */}}
   app.kubernetes.io/version: {{ (first .).Chart.AppVersion | quote }}
-  {{- with omit (merge dict ($values.podLabels | default dict) ((first .).Values.commonLabels | default dict)) "app.kubernetes.io/name" "app.kubernetes.io/version" "app.kubernetes.io/component" }}
+  {{- with omit (merge dict ($values.podLabels | default dict) (first .).Values.commonLabels) "app.kubernetes.io/name" "app.kubernetes.io/version" "app.kubernetes.io/component" }}
   {{- toYaml . | nindent 2 }}
   {{- end }}
 annotations:
@@ -46,7 +63,7 @@ annotations:
 {{- $_ := set $values "affinity" (include "probelight.onRealNodes" ($values.affinity | default dict) | fromYaml) -}}
 {{- end -}}
 serviceAccountName: probelight-{{ last . }}
-{{- if and (eq (last .) "aggregator") ((first .).Values.notifications).clusterDNS }}
+{{- if and (eq (last .) "aggregator") (first .).Values.notifications.clusterDNS }}
 dnsPolicy: ClusterFirst
 {{- else }}
 # Cluster DNS may be what is broken.
@@ -141,7 +158,7 @@ imagePullSecrets:
 {{- if hasKey $names .name }}{{ fail (printf "notifications.sinks: the name %s is taken" .name) }}{{ end }}
 {{- $_ := set $names .name true }}
 {{- $sink := omit . "authorizationKey" "caKey" "headerKeys" }}
-{{- $_ := set $sink "cluster" ($.clusterName | default "") }}
+{{- $_ := set $sink "cluster" $.clusterName }}
 {{- range $field, $key := dict "urlFile" .name "authorizationFile" .authorizationKey "caFile" .caKey }}
 {{- if $key }}{{ $_ := set $sink $field (print "/etc/probelight/sinks/" $key) }}{{ end }}
 {{- end }}

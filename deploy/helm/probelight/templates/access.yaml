@@ -1,3 +1,4 @@
+{{- include "probelight.addMissingValues" . -}}
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:

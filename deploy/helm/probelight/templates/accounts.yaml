@@ -1,3 +1,4 @@
+{{- include "probelight.addMissingValues" . -}}
 {{- range $component := list "agent" "aggregator" }}
 ---
 apiVersion: v1

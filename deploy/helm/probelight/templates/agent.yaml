@@ -1,3 +1,4 @@
+{{- include "probelight.addMissingValues" . -}}
 {{- $agent := .Values.agent -}}
 apiVersion: apps/v1
 kind: DaemonSet
@@ -40,8 +41,7 @@ spec:
             {{- else }}
             - --no-log-lines
             {{- end }}
-            {{- /* Values that an upgrade reuses may lack these two. */}}
-            {{- if eq (toString $agent.secondLook) "false" }}
+            {{- if not $agent.secondLook }}
             - --without=second-look
             {{- end }}
             {{- with $agent.syscallBudget }}

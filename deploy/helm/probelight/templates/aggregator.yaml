@@ -1,6 +1,7 @@
+{{- include "probelight.addMissingValues" . -}}
 {{- $aggregator := .Values.aggregator -}}
 {{- $postgres := .Values.postgres -}}
-{{- $notifications := .Values.notifications | default dict -}}
+{{- $notifications := .Values.notifications -}}
 {{- $claim := include "probelight.claim" . -}}
 {{- include "probelight.checkVolume" . -}}
 apiVersion: apps/v1

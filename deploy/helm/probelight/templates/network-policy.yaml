@@ -1,3 +1,4 @@
+{{- include "probelight.addMissingValues" . -}}
 {{- $policy := .Values.networkPolicy -}}
 {{- if $policy.enabled -}}
 apiVersion: networking.k8s.io/v1

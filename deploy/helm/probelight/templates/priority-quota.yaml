@@ -1,6 +1,7 @@
+{{- include "probelight.addMissingValues" . -}}
 {{- /* Only GKE needs this quota, but it cannot be detected: Argo CD and Helm strip GKE's suffix from the cluster's version. */ -}}
 {{- $classes := list .Values.agent.priorityClassName .Values.aggregator.priorityClassName | compact | uniq -}}
-{{- if and $classes (ne (toString .Values.priorityQuota) "false") -}}
+{{- if and $classes .Values.priorityQuota -}}
 apiVersion: v1
 kind: ResourceQuota
 metadata:

@@ -1,3 +1,4 @@
+{{- include "probelight.addMissingValues" . -}}
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -38,7 +39,7 @@ rules:
     verbs: [list, watch]
   - {apiGroups: [apiextensions.k8s.io], resources: [customresourcedefinitions], verbs: [list, watch]}
   - {apiGroups: [apiregistration.k8s.io], resources: [apiservices], verbs: [list, watch]}
-  {{- if ne (toString .Values.aggregator.configMapChanges) "false" }}
+  {{- if .Values.aggregator.configMapChanges }}
   - {apiGroups: [""], resources: [configmaps], verbs: [list, watch]}
   {{- end }}
   {{- if .Values.aggregator.apiServerMetrics }}

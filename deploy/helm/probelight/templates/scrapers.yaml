@@ -1,3 +1,4 @@
+{{- include "probelight.addMissingValues" . -}}
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -6,7 +7,7 @@ metadata:
     {{- include "probelight.labels" . | nindent 4 }}
 rules:
   - {nonResourceURLs: [/metrics], verbs: [get]}
-{{- $subjects := .Values.access.scrapers | default list }}
+{{- $subjects := .Values.access.scrapers }}
 {{- if .Values.serviceMonitor.enabled }}
 {{- $subjects = append $subjects (dict "kind" "ServiceAccount" "name" "probelight-scraper" "namespace" .Release.Namespace) }}
 ---
