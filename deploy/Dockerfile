@@ -1,6 +1,6 @@
 # From the repository's root:  docker build -f deploy/Dockerfile -t probelight:dev .
 # `cargo xtask image` makes the same image without a container engine.
-FROM rust:1.95-bookworm AS build
+FROM rust:1.95.0-bookworm AS build
 WORKDIR /src
 COPY . .
 RUN cargo xtask image --output /image.tar \

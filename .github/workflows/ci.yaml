@@ -14,7 +14,7 @@ jobs:
     timeout-minutes: 60
     # Debian 12 has the kernels that the tests boot. The lab makes namespaces and cgroups.
     container:
-      image: rust:1.95-bookworm
+      image: rust:1.95.0-bookworm
       options: --privileged --cgroupns=host --init --volume /var/tmp
     steps:
       - uses: actions/checkout@v4

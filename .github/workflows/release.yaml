@@ -20,7 +20,7 @@ jobs:
         runner: [ubuntu-24.04, ubuntu-24.04-arm]
     runs-on: ${{ matrix.runner }}
     # The archives' programs need a glibc at least as new as the one they are built with.
-    container: rust:1.95-bookworm
+    container: rust:1.95.0-bookworm
     steps:
       - uses: actions/checkout@v4
       - run: >-

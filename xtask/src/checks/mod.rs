@@ -1,6 +1,7 @@
 //! `cargo xtask test`: every check that CI runs, in stages that can also run alone.
 
 mod chart;
+mod dependencies;
 pub mod kernel;
 mod scenarios;
 mod scripts;
@@ -20,6 +21,8 @@ use crate::{paths, progress, setup};
 enum Stage {
     /// rustfmt
     Format,
+    /// The licences, duplicates and sources of crates, and that one version of Rust is named
+    Deny,
     /// Clippy on all code, with warnings denied
     Clippy,
     /// Clippy on the eBPF programs, and their build for arm64
@@ -71,6 +74,7 @@ impl Test {
     fn run_stage(&self, stage: Stage) -> Result<()> {
         match stage {
             Stage::Format => cargo_with("fmt --all --check").run(),
+            Stage::Deny => dependencies::run(),
             Stage::Clippy => clippy(),
             Stage::Ebpf => ebpf(),
             Stage::Unit => {

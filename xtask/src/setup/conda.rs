@@ -5,7 +5,7 @@ use std::process::Command;
 
 use anyhow::Result;
 
-use super::{GRPCURL_VERSION, HELM_VERSION, KUBERNETES_VERSION, Source, Tool};
+use super::{CARGO_DENY_VERSION, GRPCURL_VERSION, HELM_VERSION, KUBERNETES_VERSION, Source, Tool};
 use crate::process::Run;
 use crate::{files, paths, progress};
 
@@ -29,6 +29,7 @@ fn package_of(tool: &Tool) -> Option<String> {
         Source::Kubernetes(package) => Some(format!("{package}={KUBERNETES_VERSION}")),
         Source::Helm => Some(format!("kubernetes-helm={HELM_VERSION}")),
         Source::Grpcurl => Some(format!("grpcurl={GRPCURL_VERSION}")),
+        Source::CargoDeny => Some(format!("cargo-deny={CARGO_DENY_VERSION}")),
         Source::Debian(_) => None,
     }
 }

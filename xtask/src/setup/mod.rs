@@ -20,6 +20,7 @@ use crate::{files, paths, progress};
 
 pub const KUBERNETES_VERSION: &str = "1.34.3";
 const HELM_VERSION: &str = "4.2.0";
+const CARGO_DENY_VERSION: &str = "0.19.0";
 const GRPCURL_VERSION: &str = "1.9.3";
 
 #[derive(Clone, Copy)]
@@ -36,6 +37,7 @@ enum Source {
     Kubernetes(&'static str),
     Helm,
     Grpcurl,
+    CargoDeny,
 }
 
 const fn debian(name: &'static str, packages: &'static [&'static str]) -> Tool {
@@ -50,6 +52,7 @@ const fn kubernetes(name: &'static str, package: &'static str) -> Tool {
 pub const CNI_PLUGINS: &str = "cni";
 
 pub const HELM: Tool = Tool { name: "helm", source: Source::Helm };
+pub const CARGO_DENY: Tool = Tool { name: "cargo-deny", source: Source::CargoDeny };
 pub const SYSTEMD: Tool = debian("systemd", &["systemd"]);
 pub const CHROMIUM: Tool = debian("chromium-headless-shell", &["chromium-headless-shell"]);
 pub const TCPSTATES: Tool = debian("tcpstates", &["libbpf-tools"]);
@@ -101,7 +104,7 @@ pub fn everything() -> Result<()> {
 
 /// The part of the setup that no build waits for.
 pub fn downloads() -> Result<()> {
-    ensure(&[LAB, VM, LINTERS, &[CHROMIUM]].concat())?;
+    ensure(&[LAB, VM, LINTERS, &[CHROMIUM, CARGO_DENY]].concat())?;
     postgres::ensure()?;
     kernels::ensure()?;
     python::ensure()

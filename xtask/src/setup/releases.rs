@@ -1,11 +1,12 @@
 //! The projects' own release downloads, each checked against its published SHA-256.
 
+use std::env::consts::ARCH;
 use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::{GRPCURL_VERSION, HELM_VERSION, KUBERNETES_VERSION, Source, Tool};
+use super::{CARGO_DENY_VERSION, GRPCURL_VERSION, HELM_VERSION, KUBERNETES_VERSION, Source, Tool};
 use crate::process::Run;
 use crate::{files, paths, progress};
 
@@ -48,6 +49,13 @@ fn release_of(tool: &Tool) -> Result<Release> {
                 checksums_url: format!("{stem}_checksums.txt"),
                 member: Some(name.to_owned()),
             }
+        }
+        Source::CargoDeny => {
+            let releases = "https://github.com/EmbarkStudios/cargo-deny/releases/download";
+            let stem = format!("cargo-deny-{CARGO_DENY_VERSION}-{ARCH}-unknown-linux-musl");
+            let url = format!("{releases}/{CARGO_DENY_VERSION}/{stem}.tar.gz");
+            let member = Some(format!("{stem}/{name}"));
+            Release { checksums_url: format!("{url}.sha256"), url, member }
         }
         Source::Debian(_) => bail!("{name} comes from a Debian package"),
     })
