@@ -7,7 +7,7 @@
 //! Nothing says which release wrote a message, so each step looks for a field that is missing. What
 //! today's code writes must therefore have all of these fields.
 
-use std::sync::LazyLock;
+use std::{collections::HashSet, sync::LazyLock};
 
 use regex_lite::Regex;
 
@@ -74,13 +74,12 @@ fn named_in_sentences(incident: &Incident) -> Vec<ObjectRef> {
         .chain(&incident.amplifiers)
         .chain(&incident.blind_spots)
         .chain(fixes.flat_map(|fix| [&fix.summary, &fix.risk]));
-    let mut objects: Vec<_> = sentences
+    let mut seen = HashSet::new();
+    sentences
         .flat_map(|sentence| NAME.captures_iter(sentence))
         .map(|name| ObjectRef::new(&name[1], &name[2], &name[3]))
-        .collect();
-    objects.sort();
-    objects.dedup();
-    objects
+        .filter(|object| seen.insert(object.clone()))
+        .collect()
 }
 
 #[cfg(test)]

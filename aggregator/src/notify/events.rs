@@ -174,7 +174,9 @@ fn api_version(kind: &str) -> &'static str {
 #[test]
 fn an_event_names_no_object_of_another_namespace() {
     let summary = "Did you mean Service bank/db or Service shop/db?";
-    let incident = serde_json::json!({"cause": {"summary": summary}});
+    let objects = ["bank", "shop"].map(|namespace| ObjectRef::new("Service", namespace, "db"));
+    let incident =
+        serde_json::json!({"cause": {"summary": summary}, "mentions": {"objects": objects}});
     let on = ObjectRef::new("Deployment", "shop", "cart");
     let said = event(&serde_json::from_value(incident).unwrap(), on, "uid".into()).message.unwrap();
     assert!(said.contains("a Service in another namespace or Service shop/db"), "{said}");

@@ -112,10 +112,8 @@ impl<'a> Runner<'a> {
         let head = state.store.read_head().await?;
         let stored = state.store.note::<Record>(&Record::note(&route.name)).await?;
         // A new sink is told of what is open, and not of the past.
-        let mut record = stored.filter(Record::is_readable).unwrap_or_else(|| Record {
-            history: head.id.clone(),
-            ..Record::new(head.last_incident, Timestamp::now())
-        });
+        let new = || Record::new(&head.id, head.last_incident, Timestamp::now());
+        let mut record = stored.filter(Record::is_readable).unwrap_or_else(new);
         // Once the database has gone back, the cursor's number may have been given out again.
         let is_void = record.history != head.id;
         let lately =

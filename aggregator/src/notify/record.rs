@@ -63,8 +63,9 @@ pub(super) struct Told {
 }
 
 impl Record {
-    pub(super) fn new(cursor: i64, now: Timestamp) -> Self {
-        Self { version: VERSION, cursor, horizon: now.seconds, ..Default::default() }
+    pub(super) fn new(history: &str, cursor: i64, now: Timestamp) -> Self {
+        let history = history.into();
+        Self { version: VERSION, history, cursor, horizon: now.seconds, ..Default::default() }
     }
 
     /// The name of the note that holds it.

@@ -40,7 +40,7 @@ impl Rig {
             group_wait: Duration::from_secs(20),
             ..Default::default()
         };
-        let (now, record) = (1_000_000, Record::new(0, Timestamp::from_secs(1_000_000)));
+        let (now, record) = (1_000_000, Record::new("store", 0, Timestamp::from_secs(1_000_000)));
         let (store, sent, is_away, faults, muted, posts) = Default::default();
         let (saved, outbox) = (record.encode_to_vec(), Outbox::new(route.clone(), record));
         Self { route, outbox, store, saved, now, position: 0, is_away, faults, muted, posts, sent }

@@ -139,6 +139,25 @@ fn paths_can_be_excluded() {
 }
 
 #[test]
+fn links_are_followed_once_and_those_that_lead_nowhere_are_left_out() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = |name: &str| folder.path().join(name);
+    for name in ["repository", "elsewhere"] {
+        fs::create_dir(path(name)).unwrap();
+    }
+    fs::write(path("elsewhere/all.yaml"), broken()).unwrap();
+    for (link, target) in
+        [("one", "../elsewhere"), ("two", "../elsewhere"), ("loop", "."), ("gone.yaml", "nowhere")]
+    {
+        std::os::unix::fs::symlink(target, path("repository").join(link)).unwrap();
+    }
+    let ran = finish(command(&["check", ".", "-o", "json"]).current_dir(path("repository")), "");
+    let findings = found(&ran);
+    assert_eq!((ran.code, findings.len()), (1, 1), "{findings:?}");
+    assert!(findings[0].contains("one/all.yaml"), "{findings:?}");
+}
+
+#[test]
 fn findings_can_be_accepted_and_are_then_counted() {
     let code = |accept: &str| run_with(&format!("check - --accept {accept}"), broken());
     assert!(code("no-ready-endpoints").out.contains("nothing found, 1 accepted"));

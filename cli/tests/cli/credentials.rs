@@ -1,10 +1,6 @@
 //! Credential plugins and OIDC, as kubectl treats them.
 
-use std::{
-    fs,
-    net::TcpListener,
-    sync::{Arc, mpsc},
-};
+use std::{fs, net::TcpListener, sync::mpsc};
 
 use base64::{
     Engine as _,
