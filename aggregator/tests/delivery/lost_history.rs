@@ -5,7 +5,7 @@ use std::{fs, ops::Range};
 use probelight_proto::{
     Duration, Timestamp,
     v1::{
-        Event, Feed, GapReason, GetStatusResponse, SubscribeRequest, SubscribeResponse,
+        Event, Feed, Gap, GapReason, GetStatusResponse, SubscribeRequest, SubscribeResponse,
         event::Detail, subscribe_response::Item,
     },
 };
@@ -74,7 +74,8 @@ async fn a_new_database_shows_one_gap_and_gets_what_the_spools_hold() {
     uplinks[0].send(crash("crashing"));
     // More gaps than `status` lists.
     for _ in 0..30 {
-        let detail = Some(Detail::Gap(Default::default()));
+        let gap = Gap { reason: GapReason::AgentDown.into(), ..Default::default() };
+        let detail = Some(Detail::Gap(gap));
         uplinks[1].send(Event { detail, ..Default::default() });
     }
     for uplink in &uplinks {
