@@ -14,6 +14,10 @@ mod labels;
 #[doc(hidden)]
 pub mod names;
 mod time;
+#[doc(hidden)]
+pub mod tls;
+#[doc(hidden)]
+pub mod upgrade;
 
 pub use histogram::Histogram;
 pub use time::{Duration, Timestamp};

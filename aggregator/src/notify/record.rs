@@ -21,7 +21,7 @@ pub(super) struct Record {
     pub(super) told: BTreeMap<String, Told>,
     #[prost(uint64, tag = "5")]
     pub(super) dropped: u64,
-    /// The ID of the store that `cursor` counts in. Release 0.1.0 left it empty.
+    /// The ID of the store that `cursor` counts in.
     #[prost(string, tag = "6")]
     pub(super) history: String,
     #[prost(message, optional, tag = "7")]
@@ -63,8 +63,9 @@ pub(super) struct Told {
 }
 
 impl Record {
-    pub(super) fn new(cursor: i64, now: Timestamp) -> Self {
-        Self { version: VERSION, cursor, horizon: now.seconds, ..Default::default() }
+    pub(super) fn new(history: &str, cursor: i64, now: Timestamp) -> Self {
+        let history = history.into();
+        Self { version: VERSION, history, cursor, horizon: now.seconds, ..Default::default() }
     }
 
     /// The name of the note that holds it.

@@ -4,8 +4,9 @@ use std::{collections::HashMap, error::Error, path::Path, sync::Arc, time::Durat
 
 use bytes::BytesMut;
 use futures::{StreamExt as _, TryStreamExt as _, stream};
+use probelight_proto::tls::client_trusting;
 use rustls::{
-    ClientConfig, RootCertStore,
+    RootCertStore,
     pki_types::{CertificateDer, pem::PemObject as _},
 };
 use tokio::{runtime::Handle, task::JoinHandle, time::timeout};
@@ -19,9 +20,12 @@ use tokio_postgres_rustls::MakeRustlsConnect;
 use super::{
     StoreError,
     any_name::AnyName,
+    schema::VERSION,
     sql::{Connection, Engine, Result, Row, Value},
 };
 
+const MIGRATIONS: [&str; VERSION] =
+    [include_str!("migrations/postgres/1.sql"), include_str!("migrations/postgres/2.sql")];
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const STATEMENT_TIMEOUT: Duration = Duration::from_secs(60);
 const MAX_STATEMENTS: usize = 256;
@@ -63,13 +67,12 @@ impl Postgres {
             .tcp_user_timeout(3 * CONNECT_TIMEOUT);
         let in_url = option("sslrootcert=").filter(|file| *file != "system").map(Path::new);
         let ca_file = ca_file.or(in_url);
-        let roots = Arc::new(if is_plain { RootCertStore::empty() } else { roots(ca_file)? });
-        #[allow(deprecated, reason = "ring is the one provider that is built in")]
-        let mut tls =
-            ClientConfig::builder().with_root_certificates(roots.clone()).with_no_client_auth();
+        let roots = if is_plain { RootCertStore::empty() } else { roots(ca_file)? };
+        let mut tls = client_trusting(roots.clone());
         if option("sslmode=") == Some("verify-ca") && ca_file.is_some() {
             let algorithms = tls.crypto_provider().signature_verification_algorithms;
-            tls.dangerous().set_certificate_verifier(Arc::new(AnyName { roots, algorithms }));
+            tls.dangerous()
+                .set_certificate_verifier(Arc::new(AnyName { roots: roots.into(), algorithms }));
         }
         Ok(Self { config, tls: MakeRustlsConnect::new(tls), runtime: Handle::current() })
     }
@@ -103,7 +106,8 @@ impl Engine for Postgres {
             runtime: self.runtime.clone(),
             statements: HashMap::new(),
         };
-        session.script(SESSION)?;
+        // The trigger on `head` compares this with the schema's version.
+        session.script(&format!("SET probelight.schema_version = {VERSION}; {SESSION}"))?;
         Ok(Box::new(session))
     }
 }
@@ -185,17 +189,13 @@ impl Connection for Session {
         })
     }
 
-    fn migrate(&mut self, sql: &str, to_version: usize) -> Result<()> {
+    fn migrate(&mut self, to_version: usize) -> Result<()> {
         // Even IF NOT EXISTS takes the right to create, which a schema made for us need not come with.
         if self.number("SELECT count(*) FROM pg_namespace WHERE nspname = 'probelight'")? == 0 {
             self.script("CREATE SCHEMA probelight")?;
         }
-        let sql = sql.replace("INTEGER", "BIGINT").replace("BLOB", "BYTEA");
-        self.script(&sql.replace(" WITHOUT ROWID", "").replace(" TEXT", " TEXT COLLATE \"C\""))?;
-        self.script(&format!(
-            "CREATE TABLE IF NOT EXISTS version (number BIGINT NOT NULL); \
-             DELETE FROM version; INSERT INTO version VALUES ({to_version})"
-        ))
+        self.script(MIGRATIONS[to_version - 1])?;
+        self.script(&format!("UPDATE version SET number = {to_version}"))
     }
 
     /// An estimate, since PostgreSQL's files do not shrink: the bodies, and 200 bytes a row for its
