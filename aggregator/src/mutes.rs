@@ -62,7 +62,11 @@ pub(crate) fn warnings(state: &State) -> Vec<Warning> {
             subject: Some(Subject { kind, namespace, name, container: String::new() }),
             code: WarningCode::MuteInvalid.to_string(),
             summary: format!("Its annotation {MUTE_ANNOTATION} has a mistake: {fault}."),
-            fix: Some(Fix { summary: fix.into(), ..Default::default() }),
+            fix: Some(Fix {
+                summary: fix.into(),
+                kind: probelight_proto::v1::FixKind::Remedy.into(),
+                ..Default::default()
+            }),
         })
     };
     state.cluster.inventory().mutes.annotations().filter_map(warning).collect()

@@ -20,12 +20,10 @@ pub(crate) fn add_template_change(incident: &mut Incident, pod: &Pod, was_well: 
         .filter(|it| !it.parts.is_empty() && it.time.is_some_and(|at| is_recent(at, opened)));
     let Some(TemplateChange { time: Some(time), manager, parts }) = change else { return };
     let owner = object(&patch::owner(pod));
-    incident
-        .evidence
-        .push(words::at(*time, format!("{manager} changed {} in {owner}", list(parts))));
+    incident.seen.push(words::at(*time, format!("{manager} changed {} in {owner}", list(parts))));
     if incident.closed.is_none() && opened <= *time + ROLLOUT && !was_well {
         let fix = fixes::kubectl(
-            format!("go back to the revision of {owner} before that change"),
+            remedy(format!("go back to the revision of {owner} before that change")),
             &["-n", &pod.namespace, "rollout", "undo", &owner],
         );
         incident.mitigation = Some(fixes::risking(

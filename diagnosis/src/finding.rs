@@ -18,6 +18,8 @@ pub(crate) struct Finding {
     pub(crate) confidence: Confidence,
     pub(crate) summary: String,
     pub(crate) evidence: Vec<Evidence>,
+    /// What was seen beside the cause. Only [`crate::rules::seen`] fills it.
+    pub(crate) seen: Vec<Evidence>,
     /// Only [`crate::rules::exclusions`] fills it.
     pub(crate) ruled_out: Vec<Exclusion>,
     pub(crate) fix: Option<Fix>,
@@ -54,13 +56,19 @@ impl Finding {
 
     /// Adds a standing fact to the evidence.
     pub(crate) fn fact(mut self, text: impl Into<String>) -> Self {
-        self.evidence.push(Evidence { time: None, text: text.into() });
+        self.evidence.push(words::fact(text));
         self
     }
 
     /// Adds the facts that there are.
     pub(crate) fn facts(self, texts: impl IntoIterator<Item = String>) -> Self {
         texts.into_iter().fold(self, Self::fact)
+    }
+
+    /// Adds a line that is already made to the evidence.
+    pub(crate) fn shown_by(mut self, line: Evidence) -> Self {
+        self.evidence.push(line);
+        self
     }
 
     /// Adds a moment to the evidence.

@@ -1,8 +1,9 @@
-//! Fixes that change probes. Each mends every probe of the container that has the same fault.
+//! The makers of remedies and next steps, and the fixes that change probes. Each of those
+//! mends every probe of the container that has the same fault.
 
 use probelight_proto::{
     Duration,
-    v1::{Container, Fix, Pod, Probe, ProbeKind, Protocol},
+    v1::{Container, Fix, FixKind, Pod, Probe, ProbeKind, Protocol},
 };
 use serde_json::{Value, json};
 
@@ -86,12 +87,12 @@ pub(crate) fn name_declared_port(pod: &Pod, container: &Container, probe: &Probe
     let (name, place) = (&probe.port_name, patch::place(pod, &container.name));
     match (candidates.into_iter().flatten().find(may_speak_it), in_sibling) {
         (Some(port), _) => set_probe_port(pod, container, probe, port),
-        (None, Some((sibling, _))) => advice(format!(
+        (None, Some((sibling, _))) => remedy(format!(
             "give the probe the number of the port that {place} listens on; \"{name}\" is a port \
              of container \"{}\", and may speak another protocol",
             sibling.name
         )),
-        (None, None) => advice(format!(
+        (None, None) => remedy(format!(
             "declare a port named \"{name}\" in {place}, or give the probe the port's number"
         )),
     }
@@ -152,7 +153,7 @@ pub(crate) fn allow_start(pod: &Pod, container: &Container, probe: &Probe, needs
         };
     }
     if probe.kind() != ProbeKind::Startup && spec::is_rewritten(probe) {
-        return advice(format!(
+        return remedy(format!(
             "give {place} a startupProbe like its other probes, with {numbers}"
         ));
     }
@@ -202,15 +203,20 @@ pub(crate) fn allow_latency(
     patch::fix(pod, &container.name, summary, fields)
 }
 
-/// A fix that no command can make.
-pub(crate) fn advice(summary: impl Into<String>) -> Fix {
-    Fix { summary: summary.into(), ..Default::default() }
+/// A change that follows from an established cause, and would end the fault.
+pub(crate) fn remedy(summary: impl Into<String>) -> Fix {
+    Fix { summary: summary.into(), kind: FixKind::Remedy.into(), ..Default::default() }
 }
 
-/// A fix that kubectl makes with these arguments.
-pub(crate) fn kubectl(summary: impl Into<String>, arguments: &[&str]) -> Fix {
+/// What to check or read next, where the evidence does not show what would end the fault.
+pub(crate) fn next_step(summary: impl Into<String>) -> Fix {
+    Fix { kind: FixKind::NextStep.into(), ..remedy(summary) }
+}
+
+/// The same remedy or next step, with the arguments with which kubectl carries it out.
+pub(crate) fn kubectl(fix: Fix, arguments: &[&str]) -> Fix {
     let command = ["kubectl"].iter().chain(arguments).map(|&argument| argument.into()).collect();
-    Fix { command, ..advice(summary) }
+    Fix { command, ..fix }
 }
 
 /// The fix, with one more risk before those that it has.

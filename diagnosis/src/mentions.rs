@@ -88,22 +88,22 @@ fn replace(sentence: &mut String, object: &ObjectRef) {
 fn sentences(incident: &mut Incident) -> Vec<&mut String> {
     #[rustfmt::skip]
     let Incident {
-        symptom, recovery, cause, evidence, impact, ruled_out, amplifiers, blind_spots, fix, mitigation,
+        symptom, recovery, cause, evidence, seen, impact, ruled_out, amplifiers, blind_spots, fix, mitigation,
         // Quotations, and names, from the subject's own namespace or from none.
         log: _, kubernetes_said: _, subject: _, pods: _, nodes: _, addresses: _, webhooks: _,
         api_services: _, labels: _,
         // No text.
         id: _, revision: _, caused_by: _, merged_into: _, opened: _, last_seen: _, closed: _,
         event_ids: _, deadlock: _, in_storm: _, mentions: _, severity: _, muted_until: _,
-        withdrawn: _,
+        withdrawn: _, ending: _,
     } = incident;
     let mut all = vec![symptom, recovery];
     all.extend(cause.iter_mut().map(|cause| &mut cause.summary));
-    all.extend(evidence.iter_mut().map(|line| &mut line.text));
+    all.extend(evidence.iter_mut().chain(seen).map(|line| &mut line.text));
     all.extend(impact.iter_mut().flat_map(|impact| &mut impact.notes));
     all.extend([ruled_out, amplifiers, blind_spots].into_iter().flatten());
     let fixes = fix.iter_mut().chain(mitigation);
-    all.extend(fixes.flat_map(|Fix { summary, risk, command: _ }| [summary, risk]));
+    all.extend(fixes.flat_map(|Fix { summary, risk, command: _, kind: _ }| [summary, risk]));
     all
 }
 

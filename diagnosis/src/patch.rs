@@ -1,6 +1,6 @@
 //! Commands that change a container of the workload that owns a pod.
 
-use probelight_proto::v1::{Container, ContainerRole, Fix, ObjectRef, Pod};
+use probelight_proto::v1::{Container, ContainerRole, Fix, FixKind, ObjectRef, Pod};
 use serde_json::{Value, json};
 
 use crate::words;
@@ -76,5 +76,6 @@ pub(crate) fn pod_fix(pod: &Pod, summary: String, fields: Value) -> Fix {
         "CronJob" => "Only new Jobs get it.",
         _ => "",
     };
-    Fix { summary: summary + &then, command: command(pod, fields), risk: risk.into() }
+    let (command, kind) = (command(pod, fields), FixKind::Remedy.into());
+    Fix { summary: summary + &then, command, risk: risk.into(), kind }
 }

@@ -8,7 +8,7 @@ pub(crate) use probelight_proto::{
 pub(crate) use crate::{
     cause::{Code, Confidence, Reason, Severity, WarningCode},
     finding::Finding,
-    fixes::{self, advice},
+    fixes::{self, next_step, remedy},
     mentions::Mentions,
     patch, spec, subject,
     window::{Fact, Window},

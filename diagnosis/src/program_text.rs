@@ -9,13 +9,17 @@ use crate::{mentions, prelude::*, rules::reasons};
 /// Removes the log and every sentence that quotes the program. Its cause's code and reason stay.
 pub fn withhold(incident: &mut Incident) {
     incident.log = None;
-    incident.evidence.retain(|line| !reasons::tells_of_failed_path(&line.text));
+    incident.seen.retain(|line| !line.quotes_program);
+    // Lines that earlier releases stored have no mark.
+    incident
+        .evidence
+        .retain(|line| !line.quotes_program && !reasons::tells_of_failed_path(&line.text));
     if let Some(cause) = &mut incident.cause
         && let Some(summary) = summary_without_quotation(cause)
     {
         cause.summary = format!("{summary} The details need the right to read the pod's log.");
         let ask = format!("run probelight why {} with the right to get pods/log", incident.id);
-        incident.fix = Some(advice(ask));
+        incident.fix = Some(next_step(ask));
     }
     if incident.mentions.is_some() {
         // A Service of a like name would give away the name that was looked up.

@@ -55,7 +55,12 @@ pub(crate) fn capitalized(words: &str) -> String {
 
 /// A line of evidence about one moment.
 pub(crate) fn at(time: Timestamp, text: impl Into<String>) -> Evidence {
-    Evidence { time: Some(time), text: text.into() }
+    Evidence { time: Some(time), ..fact(text) }
+}
+
+/// A line of evidence that has no time.
+pub(crate) fn fact(text: impl Into<String>) -> Evidence {
+    Evidence { text: text.into(), ..Evidence::default() }
 }
 
 /// For comparing texts that may differ in a time, a count or an ID.

@@ -2,7 +2,7 @@
 
 use probelight_proto::{
     Duration, Timestamp,
-    v1::{Incident, Period},
+    v1::{Fix, FixKind, Incident, Period},
 };
 
 use crate::{story::Parts, words};
@@ -73,6 +73,44 @@ pub fn state(incident: &Incident, now: Timestamp) -> String {
 /// The line of its log that is most likely to matter.
 pub fn key_line(incident: &Incident) -> Option<&str> {
     incident.log.as_ref().map(|log| log.key_line.as_str()).filter(|line| !line.is_empty())
+}
+
+/// What every format calls the lines of `Incident.seen`.
+pub const SEEN: &str = "Seen, but not known to be the cause";
+
+/// What was seen beside the cause, each line after its time if it has one.
+pub fn seen(incident: &Incident) -> Vec<String> {
+    let lines = incident.seen.iter().map(|line| match line.time {
+        Some(time) => format!("{}: {}", words::date_time(time), line.text),
+        None => line.text.clone(),
+    });
+    lines.collect()
+}
+
+/// "Fix" or "Next step". Earlier releases did not record which, so their advice is called a fix
+/// only if its command changes something.
+pub fn fix_label(fix: &Fix) -> &'static str {
+    let only_reads = fix.command.iter().any(|word| word == "describe");
+    match fix.kind() {
+        FixKind::Remedy => "Fix",
+        FixKind::NextStep => "Next step",
+        FixKind::Unspecified if fix.command.is_empty() || only_reads => "Advice",
+        FixKind::Unspecified => "Fix",
+    }
+}
+
+/// Its fix as it is shown: a next step begins by saying what is not known, unless another incident
+/// is the cause.
+pub fn shown_fix(incident: &Incident) -> Option<Fix> {
+    let mut fix = incident.fix.clone()?;
+    if fix.kind() == FixKind::NextStep && incident.caused_by.is_empty() {
+        let unknown = match incident.cause().reason.as_str() {
+            "" => "the reason is not known",
+            _ => "this evidence does not show the reason behind that",
+        };
+        fix.summary = format!("{unknown}; {}", fix.summary);
+    }
+    Some(fix)
 }
 
 /// Its impact in numbers: "7 restarts, 21 failed probes".

@@ -133,6 +133,8 @@ pub(super) fn request(message: &Notification) -> Vec<u8> {
         ("probelight.cause.reason", &cause.reason),
         ("probelight.cause.confidence", &cause.confidence),
         ("probelight.cause.summary", &cause.summary),
+        ("probelight.seen", &phrases::seen(&incident).join("; ")),
+        ("probelight.fix.kind", incident.fix.as_ref().map_or("", |fix| fix.kind().as_str_name())),
         ("probelight.fix.summary", &fix.summary),
         ("probelight.fix.command", &safe::shell_command(&fix.command)),
         ("probelight.log.key_line", phrases::key_line(&incident).unwrap_or_default()),

@@ -70,7 +70,10 @@ pub(super) fn payload(message: &Notification) -> Value {
             parts.push(field("First cause", &outside));
         }
         parts.extend(incident.log.as_ref().and_then(log));
-        parts.extend(incident.fix.iter().flat_map(|it| fix("Fix", it)));
+        let seen = phrases::seen(&incident).join("; ");
+        parts.extend((!seen.is_empty()).then(|| field(phrases::SEEN, &seen)));
+        let advice = phrases::shown_fix(&incident);
+        parts.extend(advice.iter().flat_map(|advice| fix(phrases::fix_label(advice), advice)));
         parts.extend(incident.mitigation.iter().flat_map(|it| fix("Meanwhile", it)));
         let symptoms = message.symptoms.iter().take(MAX_SYMPTOMS);
         parts.extend(symptoms.map(|symptom| field("Symptom", &phrases::headline(symptom))));

@@ -308,3 +308,16 @@ fn slack_gets_the_last_log_lines_and_the_one_that_matters() {
     let message = from_value(json!({"kind": "opened", "incident": {"log": log}})).unwrap();
     assert!(slack::payload(&message).to_string().contains(r"FATAL\n2\n3\n4\n5\n6"));
 }
+
+#[test]
+fn slack_tells_a_next_step_from_a_fix_and_shows_what_was_seen() {
+    let fix = json!({"summary": "read the log", "kind": "FIX_KIND_NEXT_STEP"});
+    let incident = json!({"fix": fix, "seen": [{"text": "a long wait"}]});
+    let message = from_value(json!({"kind": "opened", "incident": incident})).unwrap();
+    let text = slack::payload(&message).to_string();
+    for words in
+        ["Next step: ", "the reason is not known; read the log", "Seen, but", "a long wait"]
+    {
+        assert!(text.contains(words) && !text.contains("Fix"), "{words} in {text}");
+    }
+}

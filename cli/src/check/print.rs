@@ -52,7 +52,8 @@ pub fn findings(
     for (mut finding, line) in placed {
         // What comes from a file is mended in the file.
         if line.is_some() {
-            finding.fix = Fix { summary: finding.fix.summary, ..Default::default() };
+            finding.fix =
+                Fix { summary: finding.fix.summary, kind: finding.fix.kind, ..Default::default() };
         }
         if output.json {
             output.print_json(&json(&finding, line.as_ref()))?;

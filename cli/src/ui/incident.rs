@@ -49,11 +49,11 @@ pub async fn page(session: &Session, id: &str) -> Result<Option<Content>> {
             }
             @if let Some(id) = story.unseen_cause { p.cause { "It follows from incident " (plain(id)) ", which is not available to you here." } }
         }
-        @match &first.fix {
-            Some(it) => (fix(if is_first { "Fix" } else { "Fix of the first cause" }, it, "fix")),
+        @match &phrases::shown_fix(first) {
+            Some(advice) => (fix(&label(advice, if is_first { "" } else { "the first cause" }), advice, "fix")),
             None => p.faint { "probelight knows no fix for this." },
         }
-        @if let Some(it) = own_fix(story, asked).filter(|it| first.fix.as_ref() != Some(it)) { (fix("Fix of this symptom", it, "own")) }
+        @if let Some(advice) = own_fix(story, asked).filter(|_| first.fix != asked.fix) { (fix(&label(&advice, "this symptom"), &advice, "own")) }
         @if let Some(it) = mitigation(story, asked) { (fix("Meanwhile", it, "meanwhile")) }
         @if story.links.len() > 1 { (chain(story, asked, now)) }
         @if let Some(picture) = Picture::of(story, &events, now) { h2 { "What happened (UTC)" } (picture) }
@@ -62,6 +62,15 @@ pub async fn page(session: &Session, id: &str) -> Result<Option<Content>> {
         (blocks(&[export]))
     };
     Ok(Some(Content { title: phrases::headline(asked), body }))
+}
+
+/// "Fix", "Fix of the first cause", "Next step for this symptom".
+fn label(advice: &Fix, whose: &str) -> String {
+    match phrases::fix_label(advice) {
+        label if whose.is_empty() => label.into(),
+        "Fix" => format!("Fix of {whose}"),
+        label => format!("{label} for {whose}"),
+    }
 }
 
 fn mitigation<'a>(story: &Story<'a>, asked: &'a Incident) -> Option<&'a Fix> {
@@ -111,6 +120,7 @@ fn details(story: &Story, asked: &Incident) -> Vec<Block> {
                 (!evidence.is_empty()).then_some(Block::Table(&["Time", "What"], evidence)),
             ),
         ),
+        (phrases::SEEN.into(), list(phrases::seen(asked))),
         (
             "Impact".into(),
             list(phrases::impact(asked, 50).iter().map(|it| words::sentence(it)).collect()),

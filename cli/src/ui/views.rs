@@ -36,7 +36,7 @@ pub async fn page<V: View>(session: &Session, fields: &Fields, title: &str) -> R
                     strong { (plain(&it.subject.as_ref().map(words::subject).unwrap_or_default())) }
                 }
                 p { (plain(&it.summary)) }
-                @if let Some(it) = &it.fix { (fix("Fix", it, &at.to_string())) }
+                @if let Some(it) = &it.fix { (fix(probelight_report::phrases::fix_label(it), it, &at.to_string())) }
             }
         }
         @if advice.len() > MAX_ADVICE { p.faint { "`probelight probes -A` has advice for " (advice.len() - MAX_ADVICE) " more." } }

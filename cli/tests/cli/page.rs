@@ -104,3 +104,24 @@ fn the_browser_is_given_a_private_file_and_not_the_token() {
     assert!(page.follow("").starts_with("HTTP/1.1 200"));
     assert!(!fs::exists(launcher).unwrap(), "it is of no more use");
 }
+
+#[test]
+fn the_page_tells_a_next_step_from_a_fix_and_shows_what_was_seen() {
+    let lines = [
+        serde_json::json!({"header": {"format": "probelight-export", "version": 1}}),
+        serde_json::json!({"incident": {
+            "id": "aaaa11112222", "opened": "2026-01-01T00:00:00Z",
+            "subject": {"kind": "Pod", "namespace": "shop", "name": "cart"},
+            "cause": {"code": "app-unresponsive"},
+            "fix": {"summary": "read the log", "kind": "FIX_KIND_NEXT_STEP"},
+            "seen": [{"text": "a long wait"}],
+        }}),
+    ];
+    let export = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&export, lines.map(|line| format!("{line}\n")).concat()).unwrap();
+    let page = Page::start(&["--from", export.path().to_str().unwrap()]);
+    let reply = page.follow("incident?id=aaaa11112222");
+    for words in ["Next step", "reason is not known", "not known to be the cause", "a long wait"] {
+        assert!(reply.contains(words), "{words} in {reply}");
+    }
+}

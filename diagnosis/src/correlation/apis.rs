@@ -99,7 +99,7 @@ pub(super) fn unavailable(facts: &Facts, incidents: &Incidents, draft: &Draft) -
             &call.id,
         )
     };
-    let fix = advice(format!("restore that API: see incident {}", cause.id()));
+    let fix = next_step(format!("restore that API: see incident {}", cause.id()));
     Some(Link {
         caused_by: cause.id().into(),
         finding: Some(finding.fix(fix).at(cause.draft().span().0, "that API began to fail").into()),

@@ -127,19 +127,22 @@ fn empty_service(facts: &Facts, draft: &Draft) -> Option<Link> {
         if period.end.is_some() { states.find(is_empty) } else { states.last().filter(is_empty) }?;
     let (cause, mut mentions) = (draft.incident.cause.as_ref()?, Mentions::default());
     let mut stopped = state.what.workloads.iter().filter(|it| it.replicas == Some(0));
-    let (why, todo) = match stopped.find_map(|it| Some(mentions.name(it.workload.as_ref()?))) {
+    let (why, fix) = match stopped.find_map(|it| Some(mentions.name(it.workload.as_ref()?))) {
         Some(workload) => {
-            (format!("{workload} is scaled to zero"), format!("scale {workload} up again"))
+            (format!("{workload} is scaled to zero"), remedy(format!("scale {workload} up again")))
         }
         None => (
             "no pod is behind it".into(),
-            format!("check the selector of {}, and that its pods exist", mentions.name(service)),
+            next_step(format!(
+                "check the selector of {}, and that its pods exist",
+                mentions.name(service)
+            )),
         ),
     };
     let summary = format!("{} That Service has no endpoint: {why}.", cause.summary);
     let finding = Finding { reason: draft.reason, ..Finding::inferred(draft.code, summary) };
     Some(Link {
-        finding: Some(finding.fix(advice(todo)).mentioning(mentions).into()),
+        finding: Some(finding.fix(fix).mentioning(mentions).into()),
         event_ids: vec![state.id.clone()],
         ..Default::default()
     })

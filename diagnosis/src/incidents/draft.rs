@@ -84,6 +84,7 @@ impl Draft {
             opened: Some(span.0),
             last_seen: Some(span.1),
             evidence: finding.evidence,
+            seen: finding.seen,
             ruled_out: finding.ruled_out.iter().map(ToString::to_string).collect(),
             fix: finding.fix,
             blind_spots: finding.blind_spots,

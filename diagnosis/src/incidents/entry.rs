@@ -194,7 +194,7 @@ impl Entry {
         }
         if link.defers_fix && !link.is_cycle {
             incident.fix =
-                Some(advice(format!("mend its cause first: see incident {}", link.caused_by)));
+                Some(next_step(format!("mend its cause first: see incident {}", link.caused_by)));
         }
         if link.voids_exclusions {
             incident.ruled_out.clear();

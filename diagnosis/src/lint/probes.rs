@@ -122,7 +122,7 @@ fn schemes<'a>(pod: &Pod, container: &'a Container) -> Option<ProbeProblem<'a>> 
         let tls = [probe, other].iter().any(|it| it.protocol() == Protocol::Https);
         let severity = if tls { Severity::Error } else { Severity::Warning };
         let place = patch::place(pod, &container.name);
-        let fix = advice(format!("make both speak what port {} does, in {place}", probe.port));
+        let fix = remedy(format!("make both speak what port {} does, in {place}", probe.port));
         Some((probe, "scheme", severity, Code::SchemeMismatch.as_str(), summary, fix))
     })
 }

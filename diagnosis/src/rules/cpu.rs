@@ -92,7 +92,7 @@ pub(crate) fn throttled(failed: &FailedDial) -> Option<Finding> {
             });
             patch::fix(pod, &spec.name, summary, json!({"resources": resources}))
         }
-        None => advice(format!("raise or remove the CPU limit of {}", failed.place())),
+        None => remedy(format!("raise or remove the CPU limit of {}", failed.place())),
     };
     let finding = Finding::observed(Code::CpuThrottled, summary).fact(describe_use(&cpu));
     Some(finding.fix(fix))
@@ -116,7 +116,7 @@ pub(crate) fn node_starved(failed: &FailedDial) -> Option<Finding> {
         let fields = json!({"resources": {"requests": {"cpu": format!("{request}m")}}});
         (request > spec.cpu_request_millis).then(|| patch::fix(pod, &spec.name, summary, fields))
     });
-    let fix = raise.unwrap_or_else(|| advice(format!("move load off node {node}")));
+    let fix = raise.unwrap_or_else(|| remedy(format!("move load off node {node}")));
     let finding = Finding::observed(Code::NodeCpuStarved, summary).fact(describe_use(&cpu));
     Some(finding.fix(fix))
 }

@@ -85,7 +85,7 @@ fn in_own_pod(failing: &FailingProbe, peer: &OutboundFailure, finding: Finding) 
         failing.place(),
         peer.port
     );
-    Finding { summary, ..finding.fix(advice(todo)) }
+    Finding { summary, ..finding.fix(next_step(todo)) }
 }
 
 /// The start was long because of the wait, and ended with it.
@@ -162,7 +162,7 @@ pub(super) fn blame(peer: &OutboundFailure, so: &str) -> Finding {
     let mut mentions = Mentions::default();
     let (name, fate) = (name(&peer.peer(), &mut mentions), fate(peer));
     let summary = format!("The container's connections to {name} are {fate}, and {so}.");
-    let fix = advice(format!(
+    let fix = remedy(format!(
         "restore {name}, or correct its address; a restart does not help, so keep it out of \
          liveness checks and retry at start"
     ));

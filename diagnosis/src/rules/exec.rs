@@ -78,19 +78,20 @@ pub(super) fn failed(failing: &FailingProbe) -> Option<Finding> {
     }
     let (program, place) = (&failing.probe.path, failing.place());
     let said = failing.said.unwrap_or_default();
-    let try_it =
-        format!("run the probe's command in {place} with kubectl exec, and see why it fails");
+    let try_it = next_step(format!(
+        "run the probe's command in {place} with kubectl exec, and see why it fails"
+    ));
     let run = failing.runs.first().map(|(_, run)| run);
     let timed_out = says_timeout(said) || run.is_some_and(|run| run.exit_code == KILLED);
-    let (what, todo) = if timed_out {
+    let (what, fix) = if timed_out {
         let seconds = failing.probe.timeout_seconds;
-        let todo = format!(
+        let fix = remedy(format!(
             "make the probe of {place} cheaper, or raise its timeoutSeconds above what the command needs"
-        );
-        (format!("does not finish within {seconds} s"), todo)
+        ));
+        (format!("does not finish within {seconds} s"), fix)
     } else if said.contains("OCI runtime exec failed") {
         let is_absent = said.contains("not found") || said.contains("no such file");
-        let replace_it = format!("give the probe of {place} a program that its image has");
+        let replace_it = remedy(format!("give the probe of {place} a program that its image has"));
         ("cannot be started".into(), if is_absent { replace_it } else { try_it })
     } else if let Some(run) = run {
         (
@@ -103,7 +104,7 @@ pub(super) fn failed(failing: &FailingProbe) -> Option<Finding> {
         ("exits with an error".into(), try_it)
     };
     let summary = format!("The {}'s command ({program}) {what}.", failing.name());
-    let finding = Finding::observed(Code::ExecProbeFailed, summary).fix(advice(todo));
+    let finding = Finding::observed(Code::ExecProbeFailed, summary).fix(fix);
     Some(match run {
         Some(run) => finding.facts(
             run.evidence.iter().filter(|_| timed_out).flat_map(|it| &it.cpu).map(cpu::describe_use),

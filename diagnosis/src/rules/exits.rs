@@ -41,14 +41,14 @@ fn out_of_memory(pod: &Pod, container: &str, victim: &str) -> Finding {
     let spec = pod.container(container);
     let (about_limit, fix) = match spec.map(|spec| fixes::double_memory(pod, spec)) {
         None => {
-            (String::new(), advice(format!("give {place} more memory, or look for a memory leak")))
+            (String::new(), remedy(format!("give {place} more memory, or look for a memory leak")))
         }
         Some(None) => (
             format!(
                 " It has no memory limit of its own, so its pod or node {} ran short.",
                 pod.node
             ),
-            advice(format!(
+            remedy(format!(
                 "give {place} a memory request that covers what it uses, or look for a memory leak"
             )),
         ),
@@ -59,6 +59,16 @@ fn out_of_memory(pod: &Pod, container: &str, victim: &str) -> Finding {
     };
     let summary = format!("The kernel's OOM killer ended {victim}.{about_limit}");
     Finding::observed(Code::OomKilled, summary).fix(fix)
+}
+
+/// A higher limit has been tried and was not enough, so nothing shows that the next would be.
+pub(crate) fn after_raised_limit(finding: &mut Finding, place: &str, earlier_bytes: u64) {
+    let earlier = earlier_bytes.div_ceil(MIB);
+    finding.summary +=
+        &format!(" The memory limit was already raised from {earlier}Mi, and that was not enough.");
+    finding.fix = Some(next_step(format!(
+        "watch the memory of {place} over one run: if it levels off, set the limit above that level; if it keeps growing, look for a leak"
+    )));
 }
 
 pub(crate) fn ended_itself(
@@ -86,7 +96,7 @@ fn signalled(pod: &Pod, container: &str, exit: &Exit) -> Option<Finding> {
         sent.before_exit.unwrap_or_default(),
         exit.exit_code,
     );
-    let fix = advice(format!(
+    let fix = next_step(format!(
         "find what ran \"{}\" in {}: a kubectl exec, which the API server's audit log shows, a hook, or a script of its own",
         sent.sender,
         patch::place(pod, container)
@@ -96,18 +106,25 @@ fn signalled(pod: &Pod, container: &str, exit: &Exit) -> Option<Finding> {
 
 fn app_exited(pod: &Pod, container: &str, end: &End, confidence: Confidence) -> Finding {
     let (exit, place, lifetime) = (end.exit.as_ref(), patch::place(pod, container), end.lifetime);
-    let read_log = match end.last_words() {
-        Some(exit) if log_line::key_line(exit).is_some() => {
-            format!("fix the error shown in the last log lines of {place}")
-        }
-        _ => format!("check the logs of {place} (kubectl logs --previous)"),
+    let key_line = end.last_words().and_then(log_line::key_line);
+    let read_log = match key_line {
+        Some(_) => format!("start from the last log lines of {place}"),
+        None => format!("check the logs of {place} ({})", logs_command(pod, container)),
     };
     let (summary, todo) = match (exit.map_or(0, |exit| exit.signal), end.code) {
+        (0, 0) if key_line.is_some_and(log_line::is_grave) => (
+            format!(
+                "The program logged an error, and exited by itself with code 0 after {lifetime}."
+            ),
+            read_log,
+        ),
         (0, 0) => (
             format!(
                 "The program finished by itself after {lifetime}, with exit code 0, and the kubelet starts it again."
             ),
-            format!("keep the program of {place} in the foreground, or run it as a Job"),
+            format!(
+                "{read_log}, to see why it stops. A server must stay in the foreground, and a program that is meant to finish belongs in a Job"
+            ),
         ),
         (0, code) => {
             (format!("The program exited by itself with code {code} after {lifetime}."), read_log)
@@ -117,20 +134,9 @@ fn app_exited(pod: &Pod, container: &str, end: &End, confidence: Confidence) -> 
             read_log,
         ),
     };
-    let mut mentions = Mentions::default();
-    let peers = exit.into_iter().flat_map(|exit| &exit.evidence).flat_map(|seen| &seen.outbound);
-    let failed_connections = peers.filter(|peer| !peer.recovered).take(3).map(|peer| {
-        let (name, fate) = (dependency::name(&peer.peer(), &mut mentions), dependency::fate(peer));
-        format!(
-            "its connections to {name} were {fate} ({}), with no sign that this ended it",
-            words::times(peer.count.into())
-        )
-    });
-    let finding = Finding::new(Code::AppExited, confidence, summary).facts(failed_connections);
-    let last_call = exit.and_then(|exit| reasons::last_failed_call(pod, container, exit));
-    let finding = finding.facts(last_call).fix(advice(todo)).mentioning(mentions);
+    let finding = Finding::new(Code::AppExited, confidence, summary).fix(next_step(todo));
     match exit.and_then(|exit| exit.look.as_ref()) {
-        Some(look) if !look.traced_to_exit => finding.blind_spot(
+        Some(look) if !look.traced_to_exit && !look.over_budget => finding.blind_spot(
             "Its system calls were not traced up to this exit: it came at another age than the last, \
              or the node's budget for that was spent.",
         ),
@@ -138,11 +144,19 @@ fn app_exited(pod: &Pod, container: &str, end: &End, confidence: Confidence) -> 
     }
 }
 
+/// `--previous` is an error for a container that has had no earlier run in its pod.
+fn logs_command(pod: &Pod, container: &str) -> &'static str {
+    let is_sidecar =
+        pod.container(container).is_some_and(|spec| spec.role() == ContainerRole::Sidecar);
+    let is_restarted = is_sidecar || matches!(&*pod.restart_policy, "Always" | "OnFailure");
+    if is_restarted { "kubectl logs --previous" } else { "kubectl logs" }
+}
+
 pub(crate) fn never_started(pod: &Pod, container: &str, error: &str) -> Finding {
     let place = patch::place(pod, container);
     let finding = runtime::missing_program(&place, error).unwrap_or_else(|| {
         Finding::observed(Code::AppExited, "The container runtime could not start the program.")
-            .fix(advice(format!("check the command, user and mounts of {place}")))
+            .fix(next_step(format!("check the command, user and mounts of {place}")))
     });
     finding.facts((!error.is_empty()).then(|| format!("the runtime said: {error}")))
 }
@@ -152,12 +166,12 @@ pub(crate) fn sandbox_died(node: &str) -> Finding {
     let fix = format!(
         "read the container runtime's journal on node {node}, for what ended the sandbox's pause process"
     );
-    Finding::observed(Code::SandboxFailed, summary).because(Reason::Died).fix(advice(fix))
+    Finding::observed(Code::SandboxFailed, summary).because(Reason::Died).fix(next_step(fix))
 }
 
 pub(crate) fn node_restarted(node: &str) -> Finding {
     let summary = format!("Node {node} restarted, which ended every container on it.");
     let fix =
         format!("find why node {node} went down: journalctl -b -1 -e, or your provider's events");
-    Finding::observed(Code::NodeRestarted, summary).fix(advice(fix))
+    Finding::observed(Code::NodeRestarted, summary).fix(next_step(fix))
 }

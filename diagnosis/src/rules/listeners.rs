@@ -57,7 +57,7 @@ pub(crate) fn address_mismatch(failed: &FailedDial) -> Option<Finding> {
         {
             fixes::set_probe_host(pod, container, probe, &first.address)
         }
-        _ => advice(format!("make {} listen on {wildcard}", failed.place())),
+        _ => remedy(format!("make {} listen on {wildcard}", failed.place())),
     };
     let sure = failed.reached_listener().is_none();
     let confidence = if sure { Confidence::Observed } else { Confidence::Inferred };
@@ -102,7 +102,7 @@ pub(crate) fn port_mismatch(failed: &FailedDial) -> Option<Finding> {
         {
             fixes::set_probe_port(pod, container, probe, port)
         }
-        _ => advice(format!(
+        _ => remedy(format!(
             "point {} at {} {}, or make {} listen on {}",
             failed.asker(),
             if ports.len() == 1 { "port" } else { "the right one of" },

@@ -20,6 +20,7 @@ mod not_listening;
 pub(crate) mod probe_spec;
 pub(crate) mod reasons;
 pub(crate) mod reply;
+pub(crate) mod seen;
 mod status;
 mod unresponsive;
 pub(crate) mod waits;

@@ -23,7 +23,7 @@ pub(crate) fn ports_exhausted(failed: &FailedDial) -> Option<Finding> {
         let size = count(range.high.saturating_sub(range.low).saturating_add(1), "port");
         format!("ip_local_port_range is {}-{}: {size}", range.low, range.high)
     });
-    let fix = advice(format!(
+    let fix = next_step(format!(
         "on node {node}, find what holds the ports (ss -tan dst {destination}), or widen \
          net.ipv4.ip_local_port_range"
     ));
@@ -48,7 +48,7 @@ pub(crate) fn conntrack_full(failed: &FailedDial) -> Option<Finding> {
          drops new connections.",
         table.entries, table.limit
     );
-    let fix = advice(format!(
+    let fix = remedy(format!(
         "raise net.netfilter.nf_conntrack_max on node {node} to {} (kube-proxy sets it from \
          conntrack.maxPerCore), and find what opens so many connections (conntrack -L)",
         table.limit.saturating_mul(2)
@@ -88,7 +88,7 @@ pub(crate) fn accept_queue_full(failed: &FailedDial) -> Option<Finding> {
             queue.overflows
         )
     });
-    let fix = advice(format!(
+    let fix = next_step(format!(
         "find why {} stops calling accept() (all workers busy, or stuck); then add workers or \
          replicas, or raise its listen backlog",
         failed.place()
@@ -151,7 +151,7 @@ pub(crate) fn packets_dropped(failed: &FailedDial) -> Option<Finding> {
     let finding = Finding::new(Code::PacketsDropped, confidence, summary)
         .facts(drops(failed).map(|drop| describe_drop(failed, drop)))
         .facts((!policies.is_empty()).then(|| format!("NetworkPolicy {policies} selects the pod")))
-        .fix(advice(format!("let {source} reach the pod on TCP port {port}: look at {look_at}")));
+        .fix(remedy(format!("let {source} reach the pod on TCP port {port}: look at {look_at}")));
     Some(finding)
 }
 

@@ -61,7 +61,7 @@ pub(crate) fn listener_closed(failing: &FailingProbe) -> Option<Finding> {
     if let Some((listener, when)) = closed.and_then(|listener| Some((listener, listener.closed?))) {
         finding = finding.at(when, format!("closed {}", failed_dial::endpoint(listener)));
     }
-    let fix = advice(format!(
+    let fix = next_step(format!(
         "read the log of {} at the time the port closed; make the program exit when its server stops",
         failing.place()
     ));
@@ -85,7 +85,7 @@ pub(crate) fn sidecar_went_down(failing: &FailingProbe) -> Option<Finding> {
         "The {} goes to port {port}, which container \"{sidecar}\" served until it ended.",
         failing.name()
     );
-    let fix = advice(format!("fix container \"{sidecar}\" first: see its incident"));
+    let fix = next_step(format!("fix container \"{sidecar}\" first: see its incident"));
     Some(Finding::inferred(Code::NotListening, summary).fix(fix))
 }
 
@@ -107,7 +107,7 @@ pub(crate) fn sidecar_not_listening(failing: &FailingProbe) -> Option<Finding> {
         "The {} goes to port {port}, which belongs to {who}, and that does not listen.",
         failing.name()
     );
-    let fix = advice(format!("find why {who} is not up in these pods"));
+    let fix = next_step(format!("find why {who} is not up in these pods"));
     Some(Finding::inferred(Code::NotListening, summary).fix(fix))
 }
 
@@ -122,7 +122,7 @@ fn allow_start(failing: &FailingProbe, needs: Duration) -> Fix {
             needs.seconds.unsigned_abs().saturating_add(1).saturating_mul(2),
         ),
         Some(spec) => fixes::allow_start(failing.pod, spec, failing.probe, needs),
-        None => advice(format!("give {} a startupProbe", failing.place())),
+        None => remedy(format!("give {} a startupProbe", failing.place())),
     }
 }
 
@@ -193,7 +193,7 @@ pub(crate) fn not_listening(failing: &FailingProbe) -> Option<Finding> {
         if idle.is_some() { ", and it is idle rather than starting" } else { "" },
     );
     let usual = failing.usual_start.map(|usual| format!("other instances listened within {usual}"));
-    let fix = advice(format!(
+    let fix = next_step(format!(
         "check the logs of {} to see what it is waiting for, and check its command; if it serves no port, \
          remove the probe",
         failing.place()

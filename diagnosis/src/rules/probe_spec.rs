@@ -57,7 +57,7 @@ pub(crate) fn host_mismatch(failing: &FailingProbe) -> Option<Finding> {
         Some(container) if !on_port.iter().all(|open| failed_dial::is_on_loopback(open)) => {
             fixes::remove_probe_host(failing.pod, container)
         }
-        _ => advice(format!(
+        _ => remedy(format!(
             "remove the host from the probes of {}, and make it listen on every address, not only \
              on its own loopback",
             failing.place()
@@ -93,8 +93,14 @@ pub(crate) fn note_stray_host(failing: &FailingProbe, mut finding: Finding) -> F
         let host = &failing.probe.host;
         finding.summary +=
             &format!(" The probe also sets host: {host}, which leads away from the pod.");
-        let first = finding.fix.map(|fix| fix.summary + "; and ").unwrap_or_default();
-        finding.fix = Some(advice(format!("{first}remove the host from its probes")));
+        let remove = "remove the host from its probes";
+        finding.fix = Some(match finding.fix {
+            // Its command would mend only one of the two faults.
+            Some(Fix { summary, kind, .. }) => {
+                Fix { summary: format!("{summary}; and {remove}"), kind, ..Fix::default() }
+            }
+            None => next_step(remove),
+        });
     }
     finding
 }
@@ -136,7 +142,7 @@ pub(crate) fn answered_by_other_process(
         Some(spec) if !probe.host.is_empty() && !pod.host_network => {
             fixes::remove_probe_host(pod, spec)
         }
-        _ => advice(format!(
+        _ => remedy(format!(
             "give {} a port that is free on the node, and probe that",
             patch::place(pod, container)
         )),

@@ -66,7 +66,7 @@ fn match_scheme(failed: &FailedDial, served: ReplyShape) -> Fix {
     let Some((pod, container, probe)) = failed.patchable() else {
         let (place, port) = (failed.place(), failed.dial.port);
         let speak = spoken(failed.dial.protocol());
-        return advice(format!(
+        return remedy(format!(
             "make {place} serve {speak} on port {port}, or dial a port that does"
         ));
     };
@@ -113,7 +113,7 @@ pub(crate) fn connection_reset(failed: &FailedDial) -> Option<Finding> {
         dial.port
     );
     let finding = Finding::observed(Code::ConnectionReset, summary);
-    Some(finding.fix(advice(look_at)))
+    Some(finding.fix(next_step(look_at)))
 }
 
 /// The kubelet reads a reply's body before it looks at the status, and takes a short body for its own error.
@@ -133,5 +133,5 @@ pub(crate) fn cut_short(pod: &Pod, container: &str, kind: ProbeKind, status: u32
         "make {} send its whole reply, or a right Content-Length",
         patch::place(pod, container)
     );
-    Finding::observed(Code::ConnectionReset, summary).because(Reason::CutShort).fix(advice(fix))
+    Finding::observed(Code::ConnectionReset, summary).because(Reason::CutShort).fix(remedy(fix))
 }

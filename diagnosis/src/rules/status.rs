@@ -23,15 +23,17 @@ pub(crate) fn http_error(failing: &FailingProbe) -> Option<Finding> {
         failing.name()
     );
     let place = failing.place();
-    let fix = advice(match status {
-        400 => format!("check whether {place} expects HTTPS or a Host header on this port"),
-        401 | 403 | 407 => format!(
+    let fix = match status {
+        400 => {
+            next_step(format!("check whether {place} expects HTTPS or a Host header on this port"))
+        }
+        401 | 403 | 407 => remedy(format!(
             "make {place} serve {path} without authentication, or probe a path that needs none"
-        ),
-        404 | 405 | 410 => format!("point the probe at a path that {place} serves"),
-        429 => format!("exempt {path} from the rate limit of {place}"),
-        _ => format!("check the logs of {place} to see why it reports itself unhealthy"),
-    });
+        )),
+        404 | 405 | 410 => remedy(format!("point the probe at a path that {place} serves")),
+        429 => remedy(format!("exempt {path} from the rate limit of {place}")),
+        _ => next_step(format!("check the logs of {place} to see why it reports itself unhealthy")),
+    };
     let peer = failing.dial.and_then(|failed| failed.evidence()?.last_peer.clone());
     let mut mentions = Mentions::default();
     let called = peer.as_ref().map(|peer| {
@@ -55,18 +57,18 @@ pub(crate) fn grpc_not_serving(failing: &FailingProbe) -> Option<Finding> {
             known.into_iter().find(|status| rest.starts_with(status)).unwrap_or("a failure");
         (
             format!("answers {status}"),
-            advice(format!("check the logs of {place} to see why it does not report SERVING")),
+            next_step(format!("check the logs of {place} to see why it does not report SERVING")),
         )
     } else if said.contains("does not implement the grpc health protocol") {
         let fix = failing.spec().map(|spec| fixes::probe_by_tcp(failing.pod, spec, failing.probe));
-        let register = || advice(format!("register grpc.health.v1.Health in {place}"));
+        let register = || remedy(format!("register grpc.health.v1.Health in {place}"));
         (
             "is not there: the server lacks grpc.health.v1.Health".into(),
             fix.unwrap_or_else(register),
         )
     } else if said.contains("code = NotFound") {
         let answer = format!("does not know service \"{}\"", failing.probe.path);
-        (answer, advice(format!("name a service that {place} registers, or none")))
+        (answer, remedy(format!("name a service that {place} registers, or none")))
     } else {
         return None;
     };

@@ -38,7 +38,7 @@ pub(super) fn unresponsive(failed: &FailedDial) -> Option<Finding> {
         None => (
             None,
             String::new(),
-            advice(format!(
+            next_step(format!(
                 "take a stack dump of {} to see what {handler} waits for; if it is merely slow, raise timeoutSeconds",
                 failed.place()
             )),
@@ -72,26 +72,26 @@ fn occupation(failed: &FailedDial, handler: &str) -> Option<(Reason, String, Fix
     let (what, fix) = match reason {
         Reason::Blocked if blocked?.stopped > 0 => (
             "Its process has been stopped, by a signal or a debugger.",
-            advice(format!("send SIGCONT to the program of {place}, and find what stopped it")),
+            remedy(format!("send SIGCONT to the program of {place}, and find what stopped it")),
         ),
         Reason::Blocked => (
             "Each of its threads sleeps on a lock or a condition, and none waits for the network or a disk.",
-            advice(format!("take a stack dump of {place} to see which lock {handler} wants, and who holds it")),
+            next_step(format!("take a stack dump of {place} to see which lock {handler} wants, and who holds it")),
         ),
         Reason::MemoryPressure => (
             "It is short of memory, and spends the time in freeing pages and reading them back.",
             failed.pod.zip(failed.spec()).and_then(|(pod, spec)| fixes::double_memory(pod, spec)).map(|fix| fixes::risking("It does not help if the node is short of memory.", fix)).unwrap_or_else(|| {
-                advice(format!("give {place} a memory request that covers what it uses, or move load off node {}", failed.node))
+                remedy(format!("give {place} a memory request that covers what it uses, or move load off node {}", failed.node))
             }),
         ),
-        Reason::WaitingOnDisk => ("It waits for its disk for much of that time.", advice(format!("give {place} a faster volume, or keep {handler} from waiting for the disk"))),
+        Reason::WaitingOnDisk => ("It waits for its disk for much of that time.", remedy(format!("give {place} a faster volume, or keep {handler} from waiting for the disk"))),
         _ => ("It is on the CPU for the whole wait.", profile(&place, handler)),
     };
     Some((reason, format!(" {what}"), fix))
 }
 
 fn profile(place: &str, handler: &str) -> Fix {
-    advice(format!("profile {place}: it is busy with other work while {handler} waits"))
+    next_step(format!("profile {place}: it is busy with other work while {handler} waits"))
 }
 
 fn describe(threads: Threads) -> String {
@@ -119,7 +119,7 @@ pub(super) fn overloaded(failed: &FailedDial, look: &Look) -> Option<Finding> {
         "The probe queues behind other clients, which are being served: {} had yet to be read.",
         count(waiting, "request")
     );
-    let fix = advice(format!(
+    let fix = remedy(format!(
         "give {} more replicas or workers, or answer probes on a thread of their own; a restart only moves the load to the other replicas",
         failed.place()
     ));

@@ -55,7 +55,7 @@ pub(super) fn waits_for_peer(failed: &FailedDial) -> Option<Finding> {
         words::capitalized(&failed.asker()),
         failed.answerer()
     );
-    let fix = advice(format!(
+    let fix = remedy(format!(
         "restore {name}, or the way to it; and give that call a timeout shorter than the {}'s",
         if failed.probe.is_some() { "probe" } else { "webhook" }
     ));

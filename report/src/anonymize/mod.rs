@@ -25,6 +25,7 @@ const KEPT: &[&str] = &[
     "HookCounters.blocked",
     "HookCounters.statuses",
     "HookRule.operations",
+    "Incident.ending",
     "Incident.severity",
     "KubernetesEvent.reason",
     "LabelRequirement.operator",
@@ -156,6 +157,8 @@ fn without_logs(item: Item) -> serde_json::Result<(&'static str, Value)> {
     Ok(match item {
         Item::Incident(mut incident) => {
             incident.log = None;
+            // The export may hold no event from which such a path or name could be learnt.
+            incident.seen.retain(|line| !line.quotes_program);
             ("Incident", serde_json::to_value(incident)?)
         }
         Item::Event(mut event) => {

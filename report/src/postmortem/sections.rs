@@ -27,7 +27,7 @@ pub fn all(postmortem: &Postmortem, whole: &Story, events: &[Event], level: usiz
         ("Cause and amplifiers", causes(whole)),
         ("Evidence", evidence(story, level + 1)),
         ("Ruled out", list_per_link(story, ruled_out, "Nothing was ruled out.")),
-        ("Fix", fixes(story)),
+        (fix_heading(story), fixes(story)),
         ("Recovery", list_per_link(story, |link| vec![recovery(link)], "")),
         ("Blind spots", list(story.gather(|link| &link.blind_spots), "None is known.")),
     ];
@@ -124,6 +124,10 @@ fn evidence(story: &Story, level: usize) -> Vec<Block> {
         }
         let observed: Vec<String> = link.evidence.iter().map(observation).collect();
         blocks.extend(list(observed, "No observation was recorded."));
+        if !link.seen.is_empty() {
+            blocks.push(Block::Text(format!("{}:", phrases::SEEN)));
+            blocks.push(Block::List(phrases::seen(link)));
+        }
         if let Some(log) = link.log.as_ref().filter(|log| !log.lines.is_empty()) {
             blocks.push(Block::Text(format!("The last log lines of pod {}:", log.pod)));
             blocks.push(Block::Quote(log.lines.clone()));
@@ -150,24 +154,31 @@ fn ruled_out(link: &Incident) -> Vec<String> {
 }
 
 /// A fix that only sends the reader to the link's cause is left out where that cause is told too.
-pub fn own_fix<'a>(story: &Story, link: &'a Incident) -> Option<&'a Fix> {
+pub fn own_fix(story: &Story, link: &Incident) -> Option<Fix> {
     let cause = link.caused_by.as_str();
     let is_told = !cause.is_empty() && story.unseen_cause != Some(cause);
     let is_pointer = |fix: &Fix| is_told && fix.command.is_empty() && fix.summary.contains(cause);
-    link.fix.as_ref().filter(|fix| !is_pointer(fix))
+    phrases::shown_fix(link).filter(|fix| !is_pointer(fix))
+}
+
+fn fix_heading(story: &Story) -> &'static str {
+    story.first().fix.as_ref().map_or("Fix", phrases::fix_label)
 }
 
 fn fixes(story: &Story) -> Vec<Block> {
     let mut blocks = Vec::new();
-    let mut seen: Vec<&Fix> = Vec::new();
-    let fixes = story.links.iter().filter_map(|link| Some(("", own_fix(story, link)?)));
-    let mitigations = story.links.iter().filter_map(|link| link.mitigation.as_ref());
-    for (lead, fix) in fixes.chain(mitigations.map(|fix| ("To limit the damage meanwhile: ", fix)))
-    {
-        if seen.contains(&fix) {
+    let mut told: Vec<Fix> = Vec::new();
+    let fixes = story.links.iter().filter_map(|link| own_fix(story, link)).map(|fix| {
+        let label = phrases::fix_label(&fix);
+        (if label == fix_heading(story) { String::new() } else { format!("{label}: ") }, fix)
+    });
+    let mitigations = story.links.iter().filter_map(|link| link.mitigation.clone());
+    let mitigations = mitigations.map(|fix| ("To limit the damage meanwhile: ".into(), fix));
+    for (lead, fix) in fixes.chain(mitigations) {
+        if told.contains(&fix) {
             continue;
         }
-        seen.push(fix);
+        told.push(fix.clone());
         blocks.push(Block::Text(words::sentence(&format!("{lead}{}", fix.summary))));
         blocks.extend((!fix.command.is_empty()).then(|| Block::Command(fix.command.clone())));
         blocks.extend((!fix.risk.is_empty()).then(|| Block::Text(format!("Risk: {}", fix.risk))));

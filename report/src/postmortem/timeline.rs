@@ -30,6 +30,9 @@ pub fn table(story: &Story, events: &[Event], now: Timestamp) -> Block {
             add(pair[1].start, "it fails again");
         }
         link.evidence.iter().for_each(|line| add(line.time, &line.text));
+        for line in &link.seen {
+            add(line.time, &format!("also seen: {}", line.text));
+        }
         let told = |time| link.evidence.iter().any(|line| line.time == time);
         let outages = link.impact.iter().flat_map(|impact| impact.outages.iter().rev());
         for outage in outages.take(MOST_OUTAGES) {

@@ -2,7 +2,7 @@
 
 use probelight_proto::{
     Timestamp,
-    v1::{Fix, Incident, Warning},
+    v1::{Evidence, Fix, Incident, Warning},
 };
 
 use super::{BAD, CAUTION, FAINT, LABEL_WIDTH, Look, PLAIN, Page, REMEDY, STRONG};
@@ -22,7 +22,9 @@ pub fn story(story: &Story, detailed: &[&Incident], now: Timestamp, look: Look) 
     if chained {
         chain(&mut page, story);
         page.field("Amplifiers", story.gather(|link| &link.amplifiers));
-        page.field("Fix", story.first().fix.iter().map(|fix| &fix.summary));
+        if let Some(fix) = phrases::shown_fix(story.first()) {
+            page.field(phrases::fix_label(&fix), [&fix.summary]);
+        }
     }
     let detailed = story.links.iter().filter(|link| detailed.iter().any(|it| it.id == link.id));
     for link in detailed.take(if look.wide { usize::MAX } else { FEW }) {
@@ -56,7 +58,7 @@ pub fn warning(warning: &Warning, look: Look) -> String {
         (PLAIN, &place),
     ]);
     page.field("", [&warning.summary]);
-    page.fix("Fix", warning.fix.as_ref());
+    labelled_fix(&mut page, warning.fix.as_ref());
     page.finish()
 }
 
@@ -111,8 +113,13 @@ fn incident(page: &mut Page, incident: &Incident, with_amplifiers: bool, now: Ti
     }
     page.paragraph(PLAIN, &incident.cause().summary);
     page.gap();
-    evidence(page, incident);
+    evidence(page, incident, &incident.evidence);
     page.gap();
+    if !incident.seen.is_empty() {
+        page.line(&[(STRONG, phrases::SEEN)]);
+        evidence(page, incident, &incident.seen);
+        page.gap();
+    }
     log(page, incident, most);
     let said = incident.kubernetes_said.iter().take(if page.look.wide { most } else { 1 });
     page.field("Kubernetes", said);
@@ -124,7 +131,7 @@ fn incident(page: &mut Page, incident: &Incident, with_amplifiers: bool, now: Ti
     }
     page.field("Ruled out", [incident.ruled_out.join("; ")]);
     page.field("Not seen", &incident.blind_spots);
-    page.fix("Fix", incident.fix.as_ref());
+    labelled_fix(page, phrases::shown_fix(incident).as_ref());
     if incident.closed.is_none() || page.look.wide {
         page.fix("Meanwhile", incident.mitigation.as_ref());
     }
@@ -150,9 +157,13 @@ fn headline(page: &mut Page, incident: &Incident) {
     }
 }
 
-fn evidence(page: &mut Page, incident: &Incident) {
+fn labelled_fix(page: &mut Page, fix: Option<&Fix>) {
+    page.fix(fix.map_or("", phrases::fix_label), fix);
+}
+
+fn evidence(page: &mut Page, incident: &Incident, lines: &[Evidence]) {
     let mut day = incident.opened.map(words::date);
-    for line in &incident.evidence {
+    for line in lines {
         if let Some(date) = line.time.map(words::date).filter(|date| Some(date) != day.as_ref()) {
             page.line(&[(PLAIN, "  "), (FAINT, &date)]);
             day = Some(date);

@@ -2,6 +2,7 @@
 
 #![allow(clippy::unwrap_used, reason = "helpers of tests")]
 
+mod advice;
 mod anonymize;
 mod export;
 mod hostile;

@@ -89,6 +89,10 @@ impl Looks {
                 }
                 exit.look = self
                     .end(node, &event.container_id, at)
+                    .or_else(|| {
+                        let instance = node.inventory.containers.get(&event.container_id)?;
+                        self.missed_look(&key(node, instance, Occasion::Exit)?)
+                    })
                     .filter(|_| exit.exit_code != 0 && exit.stop.is_none());
             }
         }

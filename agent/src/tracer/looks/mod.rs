@@ -6,7 +6,10 @@ mod lookups;
 mod probes;
 mod syscalls;
 
-use std::{collections::HashMap, ops::Range};
+use std::{
+    collections::{HashMap, HashSet},
+    ops::Range,
+};
 
 use aya::programs::tp_btf::BtfTracePointLink;
 use probelight_agent_ebpf::look::{MAX_LOOKS, Replies};
@@ -33,6 +36,13 @@ enum Occasion {
     Probe,
 }
 
+impl Occasion {
+    /// How much of the budget may be gone for it to be traced. The second half is kept for exits.
+    fn share(self) -> f64 {
+        if self == Self::Probe { 0.5 } else { 1.0 }
+    }
+}
+
 /// A workload, the revision of its pods, and how they fail.
 type Key = (ObjectRef, Option<String>, Occasion);
 
@@ -45,6 +55,8 @@ struct Workload {
     looks: Vec<Nanos>,
     /// What the latest found.
     found: Look,
+    /// The latest was refused or cut short, for want of room or budget.
+    is_over_budget: bool,
 }
 
 struct OpenLook {
@@ -61,6 +73,8 @@ pub struct Looks {
     workloads: HashMap<Key, Workload>,
     /// By container ID. The kernel's map bounds them.
     open: HashMap<String, OpenLook>,
+    /// The running containers for whose probes a look over budget has been reported.
+    told_over_budget: HashSet<String>,
     budget: Budget,
     tracing: Option<BtfTracePointLink>,
     /// Those that found no room, or no budget.
@@ -76,8 +90,15 @@ fn key(node: &NodeView<Kernel>, instance: &Instance, occasion: Occasion) -> Opti
 impl Looks {
     /// `budget` is for how long system calls may be traced in any ten minutes.
     pub fn new(budget: Nanos) -> Self {
-        let (workloads, open) = Default::default();
-        Self { workloads, open, budget: Budget::new(budget), tracing: None, skipped: 0 }
+        let (workloads, open, told_over_budget) = Default::default();
+        Self {
+            workloads,
+            open,
+            told_over_budget,
+            budget: Budget::new(budget),
+            tracing: None,
+            skipped: 0,
+        }
     }
 
     fn workload(&mut self, node: &NodeView<Kernel>, key: Key) -> Option<&mut Workload> {
@@ -100,6 +121,7 @@ impl Looks {
         let is_crowded = key.2 == Occasion::Probe && self.open.len() >= MAX_LOOKS as usize / 2;
         if is_crowded || !node.kernel.tables.begin_look(cgroup, replies) {
             self.skipped += 1;
+            workload.is_over_budget = true;
             return None;
         }
         workload.looks.push(node.clock.now);
@@ -130,9 +152,12 @@ impl Looks {
             lookups: lookups::read(&notes.dns, &pod.namespace, at),
             traced_to_exit: open.traced_to_exit?,
             replies_to_others: notes.replies.count,
+            over_budget: false,
         };
         self.skipped += u64::from(!look.traced_to_exit && open.traced.contains(&at));
-        let found = &mut self.workloads.get_mut(&open.key)?.found;
+        let is_spent = self.budget.spent(node.clock.now + MILLISECOND) >= open.key.2.share();
+        let Workload { found, is_over_budget, .. } = self.workloads.get_mut(&open.key)?;
+        *is_over_budget = is_spent && !look.traced_to_exit;
         for call in &mut look.calls {
             call.repeated = found.calls.iter().any(|it| syscalls::are_alike(it, call));
         }
@@ -145,7 +170,13 @@ impl Looks {
         if look != Look::default() {
             *found = look.clone();
         }
-        Some(look)
+        Some(Look { over_budget: *is_over_budget, ..look })
+    }
+
+    /// What a failure with no look of its own reports, if the budget kept its workload from one.
+    fn missed_look(&self, key: &Key) -> Option<Look> {
+        let workload = self.workloads.get(key)?;
+        workload.is_over_budget.then(|| Look { over_budget: true, ..Look::default() })
     }
 
     /// Attaches the program on system calls while a failure is near and the budget lasts, and only then.
@@ -155,11 +186,9 @@ impl Looks {
             self.budget.spend_until(now);
         }
         let is_wanted = |it: &OpenLook| {
-            // The second half of the budget is kept for exits.
-            let share = if it.key.2 == Occasion::Probe { 0.5 } else { 1.0 };
             it.traced_to_exit.is_none()
                 && it.traced.contains(&now)
-                && self.budget.spent(now + MILLISECOND) < share
+                && self.budget.spent(now + MILLISECOND) < it.key.2.share()
         };
         if !self.open.values().any(is_wanted) {
             self.tracing = None;
@@ -172,6 +201,7 @@ impl Looks {
 
     pub fn forget_old(&mut self, node: &mut NodeView<Kernel>) {
         let (now, containers) = (node.clock.now, &node.inventory.containers);
+        self.told_over_budget.retain(|id| containers.get(id).is_some());
         let is_over = |id: &String, open: &mut OpenLook| {
             let has_gone = |it: &Instance| open.key.2 == Occasion::Probe && it.removed.is_some();
             now > open.traced.end + OUTLIVED || containers.get(id).is_none_or(has_gone)

@@ -3,13 +3,14 @@
 use std::path::Path;
 
 use probelight_agent_ebpf::look::Replies;
-use probelight_proto::v1::{LogTail, Stage, event::Detail};
+use probelight_proto::v1::{LogTail, Look, Stage, event::Detail};
 
 use super::{LOOKS_PER_WORKLOAD, Looks, Occasion, key};
 use crate::{
     clock::{MILLISECOND, Nanos, SECOND},
     dial::ProbeResult,
     kernel::{Kernel, record::endpoint},
+    node::containers::Instance,
     tracer::{node_view::NodeView, unready::RECENT_LOG},
 };
 
@@ -66,36 +67,50 @@ impl Looks {
             open.traced_to_exit = Some(self.tracing.is_some());
             if !is_of_probe || probe.began >= open.traced.end {
                 self.abandon(node, &instance.id);
-            } else if let look @ Some(_) = self.end(node, &instance.id, probe.at) {
-                let tail = node.inventory.log_tail(
-                    pod_logs,
-                    &instance,
-                    node.clock.time(probe.at.saturating_sub(RECENT_LOG)),
-                );
-                node.report(
-                    node.inventory.about(&instance),
-                    probe.at,
-                    Detail::LogTail(LogTail { look, ..tail }),
-                );
+            } else if let Some(look) = self.end(node, &instance.id, probe.at) {
+                self.report(node, &instance, probe, look, pod_logs);
             }
         }
         let took = probe.at - probe.began;
         let workload = self.workload(node, key.clone())?;
         // A container that passed for a while may now fail for another reason.
-        if probe.began > workload.failed + 2 * probe.period && probe.has_passed {
+        let is_new_fault = probe.began > workload.failed + 2 * probe.period && probe.has_passed;
+        if is_new_fault {
             workload.looks.clear();
         }
         workload.failed = probe.at;
-        if workload.looks.len() >= LOOKS_PER_WORKLOAD || instance.stopping.is_some() {
-            return None;
+        let has_looks_left = workload.looks.len() < LOOKS_PER_WORKLOAD;
+        if is_new_fault {
+            self.told_over_budget.remove(&instance.id);
         }
-        let due = probe.replies.from_ns;
-        self.begin(
-            node,
-            &instance,
-            key,
-            due.saturating_sub(JITTER)..due + took.min(LONGEST_TRACE) + JITTER,
-            probe.replies,
-        )
+        if has_looks_left && instance.stopping.is_none() {
+            let due = probe.replies.from_ns;
+            let traced = due.saturating_sub(JITTER)..due + took.min(LONGEST_TRACE) + JITTER;
+            if self.begin(node, &instance, key.clone(), traced, probe.replies).is_some() {
+                return Some(());
+            }
+        }
+        let missed = self.missed_look(&key)?;
+        if !self.told_over_budget.contains(&instance.id) {
+            self.report(node, &instance, probe, missed, pod_logs);
+        }
+        None
+    }
+
+    fn report(
+        &mut self,
+        node: &mut NodeView<Kernel>,
+        instance: &Instance,
+        probe: &FailedProbe,
+        look: Look,
+        pod_logs: Option<&Path>,
+    ) {
+        if look.over_budget {
+            self.told_over_budget.insert(instance.id.clone());
+        }
+        let since = node.clock.time(probe.at.saturating_sub(RECENT_LOG));
+        let tail =
+            LogTail { look: Some(look), ..node.inventory.log_tail(pod_logs, instance, since) };
+        node.report(node.inventory.about(instance), probe.at, Detail::LogTail(tail));
     }
 }

@@ -216,7 +216,11 @@ impl Inventory {
                             .unwrap_or_else(|| ObjectRef::new(kind, &pod.namespace, &pod.name)),
                         place: Place::Container(self.workloads.len(), name.into(), fault.path),
                         summary: fault.summary,
-                        fix: Fix { summary: fault.fix, ..Default::default() },
+                        fix: Fix {
+                            summary: fault.fix,
+                            kind: probelight_proto::v1::FixKind::Remedy.into(),
+                            ..Default::default()
+                        },
                     }
                 }));
             }

@@ -107,6 +107,7 @@ fn tell_of_reboot(incident: &mut Incident, node: &str, facts: &Facts) {
     incident.fix = finding.fix;
     incident.nodes = vec![node.into()];
     incident.evidence.clear();
+    incident.seen.clear();
     let span = incident.opened..=incident.last_seen;
     for reboot in
         facts.nodes.reboots(node).into_iter().filter(|reboot| span.contains(&Some(reboot.at)))

@@ -48,7 +48,7 @@ pub(super) fn name_injectors(incident: &mut Incident, pod: &Pod, container: &str
     fix.risk.clear();
 }
 
-/// A change is evidence, and no cause.
+/// A change is shown as seen, and is never taken for the cause.
 pub(super) fn add_last_change(
     incident: &mut Incident,
     pod: &Pod,
@@ -66,12 +66,12 @@ pub(super) fn add_last_change(
         .map(|(before, after)| differences(&before.what, &after.what))
         .filter(|what| !what.is_empty());
     if let Some(((before, after), what)) = of_pods.zip(what) {
-        incident.evidence.push(words::at(after.at, format!("last change: {what}")));
+        incident.seen.push(words::at(after.at, format!("last change: {what}")));
         incident.event_ids.extend([before.id.clone(), after.id.clone()]);
     }
     for change in baseline.config_map_changes.iter().filter(|it| is_recent(it.at)) {
         let line = format!("{} edited configmap/{}, which the pod mounts", change.what, change.id);
-        incident.evidence.push(words::at(change.at, line));
+        incident.seen.push(words::at(change.at, line));
     }
     changes::add_template_change(incident, pod, was_well);
 }
@@ -109,7 +109,7 @@ pub(super) fn set_apart(
         }
         _ => return 0,
     };
-    incident.evidence.push(Evidence { time: None, text: line });
+    incident.evidence.push(words::fact(line));
     incident.event_ids.extend(others.iter().map(|it| it.id.clone()));
     if is_by_revision { others.len() as u32 } else { 0 }
 }

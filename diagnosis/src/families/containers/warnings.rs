@@ -64,7 +64,7 @@ fn fails_often(
             list(kinds.iter().map(ProbeKind::word))
         );
         let fix = format!("see how {} fails it: probelight events -n {} --kind dial", patch::place(pod, &container.name), pod.namespace);
-        (summary, advice(fix))
+        (summary, next_step(fix))
     })
 }
 
@@ -93,5 +93,5 @@ fn body_stalls(
     );
     let fix =
         format!("make {} finish its reply within the timeout", patch::place(pod, &container.name));
-    Some((summary, advice(fix)))
+    Some((summary, remedy(fix)))
 }

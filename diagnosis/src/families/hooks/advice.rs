@@ -16,7 +16,7 @@ pub(super) fn patch_hooks(hooks: &[&Fact<Hook>], what: &str, fields: &Value) -> 
             configurations.push(configuration);
         }
     }
-    let Some((first, others)) = configurations.split_first() else { return advice(what) };
+    let Some((first, others)) = configurations.split_first() else { return remedy(what) };
     let in_first: Vec<_> = hooks
         .iter()
         .map(|hook| &hook.what)
@@ -43,7 +43,7 @@ pub(super) fn patch_hooks(hooks: &[&Fact<Hook>], what: &str, fields: &Value) -> 
         rest => format!(". The command changes only that one: repeat it for {rest}"),
     };
     let command = ["patch", &object(first), "--type", kind, "-p", &patch.to_string()];
-    fixes::kubectl(format!("{what} in {}{rest}", object(first)), &command)
+    fixes::kubectl(remedy(format!("{what} in {}{rest}", object(first))), &command)
 }
 
 /// A match condition is merged by its name, so unlike a selector it leaves those that are there alone.
@@ -87,9 +87,8 @@ pub(super) fn mitigation(hooks: &[&Fact<Hook>], episode: &HookEpisode) -> Option
     if blocking.is_empty() {
         let api = hooks.iter().find(|hook| hook.what.kind() == HookKind::ApiService)?;
         return Some(Fix {
-            summary: format!("if it holds up discovery or the deletion of namespaces, save apiservice/{} and delete it until its backend works", api.what.name),
             risk: "Its API is gone until the saved copy is applied, and namespaces deleted meanwhile leave its objects behind.".into(),
-            ..Default::default()
+            ..remedy(format!("if it holds up discovery or the deletion of namespaces, save apiservice/{} and delete it until its backend works", api.what.name))
         });
     }
     let skipped = match blocking.iter().any(|hook| hook.what.kind() == HookKind::Mutating) {

@@ -212,10 +212,10 @@ fn timeline(view: &View, episode: &HookEpisode) -> Vec<Evidence> {
         }
     }
     if empty.len() > OUTAGES_SHOWN {
-        lines.push(Evidence {
-            time: None,
-            text: format!("{} without a ready endpoint in all", count(empty.len(), "period")),
-        });
+        lines.push(words::fact(format!(
+            "{} without a ready endpoint in all",
+            count(empty.len(), "period")
+        )));
     }
 
     // One line for each way of failing, at its first time.

@@ -76,7 +76,8 @@ pub(super) fn find<'a>(node: &str, facts: &'a Facts) -> Vec<Outage<'a>> {
 
 fn explain(node: &str, Fact { at, what: state, .. }: State, facts: &Facts) -> (Timestamp, Finding) {
     let found = |summary: String| Finding::observed(Code::NodeNotReady, summary);
-    let describe = |todo: String| fixes::kubectl(todo, &["describe", &format!("node/{node}")]);
+    let describe =
+        |todo: String| fixes::kubectl(next_step(todo), &["describe", &format!("node/{node}")]);
     if state.ready {
         let summary = format!(
             "Node {node} reports {}, so its kubelet evicts pods and takes no new ones.",
@@ -95,7 +96,7 @@ fn explain(node: &str, Fact { at, what: state, .. }: State, facts: &Facts) -> (T
                 "The kubelet of node {node} runs, but its container runtime does not answer."
             ))
             .because(Reason::RuntimeDown)
-            .fix(advice(format!(
+            .fix(next_step(format!(
                 "on node {node}, restart containerd or CRI-O, and read its journal"
             ))),
             false => {
@@ -129,7 +130,7 @@ fn explain(node: &str, Fact { at, what: state, .. }: State, facts: &Facts) -> (T
              but Kubernetes takes them out of every Service."
         );
         let finding = found(summary).because(Reason::KubeletStopped).resting_on([&agent.id]);
-        let fix = advice(format!(
+        let fix = remedy(format!(
             "on node {node}, start the kubelet, and read why it stopped: journalctl -u kubelet"
         ));
         (agent.at, finding.at(agent.at, "its agent found the kubelet's process gone").fix(fix))

@@ -5,20 +5,13 @@ use crate::{
     prelude::*,
     rules::{
         dependency,
-        log_line::{self, has_any},
+        log_line::{self, phrases::*},
     },
 };
 
-/// A controller that may not list what it watches logs that for a while, and then ends on this.
-const CACHE_TIMEOUT: [&str; 2] = ["caches to sync", "cache to be synced"];
-const LOST_LEASE: [&str; 2] = ["leaderelection lost", "leader election lost"];
-/// How client-go says that a call for the Lease failed.
-const LEASE_CALL: [&str; 3] =
-    ["error retrieving resource lock", "error retrieving lease lock", "failed to update l"];
-
 /// The program's recent log lines, latest first, if it ended on a [`CACHE_TIMEOUT`].
 fn before_cache_timeout<'a>(program: &Program, exit: &'a Exit) -> impl Iterator<Item = &'a str> {
-    let has_timed_out = program.says_any(&CACHE_TIMEOUT);
+    let has_timed_out = program.says(CACHE_TIMEOUT);
     log_line::recent_lines(exit).iter().rev().map(String::as_str).filter(move |_| has_timed_out)
 }
 
@@ -57,7 +50,7 @@ pub(super) fn kind_missing(program: &Program, exit: &Exit) -> Option<Finding> {
     let summary = format!(
         "The program needs kind {kind} in {api_version}, which this cluster does not have: {why}."
     );
-    let finding = found(Reason::ApiKindMissing, summary).fix(advice(todo));
+    let finding = found(Reason::ApiKindMissing, summary).fix(remedy(todo));
     Some(match program.pod.service_account.is_empty() {
         true => Finding { confidence: Confidence::Inferred, ..finding }.blind_spot(
             "The pod mounts no token of this cluster's, so it may talk to another API server, whose APIs are not seen.",
@@ -130,41 +123,40 @@ pub(super) fn forbidden(program: &Program, exit: &Exit) -> Option<Finding> {
         ),
     };
     let finding = found(Reason::ApiForbidden, format!("RBAC does not let {who} {what} {scope}."));
-    Some(finding.fix(advice(todo)))
+    Some(finding.fix(remedy(todo)))
 }
 
 pub(super) fn leadership_lost(program: &Program, exit: &Exit) -> Option<Finding> {
     let lines: Vec<_> =
         log_line::recent_lines(exit).iter().map(|line| line.to_lowercase()).collect();
     // A program that ends for another reason gives up its Lease too, and says so after its error.
-    let is_about_lease = program.says_any(&LOST_LEASE)
-        || program.says_any(&LEASE_CALL)
-        || program.says_any(&["failed to renew lease"]);
-    lines.iter().find(|line| is_about_lease && has_any(line, &LOST_LEASE))?;
+    let is_about_lease =
+        program.says(LOST_LEASE) || program.says(LEASE_CALL) || program.says(LEASE_NOT_RENEWED);
+    lines.iter().find(|line| is_about_lease && LOST_LEASE.is_in(line))?;
     let (mut mentions, place) = (Mentions::default(), program.place());
     let is_api_server = |it: &ObjectRef| (&*it.namespace, &*it.name) == ("default", "kubernetes");
     let mut outbound = exit.evidence.iter().flat_map(|it| &it.outbound);
     let dialled =
         outbound.find(|it| !it.recovered && it.service.as_ref().is_some_and(is_api_server));
-    let call = lines.iter().rfind(|line| has_any(line, &LEASE_CALL));
-    let restore = "check the API server, etcd and the way to them from this node";
-    let (why, todo) = match (dialled, call) {
+    let call = lines.iter().rfind(|line| LEASE_CALL.is_in(line));
+    let check_api = "check the API server, etcd and the way to them from this node";
+    let (why, fix) = match (dialled, call) {
         (Some(peer), _) => (
             format!("Its connections to the API server, {}, were {}.", dependency::name(&peer.peer(), &mut mentions), dependency::fate(peer)),
-            restore.into(),
+            next_step(check_api),
         ),
-        (_, Some(line)) if line.contains("forbidden") => ("RBAC refused its calls for the Lease.".into(), format!("let the service account of {place} get and update that Lease")),
-        (_, Some(line)) if has_any(line, &["deadline exceeded", "timeout", "timed out", "canceled"]) => (
+        (_, Some(line)) if line.contains("forbidden") => ("RBAC refused its calls for the Lease.".into(), remedy(format!("let the service account of {place} get and update that Lease"))),
+        (_, Some(line)) if CALL_TIMEOUT.is_in(line) => (
             "Its calls to the API server timed out.".into(),
-            format!("{restore}, and whether {place} is short of CPU; a longer lease rides out short stalls"),
+            next_step(format!("{check_api}, and whether {place} is short of CPU; a longer lease rides out short stalls")),
         ),
-        (_, Some(line)) if !line.contains("has been modified") => ("Its calls to the API server failed.".into(), restore.into()),
+        (_, Some(line)) if !line.contains("has been modified") => ("Its calls to the API server failed.".into(), next_step(check_api)),
         _ => (
             "No call to the API server was seen to fail, so another holder took the Lease, or the program was paused.".into(),
-            format!("see who holds the Lease now, and whether {place} is short of CPU"),
+            next_step(format!("see who holds the Lease now, and whether {place} is short of CPU")),
         ),
     };
     let summary =
         format!("The program could not renew its Lease, and exited, as a leader must. {why}");
-    Some(found(Reason::LeaderElectionLost, summary).fix(advice(todo)).mentioning(mentions))
+    Some(found(Reason::LeaderElectionLost, summary).fix(fix).mentioning(mentions))
 }

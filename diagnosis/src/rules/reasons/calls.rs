@@ -3,30 +3,29 @@
 use super::{Explained, Program, files, found, without_a_word};
 use crate::{
     prelude::*,
-    rules::{dependency, log_line},
+    rules::{
+        dependency,
+        log_line::{self, phrases},
+    },
 };
 
 /// Errors that mean the same, and how programs word them. The first words are the C library's.
 struct Error {
     names: &'static [&'static str],
-    words: &'static [&'static str],
+    words: phrases::Class,
     explain: fn(&Program, &FailedCall) -> Explained,
 }
 
 #[rustfmt::skip]
 const ERRORS: [Error; 8] = [
-    Error { names: &["EHOSTUNREACH"], words: &["no route to host", "ehostunreach", "host is unreachable", "noroutetohost"], explain: unreachable_peer },
-    Error { names: &["EROFS"], words: &["read-only file system", "erofs"], explain: files::read_only },
-    Error { names: &["ENOSPC", "EDQUOT"], words: &["no space left", "enospc", "quota exceeded"], explain: files::disk_full },
-    Error { names: &["EACCES", "EPERM"], words: &["permission denied", "not permitted", "eacces", "eperm", "accessdenied"], explain: denied },
-    Error { names: &["EADDRINUSE"], words: &["address already in use", "address in use", "eaddrinuse", "could not bind"], explain: address_in_use },
-    Error { names: &["EMFILE", "ENFILE"], words: &["too many open files", "emfile"], explain: limit_reached },
-    Error { names: &["EAGAIN"], words: &["can't start new thread", "create native thread", "create new os thread", "can't fork", "cannot fork"], explain: limit_reached },
-    Error {
-        names: &["ENOENT"],
-        words: &["no such file", "enoent", "nosuchfile", "filenotfound", "not found", "not exist", "cannot find", "missing", "unable to access"],
-        explain: files::missing,
-    },
+    Error { names: &["EHOSTUNREACH"], words: phrases::NO_ROUTE, explain: unreachable_peer },
+    Error { names: &["EROFS"], words: phrases::READ_ONLY, explain: files::read_only },
+    Error { names: &["ENOSPC", "EDQUOT"], words: phrases::DISK_FULL, explain: files::disk_full },
+    Error { names: &["EACCES", "EPERM"], words: phrases::DENIED, explain: denied },
+    Error { names: &["EADDRINUSE"], words: phrases::ADDRESS_IN_USE, explain: address_in_use },
+    Error { names: &["EMFILE", "ENFILE"], words: phrases::TOO_MANY_FILES, explain: limit_reached },
+    Error { names: &["EAGAIN"], words: phrases::TOO_MANY_THREADS, explain: limit_reached },
+    Error { names: &["ENOENT"], words: phrases::FILE_MISSING, explain: files::missing },
 ];
 
 /// Where loaders, the C library and runtimes look for files that they can do without: how such a
@@ -36,7 +35,7 @@ const SEARCHED_STARTS: &str = "/usr/lib /usr/local/lib /usr/share/ /lib /proc/ /
     /etc/profile /etc/mime /etc/python /etc/ssl/ /etc/pki/ /etc/selinux";
 const SEARCHED_PARTS: &str = "/bin/ /sbin/ /. /< /[eval .so __pycache__ site-packages pyvenv.cfg node_modules package.json hsperfdata nscd";
 
-fn is_search(call: &FailedCall) -> bool {
+pub(crate) fn is_search(call: &FailedCall) -> bool {
     SEARCHED_STARTS.split_whitespace().any(|start| call.path.starts_with(start))
         || SEARCHED_PARTS.split_whitespace().any(|part| call.path.contains(part))
 }
@@ -64,7 +63,7 @@ fn is_named(call: &FailedCall, line: &str) -> bool {
 pub(super) fn failed_call(program: &Program) -> Option<Finding> {
     let calls = program.look.map_or(&[][..], |look| &look.calls);
     let Some(line) = program.line else { return last_before_silence(program, calls) };
-    let error = ERRORS.iter().find(|error| program.says_any(error.words))?;
+    let error = ERRORS.iter().find(|error| program.says(error.words))?;
     // A rename has two paths, of which only the first is noted.
     let is_sure = |call: &FailedCall| call.error != "ENOENT" || !call.call.starts_with("rename");
     let mut alike =
@@ -82,12 +81,20 @@ pub(super) fn failed_call(program: &Program) -> Option<Finding> {
                 || is_timely && is_needed && is_of_connecting && path.is_none()
         }
         _ if call.port > 0 => {
-            program.says_any(&["bind", "listen", "address", "errno", &call.port.to_string()])
+            program.says_any(&[
+                "bind",
+                "listen",
+                "address",
+                "errno",
+                &format!("port {}", call.port),
+            ]) || log_line::names_port(line, call.port)
         }
         "ENOENT" | "EACCES" | "EPERM" => is_named(call, line),
         _ => is_named(call, line) || call.path.is_empty() || path.is_none() && !is_search(call),
     };
-    alike.find(is_meant).map(|call| (error.explain)(program, call).0.fact(describe(program, call)))
+    alike
+        .find(is_meant)
+        .map(|call| (error.explain)(program, call).0.shown_by(describe(program, call)))
 }
 
 /// No program serves as usual while it cannot open a socket or start a thread.
@@ -96,19 +103,19 @@ pub(super) fn limit_in_the_way(program: &Program) -> Option<Finding> {
         matches!(&*call.error, "EMFILE" | "ENFILE" | "EAGAIN") && !call.call.starts_with("inotify")
     };
     let call = program.look?.calls.iter().rfind(is_at_limit)?;
-    Some(limit_reached(program, call).0.fact(describe(program, call)))
+    Some(limit_reached(program, call).0.shown_by(describe(program, call)))
 }
 
 /// For an exit that had no look.
 pub(super) fn told_by_log(program: &Program) -> Option<Finding> {
-    let error = ERRORS.iter().find(|error| program.says_any(error.words))?;
+    let error = ERRORS.iter().find(|error| program.says(error.words))?;
     let path = absolute_path_in(program.line?);
     let told =
         FailedCall { path: path?.into(), error: error.names[0].into(), ..Default::default() };
     let (finding, is_confirmed) = (error.explain)(program, &told);
     // inotify reports its limit as ENOSPC, and a line may blame either path of a rename.
     (is_confirmed
-        && program.says_any(&error.words[..1])
+        && program.says_any(&error.words.phrases()[..1])
         && !program.says_any(&["watch", "inotify", "rename"]))
     .then(|| {
         Finding { confidence: Confidence::Inferred, ..finding }.blind_spot(
@@ -125,23 +132,21 @@ fn last_before_silence(program: &Program, calls: &[FailedCall]) -> Option<Findin
         .filter(|call| is_whole && call.before_exit <= Some(dependency::SILENT_EXIT_DELAY))?;
     let error = ERRORS.iter().find(|error| error.names.contains(&&*call.error))?;
     let (finding, is_confirmed) = (error.explain)(program, call);
-    (is_confirmed || call.repeated).then(|| without_a_word(finding.fact(describe(program, call))))
+    (is_confirmed || call.repeated)
+        .then(|| without_a_word(finding.shown_by(describe(program, call))))
 }
 
-/// What failed just before each of two exits, though nothing agrees that it is the reason.
-pub(super) fn last_failure(program: &Program) -> Option<String> {
-    let call =
-        program.look?.calls.iter().rfind(|call| !is_search(call)).filter(|call| {
-            call.repeated && call.before_exit <= Some(dependency::SILENT_EXIT_DELAY)
-        })?;
-    Some(format!("{}, as in an earlier run; that may be harmless", describe(program, call)))
-}
-
-fn describe(program: &Program, call: &FailedCall) -> String {
-    let end = if program.lives { "probe's verdict" } else { "exit" };
+fn describe(program: &Program, call: &FailedCall) -> Evidence {
     let object = if call.port > 0 { format!("port {}", call.port) } else { call.path.clone() };
+    describe_call(call, &object, if program.lives { "probe's verdict" } else { "exit" })
+}
+
+/// "openat(/conf/a) failed with ENOENT, 10 ms before the exit".
+pub(crate) fn describe_call(call: &FailedCall, object: &str, end: &str) -> Evidence {
     let before = call.before_exit.unwrap_or_default();
-    format!("{}({object}) failed with {}, {before} before the {end}", call.call, call.error)
+    let text =
+        format!("{}({object}) failed with {}, {before} before the {end}", call.call, call.error);
+    Evidence { quotes_program: !call.path.is_empty(), ..words::fact(text) }
 }
 
 /// Whether a line of evidence is one that [`describe`] wrote of a call on a file.
@@ -163,7 +168,7 @@ fn denied(program: &Program, call: &FailedCall) -> Explained {
     let (port, place) = (call.port, program.place());
     let summary = format!("The program may not listen on port {port} as user {}.", call.user);
     let fix = if program.pod.host_network || port >= 1024 {
-        advice(format!(
+        remedy(format!(
             "run {place} with the capability NET_BIND_SERVICE, or make it listen on another port"
         ))
     } else {
@@ -186,7 +191,7 @@ fn unreachable_peer(_: &Program, call: &FailedCall) -> Explained {
     let name = dependency::name(&peer, &mut mentions);
     let summary =
         format!("The program's connections to {name} fail in connect(), with {}.", call.error);
-    let fix = advice(format!(
+    let fix = remedy(format!(
         "restore {name}, or correct its address; an eBPF load balancer such as Cilium's gives this \
          error for a Service with no ready endpoint, and so does a missing route"
     ));
@@ -212,7 +217,7 @@ fn address_in_use(program: &Program, call: &FailedCall) -> Explained {
     let summary =
         format!("The program cannot listen on port {port}, because {holder} already does.");
     let fix =
-        advice(format!("give {} another port than {port}, or move what holds it", program.place()));
+        remedy(format!("give {} another port than {port}, or move what holds it", program.place()));
     (found(Reason::AddressInUse, summary).fix(fix).mentioning(mentions), call.holder.is_some())
 }
 
@@ -241,7 +246,7 @@ fn limit_reached(program: &Program, call: &FailedCall) -> Explained {
         ),
     };
     (
-        found(Reason::LimitReached, format!("The program has reached {what}.")).fix(advice(todo)),
+        found(Reason::LimitReached, format!("The program has reached {what}.")).fix(remedy(todo)),
         false,
     )
 }

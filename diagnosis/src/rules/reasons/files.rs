@@ -42,7 +42,7 @@ pub(super) fn missing(program: &Program, call: &FailedCall) -> Explained {
         let todo = format!(
             "check that the image of {place} has it, and check its #! line or the C library that it was built for"
         );
-        return (found(Reason::BadExecutable, summary).fix(advice(todo)), false);
+        return (found(Reason::BadExecutable, summary).fix(next_step(todo)), false);
     }
     let (whose, todo) = match (&mounted, program.spec()) {
         (Some((mount, rest)), _) => {
@@ -77,7 +77,7 @@ pub(super) fn missing(program: &Program, call: &FailedCall) -> Explained {
         }
     };
     let summary = format!("The program needs {path}, which does not exist.{whose}");
-    (found(Reason::FileMissing, summary).fix(advice(todo)), mounted.is_some())
+    (found(Reason::FileMissing, summary).fix(remedy(todo)), mounted.is_some())
 }
 
 pub(super) fn read_only(program: &Program, call: &FailedCall) -> Explained {
@@ -86,7 +86,7 @@ pub(super) fn read_only(program: &Program, call: &FailedCall) -> Explained {
     let (why, fix, is_by_spec) = match mount_of(program, path) {
         Some((mount, _)) if is_from_api(mount) => (
             format!("it is on {}, and such a volume is always read-only", name(mount)),
-            advice(format!("have {place} write to an emptyDir, and copy the files there first")),
+            remedy(format!("have {place} write to an emptyDir, and copy the files there first")),
             true,
         ),
         // The node's files, and what a driver mounts, are read-only for a reason.
@@ -95,7 +95,7 @@ pub(super) fn read_only(program: &Program, call: &FailedCall) -> Explained {
         {
             (
                 format!("{} is mounted with readOnly", name(mount)),
-                advice(format!("have {place} write to an emptyDir in place of {path}")),
+                remedy(format!("have {place} write to an emptyDir in place of {path}")),
                 true,
             )
         }
@@ -119,7 +119,7 @@ pub(super) fn read_only(program: &Program, call: &FailedCall) -> Explained {
             );
             (
                 format!("{what} is read-only, though the pod's spec does not make it so"),
-                advice(todo),
+                next_step(todo),
                 false,
             )
         }
@@ -133,7 +133,7 @@ fn make_writable(program: &Program, path: &str) -> Fix {
     let folder =
         Path::new(path).parent().filter(|folder| SCRATCH.iter().any(|it| folder.starts_with(it)));
     let Some(folder) = folder.and_then(Path::to_str).filter(|folder| *folder != "/var/lib") else {
-        return advice(format!("have {place} write to an emptyDir in place of {path}"));
+        return remedy(format!("have {place} write to an emptyDir in place of {path}"));
     };
     // Nearly every program that writes anything writes to /tmp next.
     let lacks_tmp = !folder.starts_with("/tmp") && mount_of(program, "/tmp").is_none();
@@ -176,13 +176,13 @@ pub(super) fn denied(program: &Program, call: &FailedCall) -> Explained {
     };
     let on = mounted.map(|mount| format!(", which is on {}", name(mount))).unwrap_or_default();
     let fix = match mounted {
-        _ if call.call == "execve" => advice(format!(
+        _ if call.call == "execve" => remedy(format!(
             "make {path} executable: chmod +x in the image, or defaultMode: 0755 on its volume"
         )),
-        Some(mount) if needs_owner && Path::new(&mount.path) == Path::new(path) => advice(format!(
+        Some(mount) if needs_owner && Path::new(&mount.path) == Path::new(path) => remedy(format!(
             "point {place} at a folder inside {path}, which it can make and own: the top of a volume belongs to root"
         )),
-        Some(mount) if mount.kind == "hostPath" => advice(format!(
+        Some(mount) if mount.kind == "hostPath" => remedy(format!(
             "give the container's user access to {} on node {}: fsGroup does not apply to a hostPath",
             mount.source, program.pod.node
         )),
@@ -192,7 +192,7 @@ pub(super) fn denied(program: &Program, call: &FailedCall) -> Explained {
                 patch::pod_fix(program.pod, todo, json!({"securityContext": {"fsGroup": user}}));
             fixes::risking("The kubelet changes the group of every file on the pod's volumes.", fix)
         }
-        _ => advice(format!(
+        _ => remedy(format!(
             "set runAsUser or fsGroup of {place} to match the owner of {path}, or change that owner"
         )),
     };
@@ -217,15 +217,15 @@ pub(super) fn disk_full(program: &Program, call: &FailedCall) -> Explained {
         }
         Some((mount, _)) if !matches!(&*mount.kind, "hostPath" | "emptyDir") => (
             format!("{} is full", name(mount)),
-            advice(format!("expand {}, or delete from it", name(mount))),
+            remedy(format!("expand {}, or delete from it", name(mount))),
         ),
         None if path.starts_with("/dev/shm") => (
             "the container's shared memory is full".into(),
-            advice("mount a larger emptyDir with medium: Memory at /dev/shm"),
+            remedy("mount a larger emptyDir with medium: Memory at /dev/shm"),
         ),
         _ => (
             format!("the file system that holds it on node {node} is full"),
-            advice(format!(
+            remedy(format!(
                 "free space or inodes on node {node}, or give {} a volume of its own",
                 program.place()
             )),

@@ -10,7 +10,7 @@ mod files;
 mod names;
 pub(crate) mod runtime;
 
-pub(crate) use self::calls::tells_of_failed_path;
+pub(crate) use self::calls::{describe_call, is_search, tells_of_failed_path};
 use super::{failed_dial::FailedDial, log_line, unresponsive};
 use crate::prelude::*;
 
@@ -58,19 +58,6 @@ pub(crate) fn of_exit(pod: &Pod, container: &str, exit: &Exit) -> Option<Finding
         .or_else(|| apis::leadership_lost(program, exit))
         .or_else(of_last_word)
         .filter(|_| exit.exit_code != 0)
-}
-
-/// A line of evidence for an exit that has no reason.
-pub(crate) fn last_failed_call(pod: &Pod, container: &str, exit: &Exit) -> Option<String> {
-    let look = exit.look.as_ref();
-    calls::last_failure(&Program {
-        pod,
-        container,
-        line: None,
-        look,
-        is_silent: false,
-        lives: false,
-    })
 }
 
 /// Adds what a look during a failed probe found, where the finding only says how the probe fails.
@@ -125,7 +112,12 @@ fn of_handler(look: &Look, took: Duration) -> Look {
 
 impl Program<'_> {
     fn says_any(&self, words: &[&str]) -> bool {
-        log_line::has_any(&self.line.unwrap_or_default().to_lowercase(), words)
+        let line = self.line.unwrap_or_default().to_lowercase();
+        words.iter().any(|word| line.contains(word))
+    }
+
+    fn says(&self, class: log_line::phrases::Class) -> bool {
+        self.says_any(class.phrases())
     }
 
     /// Absent where the pod is known by its name alone.

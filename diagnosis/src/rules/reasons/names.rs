@@ -3,11 +3,12 @@
 use super::{Program, found, without_a_word};
 use crate::{
     prelude::*,
-    rules::{dependency, log_line::FAILED_LOOKUP},
+    rules::{
+        dependency,
+        log_line::phrases::{FAILED_LOOKUP, NAMELESS_LOOKUP},
+    },
 };
 
-/// Errors of a look-up that come without the name, as in Python and Rust.
-const NAMELESS: [&str; 3] = ["gaierror", "service not known", "name resolution"];
 /// For how long a resolver waits for an answer to its last question.
 const RESOLVER_TIMEOUT: Duration = Duration::from_secs(11);
 
@@ -36,8 +37,8 @@ pub(super) fn failed_lookup(program: &Program) -> Option<Finding> {
     let named = words.find_map(|word| lookups.iter().rfind(|lookup| lookup.name == word));
     let lookup = named.or(lookups
         .last()
-        .filter(|it| program.says_any(&NAMELESS) && is_last(it, Duration::from_secs(2))))?;
-    (program.says_any(FAILED_LOOKUP) || line.contains(&format!("lookup {}", lookup.name)))
+        .filter(|it| program.says(NAMELESS_LOOKUP) && is_last(it, Duration::from_secs(2))))?;
+    (program.says(FAILED_LOOKUP) || line.contains(&format!("lookup {}", lookup.name)))
         .then(|| explain(program, lookup))
 }
 
@@ -59,7 +60,7 @@ fn explain(program: &Program, lookup: &FailedLookup) -> Finding {
         let hint = if similar.is_empty() { similar } else { format!(" It may mean {similar}.") };
         let summary =
             format!("The program looks up \"{name}\", a name that DNS does not know.{hint}");
-        let fix = advice(format!(
+        let fix = remedy(format!(
             "correct that name in {place}, or create the Service; one in another namespace is NAME.NAMESPACE"
         ));
         return found(Reason::NameUnknown, summary).fix(fix).mentioning(mentions);
@@ -80,6 +81,6 @@ fn explain(program: &Program, lookup: &FailedLookup) -> Finding {
     let summary = format!("The program looks up \"{name}\", and its DNS server, {server}, {does}.");
     Finding {
         peer: Some(resolver.into()),
-        ..found(Reason::DnsUnanswered, summary).fix(advice(todo)).mentioning(mentions)
+        ..found(Reason::DnsUnanswered, summary).fix(next_step(todo)).mentioning(mentions)
     }
 }

@@ -1,7 +1,10 @@
 //! The program cannot be run, or its language's runtime gives up.
 
 use super::{Program, found};
-use crate::prelude::*;
+use crate::{
+    prelude::*,
+    rules::log_line::phrases::{JVM_HEAP, NODE_HEAP},
+};
 
 pub(super) fn bad_executable(program: &Program) -> Option<Finding> {
     let (line, place) = (program.line?, program.place());
@@ -32,7 +35,7 @@ pub(super) fn bad_executable(program: &Program) -> Option<Finding> {
             )
         }
     };
-    Some(found(Reason::BadExecutable, summary).fix(advice(todo)))
+    Some(found(Reason::BadExecutable, summary).fix(remedy(todo)))
 }
 
 /// From the runtime's words when it could not start the container.
@@ -51,20 +54,14 @@ pub(crate) fn missing_program(place: &str, error: &str) -> Option<Finding> {
     let summary = format!("The container's program, \"{program}\", {what}.{hint}");
     Some(
         found(Reason::BadExecutable, summary)
-            .fix(advice(format!("correct the command or the image of {place}"))),
+            .fix(remedy(format!("correct the command or the image of {place}"))),
     )
 }
 
 pub(super) fn heap_exhausted(program: &Program) -> Option<Finding> {
     let (runtime, setting) = match () {
-        () if program.says_any(&["javascript heap out of memory"]) => {
-            ("Node", "--max-old-space-size")
-        }
-        () if program
-            .says_any(&["outofmemoryerror: java heap space", "gc overhead limit exceeded"]) =>
-        {
-            ("The JVM", "-Xmx or -XX:MaxRAMPercentage")
-        }
+        () if program.says(NODE_HEAP) => ("Node", "--max-old-space-size"),
+        () if program.says(JVM_HEAP) => ("The JVM", "-Xmx or -XX:MaxRAMPercentage"),
         () => return None,
     };
     let limit = match program.spec().map(|spec| spec.memory_limit_bytes >> 20) {
@@ -74,7 +71,7 @@ pub(super) fn heap_exhausted(program: &Program) -> Option<Finding> {
     let summary = format!(
         "{runtime} ran out of its own heap. The kernel killed nothing, so it was not {limit} that ended it."
     );
-    let fix = advice(format!(
+    let fix = remedy(format!(
         "raise {setting} in {}, staying below {limit}, or look for a memory leak",
         program.place()
     ));

@@ -13,7 +13,7 @@ use crate::{
     hash::fnv1a,
     incidents::{Closing, Symptom},
     prelude::*,
-    rules::{exclusions::Known, log_line},
+    rules::{exclusions::Known, exits, log_line, seen::Observations},
 };
 
 /// For how long a container that is visibly at work may be unready and still be just starting.
@@ -35,6 +35,10 @@ pub(super) struct Explanation {
     failed_dials: u64,
     /// The last of them.
     dial: Option<(Timestamp, Dial)>,
+    /// The looks during these probes, newest first.
+    looks: Vec<Look>,
+    /// The latest failed run of an exec probe.
+    exec_run: Option<ExecFailure>,
     timeline: Vec<Evidence>,
     pub(super) kubernetes_said: Vec<String>,
     addresses: Vec<String>,
@@ -92,6 +96,37 @@ impl ContainerRun<'_> {
         }
     }
 
+    /// Takes back the advice to raise a memory limit that has been raised before.
+    fn withhold_second_raise(&self, explanation: &mut Explanation) {
+        let finding = &mut explanation.finding;
+        let lacks_memory =
+            finding.code == Code::OomKilled || finding.reason == Some(Reason::MemoryPressure);
+        let spec = self.spec().filter(|_| lacks_memory);
+        if let Some((before, after)) = spec.and_then(|spec| self.baseline.memory_raise_to(spec)) {
+            let place = patch::place(self.pod, &self.history.name);
+            exits::after_raised_limit(finding, &place, before.what.memory_limit_bytes);
+            explanation.event_ids.extend([before.id.clone(), after.id.clone()]);
+        }
+    }
+
+    /// Adds what the node saw beside the cause, and a next step if no rule gave one.
+    fn add_seen(&self, explanation: &mut Explanation, symptom: Symptom) {
+        let Explanation { finding, dial, looks, exec_run, .. } = explanation;
+        finding.fix.get_or_insert_with(|| {
+            let place = patch::place(self.pod, &self.history.name);
+            next_step(format!("read the log of {place}, and the Events of its pod"))
+        });
+        let end = self.end.as_ref().filter(|_| symptom >= Symptom::Ended);
+        let observations = Observations {
+            pod: Some(self.pod),
+            dial: dial.as_ref().map(|(_, dial)| dial),
+            probe_looks: looks,
+            exec_run: exec_run.as_ref(),
+            exit: end.and_then(|end| end.exit.as_ref()),
+        };
+        observations.add_to(finding);
+    }
+
     /// Who else was turned away while it was down.
     fn refused_callers(&self, explanation: &mut Explanation) -> Vec<String> {
         let declared = |port: u32| self.spec().is_none_or(|it| spec::declares(it, port));
@@ -125,6 +160,8 @@ impl ContainerRun<'_> {
     ) -> Failure {
         let impact = self.refused_callers(&mut explanation);
         self.weigh(&mut explanation, symptom);
+        self.withhold_second_raise(&mut explanation);
+        self.add_seen(&mut explanation, symptom);
         let mut tails = self
             .instance
             .looks

@@ -112,6 +112,7 @@ impl ContainerRun<'_> {
         if let Some(finding) = inner.and_then(|inner| inner.explain(&failing)) {
             explanation.finding = finding;
         }
+        explanation.exec_run = runs.first().map(|(_, run)| run.clone());
         explanation.event_ids.extend(run_ids.into_iter().cloned());
         (explanation.since, explanation.last_seen, explanation.passed_before) =
             (began, at, passed_before);
@@ -229,6 +230,7 @@ impl ContainerRun<'_> {
             );
         }
         let mut explanation = Explanation::of(finding, at);
+        explanation.looks = looks.clone().filter_map(|tail| tail.what.unpack().look).collect();
         explanation.event_ids.extend(looks.map(|look| look.id.clone()));
         explanation.has_look = !explanation.event_ids.is_empty();
         let cpu = dial.evidence.as_ref().and_then(|evidence| evidence.cpu.as_ref());

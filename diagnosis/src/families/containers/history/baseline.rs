@@ -194,6 +194,18 @@ impl Baseline {
             .max_by_key(|start| (start.what.took, std::cmp::Reverse(&start.id)))
     }
 
+    /// The latest earlier spec that had a lower memory limit than this one, and this one.
+    pub(crate) fn memory_raise_to(
+        &self,
+        spec: &Container,
+    ) -> Option<(&Fact<Container>, &Fact<Container>)> {
+        let index = self.versions.iter().position(|version| version.what == *spec)?;
+        let is_lower = |version: &&Fact<Container>| {
+            (1..spec.memory_limit_bytes).contains(&version.what.memory_limit_bytes)
+        };
+        Some((self.versions[..index].iter().rfind(is_lower)?, &self.versions[index]))
+    }
+
     /// The spec before this one, and this one.
     pub(crate) fn change_to(
         &self,

@@ -1,5 +1,6 @@
 //! The family as a whole, through the crate's public interface.
 
+mod advice;
 mod alike;
 mod endings;
 mod folding;
@@ -8,6 +9,7 @@ mod lookalikes;
 mod order;
 mod reasons;
 mod rules;
+mod seen;
 mod storms;
 pub(in crate::families) mod story;
 mod true_stories;

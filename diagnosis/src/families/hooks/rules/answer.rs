@@ -95,30 +95,30 @@ fn finding(view: &View, hook: Option<&Hook>, answer: &Answer) -> Finding {
         _ => None,
     };
     let for_path = path.map(|path| format!(" for {path}")).unwrap_or_default();
-    let read_log = "read the backend's log, and mend what makes its handler fail";
-    let (reason, how, todo) = match *answer {
+    let read_log = next_step("read the backend's log, and mend what makes its handler fail");
+    let (reason, how, fix) = match *answer {
         Answer::Status(status @ (404 | 405)) => (
             Some(Reason::PathNotServed),
             format!("with status {status}{for_path}: it does not serve that path"),
             match is_api {
-                true => {
-                    "make the APIService's group and version those that the backend serves, or point it at the right Service"
-                }
-                false => {
-                    "set the path in the webhook's clientConfig to one that the backend serves, or run the version of the backend that has it"
-                }
+                true => remedy(
+                    "make the APIService's group and version those that the backend serves, or point it at the right Service",
+                ),
+                false => remedy(
+                    "set the path in the webhook's clientConfig to one that the backend serves, or run the version of the backend that has it",
+                ),
             },
         ),
         Answer::Status(status @ (401 | 403)) => (
             Some(Reason::Unauthorized),
             format!("with status {status}{for_path}: it refuses the API server's credentials"),
             match is_api {
-                true => {
-                    "let the backend trust the API server's front-proxy certificate, and bind its account to system:auth-delegator"
-                }
-                false => {
-                    "let the backend take calls without credentials, or give the API server some in its admission configuration"
-                }
+                true => remedy(
+                    "let the backend trust the API server's front-proxy certificate, and bind its account to system:auth-delegator",
+                ),
+                false => remedy(
+                    "let the backend take calls without credentials, or give the API server some in its admission configuration",
+                ),
             },
         ),
         // client-go has the same words for most statuses from 500 on.
@@ -129,7 +129,9 @@ fn finding(view: &View, hook: Option<&Hook>, answer: &Answer) -> Finding {
         Answer::Malformed => (
             Some(Reason::MalformedReview),
             format!("with something{for_path} that is no valid review"),
-            "make the backend answer with a review that has the request's apiVersion, kind and uid, and check that the path is the webhook's",
+            remedy(
+                "make the backend answer with a review that has the request's apiVersion, kind and uid, and check that the path is the webhook's",
+            ),
         ),
         Answer::NotConverted => {
             (Some(Reason::ConversionFailed), "that it cannot convert the object".into(), read_log)
@@ -137,7 +139,7 @@ fn finding(view: &View, hook: Option<&Hook>, answer: &Answer) -> Finding {
     };
     let summary = format!("The API server reaches {place}, which answers {how}.");
     let finding = Finding::observed(Code::HookError, summary).blind_spot(HIDDEN);
-    Finding { reason, ..finding.fix(advice(todo)) }
+    Finding { reason, ..finding.fix(fix) }
 }
 
 /// The API server counts failures and gives no status, while its agent sees each call get an answer.
@@ -161,7 +163,9 @@ pub(super) fn unread(view: &View, signal: &FailureSignal) -> Option<Finding> {
     );
     let finding =
         Finding::inferred(Code::HookError, summary).blind_spot(HIDDEN).resting_on([&success.id]);
-    Some(finding.fix(advice("read the backend's log, and the error that the API server returns")))
+    Some(
+        finding.fix(next_step("read the backend's log, and the error that the API server returns")),
+    )
 }
 
 #[cfg(test)]

@@ -52,7 +52,7 @@ pub(super) fn dns_failure(view: &View, message: &str) -> Option<Finding> {
     };
     let is_internal =
         name.ends_with(".svc") || name.contains(".svc.") || name.ends_with(".cluster.local");
-    let fix = advice(match is_internal {
+    let fix = remedy(match is_internal {
         true => "an API server does not use the cluster's DNS: name the Service itself in place of its DNS name".into(),
         false => format!("correct {name}, or make it resolve where the API server runs"),
     });
@@ -67,47 +67,49 @@ pub(super) fn explain(view: &View, signal: &FailureSignal) -> Option<Finding> {
     let (message, place) = (signal.message()?, view.place());
     let served = format!("the certificate served for {place}");
     let has = |any: &[&str]| any.iter().any(|words| message.contains(words));
-    let says = |code, says: &str, fix: &str| {
+    let says = |code, says: &str, fix: Fix| {
         let finding = Finding::inferred(code, format!("The API server says that {says}."));
         let spot = "No agent saw the dial: this rests on the API server's own words.";
-        Some(finding.fix(advice(fix)).blind_spot(spot))
+        Some(finding.fix(fix).blind_spot(spot))
     };
     if has(&["proxyconnect"]) {
-        let fix = bypass_proxy(view).summary;
-        says(Code::ProxyInPath, &format!("it dials its HTTPS proxy in place of {place}"), &fix)
+        let fix = bypass_proxy(view);
+        says(Code::ProxyInPath, &format!("it dials its HTTPS proxy in place of {place}"), fix)
     } else if has(&["Address is not allowed"]) {
-        let fix =
-            "run the backend with hostNetwork: this control plane cannot reach the pod network";
+        let fix = remedy(
+            "run the backend with hostNetwork: this control plane cannot reach the pod network",
+        );
         let may_not = format!("it may not dial the pod addresses behind {place}");
         says(Code::ControlPlaneBlocked, &may_not, fix)
     } else if has(&["No agent available"]) {
-        let fix = "get the konnectivity agents running, and let them reach the control plane";
+        let fix =
+            remedy("get the konnectivity agents running, and let them reach the control plane");
         says(
             Code::ControlPlaneBlocked,
             "no konnectivity agent is connected to carry its calls",
             fix,
         )
     } else if has(&["certificate has expired or is not yet valid"]) {
-        let fix = "renew the certificate";
+        let fix = remedy("renew the certificate");
         says(Code::CertExpired, &format!("{served} is expired or not yet valid"), fix)
     } else if has(&["certificate is valid for", "certificate is not valid for"])
         || has(&["doesn't contain any IP SANs", "legacy Common Name"])
     {
-        let fix = "issue the certificate for the name in the error";
+        let fix = remedy("issue the certificate for the name in the error");
         says(Code::CertNameMismatch, &format!("{served} is for another name"), fix)
     } else if has(&["signed by unknown authority", "unable to load root certificates"]) {
-        let fix = "put the issuer's certificate, in PEM, in the caBundle";
+        let fix = remedy("put the issuer's certificate, in PEM, in the caBundle");
         says(Code::CertUntrusted, &format!("the caBundle does not trust {served}"), fix)
     } else if has(&["server gave HTTP response to HTTPS client"]) {
-        let fix = "make the backend serve TLS on that port";
+        let fix = remedy("make the backend serve TLS on that port");
         says(Code::SchemeMismatch, &format!("{place} answers in plain HTTP"), fix)
     } else if has(&["no endpoints available"]) {
-        let fix = "look at the backend's pods";
+        let fix = next_step("look at the backend's pods");
         says(Code::NoReadyEndpoints, &format!("{place} had no ready endpoint"), fix)
     } else if let Some((_, rest)) = message.split_once(": service \"")
         && let Some((name, _)) = rest.split_once("\" not found")
     {
-        let fix = "create the Service, or correct or remove what calls it";
+        let fix = remedy("create the Service, or correct or remove what calls it");
         says(Code::ServiceMissing, &format!("it found no Service {name}"), fix)
     } else {
         None
@@ -115,7 +117,7 @@ pub(super) fn explain(view: &View, signal: &FailureSignal) -> Option<Finding> {
 }
 
 pub(super) fn bypass_proxy(view: &View) -> Fix {
-    advice(match view.subject.kind.as_str() {
+    remedy(match view.subject.kind.as_str() {
         "Service" => {
             "add .svc and the Service and pod address ranges to NO_PROXY in the API server's environment, and restart it"
         }

@@ -112,7 +112,7 @@ fn narrow_selector(view: &View, call: &Call, server: &Endpoint, server_name: &st
             own.iter().find(|(key, value)| stable(key) && other.get(*key) != Some(value))
         });
     let Some((key, value)) = telling else {
-        return advice(format!(
+        return remedy(format!(
             "add to the Service's selector a label that only the pods of {server_name} have"
         ));
     };
@@ -122,7 +122,7 @@ fn narrow_selector(view: &View, call: &Call, server: &Endpoint, server_name: &st
     let (service, patch) =
         (format!("service/{}", view.subject.name), json!({"spec": {"selector": {key: value}}}));
     let fix = fixes::kubectl(
-        summary,
+        remedy(summary),
         &["-n", &view.subject.namespace, "patch", &service, "-p", &patch.to_string()],
     );
     fixes::risking("The other pods lose every port of this Service.", fix)
@@ -186,7 +186,7 @@ pub(super) fn ready_before_listening(view: &View, call: &Call) -> Option<Finding
     let probe = format!("give {} a readinessProbe on port {port} itself", object(&owner));
     let cause = view.incidents.cause_among(&[&owner], start, call.at);
     let died = cause.filter(|it| it.draft().incident.pods.contains(pod) && it.draft().has_ended());
-    let (summary, line, id, todo) = match (closed, opened) {
+    let (summary, line, id, fix) = match (closed, opened) {
         (Some((closed, id)), _) if let Some(died) = died => (
             format!(
                 "Pod {pod} went down ({}) while it was a ready endpoint, so calls to it were refused.",
@@ -194,7 +194,7 @@ pub(super) fn ready_before_listening(view: &View, call: &Call) -> Option<Finding
             ),
             words::at(closed, format!("pod {pod} closed port {port}")),
             id,
-            format!("fix {} first: see incident {}", object(&owner), died.id()),
+            next_step(format!("fix {} first: see incident {}", object(&owner), died.id())),
         ),
         (Some((closed, id)), _) => (
             format!(
@@ -202,19 +202,19 @@ pub(super) fn ready_before_listening(view: &View, call: &Call) -> Option<Finding
             ),
             words::at(closed, format!("pod {pod} closed port {port}")),
             id,
-            format!(
+            remedy(format!(
                 "{probe}, and keep it listening for some seconds after SIGTERM (a preStop sleep does that)"
-            ),
+            )),
         ),
         (None, Some((opened, id))) if opened - call.at < LONGEST_START => (
             format!("Pod {pod} was Ready, and so got calls, before it listened on port {port}."),
             words::at(opened, format!("pod {pod} began to listen on port {port}")),
             id,
-            probe,
+            remedy(probe),
         ),
         _ => return None,
     };
-    let mut finding = Finding::observed(Code::ReadyBeforeListening, summary).fix(advice(todo));
+    let mut finding = Finding::observed(Code::ReadyBeforeListening, summary).fix(fix);
     finding.evidence.push(line);
     let caused_by = cause.map(|cause| cause.id().into()).unwrap_or_default();
     Some(Finding { caused_by, ..finding.resting_on(id) })
@@ -338,7 +338,7 @@ pub(super) fn api_hangs(view: &View, signal: &FailureSignal) -> Option<Finding> 
     };
     let finding = finding
         .blind_spot("HTTP/2 hides single requests, so the backend's use of the CPU was not read.")
-        .fix(advice(
+        .fix(next_step(
             "read the backend's log, and take a stack dump to see what discovery waits for",
         ));
     Some(finding.resting_on([&success.id, &check.id]))

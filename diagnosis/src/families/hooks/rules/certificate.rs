@@ -111,7 +111,7 @@ fn judge(view: &View, check: &Check, at: Timestamp, confidence: Confidence) -> O
         .find(|other| is_good(&other.what) && fault(other, at).is_none());
     let good = good.filter(|other| other.what.pod != check.what.pod);
     let mut summary = format!("The certificate that pod {pod} serves {what}.");
-    let mut fix = advice(todo);
+    let mut fix = remedy(todo);
     if let Some(other) = good.and_then(|other| other.what.pod.as_ref()) {
         summary += &format!(" Pod {} serves a good one.", other.name);
     }
@@ -194,7 +194,7 @@ fn untrusted(view: &View, check: &Check, at: Timestamp) -> String {
 
 fn replace_pod(namespace: &str, pod: &str) -> Fix {
     let summary = format!("replace pod {pod}, which has not loaded the new certificate");
-    let fix = fixes::kubectl(summary, &["-n", namespace, "delete", &format!("pod/{pod}")]);
+    let fix = fixes::kubectl(remedy(summary), &["-n", namespace, "delete", &format!("pod/{pod}")]);
     fixes::risking("The other replicas take its calls meanwhile.", fix)
 }
 
@@ -205,7 +205,7 @@ pub(super) fn unchecked(view: &View) -> Finding {
         view.place()
     );
     Finding::unknown(summary)
-        .fix(advice("read the x509 error that the API server returns: it says which"))
+        .fix(next_step("read the x509 error that the API server returns: it says which"))
         .blind_spot("No agent found a fault in the certificate: the check is off, the backend is not a pod, or the certificate has changed since.")
 }
 
@@ -236,7 +236,7 @@ pub(crate) fn expiry_warning(
         subject: Some(subject.clone()),
         code: WarningCode::CertExpiresSoon.to_string(),
         summary: format!("The certificate that pod {pod} serves {when}, on {}.", date(end)),
-        fix: Some(advice("renew the certificate, then restart the pods unless they reload it")),
+        fix: Some(remedy("renew the certificate, then restart the pods unless they reload it")),
     })
 }
 

@@ -81,14 +81,11 @@ fn scaled_to_zero(view: &View, state: &Fact<ServiceState>) -> Option<Finding> {
     let workloads: Vec<_> =
         state.what.workloads.iter().filter_map(|w| w.workload.as_ref()).collect();
     let names = list(workloads.iter().map(|workload| object(workload)));
-    let mut fix = advice(format!(
+    let mut fix = remedy(format!(
         "scale {names} up or, if it was stopped on purpose, delete the configuration that calls it"
     ));
     if let [only] = workloads[..] {
-        fix = fixes::kubectl(
-            fix.summary,
-            &["-n", &only.namespace, "scale", &object(only), "--replicas=1"],
-        );
+        fix = fixes::kubectl(fix, &["-n", &only.namespace, "scale", &object(only), "--replicas=1"]);
     }
     let verb = if workloads.len() == 1 { "was" } else { "were" };
     Some(
@@ -109,7 +106,8 @@ fn backend_fails(view: &View, from: Timestamp, to: Timestamp) -> Option<Finding>
     };
     let finding =
         no_endpoints(view, &format!("the pods of {workload} {how} ({}).", cause.draft().code));
-    let finding = finding.fix(advice(format!("fix {workload} first: see incident {}", cause.id())));
+    let finding =
+        finding.fix(next_step(format!("fix {workload} first: see incident {}", cause.id())));
     Some(Finding { caused_by: cause.id().into(), ..finding })
 }
 
@@ -147,7 +145,7 @@ fn cannot_create_pods(view: &View, (workload, failure): Stuck) -> Finding {
         format!(", since calls to webhook \"{webhook}\" fail")
     };
     let finding = no_endpoints(view, &format!("{name} cannot create pods{by}."))
-        .fix(advice(format!("fix the error that stops {name} from creating pods")))
+        .fix(next_step(format!("fix the error that stops {name} from creating pods")))
         .at(failure.at, format!("its controller said: {message}"));
     let caused_by = cause.map(|cause| cause.id().into()).unwrap_or_default();
     Finding { caused_by, ..finding.resting_on([&failure.id]) }
@@ -183,7 +181,7 @@ fn selects_nothing(view: &View, outage: &Outage) -> Option<Finding> {
             "restore the backend or the selector or, if it was removed on purpose, delete the configuration that calls it",
         ),
     };
-    Some(no_endpoints(view, &why).fix(advice(todo)))
+    Some(no_endpoints(view, &why).fix(remedy(todo)))
 }
 
 fn not_ready_yet(view: &View, outage: &Outage) -> Finding {
@@ -201,7 +199,9 @@ fn not_ready_yet(view: &View, outage: &Outage) -> Finding {
         own => ("pods", own),
     };
     let fix = fixes::kubectl(
-        "if they are only starting, run two replicas so that one is always ready; otherwise look at the pods",
+        next_step(
+            "if they are only starting, run two replicas so that one is always ready; otherwise look at the pods",
+        ),
         &["-n", &view.subject.namespace, "describe", kind, "-l", &selector],
     );
     // An outage that was an incident before its backend was installed stays one.

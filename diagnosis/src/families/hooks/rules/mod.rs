@@ -11,7 +11,7 @@ mod path;
 pub(super) mod service;
 
 use super::{failure_signals::FailureSignal, view::View};
-use crate::{facts::targets::*, prelude::*, words::endpoint};
+use crate::{facts::targets::*, prelude::*, rules::seen::Observations, words::endpoint};
 
 type Rule = fn(&View, &Call) -> Option<Finding>;
 
@@ -40,10 +40,22 @@ pub(super) fn explain(view: &View, signal: &FailureSignal) -> Option<Finding> {
     match signal.call() {
         // The dialling end speaks for both, and reads this end's evidence.
         Some(call) if is_received(&call.what) && view.counterpart(call).is_some() => None,
-        Some(call) => TIERS.into_iter().flatten().find_map(|rule| rule(view, call)),
+        Some(call) => {
+            let finding = TIERS.into_iter().flatten().find_map(|rule| rule(view, call))?;
+            Some(with_seen(view, call, finding))
+        }
         None => answer::error(view, signal)
             .or_else(|| api_server_errors::dns_failure(view, signal.message()?)),
     }
+}
+
+/// Adds what the backend's node saw beside the cause.
+fn with_seen(view: &View, call: &Call, mut finding: Finding) -> Finding {
+    let received = view.backend_side(call);
+    let dial = received.map(|received| &*received.what);
+    Observations { dial, ..Observations::default() }.add_to(&mut finding);
+    let source = received.filter(|_| !finding.seen.is_empty());
+    finding.resting_on(source.map(|received| &received.id))
 }
 
 /// For a failure that no dial explains: what the backends and Kubernetes' words show.
@@ -72,9 +84,10 @@ pub(super) fn unknown(view: &View, signal: &FailureSignal) -> Finding {
     let place = view.place();
     match signal.call() {
         Some(call) if call.what.outcome() == Outcome::TlsRejected => certificate::unchecked(view),
-        Some(call) => unexplained_dial(view, call),
+        Some(call) => with_seen(view, call, unexplained_dial(view, call)),
         None if api_server_errors::timed_out(view, signal) => {
             Finding::unknown(format!("Calls to {place} time out, and no agent saw where."))
+                .fix(next_step("read the backend's log, to see whether the calls arrive"))
         }
         None if view.facts.is_snapshot
             && signal.message().is_some_and(api_server_errors::fits_an_outage)
@@ -83,13 +96,13 @@ pub(super) fn unknown(view: &View, signal: &FailureSignal) -> Finding {
             let summary = format!(
                 "A call to {place} failed. It has a ready endpoint now, so that may be over."
             );
-            Finding::unknown(summary).fix(advice("try again; if it still fails, check that the pods listen on the Service's targetPort"))
+            Finding::unknown(summary).fix(next_step("try again; if it still fails, check that the pods listen on the Service's targetPort"))
         }
         None => {
             let summary =
                 format!("The API server says that calls to {place} fail, and no agent saw why.");
             Finding::unknown(summary)
-                .fix(advice("read the backend's log, and the error that the API server returns"))
+                .fix(next_step("read the backend's log, and the error that the API server returns"))
         }
     }
 }
@@ -108,7 +121,8 @@ fn unexplained_dial(view: &View, call: &Call) -> Finding {
     if shut && listeners.is_some() {
         return Finding::unknown(format!(
             "The backend is a ready endpoint, but nothing listens on {reached}. It may still be starting."
-        ));
+        ))
+        .fix(next_step("read the backend's log, and check that it listens on the Service's targetPort"));
     }
     let dialer = if dial.dialer() == Dialer::Peer {
         "a client"
@@ -116,7 +130,8 @@ fn unexplained_dial(view: &View, call: &Call) -> Finding {
         &format!("the {}", dial.dialer().word())
     };
     let finding =
-        Finding::unknown(format!("Dials from {dialer} to {reached} fail: {}.", dial.verdict()));
+        Finding::unknown(format!("Dials from {dialer} to {reached} fail: {}.", dial.verdict()))
+            .fix(next_step("read the backend's log, and the error that the API server returns"));
     match received {
         Some(_) => finding,
         None => finding.blind_spot("No agent reported on the other end of these dials."),

@@ -74,7 +74,9 @@ pub(super) fn blame(view: &View, finding: Finding, node: &str, at: Timestamp) ->
         Absence::NotReady => format!("node {node} was no longer ready"),
     };
     let fix = fixes::kubectl(
-        format!("bring node {node} back or remove it, and run the backend on more than one node"),
+        next_step(format!(
+            "check node {node}: bring it back or remove it, and run the backend on more than one node"
+        )),
         &["describe", &format!("node/{node}")],
     );
     Some(finding.at(signal.at, line).fix(fix).resting_on([&signal.id]))

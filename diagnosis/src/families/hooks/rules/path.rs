@@ -63,7 +63,7 @@ pub(super) fn stale_connection(view: &View, call: &Call) -> Option<Finding> {
         pod.unwrap_or_default(),
         words::times(sent.retransmits.into()),
     );
-    let fix = advice(
+    let fix = remedy(
         "each such connection fails one call and is then dropped. To avoid it, have pods close their \
          connections before their network goes: handle SIGTERM, and drain nodes before stopping them",
     );
@@ -94,7 +94,7 @@ pub(super) fn mtu_black_hole(view: &View, call: &Call) -> Option<Finding> {
         sent.retransmitted_bytes,
         words::times(sent.retransmits.into()),
     );
-    let fix = advice(
+    let fix = remedy(
         "lower the pod network's MTU to what the path carries, tunnels included, or let ICMP \
          \"fragmentation needed\" and \"packet too big\" through",
     );
@@ -113,7 +113,7 @@ pub(super) fn answer_lost(view: &View, call: &Call) -> Option<Finding> {
         words::times(sent.retransmits.into()),
         backend.what.source_address,
     );
-    let fix = advice(format!(
+    let fix = next_step(format!(
         "look at the firewall and routes from node {} to the control plane",
         backend.what.node
     ));
@@ -197,7 +197,7 @@ fn blocked(view: &View, checks: &[&Check], signal: &FailureSignal) -> Option<Fin
          them arrive. Something between the control plane and the node blocks that port.",
         view.place()
     );
-    let fix = advice(format!(
+    let fix = remedy(format!(
         "let the control plane reach the nodes on TCP port {port}{}: look at security groups and \
          firewall rules. If it has no route to pod addresses, run the backend with hostNetwork",
         not_that.unwrap_or_default()

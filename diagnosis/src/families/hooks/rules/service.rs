@@ -30,7 +30,7 @@ fn missing(view: &View, outage: &Outage) -> Finding {
         let summary = format!("{place} was deleted, but the API server is still told to call it.");
         let finding = Finding::observed(Code::ServiceMissing, summary)
             .at(outage.first.at, format!("{place} was deleted"));
-        return finding.fix(advice(
+        return finding.fix(remedy(
             "recreate the Service or, if its software was removed on purpose, delete the configuration that it left behind",
         ));
     }
@@ -39,7 +39,7 @@ fn missing(view: &View, outage: &Outage) -> Finding {
     let named = list(similar.iter().map(|service| mentions.name(service)));
     let hooks = view.hooks_during(outage.from, outage.to.unwrap_or(view.now));
     let fix = match &similar[..] {
-        [] => advice(
+        [] => remedy(
             "create the Service or, if its software was removed on purpose, delete the configuration that it left behind",
         ),
         [meant] => {
@@ -48,7 +48,7 @@ fn missing(view: &View, outage: &Outage) -> Finding {
             let fix = patch_hooks(&hooks, &format!("if you meant {named}, name it"), &fields);
             fixes::risking("Its certificate must be for that name.", fix)
         }
-        _ => advice(format!("point the hook at the right one of {named}")),
+        _ => remedy(format!("point the hook at the right one of {named}")),
     };
     let hint = if similar.is_empty() { String::new() } else { format!(" Did you mean {named}?") };
     Finding::observed(Code::ServiceMissing, format!("{place} does not exist.{hint}"))
@@ -76,7 +76,7 @@ fn port_missing(view: &View, outage: &Outage, port: u32) -> Finding {
             let fields = json!({"clientConfig": {"service": {"port": meant.port}}});
             patch_hooks(&hooks, &format!("set the Service's port to {}", meant.port), &fields)
         }
-        None => advice(format!("add port {port} to the Service, or name one that it has")),
+        None => remedy(format!("add port {port} to the Service, or name one that it has")),
     };
     Finding::observed(Code::ServicePortMissing, summary).fix(fix)
 }
@@ -88,7 +88,7 @@ fn target_port_unknown(view: &View, state: &ServiceState, port: u32) -> Finding 
         "{} sends port {port} to the pods' port named \"{name}\", which none of its ready pods declares.",
         view.place()
     );
-    let fix = advice(format!(
+    let fix = remedy(format!(
         "name the container's port \"{name}\", or set the Service's targetPort to its number"
     ));
     Finding::observed(Code::PortMismatch, summary).fix(fix)
@@ -104,7 +104,7 @@ pub(super) fn set_target_port(view: &View, call: &Call, wrong: u32, right: u32) 
     let patch = json!({"spec": {"ports": [{"port": port, "targetPort": right}]}}).to_string();
     let (namespace, name) = (&view.subject.namespace, &view.subject.name);
     Some(fixes::kubectl(
-        format!("set the targetPort of port {port} of {} to {right}", view.place()),
+        remedy(format!("set the targetPort of port {port} of {} to {right}", view.place())),
         &["-n", namespace, "patch", &format!("service/{name}"), "-p", &patch],
     ))
 }

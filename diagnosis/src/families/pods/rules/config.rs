@@ -15,10 +15,10 @@ pub(super) fn explain(wait: &PodWait, container: &ContainerState) -> Verdict {
     let place = patch::place(wait.pod, &container.name);
     let key = between(words, "couldn't find key ", " in ")
         .zip(words.rsplit_once(" in ").and_then(|(_, it)| it.split_once(' ')));
-    let (reason, why, todo) = if let Some((reason, what, todo)) =
+    let (reason, why, fix) = if let Some((reason, what, todo)) =
         missing_object(words, &wait.pod.namespace)
     {
-        (Some(reason), format!("takes variables from {what}"), format!("{todo} in {place}"))
+        (Some(reason), format!("takes variables from {what}"), remedy(format!("{todo} in {place}")))
     } else if let Some((key, (kind, path))) = key {
         let name = path.rsplit('/').next().unwrap_or(path);
         (
@@ -26,29 +26,33 @@ pub(super) fn explain(wait: &PodWait, container: &ContainerState) -> Verdict {
             format!(
                 "takes a variable from key \"{key}\" of {kind} \"{name}\", which has no such key"
             ),
-            format!("add that key to {kind} \"{name}\", or correct it in {place}"),
+            remedy(format!("add that key to {kind} \"{name}\", or correct it in {place}")),
         )
     } else if words.contains("runAsNonRoot") || words.contains("breaks non-root") {
         (
             Some(Reason::SettingRefused),
             "sets runAsNonRoot, but its user is root, or a name that the kubelet cannot check"
                 .into(),
-            format!(
+            remedy(format!(
                 "set securityContext.runAsUser of {place} to the number of a user that is not root"
-            ),
+            )),
         )
     } else if words.contains("no command specified") {
         (
             Some(Reason::SettingRefused),
             "has no command, and its image gives none".into(),
-            format!("give {place} a command"),
+            remedy(format!("give {place} a command")),
         )
     } else {
-        (None, "cannot be created".into(), format!("mend what the kubelet names in {place}"))
+        (
+            None,
+            "cannot be created".into(),
+            next_step(format!("mend what the kubelet names in {place}")),
+        )
     };
     let summary = format!("Container \"{}\" {why}.", container.name);
     let finding = Finding::observed(Code::ContainerConfigError, summary)
-        .fix(advice(todo))
+        .fix(fix)
         .resting_on(said.map(|it| &it.id));
     let patience = if reason.is_some() { ORDINARY } else { UNEXPLAINED };
     Verdict::after(patience, wait.stuck_since(container), Finding { reason, ..finding }, words)

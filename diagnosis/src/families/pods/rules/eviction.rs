@@ -7,16 +7,16 @@ pub(super) fn explain(wait: &PodWait, words: &str) -> Verdict {
     let (owner, node) = (wait.owner(), &wait.pod.node);
     let short_of =
         between(words, "low on resource: ", ".").or(between(words, "had condition: [", "]"));
-    let (reason, why, todo) = if let Some(volume) = between(words, "EmptyDir volume \"", "\"") {
+    let (reason, why, fix) = if let Some(volume) = between(words, "EmptyDir volume \"", "\"") {
         let limit = between(words, "the limit \"", "\"").unwrap_or_default();
         (
             Some(Reason::StorageLimit),
             format!(
                 ", because its emptyDir volume \"{volume}\" grew past its sizeLimit of {limit}"
             ),
-            format!(
+            remedy(format!(
                 "raise the sizeLimit of volume \"{volume}\" in {owner}, or make it write less there"
-            ),
+            )),
         )
     } else if words.contains("ephemeral") && short_of.is_none() {
         let limit = between(words, "limit \"", "\"")
@@ -29,7 +29,7 @@ pub(super) fn explain(wait: &PodWait, words: &str) -> Verdict {
             format!(
                 ", because the files and logs of {who} grew past the ephemeral-storage limit of {limit}"
             ),
-            format!("raise that limit in {owner}, or make it write to a volume"),
+            remedy(format!("raise that limit in {owner}, or make it write to a volume")),
         )
     } else if let Some(resource) = short_of {
         let used = between(words, "Container ", ", has larger")
@@ -39,16 +39,16 @@ pub(super) fn explain(wait: &PodWait, words: &str) -> Verdict {
         (
             Some(Reason::Pressure),
             format!(", because node {node} {how} {resource}.{used}").trim_end_matches('.').into(),
-            format!(
+            remedy(format!(
                 "give {owner} requests that cover what it uses, and find what else uses that up on node {node}"
-            ),
+            )),
         )
     } else {
-        (None, String::new(), "mend what the kubelet names".into())
+        (None, String::new(), next_step("mend what the kubelet names"))
     };
     let at = wait.run[0].at;
-    let finding = Finding::observed(Code::Evicted, format!("The kubelet evicted the pod{why}."))
-        .fix(advice(todo));
+    let finding =
+        Finding::observed(Code::Evicted, format!("The kubelet evicted the pod{why}.")).fix(fix);
     Verdict::after(
         Duration::ZERO,
         at,

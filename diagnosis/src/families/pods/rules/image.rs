@@ -74,28 +74,28 @@ pub(super) fn explain(wait: &PodWait, container: &ContainerState) -> Verdict {
         _ => classify(words),
     };
     let (place, node) = (patch::place(wait.pod, &container.name), &wait.pod.node);
-    let (patience, why, todo) = match reason {
-        Some(Reason::NeverPull) => (FINAL, format!("is not on node {node}, and imagePullPolicy is Never"), format!("load the image onto the nodes, or correct the image or the imagePullPolicy of {place}")),
+    let (patience, why, fix) = match reason {
+        Some(Reason::NeverPull) => (FINAL, format!("is not on node {node}, and imagePullPolicy is Never"), remedy(format!("load the image onto the nodes, or correct the image or the imagePullPolicy of {place}"))),
         Some(Reason::ImageNotFound) => {
             let why = match words {
                 _ if container.waiting_reason == "InvalidImageName" => "is no valid name".into(),
                 _ if words.contains("platform") || words.contains("no matching manifest") => format!("has no build for the platform of node {node}"),
                 _ => "is not in its registry".into(),
             };
-            (FINAL, why, format!("correct the image of {place}, or push it"))
+            (FINAL, why, remedy(format!("correct the image of {place}, or push it")))
         }
         Some(Reason::Unauthorized) => (
             FINAL,
             "is refused by its registry: the node's credentials do not allow it, or there is no such repository".into(),
-            format!("check the image's name in {place}, and give the pod an imagePullSecret that may read it"),
+            remedy(format!("check the image's name in {place}, and give the pod an imagePullSecret that may read it")),
         ),
-        Some(Reason::RateLimited) => (MAY_PASS, "is held back by its registry's rate limit".into(), "pull with an account that has a higher limit, or from a mirror".into()),
-        Some(_) => (MAY_PASS, format!("cannot be pulled, since node {node} cannot reach its registry"), format!("check the registry's name in {place}, and the DNS, proxy, firewall and trusted certificates of node {node}")),
-        None => (if words.contains("QPS") { THROTTLED } else { MAY_PASS }, "cannot be pulled".into(), "mend what the kubelet names".into()),
+        Some(Reason::RateLimited) => (MAY_PASS, "is held back by its registry's rate limit".into(), remedy("pull with an account that has a higher limit, or from a mirror")),
+        Some(_) => (MAY_PASS, format!("cannot be pulled, since node {node} cannot reach its registry"), next_step(format!("check the registry's name in {place}, and the DNS, proxy, firewall and trusted certificates of node {node}"))),
+        None => (if words.contains("QPS") { THROTTLED } else { MAY_PASS }, "cannot be pulled".into(), next_step("mend what the kubelet names")),
     };
     let summary = format!("Image {image} of container \"{}\" {why}.", container.name);
     let finding = Finding::observed(Code::ImagePullFailed, summary)
-        .fix(advice(todo))
+        .fix(fix)
         .resting_on(telling.map(|(_, id, _)| id));
     Verdict::after(patience, wait.stuck_since(container), Finding { reason, ..finding }, words)
 }

@@ -26,17 +26,19 @@ pub(super) fn explain(wait: &PodWait, container: &ContainerState) -> Verdict {
     let seen = stalled.or(logs.clone().next_back());
     let tail = seen.map(|it| it.what.1.unpack()).unwrap_or_default();
     let (line, mut mentions) = (log_line::repeated_wait(&tail), Mentions::default());
-    let (why, todo) = match &tail.awaited {
+    let (why, fix) = match &tail.awaited {
         Some(peer) => {
             let name = dependency::name(peer, &mut mentions);
             (
                 format!("it waits for {name}, to which its connections keep failing"),
-                format!("restore {name}, or correct its address in {place}"),
+                remedy(format!("restore {name}, or correct its address in {place}")),
             )
         }
         None if line.is_some() => (
             "its log says again and again that it waits".into(),
-            format!("restore what {place} waits for, or correct its name"),
+            next_step(format!(
+                "read in the log of {place} what it waits for; restore that, or correct its name"
+            )),
         ),
         None => (
             if seen.is_some() {
@@ -45,15 +47,14 @@ pub(super) fn explain(wait: &PodWait, container: &ContainerState) -> Verdict {
                 "what it waits for was not seen"
             }
             .into(),
-            format!("look at its processes with kubectl exec, in {place}"),
+            next_step(format!("look at its processes with kubectl exec, in {place}")),
         ),
     };
     let summary = format!(
         "Init container \"{}\" does not finish, so the pod does not start: {why}.",
         container.name
     );
-    let finding =
-        Finding::inferred(Code::InitStalled, summary).fix(advice(todo)).mentioning(mentions);
+    let finding = Finding::inferred(Code::InitStalled, summary).fix(fix).mentioning(mentions);
     let finding = finding.at(since, "the init container started").resting_on(seen.map(|it| &it.id));
     let log = LogExcerpt {
         key_line: line.unwrap_or_default().into(),

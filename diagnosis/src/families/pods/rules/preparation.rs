@@ -54,10 +54,10 @@ fn volume(wait: &PodWait, said: &Said) -> Finding {
     let key = words
         .split_once("references non-existent ")
         .and_then(|(_, rest)| rest.split_once(" key: "));
-    let (reason, why, todo) = if let Some((reason, what, todo)) =
+    let (reason, why, fix) = if let Some((reason, what, todo)) =
         missing_object(words, &wait.pod.namespace)
     {
-        (Some(reason), format!("is made from {what}"), format!("{todo} in {owner}"))
+        (Some(reason), format!("is made from {what}"), remedy(format!("{todo} in {owner}")))
     } else if let Some((kind, key)) = key {
         let kind = if kind == "secret" { "Secret" } else { "ConfigMap" };
         let from =
@@ -65,55 +65,59 @@ fn volume(wait: &PodWait, said: &Said) -> Finding {
         (
             Some(Reason::KeyMissing),
             format!("lists key \"{key}\", which {from} does not have"),
-            format!("add that key, or correct the volume's items in {owner}"),
+            remedy(format!("add that key, or correct the volume's items in {owner}")),
         )
     } else if words.contains("hostPath type check failed") {
         (
             Some(Reason::FileMissing),
             format!("is {source} of node {node}, which is missing there or of another type"),
-            format!("create {source} on node {node}, or keep {owner} off that node"),
+            remedy(format!("create {source} on node {node}, or keep {owner} off that node")),
         )
     } else if let Some(driver) = between(words, "driver name ", " not found") {
         (
             None,
             format!("needs the CSI driver {driver}, which does not run on node {node}"),
-            "install that driver, or correct its name".into(),
+            remedy("install that driver, or correct its name"),
         )
     } else if words.contains("Multi-Attach") {
         (
             Some(Reason::NotAttached),
             "is attached to another node, and may be on one only".into(),
-            format!(
+            remedy(format!(
                 "end the pod that holds it; if that is an older pod of {owner}, use the strategy Recreate"
-            ),
+            )),
         )
     } else if said.what.1.reason == "FailedAttachVolume" {
         (
             Some(Reason::NotAttached),
             format!("cannot be attached to node {node}"),
-            "read the log of its CSI driver's controller".into(),
+            next_step("read the log of its CSI driver's controller"),
         )
     } else {
-        (None, format!("cannot be mounted on node {node}"), "mend what the kubelet names".into())
+        (
+            None,
+            format!("cannot be mounted on node {node}"),
+            next_step("mend what the kubelet names"),
+        )
     };
     let volume = name.map_or("A volume".into(), |name| format!("Volume \"{name}\""));
     Finding {
         reason,
-        ..Finding::observed(Code::VolumeUnavailable, format!("{volume} {why}.")).fix(advice(todo))
+        ..Finding::observed(Code::VolumeUnavailable, format!("{volume} {why}.")).fix(fix)
     }
 }
 
 fn sandbox(wait: &PodWait, words: &str) -> Finding {
     let (node, has) = (&wait.pod.node, |any: &[&str]| any.iter().any(|it| words.contains(it)));
-    let (reason, why, todo) = if let Some(handler) = between(words, "no runtime for \"", "\"") {
+    let (reason, why, fix) = if let Some(handler) = between(words, "no runtime for \"", "\"") {
         (
             Some(Reason::SettingRefused),
             format!(
                 ": its RuntimeClass names the handler \"{handler}\", which the container runtime there does not have"
             ),
-            format!(
+            remedy(format!(
                 "set that runtime up on node {node}, or give the RuntimeClass a node selector for the nodes that have it"
-            ),
+            )),
         )
     } else if has(&[
         "no IP addresses available",
@@ -124,23 +128,23 @@ fn sandbox(wait: &PodWait, words: &str) -> Finding {
         (
             Some(Reason::NetworkSetup),
             ": the network plugin has no address left for it".into(),
-            format!("free or add pod addresses for node {node}"),
+            remedy(format!("free or add pod addresses for node {node}")),
         )
     } else if has(&["setup network", "set up sandbox container", "pod network sandbox"]) {
         (
             Some(Reason::NetworkSetup),
             ": the network plugin fails".into(),
-            format!("look at the network plugin's pod and configuration on node {node}"),
+            next_step(format!("look at the network plugin's pod and configuration on node {node}")),
         )
     } else {
         (
             None,
             String::new(),
-            format!(
+            next_step(format!(
                 "mend what the kubelet names, and read the container runtime's journal on node {node}"
-            ),
+            )),
         )
     };
     let summary = format!("The pod's sandbox cannot be made on node {node}{why}.");
-    Finding { reason, ..Finding::observed(Code::SandboxFailed, summary).fix(advice(todo)) }
+    Finding { reason, ..Finding::observed(Code::SandboxFailed, summary).fix(fix) }
 }

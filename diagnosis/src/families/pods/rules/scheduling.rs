@@ -14,7 +14,7 @@ pub(super) fn explain(wait: &PodWait, state: &PodState) -> Verdict {
     let words = state.message.split(" preemption:").next().unwrap_or_default();
     let words = words.trim_end_matches(" no new claims to deallocate,");
     let asked = state.placement.clone().unwrap_or_default();
-    let (reason, why, todo) = reason(words, &asked, &wait.owner());
+    let (reason, why, fix) = reason(words, &asked, &wait.owner());
     let is_job = matches!(&*patch::owner(wait.pod).kind, "Job" | "CronJob");
     let scale_up =
         wait.said.iter().rfind(|it| matches!(&*it.what.1.reason, "TriggeredScaleUp" | "Nominated"));
@@ -24,8 +24,7 @@ pub(super) fn explain(wait: &PodWait, state: &PodState) -> Verdict {
         _ => ORDINARY,
     };
     let mut finding =
-        Finding::observed(Code::Unschedulable, format!("No node can take the pod{why}."))
-            .fix(advice(todo));
+        Finding::observed(Code::Unschedulable, format!("No node can take the pod{why}.")).fix(fix);
     if let Some(said) = scale_up {
         finding = finding
             .at(said.at, "an autoscaler said that it adds a node for it")
@@ -37,7 +36,7 @@ pub(super) fn explain(wait: &PodWait, state: &PodState) -> Verdict {
 
 /// The scheduler gives each node's first obstacle. The nodes that got furthest are those that the pod
 /// could run on, so the order here is that of its filters, backwards.
-fn reason(words: &str, asked: &Placement, owner: &str) -> (Option<Reason>, String, String) {
+fn reason(words: &str, asked: &Placement, owner: &str) -> (Option<Reason>, String, Fix) {
     let has = |any: &[&str]| any.iter().any(|it| words.contains(it));
     let short: Vec<_> = words
         .split("Insufficient ")
@@ -58,11 +57,13 @@ fn reason(words: &str, asked: &Placement, owner: &str) -> (Option<Reason>, Strin
         );
         // A bare "not found" may follow any reason, and is about the scheduler's own state.
         let is_missing = has(&["\" not found"]);
-        let (how, todo) = match is_missing {
-            true => ("does not exist", "create the claim, or correct its name"),
+        let (how, fix) = match is_missing {
+            true => ("does not exist", remedy("create the claim, or correct its name")),
             false => (
                 "has no volume",
-                "read why with kubectl describe pvc: its StorageClass may be missing, or its provisioner down",
+                next_step(
+                    "read why with kubectl describe pvc: its StorageClass may be missing, or its provisioner down",
+                ),
             ),
         };
         let which = if asked.claims.len() > 1 && !is_missing {
@@ -70,19 +71,19 @@ fn reason(words: &str, asked: &Placement, owner: &str) -> (Option<Reason>, Strin
         } else {
             "its PersistentVolumeClaim"
         };
-        (Some(Reason::ClaimUnbound), format!(": {which} {claims} {how}"), todo.into())
+        (Some(Reason::ClaimUnbound), format!(": {which} {claims} {how}"), fix)
     } else if has(&["volume node affinity", "PersistentVolume's node affinity", "max volume count"])
     {
         (
             None,
             ": the nodes that have room cannot have its volume".into(),
-            "add a node where its volume can be attached".into(),
+            remedy("add a node where its volume can be attached"),
         )
     } else if has(&["affinity rules", "topology spread"]) {
         (
             None,
             ": the nodes that have room break its rules on which pods it runs beside".into(),
-            format!("add a node that meets them, or relax those rules in {owner}"),
+            remedy(format!("add a node that meets them, or relax those rules in {owner}")),
         )
     } else if !short.is_empty() {
         let amounts =
@@ -90,19 +91,19 @@ fn reason(words: &str, asked: &Placement, owner: &str) -> (Option<Reason>, Strin
         (
             Some(Reason::InsufficientResources),
             format!(": it requests {}, which no node that it may run on has free", list(amounts)),
-            format!("lower the requests of {owner}, or add a node with room for them"),
+            remedy(format!("lower the requests of {owner}, or add a node with room for them")),
         )
     } else if has(&["Too many pods"]) {
         (
             Some(Reason::InsufficientResources),
             ": the nodes that it may run on hold as many pods as they may".into(),
-            "add a node, or raise the kubelets' maxPods".into(),
+            remedy("add a node, or raise the kubelets' maxPods"),
         )
     } else if has(&["free ports"]) {
         (
             None,
             ": its hostPort is taken on each node that it may run on".into(),
-            format!("give {owner} another hostPort or fewer replicas, or add a node"),
+            remedy(format!("give {owner} another hostPort or fewer replicas, or add a node")),
         )
     } else if has(&["node affinity/selector", "untolerated taint", "were unschedulable"]) {
         let obstacles = [
@@ -128,12 +129,12 @@ fn reason(words: &str, asked: &Placement, owner: &str) -> (Option<Reason>, Strin
         (
             Some(Reason::NoMatchingNode),
             format!(": each node {}", found.join(", or ")),
-            format!(
+            remedy(format!(
                 "correct the node selector or the tolerations of {owner}, or add a node that they fit"
-            ),
+            )),
         )
     } else {
-        (None, String::new(), "mend what the scheduler names".into())
+        (None, String::new(), next_step("mend what the scheduler names"))
     }
 }
 

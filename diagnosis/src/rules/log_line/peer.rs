@@ -1,0 +1,53 @@
+//! Whether a log line speaks of a given peer.
+
+use std::net::{IpAddr, SocketAddrV4};
+
+use super::phrases::{CONNECTION, FAILED_LOOKUP, NOT_A_CONNECTION, SOURCE_FILE};
+use crate::prelude::*;
+
+/// Whether the line has this number as a port, and not as part of a time or as a line of a file.
+pub(crate) fn names_port(line: &str, port: u32) -> bool {
+    let (line, number) = (line.to_lowercase(), format!(":{port}"));
+    line.match_indices(&number).any(|(colon, _)| {
+        let after = &line[colon + number.len()..];
+        // ":80" is not in ":8080", and ":80:5" is a line and a column.
+        let goes_on = after.strip_prefix(':').unwrap_or(after).starts_with(char::is_numeric);
+        !goes_on && ends_in_host(&line[..=colon])
+    })
+}
+
+/// The text ends in a colon.
+fn ends_in_host(text: &str) -> bool {
+    let before = &text[..text.len() - 1];
+    let rest =
+        before.trim_end_matches(|letter: char| letter.is_ascii_hexdigit() || ".:".contains(letter));
+    let is_address = before[rest.len()..].parse::<IpAddr>().is_ok() || before.ends_with(']');
+
+    let rest =
+        before.trim_end_matches(|letter: char| letter.is_alphanumeric() || ".-_".contains(letter));
+    let name = &before[rest.len()..];
+    let is_file = SOURCE_FILE.phrases().iter().any(|suffix| text.ends_with(suffix))
+        || rest.ends_with('/') && !rest.ends_with("//");
+    // A time is digits, with a date and a "T" before them at most.
+    let is_time = name.chars().all(|letter| letter.is_ascii_digit() || "-t".contains(letter));
+    let is_name = !is_file && !is_time && !rest.ends_with(':');
+
+    is_address
+        || name.parse::<IpAddr>().is_ok()
+        || is_name
+        || before.ends_with(' ')
+        || before.ends_with("port\"")
+}
+
+pub(crate) fn blames_connection(line: &str, peer: &OutboundFailure) -> bool {
+    let lower = line.to_lowercase();
+    let mut numbers = lower.split(|c: char| !c.is_ascii_digit() && c != '.' && c != ':');
+    let names_an_endpoint =
+        numbers.any(|word| word.trim_matches(['.', ':']).parse::<SocketAddrV4>().is_ok());
+    // A line that gives an address and a port says which connection it means.
+    let may_mean_it =
+        !names_an_endpoint && (lower.contains(&peer.address) || CONNECTION.is_in(&lower));
+    !FAILED_LOOKUP.is_in(&lower)
+        && !NOT_A_CONNECTION.is_in(&lower)
+        && (names_port(line, peer.port) || may_mean_it)
+}

@@ -1,0 +1,183 @@
+//! What the node saw beside a cause. No rule concludes from it, and it is shown all the same,
+//! because the person on call may know what it means.
+
+use std::collections::BTreeSet;
+
+use super::{dependency, reasons};
+use crate::prelude::*;
+
+/// A look holds up to 64 failed calls and 16 look-ups. So many of each are shown, and the rest counted.
+const MOST_SHOWN: usize = 3;
+
+/// The evidence of one failure, whichever rule explained it.
+#[derive(Default)]
+pub(crate) struct Observations<'a> {
+    pub(crate) pod: Option<&'a Pod>,
+    /// Its latest failed probe, or its failed call as the backend's node saw it.
+    pub(crate) dial: Option<&'a Dial>,
+    /// The looks during its probes, newest first.
+    pub(crate) probe_looks: &'a [Look],
+    pub(crate) exec_run: Option<&'a ExecFailure>,
+    pub(crate) exit: Option<&'a Exit>,
+}
+
+impl Observations<'_> {
+    /// Adds to a finding all that its summary does not say.
+    pub(crate) fn add_to(&self, finding: &mut Finding) {
+        self.add_waits(finding);
+        self.add_failed_connections(finding);
+        self.add_redirect(finding);
+
+        let exit_look = self.exit.and_then(|exit| exit.look.as_ref());
+        let (looks, end) = match exit_look {
+            Some(look) => (std::slice::from_ref(look), "exit"),
+            None => (self.probe_looks, "probe's verdict"),
+        };
+        if let Some(look) = looks.iter().find(|look| !look.calls.is_empty()) {
+            add_failed_calls(finding, look, end);
+        }
+        if let Some(look) = looks.iter().find(|look| !look.lookups.is_empty()) {
+            add_failed_lookups(finding, look);
+        }
+        if looks.iter().any(|look| look.over_budget) {
+            finding.blind_spots.push(
+                "Its failed system calls were not all traced, because the node's budget for second looks was used up."
+                    .into(),
+            );
+        }
+    }
+
+    fn add_waits(&self, finding: &mut Finding) {
+        let Some(evidence) = self.dial.and_then(|dial| dial.evidence.as_ref()) else { return };
+        let mut waits: Vec<_> = evidence.waits.iter().collect();
+        waits.sort_by_key(|wait| std::cmp::Reverse(wait.waited));
+        let mut names = Vec::new();
+        for wait in waits {
+            let Some(peer) = wait.peer.as_ref().filter(|peer| !is_told(finding, peer)) else {
+                continue;
+            };
+            let name = dependency::name(peer, &mut finding.mentions);
+            let awaited = if wait.acknowledged { "a reply" } else { "an answer to its packets" };
+            let waited = wait.waited.unwrap_or_default();
+            finding.seen.push(words::fact(format!(
+                "at the deadline the container had waited {waited} for {awaited} from {name}"
+            )));
+            names.push(name);
+        }
+        // More workers would only fill up with the same wait.
+        let is_overloaded = finding.reason == Some(Reason::Overloaded);
+        if let Some(fix) = &mut finding.fix
+            && !names.is_empty()
+            && (fix.kind() == FixKind::NextStep || is_overloaded)
+        {
+            fix.set_kind(FixKind::NextStep);
+            fix.summary = format!(
+                "check {}, for which the container was waiting; if all is well there, {}",
+                list(names),
+                fix.summary
+            );
+        }
+    }
+
+    fn add_failed_connections(&self, finding: &mut Finding) {
+        let newest_first = [
+            self.exit.and_then(|exit| exit.evidence.as_ref()),
+            self.dial.and_then(|dial| dial.evidence.as_ref()),
+            self.exec_run.and_then(|run| run.evidence.as_ref()),
+        ];
+        let mut known = BTreeSet::new();
+        for evidence in newest_first.into_iter().flatten() {
+            for failure in &evidence.outbound {
+                let peer = failure.peer();
+                let is_latest = known.insert((&failure.address, failure.port));
+                if !is_latest
+                    || failure.recovered
+                    || self.is_part_of_probe(&peer, evidence)
+                    || is_told(finding, &peer)
+                {
+                    continue;
+                }
+                let text = format!(
+                    "its connections to {} were {} ({})",
+                    dependency::name(&peer, &mut finding.mentions),
+                    dependency::fate(failure),
+                    words::times(failure.count.into())
+                );
+                finding.seen.push(Evidence { time: failure.last_time, ..words::fact(text) });
+            }
+        }
+    }
+
+    /// An exec probe dials its own pod, and "localhost" may be refused on ::1 and taken on 127.0.0.1.
+    fn is_part_of_probe(&self, peer: &Peer, evidence: &NodeEvidence) -> bool {
+        let is_served = evidence.listeners.iter().any(|listener| listener.port == peer.port);
+        self.pod.is_some_and(|pod| pod.is_at(&peer.address))
+            && (is_served || self.exec_run.is_some())
+    }
+
+    fn add_redirect(&self, finding: &mut Finding) {
+        let Some(dial) = self.dial.filter(|dial| dial.redirects > 0) else { return };
+        // The rule for an error status is the one that tells of a redirect itself.
+        if finding.code != Code::HttpErrorStatus {
+            finding.seen.push(words::fact(format!(
+                "the probe was redirected {} before its request to {} failed",
+                words::times(dial.redirects.into()),
+                dial.destination()
+            )));
+        }
+    }
+}
+
+/// Whether the summary, or a line that has been added, names this address and port.
+fn is_told(finding: &Finding, peer: &Peer) -> bool {
+    let endpoint = words::endpoint(&peer.address, peer.port);
+    let names_it = |text: &str| {
+        let mut words = text.split([' ', '(', ')', ',']);
+        words.any(|word| word.trim_end_matches('.') == endpoint)
+    };
+    names_it(&finding.summary) || finding.seen.iter().any(|line| names_it(&line.text))
+}
+
+fn add_failed_calls(finding: &mut Finding, look: &Look, end: &str) {
+    // Where one call is the reason, the others are retries of it or routine.
+    if finding.has_deep_reason() && finding.reason != Some(Reason::Overloaded) {
+        return;
+    }
+    let mut known = BTreeSet::new();
+    let newest_first = look.calls.iter().rev().filter(|call| !reasons::is_search(call));
+    let distinct: Vec<_> =
+        newest_first.filter(|call| known.insert((&call.error, &call.path, call.port))).collect();
+    for call in distinct.iter().take(MOST_SHOWN).rev() {
+        let object = match &call.peer {
+            Some(peer) => dependency::name(peer, &mut finding.mentions),
+            None if call.port > 0 => format!("port {}", call.port),
+            None => call.path.clone(),
+        };
+        finding.seen.push(reasons::describe_call(call, &object, end));
+    }
+    count_the_rest(finding, distinct.len(), "earlier system call");
+}
+
+fn add_failed_lookups(finding: &mut Finding, look: &Look) {
+    let mut known = BTreeSet::new();
+    let is_in_summary = |name: &str| finding.summary.contains(&format!("\"{name}\""));
+    let newest_first = look.lookups.iter().rev().filter(|lookup| !is_in_summary(&lookup.name));
+    let distinct: Vec<_> = newest_first.filter(|lookup| known.insert(&lookup.name)).collect();
+    for lookup in distinct.iter().take(MOST_SHOWN).rev() {
+        let fate = match lookup.result() {
+            LookupResult::UnknownName => "found no such name",
+            LookupResult::Unanswered => "had no answer",
+            LookupResult::ServerError => "was answered with an error",
+            LookupResult::Unspecified => "failed",
+        };
+        let line = words::fact(format!("its look-up of \"{}\" {fate}", lookup.name));
+        finding.seen.push(Evidence { quotes_program: true, ..line });
+    }
+    count_the_rest(finding, distinct.len(), "earlier look-up");
+}
+
+fn count_the_rest(finding: &mut Finding, all: usize, noun: &str) {
+    if all > MOST_SHOWN {
+        finding.seen.push(words::fact(format!("{} failed too", count(all - MOST_SHOWN, noun))));
+    }
+}
