@@ -170,9 +170,10 @@ impl Runner {
             _ => stage.keep_asking_without_agent().await,
         }
         let is_upgrade = stage.notes.borrow().begins_with_release;
-        let has_periods = |it: &Incident| it.impact.iter().any(|it| !it.periods.is_empty());
-        let ours = revisions.iter().skip_while(|it| is_upgrade && !has_periods(it));
-        let judged = stage.notes.borrow().judge(&revisions).and(true_answer::check(ours));
+        let is_of_release = |incident: &Incident| incident.fix.iter().all(|fix| fix.kind == 0);
+        let ours = revisions.iter().filter(|incident| !(is_upgrade && is_of_release(incident)));
+        let events = events(&stage);
+        let judged = stage.notes.borrow().judge(&revisions).and(true_answer::check(ours, &events));
         let judged = judged.and(true_answer::dry_run_patches(&revisions).await);
         let outcome = match (played, judged) {
             (Ok(()), Ok(())) => self.explain_and_record(scenario, &stage).await,
@@ -239,6 +240,14 @@ fn revisions(stage: &Stage) -> Vec<Incident> {
     let of = |namespace: &str| all.get(namespace).into_iter().flat_map(|seen| &seen.revisions);
     let named = of("").filter(|incident| incident.about().contains(&stage.namespace));
     of(&stage.namespace).chain(named).cloned().collect()
+}
+
+/// The events of the stage's namespace, and those with none.
+fn events(stage: &Stage) -> Vec<probelight_proto::v1::Event> {
+    let all = stage.world.seen.borrow();
+    let seen =
+        [stage.namespace.as_str(), ""].into_iter().filter_map(|namespace| all.get(namespace));
+    seen.flat_map(|seen| &seen.events).cloned().collect()
 }
 
 async fn export(stage: &Stage) -> Result<Recording> {

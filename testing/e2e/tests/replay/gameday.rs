@@ -31,7 +31,7 @@ fn every_first_cause_is_right_and_every_revision_true() {
     let score =
         Score::of(truths, &truths.iter().map(answer).collect::<Vec<_>>(), &final_incidents());
     assert!(score.passes() && score.count(Verdict::Right) == truths.len(), "{score}");
-    true_answer::check(timeline.revisions.iter().map(|(_, it)| it)).unwrap();
+    true_answer::check(timeline.revisions.iter().map(|(_, it)| it), &DAY.1.events()).unwrap();
 }
 
 #[test]

@@ -91,8 +91,9 @@ fn every_recording_gives_the_causes_and_links_that_it_got_live() {
 
 #[test]
 fn every_revision_keeps_the_rules_of_a_true_answer() {
-    let check = |Replay { name, timeline, .. }: &Replay| {
-        let broken = true_answer::check(timeline.revisions.iter().map(|(_, it)| it)).err()?;
+    let check = |Replay { name, recording, timeline }: &Replay| {
+        let revisions = timeline.revisions.iter().map(|(_, revision)| revision);
+        let broken = true_answer::check(revisions, &recording.events()).err()?;
         Some(format!("{name}: {broken:#}"))
     };
     assert_eq!(REPLAYS.iter().filter_map(check).collect::<Vec<_>>(), [""; 0]);
