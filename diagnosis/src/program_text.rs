@@ -4,23 +4,22 @@
 //! A sentence that quotes any of these is replaced whole. Searching it for the quoted words would
 //! miss those that a rule has cut or changed, such as a volume's name made from a path.
 
-use crate::{mentions, prelude::*, rules::reasons};
+use crate::{mentions, prelude::*};
 
 /// Removes the log and every sentence that quotes the program. Its cause's code and reason stay.
 pub fn withhold(incident: &mut Incident) {
     incident.log = None;
-    incident.evidence.retain(|line| !reasons::tells_of_failed_path(&line.text));
+    incident.seen.retain(|line| !line.quotes_program);
+    incident.evidence.retain(|line| !line.quotes_program);
     if let Some(cause) = &mut incident.cause
         && let Some(summary) = summary_without_quotation(cause)
     {
         cause.summary = format!("{summary} The details need the right to read the pod's log.");
         let ask = format!("run probelight why {} with the right to get pods/log", incident.id);
-        incident.fix = Some(advice(ask));
+        incident.fix = Some(next_step(ask));
     }
-    if incident.mentions.is_some() {
-        // A Service of a like name would give away the name that was looked up.
-        mentions::record(incident, mentions::of(incident));
-    }
+    // A Service of a like name would give away the name that was looked up.
+    mentions::record(incident, mentions::of(incident));
 }
 
 /// `None` if the cause's own summary and fix quote nothing. Every reason is listed, so that a new

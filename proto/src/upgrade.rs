@@ -53,10 +53,22 @@ impl Upgrade for Incident {
         if periods.is_empty() {
             periods.push(Period { start: self.opened, end: self.closed });
         }
+        for line in &mut self.evidence {
+            line.quotes_program |= tells_of_failed_path(&line.text);
+        }
         if self.mentions.is_none() {
             self.mentions = Some(Mentions { objects: named_in_sentences(self) });
         }
     }
+}
+
+/// Whether a line of evidence is like "openat(/etc/key) failed with ENOENT", which no release marked.
+fn tells_of_failed_path(text: &str) -> bool {
+    let object = text.rsplit_once(") failed with ").and_then(|(call, _)| call.split_once('('));
+    object.is_some_and(|(_, object)| {
+        let is_port = object.strip_prefix("port ").is_some_and(|port| port.parse::<u16>().is_ok());
+        !object.is_empty() && !is_port
+    })
 }
 
 /// The objects that an incident's sentences name as "Kind namespace/name", each once.

@@ -316,16 +316,22 @@ mod tests {
     async fn what_the_second_release_stored_of_a_program_is_withheld_too() {
         let export = include_str!("../../../testing/released/9b4c468/export.jsonl");
         for words in ["prices.json", "queue is stuck", "out of widgets"] {
-            let holding: Vec<_> = export.lines().filter(|line| line.contains(words)).collect();
+            let items = Reader::new(export.as_bytes()).unwrap().map(Result::unwrap);
+            let holding: Vec<_> = items
+                .filter(|item| match item {
+                    Item::Incident(stored) => json!(stored).to_string().contains(words),
+                    Item::Event(stored) => json!(stored).to_string().contains(words),
+                })
+                .collect();
             assert!(holding.len() > 1, "an incident and its events hold {words}");
-            for line in holding {
-                let mut record: Value = serde_json::from_str(line).unwrap();
-                let seen = match from_value(record["incident"].take()).unwrap() {
-                    Some(stored) => {
-                        format!("{:?}", incident(&Tenant, stored).await.unwrap().unwrap())
+            for item in holding {
+                let seen = match item {
+                    Item::Incident(stored) => {
+                        json!(incident(&Tenant, *stored).await.unwrap().unwrap())
                     }
-                    None => shown(record["event"].take()).await.unwrap(),
+                    Item::Event(stored) => json!(event(&Tenant, *stored).await.unwrap().unwrap()),
                 };
+                let seen = seen.to_string();
                 assert!(!seen.contains(words), "{seen}");
             }
         }

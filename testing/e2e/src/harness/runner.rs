@@ -169,7 +169,10 @@ impl Runner {
             Phase::Alone => stage.ask_without_agent().await,
             _ => stage.keep_asking_without_agent().await,
         }
-        let judged = stage.notes.borrow().judge(&revisions).and(true_answer::check(&revisions));
+        // An upgrade begins with the last release's aggregator, which gives no fix a kind.
+        let is_ours = |incident: &&Incident| incident.fix.iter().all(|fix| fix.kind != 0);
+        let (ours, events) = (revisions.iter().filter(is_ours), events(&stage));
+        let judged = stage.notes.borrow().judge(&revisions).and(true_answer::check(ours, &events));
         let judged = judged.and(true_answer::dry_run_patches(&revisions).await);
         let outcome = match (played, judged) {
             (Ok(()), Ok(())) => self.explain_and_record(scenario, &stage).await,
@@ -236,6 +239,14 @@ fn revisions(stage: &Stage) -> Vec<Incident> {
     let of = |namespace: &str| all.get(namespace).into_iter().flat_map(|seen| &seen.revisions);
     let named = of("").filter(|incident| incident.about().contains(&stage.namespace));
     of(&stage.namespace).chain(named).cloned().collect()
+}
+
+/// The events of the stage's namespace, and those with none.
+fn events(stage: &Stage) -> Vec<probelight_proto::v1::Event> {
+    let all = stage.world.seen.borrow();
+    let seen =
+        [stage.namespace.as_str(), ""].into_iter().filter_map(|namespace| all.get(namespace));
+    seen.flat_map(|seen| &seen.events).cloned().collect()
 }
 
 async fn export(stage: &Stage) -> Result<Recording> {
