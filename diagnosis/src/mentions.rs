@@ -95,7 +95,7 @@ fn sentences(incident: &mut Incident) -> Vec<&mut String> {
         // No text.
         id: _, revision: _, caused_by: _, merged_into: _, opened: _, last_seen: _, closed: _,
         event_ids: _, deadlock: _, in_storm: _, mentions: _, severity: _, muted_until: _,
-        withdrawn: _,
+        withdrawn: _, ending: _,
     } = incident;
     let mut all = vec![symptom, recovery];
     all.extend(cause.iter_mut().map(|cause| &mut cause.summary));

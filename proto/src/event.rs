@@ -221,6 +221,13 @@ impl Container {
     }
 }
 
+impl Probe {
+    /// The status of an HTTPS or gRPC probe is not on the wire, so an answer may be a pass or a failure.
+    pub fn hides_verdict(&self) -> bool {
+        matches!(self.protocol(), Protocol::Https | Protocol::Grpc)
+    }
+}
+
 impl ObjectRef {
     /// Names an object.
     pub fn new(kind: &str, namespace: &str, name: &str) -> Self {

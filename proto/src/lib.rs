@@ -9,12 +9,14 @@ pub mod delivery;
 mod event;
 #[doc(hidden)]
 pub mod evidence;
+mod failing_time;
 mod histogram;
 mod labels;
 #[doc(hidden)]
 pub mod names;
 mod time;
 
+pub use failing_time::Standing;
 pub use histogram::Histogram;
 pub use time::{Duration, Timestamp};
 

@@ -25,6 +25,7 @@ const KEPT: &[&str] = &[
     "HookCounters.blocked",
     "HookCounters.statuses",
     "HookRule.operations",
+    "Incident.ending",
     "Incident.severity",
     "KubernetesEvent.reason",
     "LabelRequirement.operator",
