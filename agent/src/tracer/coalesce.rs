@@ -249,7 +249,7 @@ impl Coalescer {
         tally
     }
 
-    /// Counts a run of an exec probe, for the summaries alone: it may as well have been `kubectl exec`.
+    /// Counts a run of an exec probe, for the summaries alone: only the kubelet's word opens an incident.
     pub fn count(&mut self, judged: &Judged, clock: &Clock, events: &mut Vec<Event>) {
         let line = self.tally_for(judged, clock, events).line(&judged.dial.probes);
         if judged.dial.outcome() == Outcome::Ok {

@@ -8,6 +8,7 @@ use probelight_proto::v1::{Dial, Dialer, ExecFailure, Outcome, Protocol, event::
 use super::{
     coalesce::{Coalescer, Judged, Key},
     endings::{SIGKILL, exit_code, is_runtime},
+    exec_cadence::{Cadence, Run},
     node_view::NodeView,
 };
 use crate::{
@@ -28,9 +29,12 @@ struct Failing {
     next_run: Option<Nanos>,
 }
 
-/// By container ID.
+/// Each by container ID.
 #[derive(Default)]
-pub struct Execs(HashMap<String, Failing>);
+pub struct Execs {
+    failing: HashMap<String, Failing>,
+    cadences: HashMap<String, Cadence>,
+}
 
 impl Execs {
     pub fn process_exited(
@@ -53,27 +57,41 @@ impl Execs {
             node.inventory.pods.get(&instance.pod_uid)?.pod.container(instance.name.as_ref()?)?;
         let probes = spec.probes.iter().filter(|probe| probe.protocol() == Protocol::Exec);
         let timeout = probes.clone().map(|probe| probe.timeout_seconds).max()?;
-        let period =
-            probes.clone().map(|probe| Nanos::from(probe.period_seconds) * SECOND).min()?;
+        let periods: Vec<_> =
+            probes.clone().map(|probe| Nanos::from(probe.period_seconds) * SECOND).collect();
+        let period = periods.iter().copied().min()?;
         if at > began + Nanos::from(timeout) * SECOND + KILL_TAKES {
             return None;
         }
+        let cadence = self.cadences.entry(instance.id.clone()).or_default();
+        let program = (!is_killed).then_some(exit.name);
+        let runs = cadence
+            .probe_runs(Run { began, ended: at, program, has_passed: exit.status == 0 }, &periods);
+        // A probe's first run has no cadence yet, and one that is starved of CPU may lose it.
+        let may_be_probe = !runs.is_empty() || !cadence.is_known() || is_killed;
         // The kernel does not say which probe ran, and a latency means nothing against another's timeout.
-        if probes.clone().all(|probe| probe.timeout_seconds == timeout) {
-            let outcome = if exit.status == 0 { Outcome::Ok } else { Outcome::Unspecified };
-            let probes = probes.map(|probe| probe.kind).collect();
+        let shares_timeout = probes.clone().all(|probe| probe.timeout_seconds == timeout);
+        for run in runs.into_iter().filter(|_| shares_timeout) {
+            let outcome = if run.has_passed { Outcome::Ok } else { Outcome::Unspecified };
             let dial = Dial {
                 dialer: Dialer::Kubelet.into(),
                 outcome: outcome.into(),
-                probes,
+                probes: probes.clone().map(|probe| probe.kind).collect(),
                 ..Dial::default()
             };
             let (key, subject) = (Key::Probes(instance.id.clone()), node.inventory.about(instance));
-            let judged = Judged { key, subject, dial, began, at, thresholds: Vec::new() };
+            let judged = Judged {
+                key,
+                subject,
+                dial,
+                began: run.began,
+                at: run.ended,
+                thresholds: Vec::new(),
+            };
             coalescer.count(&judged, &node.clock, &mut node.events);
         }
-        let instance = (exit.status != 0).then(|| instance.clone())?;
-        let failing = self.0.entry(instance.id.clone()).or_default();
+        let instance = (exit.status != 0 && may_be_probe).then(|| instance.clone())?;
+        let failing = self.failing.entry(instance.id.clone()).or_default();
         failing.next_run = is_killed.then_some(began + period);
         if at >= failing.burst_began + BURST.1 {
             (failing.burst_began, failing.in_burst) = (at, 0);
@@ -98,7 +116,8 @@ impl Execs {
 
     pub fn sample_due(&mut self, node: &mut NodeView) {
         let now = node.clock.now;
-        self.0.retain(|id, failing| {
+        self.cadences.retain(|id, _| node.inventory.containers.get(id).is_some());
+        self.failing.retain(|id, failing| {
             let Some(instance) = node.inventory.containers.get(id) else { return false };
             if failing.next_run.take_if(|due| *due <= now).is_some() {
                 node.readings.sample_cpu(&node.mounts, instance, now, true);

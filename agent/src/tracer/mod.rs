@@ -11,6 +11,7 @@ mod deadline;
 mod dials;
 mod endings;
 mod evidence;
+mod exec_cadence;
 mod execs;
 mod inbound;
 mod inventory;
