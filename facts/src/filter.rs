@@ -79,8 +79,9 @@ impl Matcher {
             && any(&filter.hooks, |hook| names_hook(event, hook))
     }
 
-    /// Whether an incident passes. `subjects` also takes in the workloads that it blocks. `open_only`
-    /// and `unmerged_only` count only `in_history`, so that a follower hears of a closing or a merge.
+    /// Whether an incident passes. `subjects` also takes in the workloads that it blocks. `open_only`,
+    /// `unmerged_only` and the times between its outages count only `in_history`, so that a follower hears
+    /// of a closing or a merge.
     pub fn incident(&self, incident: &Incident, in_history: bool) -> bool {
         let filter = &self.filter;
         let stands = self.stands(incident);
@@ -92,6 +93,7 @@ impl Matcher {
         });
         (self.subject(incident.subject.as_ref()) || blocks_a_subject)
             && self.overlaps(incident.opened.unwrap_or_default(), incident.closed)
+            && (incident.failed_between(filter.since, filter.until) || !in_history)
             && any(&filter.pods, |pod| incident.pods.contains(pod))
             && any(&filter.nodes, |node| incident.nodes.contains(node))
             && (self.selector.is_empty()

@@ -149,6 +149,7 @@ fn probe(kind: ProbeKind, spec: &core::Probe, container: &core::Container) -> Pr
         timeout_seconds: or(spec.timeout_seconds, 1),
         period_seconds: or(spec.period_seconds, 10),
         failure_threshold: or(spec.failure_threshold, 3),
+        success_threshold: or(spec.success_threshold.filter(|passes| *passes > 1), 0),
         ..Default::default()
     };
     if let Some(http) = &spec.http_get {

@@ -1,7 +1,7 @@
 //! Every pod in the cluster, and those lately deleted, by UID, name and address.
 
 use std::{
-    collections::{BTreeMap, HashMap, VecDeque},
+    collections::{BTreeMap, BTreeSet, HashMap, VecDeque},
     sync::Arc,
 };
 
@@ -77,6 +77,8 @@ pub(super) struct Pods {
     by_name: HashMap<Box<str>, Uid>,
     by_address: HashMap<Box<str>, Vec<Uid>>,
     groups: BTreeMap<Group, usize>,
+    /// By workload: its pods that exist and are not ready.
+    unready: HashMap<ObjectRef, BTreeSet<Uid>>,
     deleted: VecDeque<(Timestamp, String)>,
 }
 
@@ -134,6 +136,11 @@ impl Pods {
         own.filter(|(it, _)| it.is_ready && !it.is_terminating).map(|(_, pods)| pods).sum()
     }
 
+    /// One pod of a workload that exists and is not ready.
+    pub(super) fn any_unready(&self, workload: &ObjectRef) -> Option<&PodRecord> {
+        self.get(self.unready.get(workload)?.first()?)
+    }
+
     /// The pods that a listing did not show.
     pub(super) fn missing_from(&self, listing: u64) -> Vec<String> {
         let missing = self.by_uid.iter().filter(|(_, r)| !r.is_deleted && r.listing != listing);
@@ -169,6 +176,9 @@ impl Pods {
         if !is_over {
             *self.groups.entry(group(pod, state)).or_default() += 1;
         }
+        if let Some(owner) = pod.owner.as_ref().filter(|_| !is_over && !state.ready) {
+            self.unready.entry(owner.clone()).or_default().insert(uid.clone());
+        }
         self.by_uid.insert(uid, record.into());
         if state.deleted {
             self.deleted.push_back((event.at(), pod.uid.clone()));
@@ -192,6 +202,13 @@ impl Pods {
         let record = self.by_uid.remove(uid)?;
         let latest = record.latest();
         let (pod, state) = latest.pod.as_ref().zip(state_of(&latest))?;
+        if let Some(owner) = &pod.owner
+            && let Some(unready) = self.unready.get_mut(owner)
+            && unready.remove(uid)
+            && unready.is_empty()
+        {
+            self.unready.remove(owner);
+        }
         let name = path(&pod.namespace, &pod.name);
         if self.by_name.get(&name).is_some_and(|named| &**named == uid) {
             self.by_name.remove(&name);

@@ -4,6 +4,7 @@
 //! whatever changed unseen comes out as it would have then.
 
 mod pods;
+mod replicas;
 mod states;
 #[cfg(test)]
 mod tests;
@@ -16,6 +17,7 @@ use probelight_proto::{
     v1::{Event, Gap, GapReason, event::Detail},
 };
 
+use self::replicas::WorkloadName;
 use super::{
     id,
     inventory::Inventory,
@@ -84,6 +86,8 @@ pub struct Recorder {
     blind_since: Option<Timestamp>,
     /// Every pod made after this is on record from its start.
     pub(super) watched_since: Option<Timestamp>,
+    /// Workloads whose ready pods could not be counted during a listing, each with a pod's UID.
+    uncounted: BTreeMap<WorkloadName, String>,
     next_sweep: Timestamp,
 }
 
@@ -174,6 +178,9 @@ impl Recorder {
         let is_live = !self.being_listed.contains(&resource);
         let listing = self.listings_begun.get(&resource).copied().unwrap_or_default();
         let key = seen.key.clone();
+        let workload = Resource::WORKLOADS.contains(&resource).then(|| key.to_ref(resource.kind()));
+        let wanted = |step: &Step| Some(step.inventory.workload(workload.as_ref()?)?.wanted);
+        let wanted_before = wanted(step);
         let is_news = match seen.object {
             Object::Event(event) => return self.waiting_events.push_back(event),
             Object::Pod(pod) => {
@@ -188,6 +195,10 @@ impl Recorder {
         };
         if is_news && is_live {
             self.record_change(step, resource, &key);
+        }
+        let is_scaled = is_live && !deleted && wanted(step) != wanted_before;
+        if let Some(workload) = workload.filter(|_| is_scaled) {
+            self.record_scaling(step, &workload);
         }
     }
 
@@ -209,6 +220,7 @@ impl Recorder {
                 self.journal.push(watch_gap(since, step.now));
             }
         }
+        self.count_listed_workloads(step);
         self.record_everything(step);
     }
 }

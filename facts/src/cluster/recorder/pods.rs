@@ -57,6 +57,9 @@ impl Recorder {
             let mut event = record.latest();
             let correction = event.clock_correction.unwrap_or_default();
             shift_starts(&mut event, -correction);
+            if let Some(Detail::PodState(state)) = &mut event.detail {
+                state.ready_replicas = None;
+            }
             event
         });
         let earlier_state = earlier.as_ref().and_then(state_of);
@@ -100,6 +103,7 @@ impl Recorder {
                 ..Default::default()
             };
             shift_starts(&mut event, correction.unwrap_or_default());
+            self.count_replicas(step, &mut event, earlier.as_ref());
             self.record_pod(step, event, earlier.as_ref(), changed);
         }
         if let Some(record) = step.inventory.pods.get_mut(&pod.uid) {
@@ -123,11 +127,12 @@ impl Recorder {
                 (state.deleted, state.ready) = (true, false);
                 state.containers.iter_mut().for_each(|c| (c.running, c.ready) = (false, false));
             }
+            self.count_replicas(step, &mut event, Some(&earlier));
             self.record_pod(step, event, Some(&earlier), None);
         }
     }
 
-    fn record_pod(
+    pub(super) fn record_pod(
         &mut self,
         step: &mut Step,
         mut event: Event,

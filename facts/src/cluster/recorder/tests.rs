@@ -2,6 +2,7 @@
 
 mod mutes;
 mod pods;
+mod replicas;
 mod services;
 
 use serde_json::{Value, from_value, json};
