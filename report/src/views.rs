@@ -6,6 +6,7 @@ use crate::words;
 
 /// A certificate with fewer days left is marked.
 const FEW_DAYS: i32 = 14;
+const NOT_KNOWN: &str = "not known";
 
 /// A row of a view, as one or more lines of a table.
 pub trait Row {
@@ -110,13 +111,20 @@ impl Row for ContainerRow {
                 }
                 it => span(it),
             };
+            let is_uncounted =
+                probe.protocol() == Protocol::Exec && row.successes + row.failures == 0;
+            let (passed, failed) = match (row.verdicts_hidden || is_uncounted, row.failures) {
+                (false, failures) => (shared(row.successes, row.shared), failures.to_string()),
+                (true, 0) => (NOT_KNOWN.into(), NOT_KNOWN.into()),
+                (true, failures) => (NOT_KNOWN.into(), format!("{failures} or more")),
+            };
             let cells = vec![
                 subject.namespace.clone(),
                 words::kind_and_name(&subject.kind, &subject.name),
                 subject.container.clone(),
                 probe.kind().word().into(),
-                shared(row.successes, row.shared),
-                row.failures.to_string(),
+                passed,
+                failed,
                 row.timeouts.to_string(),
                 quantile(latency.p50),
                 quantile(latency.p99),
@@ -200,7 +208,11 @@ impl Row for WebhookRow {
 /// What to say under a table, a sentence each.
 pub fn footnotes(lines: &[Line], omitted: Omissions) -> Vec<String> {
     let has_star = lines.iter().flat_map(|line| &line.cells).any(|cell| cell.ends_with('*'));
+    let has_unknown = lines.iter().flat_map(|line| &line.cells).any(|cell| cell == NOT_KNOWN);
     let notes = [
+        has_unknown.then(|| {
+            "Not known: the status of an HTTPS or gRPC probe is not on the wire, and an exec probe is recognised only once it repeats.".into()
+        }),
         has_star
             .then(|| "* These are alike on the wire, so each line has the numbers of all.".into()),
         (omitted.rows > 0).then(|| {

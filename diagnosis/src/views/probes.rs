@@ -7,7 +7,10 @@ use std::{
 
 use probelight_proto::evidence::LONGEST_START;
 
-use super::{MAX_FOLLOWED, Needs, Tally, View, is_slow, narrowed};
+use super::{
+    MAX_FOLLOWED, Needs, Tally, View, is_slow, narrowed,
+    rejections::{Rejections, is_rejection},
+};
 use crate::{hash::fnv1a, packed::Packed, prelude::*, spec::CLOSE};
 
 /// Slowness is a pattern once it is this large a share of the probes,
@@ -40,7 +43,10 @@ impl Span {
 
 #[derive(Default)]
 struct ProbeHistory {
+    /// For a probe that hides its verdict, `successes` are all answers.
     tally: Tally,
+    /// Those of the answers that the kubelet's Events count as failures.
+    rejected: u64,
     is_shared: bool,
     seen: Span,
     /// Answers that came close to the timeout, and runs of timeouts that passed by themselves.
@@ -65,6 +71,7 @@ pub struct Probes {
     stalls: HashMap<(u64, i32), Timestamp>,
     /// A start that its probe cuts short is never timed, so only its incident tells of it.
     slow_starts: HashMap<Subject, Incident>,
+    rejections: Rejections,
     omitted: u64,
 }
 
@@ -72,8 +79,8 @@ impl View for Probes {
     type Row = ContainerRow;
 
     fn new(filter: Filter, _now: Timestamp) -> Self {
-        let (containers, stalls, slow_starts) = Default::default();
-        Self { filter, containers, stalls, slow_starts, omitted: 0 }
+        let (containers, stalls, slow_starts, rejections) = Default::default();
+        Self { filter, containers, stalls, slow_starts, rejections, omitted: 0 }
     }
 
     fn needs(&self) -> Needs {
@@ -96,12 +103,19 @@ impl View for Probes {
     }
 
     fn events(&self) -> Option<Filter> {
-        Some(narrowed(&self.filter, &["summary", "dial", "recovery", "exec_failure"]))
+        Some(narrowed(
+            &self.filter,
+            &["summary", "dial", "recovery", "exec_failure", "kubernetes_event"],
+        ))
     }
 
     fn observe(&mut self, event: &Event) {
         let (Some(pod), Some(spec)) = (&event.pod, event.container_spec()) else { return };
         if spec.probes.is_empty() || event.call_target().is_some() {
+            return;
+        }
+        if matches!(&event.detail, Some(Detail::KubernetesEvent(said)) if !is_rejection(said, pod, spec))
+        {
             return;
         }
         let subject = subject::of_container(pod, &spec.name);
@@ -113,6 +127,12 @@ impl View for Probes {
         let (at, instance) = (event.at(), fnv1a(&event.container_id));
         match &event.detail {
             Some(Detail::Summary(summary)) => version.add_summary(summary, instance, at),
+            Some(Detail::KubernetesEvent(said)) => {
+                let added = self.rejections.added_by(event, said, self.filter.since);
+                for (_, history) in version.histories(&[said.probe], at) {
+                    history.rejected += added;
+                }
+            }
             Some(Detail::Dial(dial)) if has_failed(dial) => {
                 for (spec, history) in version.histories(&dial.probes, at) {
                     history.tally.add_failures(dial);
@@ -294,8 +314,10 @@ impl Version {
         }
         let probe = |(spec, history): (&Probe, &ProbeHistory)| ProbeRow {
             probe: Some(spec.clone()),
-            successes: history.tally.successes,
-            failures: history.tally.failures.max(history.tally.timeouts),
+            verdicts_hidden: spec.hides_verdict(),
+            successes: if spec.hides_verdict() { 0 } else { history.tally.successes },
+            answers: if spec.hides_verdict() { history.tally.successes } else { 0 },
+            failures: history.tally.failures.max(history.tally.timeouts) + history.rejected,
             timeouts: history.tally.timeouts,
             latency: history.tally.latency(spec.timeout_seconds),
             shared: history.is_shared,
@@ -320,6 +342,10 @@ impl Version {
         let (kind, seconds) = (spec.kind().word(), spec.timeout_seconds);
         let Tally { successes, timeouts, .. } = history.tally;
         if !history.is_often_slow() && !history.always_times_out() {
+            return None;
+        }
+        // A longer timeout does not mend a probe that mostly gets an answer which fails it.
+        if history.rejected * 2 > successes {
             return None;
         }
         // What a probe cuts off, one that asks the same and waits longer has measured.
@@ -349,7 +375,7 @@ impl Version {
             ),
             (_, None) => (
                 format!(
-                    "The {kind} probe ran into its {seconds} s timeout {timeouts} times in {total}, spread over its history, and passed in between."
+                    "The {kind} probe ran into its {seconds} s timeout {timeouts} times in {total}, spread over its history, and was answered in between."
                 ),
                 fixes::risking("How long the late answers take is not known.", fix),
             ),

@@ -85,7 +85,8 @@ impl View for Top {
 
     fn observe_incident(&mut self, incident: &Incident) {
         let stands = !incident.withdrawn && (incident.merged_into.is_empty() || incident.in_storm);
-        let Some(subject) = incident.subject.as_ref().filter(|_| stands) else { return };
+        let counts = stands && incident.failed_between(self.filter.since, self.filter.until);
+        let Some(subject) = incident.subject.as_ref().filter(|_| counts) else { return };
         if subject::is_workload(subject) {
             self.causes.entry(subject::object(subject)).or_default().add(incident);
         } else if subject.kind == "Node" {

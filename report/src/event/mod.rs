@@ -67,7 +67,7 @@ pub fn describe(event: &Event) -> String {
         Some(Detail::Dial(dial)) => node::failure(dial),
         Some(Detail::Recovery(recovery)) => node::recovery(recovery),
         Some(Detail::ForeignAnswer(answer)) => node::foreign_answer(answer),
-        Some(Detail::Summary(summary)) => node::summary(summary),
+        Some(Detail::Summary(summary)) => node::summary(summary, event.container_spec()),
         Some(Detail::Exit(exit)) => node::exit(exit),
         Some(Detail::OomKill(kill)) => node::oom_kill(kill),
         Some(Detail::LogTail(tail)) => {

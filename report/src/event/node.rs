@@ -75,7 +75,15 @@ pub fn failure(dial: &Dial) -> String {
 
 pub fn recovery(recovery: &Recovery) -> String {
     let route = recovery.dial.as_ref().map_or("dial".into(), route);
+    let is_hidden = recovery.dial.as_ref().is_some_and(|dial| {
+        dial.dialer() == Dialer::Kubelet
+            && matches!(dial.protocol(), Protocol::Https | Protocol::Grpc)
+    });
     match recovery.failures {
+        0 if is_hidden => format!("{route}: first answer"),
+        failures if is_hidden => {
+            format!("{route}: answered after {}", words::count(failures, "failure"))
+        }
         0 => format!("{route}: first success"),
         failures => format!("{route}: ok after {}", words::count(failures, "failure")),
     }
@@ -91,7 +99,7 @@ pub fn foreign_answer(answer: &ForeignAnswer) -> String {
     format!("{route}: passes, but is answered by {who}")
 }
 
-pub fn summary(summary: &Summary) -> String {
+pub fn summary(summary: &Summary, spec: Option<&Container>) -> String {
     let part = |counts: &DialCounts| {
         let who = match probes(counts.probes()) {
             kinds if kinds.is_empty() => format!("calls by {}", counts.dialer().word()),
@@ -100,7 +108,10 @@ pub fn summary(summary: &Summary) -> String {
         let mut histogram = Histogram::default();
         histogram.merge(&counts.latencies);
         let p99 = histogram.quantile(0.99).map_or(String::new(), |p99| format!(", p99 {p99}"));
-        format!("{who} {} ok, {} failed{p99}", counts.successes, counts.failures)
+        let is_hidden =
+            counts.probes().filter_map(|kind| spec?.probe(kind)).any(Probe::hides_verdict);
+        let (good, bad) = if is_hidden { ("answered", "not") } else { ("ok", "failed") };
+        format!("{who} {} {good}, {} {bad}{p99}", counts.successes, counts.failures)
     };
     let parts: Vec<_> = summary.dials.iter().map(part).collect();
     let parts = if parts.is_empty() { "no dials".into() } else { parts.join("; ") };

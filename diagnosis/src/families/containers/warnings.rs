@@ -56,7 +56,9 @@ fn fails_often(
     let own = lately.clone().map(|it| of(it.what)).max_by_key(Vec::len)?;
     let own = &own[own.len().checked_sub(FEWEST_STUMBLES)?..];
     let (kinds, span) = (own[0].what.1, own[FEWEST_STUMBLES - 1].at - own[0].at);
-    let period = container.probe(kinds.iter().next()?)?.period_seconds.max(1);
+    // Where an answer may be a failure too, the wire does not show how often the probe fails.
+    let probe = container.probe(kinds.iter().next()?).filter(|probe| !probe.hides_verdict())?;
+    let period = probe.period_seconds.max(1);
     let one_in = span.as_secs_f64() / f64::from(period) / (FEWEST_STUMBLES - 1) as f64;
     (one_in <= RAREST).then(|| {
         let summary = format!(
