@@ -6,11 +6,15 @@ pub(crate) mod hooks;
 pub(crate) mod nodes;
 pub(crate) mod pods;
 mod policies;
+pub(crate) mod replicas;
 pub(crate) mod targets;
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
-use self::{hooks::Hooks, nodes::Nodes, pods::Pods, policies::Policies, targets::Target};
+use self::{
+    hooks::Hooks, nodes::Nodes, pods::Pods, policies::Policies, replicas::ReplicaCounts,
+    targets::Target,
+};
 use crate::prelude::*;
 
 /// Services and URL webhooks that are followed at once.
@@ -29,6 +33,8 @@ pub(crate) struct News {
     /// Namespaces whose NetworkPolicies changed.
     pub(crate) namespaces: HashSet<String>,
     pub(crate) targets: HashSet<Subject>,
+    /// Workloads whose numbers of ready or wanted replicas changed.
+    pub(crate) workloads: HashSet<ObjectRef>,
 }
 
 #[derive(Default)]
@@ -36,6 +42,7 @@ pub(crate) struct Facts {
     pub(crate) nodes: Nodes,
     pub(crate) pods: Pods,
     pub(crate) policies: Policies,
+    pub(crate) replicas: ReplicaCounts,
     pub(crate) hooks: Hooks,
     pub(crate) targets: HashMap<Subject, Target>,
     /// The names of the Services that select each workload.
@@ -66,6 +73,9 @@ impl Facts {
             }
             Detail::NodeState(_) => {
                 self.news.conditions.insert(event.node.clone());
+            }
+            Detail::PodState(state) => {
+                self.news.workloads.extend(self.replicas.observe(event, state))
             }
             Detail::ServiceState(state) => note_service(&mut self.services, state),
             Detail::NetworkPolicy(state) if let Some(policy) = &state.policy => {
@@ -108,6 +118,7 @@ impl Facts {
             self.nodes.forget_deleted(now - KEEP_DELETED);
             self.policies.forget_deleted(now - KEEP_DELETED);
             self.hooks.forget_deleted(now - KEEP_DELETED);
+            self.replicas.forget_complete(now - KEEP_DELETED);
             let targets = self.targets.len();
             self.targets.retain(|_, target| !target.is_gone(&self.hooks, now - KEEP_DELETED));
             if self.targets.len() < targets || self.services.len() > MAX_TARGETS {

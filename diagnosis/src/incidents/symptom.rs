@@ -45,8 +45,10 @@ impl Symptom {
             .filter(|it| *it >= Duration::from_secs(1))
             .map(|it| format!(" for {it}"))
             .unwrap_or_default();
+        // Replicas may also be down for other causes. An incident names at most 50 pods.
+        let is_on_all = incident.pods.len() >= impact.replicas_down.min(50) as usize;
         let replicas = match (impact.replicas_down, impact.replicas) {
-            (down @ 1.., all @ 2..) => format!(" on {down} of {all} replicas"),
+            (down @ 1.., all @ 2..) if is_on_all => format!(" on {down} of {all} replicas"),
             _ => String::new(),
         };
         match self {

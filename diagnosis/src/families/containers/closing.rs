@@ -32,7 +32,7 @@ impl ContainerRun<'_> {
         streak: &Streak,
         event_ids: &mut Vec<String>,
     ) -> Closing {
-        let passed = self.recovery_of(streak).map(|pass| (pass.at, &pass.id));
+        let passed = self.proven_recovery_of(streak);
         self.closing_after_failure(streak.at(), passed, event_ids)
     }
 

@@ -58,6 +58,22 @@ impl<'a> ContainerRun<'a> {
         pass.filter(|pass| stopped.is_none_or(|stopped| pass.at <= stopped))
     }
 
+    /// When a streak's probe was shown to pass again, and by which event. On the wire an HTTPS or gRPC
+    /// probe is only seen to be answered, so a container that is not ready then must first become so.
+    pub(super) fn proven_recovery_of(&self, streak: &Streak) -> Option<(Timestamp, &'a String)> {
+        let answer = self.recovery_of(streak)?;
+        let statuses = &self.instance.statuses;
+        let (before, after) =
+            statuses.split_at(statuses.partition_point(|status| status.at <= answer.at));
+        let is_in_doubt = streak.kinds().has(ProbeKind::Readiness)
+            && self.probe(ProbeKind::Readiness).hides_verdict()
+            && before.last().is_some_and(|status| !status.what.ready);
+        if !is_in_doubt {
+            return Some((answer.at, &answer.id));
+        }
+        after.iter().find(|status| status.what.ready).map(|ready| (ready.at, &ready.id))
+    }
+
     /// The latest streak of this probe, unless it has passed since.
     pub(super) fn failing_streak(&self, kind: ProbeKind) -> Option<Streak<'a>> {
         let streaks = self.streaks.iter().filter(|streak| streak.kinds().has(kind));

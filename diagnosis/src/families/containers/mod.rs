@@ -277,7 +277,9 @@ impl Containers {
             facts.news.targets.iter().filter_map(|it| facts.targets.get(it)?.states.last());
         let behind: HashSet<_> = changed
             .flat_map(|state| &state.what.workloads)
-            .filter_map(|it| it.workload.as_ref().map(|it| (&it.namespace, &it.name)))
+            .filter_map(|it| it.workload.as_ref())
+            .chain(&facts.news.workloads)
+            .map(|workload| (&workload.namespace, &workload.name))
             .collect();
         if behind.is_empty() {
             return;
@@ -313,14 +315,14 @@ impl Containers {
         self.pods.retain(|key, record| {
             record.failed.take_if(|failed| *failed + LATELY <= now);
             record.is_counted &= record.failed.is_some();
-            record.idle_sweeps += 1;
+            record.idle_sweeps = record.idle_sweeps.saturating_add(1);
             if record.idle_sweeps <= HEALTHY_SWEEPS {
                 return true;
             }
             let is_failing = record.subjects().any(|subject| {
                 self.workloads.get(subject).is_some_and(|workload| workload.holds(*key))
             });
-            if is_failing && record.idle_sweeps <= FAILING_SWEEPS {
+            if is_failing && (record.idle_sweeps <= FAILING_SWEEPS || record.is_unready()) {
                 return true;
             }
             for subject in record.subjects() {

@@ -125,7 +125,7 @@ impl ContainerRun<'_> {
         let first_and_last = complaints.first().into_iter().chain(complaints.last());
         explanation.event_ids.extend(first_and_last.map(|said| said.id.clone()));
         // With no dial, a status may be all that shows the instance.
-        let status = self.instance.statuses.first().filter(|_| streak.is_none());
+        let status = self.instance.status_to_cite().filter(|_| streak.is_none());
         explanation.event_ids.extend(status.map(|status| status.id.clone()));
         explanation.event_ids.extend(passed.map(|pass| pass.id.clone()));
         explanation.event_ids.extend(opening.map(|opening| opening.id.clone()));

@@ -7,6 +7,8 @@ use crate::{hash::fnv1a, prelude::*, rules::end::End};
 pub(crate) struct Status {
     pub(crate) running: bool,
     pub(crate) ready: bool,
+    /// It has passed its startup probe, or has none.
+    pub(crate) started: bool,
     pub(crate) replicas: u32,
 }
 
@@ -107,8 +109,15 @@ impl Instance {
     pub(super) fn observe_status(&mut self, event: &Event, state: &ContainerState) {
         self.started = self.started.min(state.start_time.unwrap_or(event.at()));
         let replicas = event.pod.as_ref().map_or(0, |pod| pod.replicas);
-        let status = Status { running: state.running, ready: state.ready, replicas };
+        let status =
+            Status { running: state.running, ready: state.ready, started: state.started, replicas };
         self.statuses.insert(Fact::new(event, status));
+    }
+
+    /// A status that shows that it ran. One that shows it as ready is preferred: replayed alone, the
+    /// first status would say that it never became so.
+    pub(crate) fn status_to_cite(&self) -> Option<&Fact<Status>> {
+        self.statuses.iter().find(|status| status.what.ready).or(self.statuses.first())
     }
 
     /// The kernel's time is exact, and the kubelet's is cut to the second.

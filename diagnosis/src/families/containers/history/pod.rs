@@ -55,16 +55,24 @@ pub(crate) struct Identity {
 }
 
 impl PodRecord {
-    /// Returns the subject that a container had until this event told more of its pod.
-    pub(crate) fn observe(&mut self, event: &Event, pod: &Pod) -> Option<Subject> {
+    /// Returns the subjects that its containers had until this event told more of their pod.
+    pub(crate) fn observe(&mut self, event: &Event, pod: &Pod) -> Vec<Subject> {
         self.idle_sweeps = 0;
-        let mut former = None;
+        let mut former = Vec::new();
         // A static pod runs on when its mirror is deleted.
         if let Some(since) = pod.terminating_since.filter(|_| !pod.is_static) {
             self.deleting.insert(Fact { at: since, id: event.id.clone(), what: () });
         }
         match &event.detail {
-            Some(Detail::PodState(state)) => self.observe_state(event, state),
+            Some(Detail::PodState(state)) => {
+                self.observe_state(event, state);
+                // The status may be all that is ever heard of a readiness probe that fails.
+                for container in
+                    state.containers.iter().filter(|state| awaits_readiness(pod, state))
+                {
+                    former.extend(self.history(&container.name).identify(event, pod));
+                }
+            }
             Some(Detail::InboundFailure(failure)) => {
                 let brief = InboundFailure { evidence: None, ..failure.clone() };
                 self.inbound.insert(Fact::new(event, brief));
@@ -74,13 +82,13 @@ impl PodRecord {
             }
             Some(Detail::KubernetesEvent(said)) => {
                 let history = self.history(&event.container);
-                former = history.identify(event, pod);
+                former.extend(history.identify(event, pod));
                 history.hear(event, said);
             }
             Some(detail) => {
                 let history = self.history(&event.container);
                 if !matches!(detail, Detail::Recovery(_) | Detail::ListenerChange(_)) {
-                    former = history.identify(event, pod);
+                    former.extend(history.identify(event, pod));
                 }
                 history.update(&event.container_id, event.at(), |instance| instance.observe(event));
             }
@@ -119,9 +127,26 @@ impl PodRecord {
         &mut self.containers[index]
     }
 
+    /// Whether its latest status has a container that runs and is not ready. That lasts with no more events.
+    pub(crate) fn is_unready(&self) -> bool {
+        let latest = self.containers.iter().filter_map(|history| history.instances.last());
+        let mut statuses = latest
+            .filter(|instance| instance.ended().is_none())
+            .filter_map(|instance| instance.statuses.last());
+        self.deleting.is_empty()
+            && self.gone.is_empty()
+            && statuses.any(|status| status.what.running && !status.what.ready)
+    }
+
     pub(crate) fn subjects(&self) -> impl Iterator<Item = &Subject> {
         self.containers.iter().filter_map(ContainerHistory::subject)
     }
+}
+
+/// Whether the container runs, and only its readiness probe can be what keeps it from being ready.
+fn awaits_readiness(pod: &Pod, state: &ContainerState) -> bool {
+    let probe = pod.container(&state.name).and_then(|spec| spec.probe(ProbeKind::Readiness));
+    state.running && !state.ready && probe.is_some()
 }
 
 impl ContainerHistory {

@@ -48,7 +48,7 @@ impl ContainerRun<'_> {
         explanation.event_ids.extend([first, last].map(|said| said.id.clone()));
         explanation
             .event_ids
-            .extend(self.instance.statuses.first().map(|status| status.id.clone()));
+            .extend(self.instance.status_to_cite().map(|status| status.id.clone()));
         explanation.event_ids.extend(streak.map(|streak| streak.first.id.clone()));
         let passed = streak.and_then(|it| self.recovery_of(it)).map(|pass| (pass.at, &pass.id));
         let closing =

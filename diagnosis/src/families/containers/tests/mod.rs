@@ -3,6 +3,7 @@
 mod alike;
 mod endings;
 mod folding;
+mod impact;
 mod living;
 mod lookalikes;
 mod order;
@@ -11,6 +12,7 @@ mod rules;
 mod storms;
 pub(in crate::families) mod story;
 mod true_stories;
+mod unready;
 
 use probelight_proto::{Duration, Timestamp, v1::*};
 

@@ -46,6 +46,12 @@ pub fn all() -> Vec<Scenario> {
             readiness,
         ),
         Scenario::new(
+            "probe-of-readiness-no-events",
+            "HTTPS readiness fails again once the kubelet has spent its Events",
+            readiness_without_events,
+        )
+        .minutes(4),
+        Scenario::new(
             "probe-of-readiness-grpc",
             "gRPC readiness says NOT_SERVING",
             readiness_in_grpc,
@@ -165,6 +171,25 @@ async fn readiness(s: Stage) -> Result<()> {
     s.signal(&s.running(CART).await?).await?;
     let closed = s.closed(&incident).await?;
     ensure!(restarts(&closed) == 0 && closed.recovery.contains("passes again"), "{closed:?}");
+    Ok(())
+}
+
+async fn readiness_without_events(s: Stage) -> Result<()> {
+    // The kubelet sends 25 warnings about a pod, and then one every five minutes. The first outage has 40 failures.
+    let first_outage = ["served 3", "reply 8443 status=500", "served 40", "reply 8443"];
+    let second_outage = ["signal", "reply 8443 status=500"];
+    let steps = [&["listen 8443 tls"][..], &first_outage, &second_outage].concat();
+    let probe = with(https_probe(8443), json!({"periodSeconds": 1}));
+    s.apply(cart(&steps).readiness(probe)).await?;
+    let first = s.expect_saying(CART, "http-error-status", &["status 500"]).await?;
+    s.closed(&first).await?;
+
+    s.signal(&s.ready(CART).await?).await?;
+    s.pod(CART, "not ready again", |pod| !pod.ready).await?;
+    let is_failing = |incident: &Incident| incident.outage_end().is_none();
+    s.expect_that(CART, "unknown", "for the second outage", is_failing).await?;
+    let answer = s.why("deploy/cart").await?;
+    ensure!(answer.contains("not ready") && !answer.contains("passes again"), "{answer}");
     Ok(())
 }
 
