@@ -170,8 +170,18 @@ impl Rows<'_> {
     fn add(&mut self, incident: &Incident) {
         let Incident { caused_by, merged_into, closed, impact, severity, .. } = incident;
         let flaps = impact.as_ref().is_some_and(|impact| impact.flapping);
-        let news =
-            format!("{:?}", (incident.verdict(), caused_by, merged_into, closed, severity, flaps));
+        let news = format!(
+            "{:?}",
+            (
+                incident.verdict(),
+                caused_by,
+                merged_into,
+                closed,
+                severity,
+                flaps,
+                incident.unfixed()
+            )
+        );
         if !self.matcher.stands(incident) && !self.shown.contains_key(&incident.id) {
             return;
         }

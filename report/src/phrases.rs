@@ -34,7 +34,7 @@ fn length(incident: &Incident) -> String {
 pub fn period(incident: &Incident) -> String {
     let opened = incident.opened.unwrap_or_default();
     let began = words::date_time(opened);
-    match incident.closed {
+    let times = match incident.closed {
         Some(closed) => {
             let periods = incident.periods();
             let (start, end) = (periods[0].start, periods[periods.len() - 1].end);
@@ -49,13 +49,21 @@ pub fn period(incident: &Incident) -> String {
             let last_failure = words::date_time(incident.last_seen.unwrap_or(opened));
             format!("open since {began}, last failed at {last_failure}")
         }
+    };
+    with_ending(times, incident)
+}
+
+fn with_ending(times: String, incident: &Incident) -> String {
+    match incident.unfixed() {
+        Some(unfixed) => format!("{times}; {unfixed}"),
+        None => times,
     }
 }
 
 /// Since when it is open, or how long ago it ended.
 pub fn state(incident: &Incident, now: Timestamp) -> String {
     let opened = incident.opened.unwrap_or_default();
-    match incident.closed {
+    let times = match incident.closed {
         Some(closed) => format!(
             "began {}, lasted {}, ended {} ago",
             words::date_time(opened),
@@ -67,7 +75,8 @@ pub fn state(incident: &Incident, now: Timestamp) -> String {
             words::date_time(opened),
             words::span(now - incident.last_seen.unwrap_or(opened)),
         ),
-    }
+    };
+    with_ending(times, incident)
 }
 
 /// The line of its log that is most likely to matter.
@@ -149,6 +158,11 @@ fn an_open_incident_whose_outage_is_over_says_when_it_ended() {
     let [start, end] = [10, 22].map(|second| Some(Timestamp::from_secs(second)));
     let impact =
         probelight_proto::v1::Impact { periods: vec![Period { start, end }], ..Default::default() };
-    let incident = Incident { opened: start, impact: Some(impact), ..Default::default() };
+    let incident = Incident {
+        opened: start,
+        impact: Some(impact),
+        ending: "recovered".into(),
+        ..Default::default()
+    };
     assert!(period(&incident).contains("to 1970-01-01 00:00:22 UTC; open until"));
 }

@@ -2,11 +2,14 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-use probelight_proto::v1::{Cause, Incident, Period, Subject};
+use probelight_proto::{
+    Standing, Timestamp,
+    v1::{Cause, Incident, Period, Subject},
+};
 
 use crate::words;
 
-/// Higher is more urgent: what fails right now, then what is open, each by its severity.
+/// Higher is more urgent: what may be failing right now, then what is open, each by its severity.
 pub type Urgency = (bool, bool, u8);
 
 /// Higher is worse. An incident that release 0.1.0 stored has no severity, and counts as a warning.
@@ -161,10 +164,11 @@ pub trait Parts {
     /// Its separate outages. One that release 0.1.0 stored has a single one.
     fn periods(&self) -> Vec<Period>;
 
-    /// When its latest outage ended. An incident stays open for some time after that.
-    fn well_since(&self) -> Option<probelight_proto::Timestamp> {
-        self.periods().last()?.end
-    }
+    /// Since when it has been seen to be well. An incident stays open for some time after that.
+    fn well_since(&self) -> Option<Timestamp>;
+
+    /// What a reader must be told, lest an outage that has ended be taken for one that was fixed.
+    fn unfixed(&self) -> Option<&'static str>;
 
     /// Its rank in a list.
     fn urgency(&self) -> Urgency;
@@ -189,9 +193,24 @@ pub trait Parts {
 impl Parts for Incident {
     fn urgency(&self) -> Urgency {
         let severity = severity_rank(&self.severity);
-        let is_open = self.closed.is_none();
-        let goes_on = self.periods().last().is_some_and(|period| period.end.is_none());
-        (is_open && goes_on && severity > 0, is_open, severity)
+        (self.may_be_failing() && severity > 0, self.closed.is_none(), severity)
+    }
+
+    fn well_since(&self) -> Option<Timestamp> {
+        match self.standing() {
+            Standing::Recovered(since) => Some(since),
+            _ => None,
+        }
+    }
+
+    fn unfixed(&self) -> Option<&'static str> {
+        match self.standing() {
+            Standing::Deleted(_) => Some("deleted, and not fixed"),
+            Standing::Superseded(_) => Some("went on to fail for another cause"),
+            // Incidents that earlier releases closed do not say how they ended.
+            Standing::NotKnown(_) if !self.ending.is_empty() => Some("no recovery was seen"),
+            Standing::NotKnown(_) | Standing::Failing | Standing::Recovered(_) => None,
+        }
     }
 
     fn periods(&self) -> Vec<Period> {

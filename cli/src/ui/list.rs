@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use anyhow::Result;
 use maud::{Markup, html};
 use probelight_proto::{
-    Timestamp,
+    Duration, Timestamp,
     v1::{Feed, Filter, GetStatusResponse, Incident, LogExcerpt, subscribe_response::Item},
 };
 use probelight_report::{
@@ -22,6 +22,8 @@ const PER_PAGE: usize = 50;
 const MAX_LINKS: usize = 5;
 /// Of more that match, those that changed last are kept.
 const MAX_HELD: usize = 50_000;
+/// No incident stays open for this long after its outage has ended.
+const OPEN_AFTER_OUTAGE: Duration = Duration::from_secs(30 * 60);
 
 /// Whether each word of the filter is somewhere on its card, or names something that it involves.
 fn fits(fields: &Fields, incident: &Incident) -> bool {
@@ -67,7 +69,8 @@ pub async fn page(
 ) -> Result<Content> {
     // A storm stands for its members, unless one of them is looked for.
     let unmerged_only = fields.text.is_empty() && fields.namespace.is_empty();
-    let since = session.window.since.max((!fields.closed_too).then(|| session.source.now()));
+    let lately = session.window.until.unwrap_or(session.source.now()) - OPEN_AFTER_OUTAGE;
+    let since = session.window.since.or((!fields.closed_too).then_some(lately));
     let filter = Filter { since, unmerged_only, ..session.window.clone() };
     let (mut found, mut matches) = (VecDeque::new(), 0);
     let take = |item| {

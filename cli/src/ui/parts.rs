@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use maud::{Markup, html};
 use probelight_proto::{
-    Timestamp,
+    Standing, Timestamp,
     v1::{Fix, Incident},
 };
 use probelight_report::{
@@ -67,11 +67,15 @@ pub fn tone(severity: &str) -> &'static str {
 /// "open for 5m", or "closed 2h ago".
 pub fn state(incident: &Incident, now: Timestamp) -> String {
     let age = |time: Timestamp| words::age(now - time);
-    match (incident.closed, incident.muted_until, incident.well_since()) {
+    let state = match (incident.closed, incident.muted_until, incident.standing()) {
         (Some(closed), ..) => format!("closed {} ago", age(closed)),
         (_, Some(until), _) => format!("open, muted for {} more", words::age(until - now)),
-        (.., Some(well)) => format!("open, well for {}", age(well)),
+        (.., Standing::Recovered(since)) => format!("open, well for {}", age(since)),
         _ => format!("open for {}", age(incident.opened.unwrap_or_default())),
+    };
+    match incident.unfixed() {
+        Some(unfixed) => format!("{state}; {unfixed}"),
+        None => state,
     }
 }
 

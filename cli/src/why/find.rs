@@ -38,7 +38,7 @@ pub(super) async fn target(
         return Ok(Answer {
             ids: vec![id],
             before: before.into_iter().collect(),
-            after: Vec::new(),
+            ..Default::default()
         });
     }
     let here = asked.within(session.namespace());

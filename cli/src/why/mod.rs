@@ -5,6 +5,7 @@ mod find;
 mod harmless;
 mod nothing;
 mod paste;
+mod tense;
 
 use std::io::{self, IsTerminal};
 
@@ -51,6 +52,8 @@ struct Answer {
     ids: Vec<String>,
     before: Vec<String>,
     after: Vec<String>,
+    /// For a pasted error: all that it matches has ended.
+    has_ended: bool,
 }
 
 impl Question {
@@ -145,24 +148,27 @@ pub async fn run(question: Question, session: &Session) -> Result<Outcome> {
                 [] => nothing::on_target(session, &pool, &target).await?,
                 _ => tell(session, &mut pool, answer).await?,
             };
-            warn(session, &find::warnings(session, Some(&target)).await?, MAX_LISTED)?;
+            if !tense::is_about_the_past(session) {
+                warn(session, &find::warnings(session, Some(&target)).await?, MAX_LISTED)?;
+            }
             Ok(outcome)
         }
         Question::Pasted(clues) => {
             let mut answer = paste::find(session, &mut pool, &clues).await?;
             // An incident follows a failed call by up to half a minute, and the error's words say much at once.
-            if answer.ids.is_empty()
+            if (answer.ids.is_empty() || answer.has_ended)
                 && !clues.errors.is_empty()
                 && let Some(cluster) = api_server_to_ask(session)
             {
-                let output = session.output;
-                output.note("The aggregator has no incident for this error, or not yet.");
-                let question = Question::Pasted(clues);
-                let flags = Flags { source: SourceChoice::ApiServer, ..session.flags.clone() };
-                let wanted = question.wanted().unwrap_or_default();
-                let source = Source::from_api_server(cluster, wanted, &flags, output, None).await?;
-                let session = Session { source, flags, output, window: session.window.clone() };
-                return Box::pin(run(question, &session)).await;
+                let present = ask_api_server(session, cluster, clues.clone(), &answer).await;
+                if answer.ids.is_empty() {
+                    return present;
+                }
+                // What the aggregator holds is still worth telling.
+                if let Err(error) = present {
+                    session.output.warn(&format!("the present state is not known: {error:#}"));
+                }
+                session.output.explain("\n")?;
             }
             if clues.is_cut {
                 session.output.warn(
@@ -178,6 +184,26 @@ pub async fn run(question: Question, session: &Session) -> Result<Outcome> {
             }
         }
     }
+}
+
+/// Answers a pasted error from the objects as they are now.
+async fn ask_api_server(
+    session: &Session,
+    cluster: &Cluster,
+    clues: Box<Clues>,
+    stored: &Answer,
+) -> Result<Outcome> {
+    let output = session.output;
+    output.note(match stored.ids[..] {
+        [] => "The aggregator has no incident for this error, or not yet.",
+        _ => "The aggregator has only an ended incident for this error, so the present state comes first.",
+    });
+    let question = Question::Pasted(clues);
+    let flags = Flags { source: SourceChoice::ApiServer, ..session.flags.clone() };
+    let wanted = question.wanted().unwrap_or_default();
+    let source = Source::from_api_server(cluster, wanted, &flags, output, None).await?;
+    let session = Session { source, flags, output, window: session.window.clone() };
+    Box::pin(run(question, &session)).await
 }
 
 /// Present if the aggregator answers, though the user did not insist on it, and the question is about the present.
@@ -204,10 +230,16 @@ async fn tell(session: &Session, pool: &mut Pool<'_>, mut answer: Answer) -> Res
         return Ok(Outcome::Done);
     }
 
-    let stories = index.stories(asked.iter().copied().chain(index.effects(&asked)));
-    let is_over = asked.iter().all(|incident| incident.closed.is_some());
-    if is_over && stories.iter().any(|story| story.first().closed.is_none()) {
-        answer.before.push("It is over for now, but its first cause is still open.".into());
+    let effects = index.effects(&asked).into_iter();
+    let effects = effects.filter(|effect| tense::failed_in_window(session, effect));
+    let stories = index.stories(asked.iter().copied().chain(effects));
+    answer.before.splice(..0, tense::preface(session, &stories));
+    let is_closed = asked.iter().all(|incident| incident.closed.is_some());
+    if is_closed
+        && !tense::is_about_the_past(session)
+        && stories.iter().any(|story| story.first().closed.is_none())
+    {
+        answer.before.push("Its incident is closed, but its first cause is still open.".into());
     }
     if stories.len() > 1 {
         answer.before.push(format!("There are {} separate first causes.", stories.len()));
@@ -275,6 +307,10 @@ async fn everything(session: &Session, pool: &mut Pool<'_>) -> Result<Outcome> {
     stories.sort_by_key(|story| std::cmp::Reverse((story.urgency(), reach(story))));
     let links = || stories.iter().flat_map(|story| story.links.iter().copied());
 
+    let preface = tense::preface(session, &stories);
+    if !stories.is_empty() && !preface.is_empty() && !output.json {
+        output.print(&format!("{}\n", remarks(session, &preface)))?;
+    }
     match &stories[..] {
         [] => nothing::anywhere(session).await?,
         _ if output.json => {
@@ -290,6 +326,9 @@ async fn everything(session: &Session, pool: &mut Pool<'_>) -> Result<Outcome> {
             let parts = [vec![remarks(session, &[count])], overviews(session, &stories)].concat();
             output.print(&parts.join("\n"))?;
         }
+    }
+    if tense::is_about_the_past(session) {
+        return Ok(Outcome::Done);
     }
     // In an outage, what has not failed yet is only counted.
     let most = if stories.is_empty() { MAX_TOLD } else { 0 };

@@ -8,6 +8,7 @@ use probelight_report::{phrases, story::Parts, words};
 use super::{
     Answer,
     clues::{Clue, Clues},
+    tense,
 };
 use crate::{
     pool::{Pool, current},
@@ -38,15 +39,26 @@ pub(super) async fn find(session: &Session, pool: &mut Pool<'_>, clues: &Clues) 
     let known: Vec<_> = pool.all().filter(|it| window.incident(it, true)).collect();
     let leads = leads(clues, &known);
 
-    // Where a lead fits several subjects, the one that fits most of the others is meant.
+    // Where a lead fits several subjects, the one that fits most of the others is meant, and
+    // of those the one that still fails.
     let weight = |incident: &Incident| {
         let fits = |lead: &&Lead| lead.incidents.iter().any(|it| it.subject == incident.subject);
         let is_here = session.named_namespace() == Some(&incident.subject().namespace);
-        (is_here, leads.iter().filter(|lead| !lead.is_faint).filter(fits).count())
+        let fitting = leads.iter().filter(|lead| !lead.is_faint).filter(fits).count();
+        (is_here, fitting, incident.closed.is_none())
     };
     let (index, mut chosen, mut matched) = (pool.index(), Vec::<&Incident>::new(), Vec::new());
     for lead in &leads {
-        let is_chosen = |it: &&Incident| chosen.iter().any(|other| other.subject == it.subject);
+        // An incident that has ended does not stand for an open one on the same subject.
+        let adds_open = |subject| {
+            let is_open_on =
+                |incident: &&Incident| incident.subject == subject && incident.closed.is_none();
+            lead.incidents.iter().any(is_open_on) && !chosen.iter().any(is_open_on)
+        };
+        let is_chosen = |incident: &&Incident| {
+            chosen.iter().any(|other| other.subject == incident.subject)
+                && !adds_open(incident.subject.clone())
+        };
         if lead.incidents.iter().any(is_chosen) || lead.is_faint && !chosen.is_empty() {
             continue;
         }
@@ -59,12 +71,16 @@ pub(super) async fn find(session: &Session, pool: &mut Pool<'_>, clues: &Clues) 
         matched.push(&lead.what);
     }
 
-    let mut before = vec![format!("Matched by {}.", words::list(&matched, 5))];
-    if !chosen.is_empty() && chosen.iter().all(|incident| incident.closed.is_some()) {
-        before.push("No incident that matches is open. This is the latest.".into());
+    // What still fails comes first.
+    chosen.sort_by_key(|incident| !incident.may_be_failing());
+    let has_ended = chosen.first().is_some_and(|incident| !incident.may_be_failing());
+    let mut before = Vec::new();
+    if has_ended && !tense::is_about_the_past(session) {
+        before.extend(tense::only_ended_matches(session, &chosen));
     }
+    before.push(format!("Matched by {}.", words::list(&matched, 5)));
     let after = clues.denials().into_iter().map(|denial| format!("Also, {denial}.")).collect();
-    Ok(Answer { ids: chosen.iter().map(|it| it.id.clone()).collect(), before, after })
+    Ok(Answer { ids: chosen.iter().map(|it| it.id.clone()).collect(), before, after, has_ended })
 }
 
 /// The surest first, and only those that some incident has.

@@ -167,11 +167,19 @@ impl Cluster {
             pod("cart-5f6b-new", "Deployment", "cart", 1),
             pod("db-0", "StatefulSet", "db", 2),
         ];
+        Self::of(incidents, events)
+    }
+
+    /// An export of these.
+    pub fn of(
+        incidents: impl IntoIterator<Item = Value>,
+        events: impl IntoIterator<Item = Value>,
+    ) -> Self {
         let header = json!({"header": {"format": "probelight-export", "version": 1, "time": NOW}});
         let records = [header]
             .into_iter()
-            .chain(incidents.map(|incident| json!({"incident": incident})))
-            .chain(events.map(|event| json!({"event": event})))
+            .chain(incidents.into_iter().map(|incident| json!({"incident": incident})))
+            .chain(events.into_iter().map(|event| json!({"event": event})))
             .chain([json!({"footer": {}})]);
         Self(file(records.map(|record| format!("{record}\n")).collect::<String>()))
     }

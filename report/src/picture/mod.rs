@@ -11,7 +11,7 @@ use probelight_proto::{
 };
 
 pub use self::sample::Sample;
-use crate::story::{Parts, Story};
+use crate::story::Story;
 
 /// What happened around one story, ready to draw.
 #[derive(Clone, Debug)]
@@ -69,7 +69,9 @@ impl Picture {
     /// Draws those of `events` that bear on the story; nothing if none does.
     pub fn of(story: &Story, events: &[Event], now: Timestamp) -> Option<Self> {
         let opened = story.links.iter().filter_map(|link| link.opened).min()?;
-        let ends = story.links.iter().map(|link| link.closed.or(link.well_since()).unwrap_or(now));
+        let ends = story.links.iter().map(|link| {
+            link.closed.or(link.outage_end().filter(|_| !link.may_be_failing())).unwrap_or(now)
+        });
         let ended = ends.max()?.max(opened);
         let margin = Duration::from_nanos((ended - opened).as_nanos() / 6);
         let margin = margin.clamp(Duration::from_secs(10), Duration::from_secs(300));

@@ -180,6 +180,9 @@ fn fixes(story: &Story) -> Vec<Block> {
 
 fn recovery(link: &Incident) -> String {
     match link.closed {
+        Some(closed) if let Some(unfixed) = link.unfixed() => {
+            format!("closed {}: {unfixed}. {}", words::date_time(closed), link.recovery)
+        }
         Some(closed) => format!("ended {}. {}", words::date_time(closed), link.recovery),
         None if let Some(well) = link.well_since() => {
             format!(

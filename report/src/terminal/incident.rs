@@ -61,7 +61,11 @@ pub fn warning(warning: &Warning, look: Look) -> String {
 }
 
 fn chain(page: &mut Page, story: &Story) {
-    let mut label = if story.is_deadlock() { "Deadlock" } else { "First cause" };
+    let mut label = match story.first().closed {
+        _ if story.is_deadlock() => "Deadlock",
+        Some(_) => "Ended cause",
+        None => "First cause",
+    };
     if let Some(id) = story.unseen_cause {
         page.field("Caused by", [format!("incident {id}, which is not available to you here")]);
         label = "Led to";
@@ -69,9 +73,10 @@ fn chain(page: &mut Page, story: &Story) {
     let most = if page.look.wide { usize::MAX } else { 2 * FEW };
     for (at, link) in story.links.iter().take(most).enumerate() {
         let over = match (link.closed, link.muted_until) {
-            (Some(_), _) => " (over)",
-            (_, Some(_)) => " (muted)",
-            _ => "",
+            _ if let Some(unfixed) = link.unfixed() => format!(" ({unfixed})"),
+            (Some(_), _) => " (over)".into(),
+            (_, Some(_)) => " (muted)".into(),
+            _ => String::new(),
         };
         let code = match &*link.cause().confidence {
             "inferred" => link.verdict(),

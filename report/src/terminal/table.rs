@@ -101,6 +101,9 @@ pub fn incident_row(incident: &Incident, now: Timestamp, look: Look) -> Vec<Stri
         cells.extend([cause.confidence.clone(), subject.container.clone()]);
         cells.extend([age(incident.last_seen), nodes]);
     }
-    cells.push(symptom);
+    cells.push(match incident.unfixed().filter(|_| state != "merged") {
+        Some(unfixed) => format!("{symptom}; {unfixed}"),
+        None => symptom,
+    });
     cells
 }
