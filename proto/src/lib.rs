@@ -9,6 +9,7 @@ pub mod delivery;
 mod event;
 #[doc(hidden)]
 pub mod evidence;
+mod failing_time;
 mod histogram;
 mod labels;
 #[doc(hidden)]
@@ -19,6 +20,7 @@ pub mod tls;
 #[doc(hidden)]
 pub mod upgrade;
 
+pub use failing_time::Standing;
 pub use histogram::Histogram;
 pub use time::{Duration, Timestamp};
 

@@ -5,6 +5,7 @@ mod alike;
 mod endings;
 mod folding;
 mod history;
+mod impact;
 mod living;
 mod lookalikes;
 mod order;
@@ -14,6 +15,7 @@ mod seen;
 mod storms;
 pub(in crate::families) mod story;
 mod true_stories;
+mod unready;
 
 use probelight_proto::{Duration, Timestamp, v1::*};
 
