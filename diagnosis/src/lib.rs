@@ -31,6 +31,7 @@ mod rules;
 mod spec;
 mod subject;
 mod timers;
+mod times;
 mod tracker;
 pub mod views;
 mod window;

@@ -10,7 +10,7 @@ pub(crate) use crate::{
     finding::Finding,
     fixes::{self, next_step, remedy},
     mentions::Mentions,
-    patch, spec, subject,
+    patch, spec, subject, times,
     window::{Fact, Window},
     words::{self, count, list, object},
 };

@@ -28,7 +28,7 @@ pub(super) const MAX_MESSAGE_BYTES: usize = 64 << 20;
 
 enum Route {
     PortForward(PortForward),
-    Network(Network),
+    Network(Box<Network>),
 }
 
 pub struct Live {
@@ -54,7 +54,8 @@ impl Live {
     pub async fn connect(connection: &Connection, output: Output) -> Result<Self> {
         match &connection.server {
             Some(server) => {
-                Self::by(Route::Network(Network::new(server, connection).await?), output).await
+                Self::by(Route::Network(Network::new(server, connection).await?.into()), output)
+                    .await
             }
             None => Self::through(Cluster::new(connection).await?, connection, output).await,
         }

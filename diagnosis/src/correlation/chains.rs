@@ -9,7 +9,6 @@ use crate::{
     prelude::*,
 };
 
-const RELINK_EVERY: Duration = Duration::from_secs(1);
 /// How many dependents are linked again in one round. The rest have their turn in the next rounds.
 const DEPENDENTS_PER_ROUND: usize = 2_000;
 const LONGEST_CHAIN: usize = 16;
@@ -41,7 +40,7 @@ impl Chains {
         }
         // The cause may be diagnosed after its effect.
         if now >= self.next_round {
-            self.next_round = now + RELINK_EVERY;
+            self.next_round = now + times::OFTEN;
             self.dependents.retain(|id| incidents.get(id).is_some());
             let rest = self.dependents.range(std::mem::take(&mut self.reached)..);
             let turn: Vec<_> = rest.take(DEPENDENTS_PER_ROUND).cloned().collect();

@@ -21,7 +21,6 @@ use crate::prelude::*;
 const MAX_TARGETS: usize = 20_000;
 /// What was deleted is remembered for longer than any failure that it may explain.
 const KEEP_DELETED: Duration = Duration::from_secs(2 * 3_600);
-const EXPIRY_INTERVAL: Duration = Duration::from_secs(60);
 
 /// What has changed since the last evaluation.
 #[derive(Default)]
@@ -114,7 +113,7 @@ impl Facts {
     pub(crate) fn end_evaluation(&mut self, now: Timestamp) {
         self.news = News::default();
         if now >= self.next_expiry {
-            self.next_expiry = now + EXPIRY_INTERVAL;
+            self.next_expiry = now + times::SELDOM;
             self.nodes.forget_deleted(now - KEEP_DELETED);
             self.policies.forget_deleted(now - KEEP_DELETED);
             self.hooks.forget_deleted(now - KEEP_DELETED);

@@ -6,8 +6,6 @@ use crate::{prelude::*, window::Note};
 
 /// How long before its new boot ID is noticed a node may have gone down.
 const DOWNTIME: Duration = Duration::from_secs(15 * 60);
-/// How far apart the notice of a reboot and of what it ended may be.
-const NOTICE_DELAY: Duration = Duration::from_secs(120);
 /// A container may start, and fail, this long before its node's reboot is noticed.
 const NOTICE_LAG: Duration = Duration::from_secs(30);
 /// What begins to fail this soon after a reboot has failed ever since.
@@ -54,7 +52,7 @@ pub(crate) struct Reboot {
 impl Reboot {
     /// A container that ended then may have gone down with the node.
     pub(crate) fn is_near(&self, time: Timestamp) -> bool {
-        self.at - DOWNTIME <= time && time <= self.at + NOTICE_DELAY
+        self.at - DOWNTIME <= time && time <= self.at + times::LATEST_REPORT
     }
 }
 

@@ -7,7 +7,7 @@ use crate::{
     window::{Seen, seen},
 };
 
-/// Failures of one cause that are closer together than this are one episode.
+/// Failed calls that are closer together than this may bear on each other.
 pub(crate) const SAME_EPISODE: Duration = Duration::from_secs(5 * 60);
 
 pub(crate) type Call = Fact<Seen<Dial>>;

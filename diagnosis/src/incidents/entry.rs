@@ -9,8 +9,6 @@ use crate::{
 
 const EVIDENCE_LINES: usize = 24;
 const EVENT_IDS: usize = 500;
-/// By this long after an incident was published as closed, every source has had its say.
-const LATE_EVIDENCE: Duration = Duration::from_secs(120);
 
 /// Who drafts an incident.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -147,7 +145,7 @@ impl Entry {
 
     /// It closed so long ago that only new evidence of its own failures may revise it.
     pub(crate) fn is_settled(&self, now: Timestamp) -> bool {
-        self.closed_since.is_some_and(|since| since + LATE_EVIDENCE <= now)
+        self.closed_since.is_some_and(|since| since + times::LATEST_REPORT <= now)
     }
 
     /// From here on it is treated as one that was read from the store.

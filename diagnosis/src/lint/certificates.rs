@@ -3,8 +3,6 @@
 use super::{HookField, Problem, Severity, hooks::HookCheck, sure};
 use crate::prelude::*;
 
-const EXPIRY_NOTICE: Duration = Duration::from_secs(14 * 24 * 3600);
-
 impl HookCheck<'_> {
     pub(super) fn ca_bundle(&self, now: Timestamp, is_in_cluster: bool) -> Option<Problem> {
         let hook = self.hook;
@@ -27,7 +25,7 @@ impl HookCheck<'_> {
                 let summary = format!("the caBundle of {name} expired at {end}.{note}");
                 (sure(is_final), Code::CertExpired.as_str(), summary, renew)
             }
-            Some(end) if end < now + EXPIRY_NOTICE => {
+            Some(end) if end < now + times::EXPIRY_NOTICE => {
                 let summary = format!("the caBundle of {name} expires at {end}.");
                 (Severity::Warning, WarningCode::CertExpiresSoon.as_str(), summary, renew)
             }

@@ -8,8 +8,6 @@ use std::{
 use super::{MAX_FOLLOWED, Needs, View, narrowed};
 use crate::prelude::*;
 
-/// A pod that becomes ready this soon, with no restart, has only started.
-const ORDINARY_START: Duration = Duration::from_secs(120);
 const MAX_CAUSES: usize = 8;
 
 /// A span in which a pod is not ready.
@@ -210,7 +208,7 @@ impl PodHistory {
     fn end_spell(&mut self, at: Timestamp, (start, end): (Timestamp, Timestamp)) {
         let Some(spell) = self.spell.take() else { return };
         let within = at.min(end) - spell.since.max(start);
-        if within > Duration::ZERO && !(spell.is_start && at - spell.since < ORDINARY_START) {
+        if within > Duration::ZERO && !(spell.is_start && at - spell.since < times::SLOW_START) {
             self.unready = self.unready + within;
             self.times_unready += 1;
         }

@@ -24,9 +24,6 @@ const ONSET: Duration = Duration::from_secs(120);
 const LULL: Duration = Duration::from_secs(60);
 /// A restarted node is taken to be back after this long, if it ended no container.
 const REBOOT_HOLD: Duration = Duration::from_secs(60);
-/// Looking for a storm of the cluster reads every incident of a cause, so it is done no more often,
-/// but for a new incident, which must not be published by itself first.
-const CLUSTER_INTERVAL: Duration = Duration::from_secs(1);
 
 /// What a storm keeps of an incident, which may be forgotten sooner.
 #[derive(Clone, PartialEq)]
@@ -87,10 +84,8 @@ impl Storms {
         match scope(place) {
             Scope::Local => self.local_due.set(place, AT_ONCE),
             Scope::Cluster => {
-                self.cluster_due.set(
-                    place,
-                    self.cluster_drafted.map_or(AT_ONCE, |last| last + CLUSTER_INTERVAL),
-                );
+                self.cluster_due
+                    .set(place, self.cluster_drafted.map_or(AT_ONCE, |last| last + times::OFTEN));
             }
         }
     }

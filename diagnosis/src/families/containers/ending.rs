@@ -9,8 +9,6 @@ use crate::{
 };
 
 const SECOND: Duration = Duration::from_secs(1);
-/// How long after an end its other witnesses are waited for.
-const WITNESS_DELAY: Duration = Duration::from_secs(2);
 /// How long a node's agent is given to report an end that only the kubelet has reported.
 const AGENT_DELAY: Duration = Duration::from_secs(30);
 /// Kubernetes' default grace period, and a little.
@@ -67,7 +65,7 @@ impl ContainerRun<'_> {
         if end.unprompted() && end.code != 0 {
             return EndedBy::Itself(Confidence::Observed);
         }
-        let witnesses_due = end.at + WITNESS_DELAY;
+        let witnesses_due = end.at + times::REPORT_DELAY;
         if self.now < witnesses_due && !self.facts.is_snapshot {
             return EndedBy::Awaited(witnesses_due);
         }
@@ -189,8 +187,9 @@ impl ContainerRun<'_> {
     fn failing_unseen(&self, end: &End) -> Option<ProbeKind> {
         [ProbeKind::Startup, ProbeKind::Liveness].into_iter().find(|kind| {
             let probe = self.probe(*kind);
-            let lately =
-                end.stopped - Duration::from_secs(probe.period_seconds.into()) - WITNESS_DELAY;
+            let lately = end.stopped
+                - Duration::from_secs(probe.period_seconds.into())
+                - times::REPORT_DELAY;
             let hidden =
                 matches!(probe.protocol(), Protocol::Exec | Protocol::Https | Protocol::Grpc);
             self.failing_streak(*kind).is_some()

@@ -10,7 +10,7 @@ const FEWEST_PROBES: u64 = 10;
 const FEWEST_STUMBLES: usize = 4;
 /// Nor is one failure in more probes than this.
 const RAREST: f64 = 20.0;
-const LATELY: Duration = Duration::from_secs(3_600);
+const WARNING_WINDOW: Duration = Duration::from_secs(3_600);
 
 pub(super) fn warnings(subject: &Subject, baseline: &Baseline, now: Timestamp) -> Vec<Warning> {
     let Some(pod) = baseline.pod.as_ref().map(|(_, pod)| pod.unpack()) else { return Vec::new() };
@@ -52,7 +52,7 @@ fn fails_often(
     baseline: &Baseline,
     now: Timestamp,
 ) -> Option<(String, Fix)> {
-    let lately = baseline.stumbles.iter().filter(|it| now < it.at + LATELY);
+    let lately = baseline.stumbles.iter().filter(|it| now < it.at + WARNING_WINDOW);
     let of = |whose| lately.clone().filter(|it| it.what == whose).collect::<Vec<_>>();
     let own = lately.clone().map(|it| of(it.what)).max_by_key(Vec::len)?;
     let own = &own[own.len().checked_sub(FEWEST_STUMBLES)?..];

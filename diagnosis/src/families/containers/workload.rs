@@ -18,7 +18,6 @@ use crate::{facts::Facts, incidents::Draft, prelude::*, tracker};
 const KEPT_INSTANCES: usize = 8;
 /// Unless there are this many, an instance is not settled while its other witnesses may still report.
 const MOST_INSTANCES: usize = 64;
-const SETTLING_TIME: Duration = Duration::from_secs(120);
 /// The same for the streaks of a probe that flaps.
 const KEPT_STREAKS: usize = 8;
 
@@ -179,7 +178,7 @@ impl WorkloadContainer {
         };
         while history.instances.len() > KEPT_INSTANCES
             && (history.instances.len() > MOST_INSTANCES
-                || history.instances[1].started + SETTLING_TIME < now)
+                || history.instances[1].started + times::LATEST_REPORT < now)
         {
             let instance = history.settle_oldest();
             settle(&|failure| failure.instance == instance);

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{episode::HookEpisode, view::View};
+use super::{evidence::HookEvidence, view::View};
 use crate::{
     hook_scope::{self, is_admission},
     prelude::*,
@@ -72,7 +72,7 @@ pub(super) fn exempt_own(hooks: &[&Fact<Hook>], namespace: &str, resource: Optio
     }
 }
 
-pub(super) fn mitigation(hooks: &[&Fact<Hook>], episode: &HookEpisode) -> Option<Fix> {
+pub(super) fn mitigation(hooks: &[&Fact<Hook>], episode: &HookEvidence) -> Option<Fix> {
     let mut blocking: Vec<_> = hooks
         .iter()
         .copied()
@@ -104,7 +104,11 @@ pub(super) fn mitigation(hooks: &[&Fact<Hook>], episode: &HookEpisode) -> Option
     })
 }
 
-pub(super) fn amplifiers(view: &View, hooks: &[&Fact<Hook>], episode: &HookEpisode) -> Vec<String> {
+pub(super) fn amplifiers(
+    view: &View,
+    hooks: &[&Fact<Hook>],
+    episode: &HookEvidence,
+) -> Vec<String> {
     let code = episode.finding.code;
     let state = match episode.outages.first() {
         Some(outage) => Some(outage.last),

@@ -1,7 +1,7 @@
 //! When and how an episode ended.
 
 use super::{
-    episode::HookEpisode, failure_signals::FailureSignal, outages::OutageKind, view::View,
+    evidence::HookEvidence, failure_signals::FailureSignal, service_faults::FaultKind, view::View,
 };
 use crate::{
     facts::targets::*,
@@ -17,7 +17,7 @@ fn closing(ending: Ending, at: Timestamp, how: impl Into<String>) -> Closing {
 }
 
 /// The ending that is confirmed first. Whatever happens after that cannot change it.
-pub(super) fn of<'a>(view: &View<'a>, episode: &HookEpisode<'a>) -> Option<Shown<'a>> {
+pub(super) fn of<'a>(view: &View<'a>, episode: &HookEvidence<'a>) -> Option<Shown<'a>> {
     let (first, last) = episode.span();
     let removal = removal(view, first);
     if episode.outage_lasts() || episode.finding.persists || still_unavailable(view, episode) {
@@ -57,7 +57,7 @@ fn removal<'a>(view: &View<'a>, since: Timestamp) -> Option<Shown<'a>> {
 }
 
 /// Every call that failed went to a pod that was on its way out, and others serve.
-fn pod_left<'a>(view: &View<'a>, episode: &HookEpisode<'a>, last: Timestamp) -> Option<Shown<'a>> {
+fn pod_left<'a>(view: &View<'a>, episode: &HookEvidence<'a>, last: Timestamp) -> Option<Shown<'a>> {
     let leaving = |call: &Call| {
         let endpoint = view.endpoint(backend_address(&call.what), call.at)?;
         let departure = view.facts.pods.departure(&endpoint.pod_uid)?;
@@ -72,26 +72,26 @@ fn pod_left<'a>(view: &View<'a>, episode: &HookEpisode<'a>, last: Timestamp) -> 
     others_serve.then(|| (closing(Ending::Deleted, last, how), Some(departure.id.as_str())))
 }
 
-fn still_unavailable(view: &View, episode: &HookEpisode) -> bool {
+fn still_unavailable(view: &View, episode: &HookEvidence) -> bool {
     let last_check =
         episode.signals.iter().rfind(|signal| matches!(signal, FailureSignal::Check { .. }));
     last_check.is_some_and(|check| view.hooks_at(view.now).iter().any(|hook| hook.id == check.id()))
 }
 
-fn outage_end<'a>(episode: &HookEpisode<'a>, last: Timestamp) -> Option<Shown<'a>> {
+fn outage_end<'a>(episode: &HookEvidence<'a>, last: Timestamp) -> Option<Shown<'a>> {
     let outage = episode.outages.last()?;
     let after = outage.after?;
     let (ending, how) = match outage.kind {
-        OutageKind::NoReadyEndpoints if !after.what.exists => {
+        FaultKind::NoReadyEndpoints if !after.what.exists => {
             (Ending::Deleted, "The Service was deleted.")
         }
-        OutageKind::NoReadyEndpoints if ready_endpoints(&after.what) == 0 => {
+        FaultKind::NoReadyEndpoints if ready_endpoints(&after.what) == 0 => {
             (Ending::Deleted, "Nothing calls that port any more.")
         }
-        OutageKind::NoReadyEndpoints => {
+        FaultKind::NoReadyEndpoints => {
             (Ending::Recovered, "The Service has a ready endpoint again.")
         }
-        OutageKind::ServiceMissing if after.what.exists => {
+        FaultKind::ServiceMissing if after.what.exists => {
             (Ending::Recovered, "The Service exists now.")
         }
         _ => (Ending::Recovered, "The configuration was changed."),

@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 
 use super::{
-    advice, episode::HookEpisode, failure_signals::FailureSignal, fold::HookFailure, impact,
-    outages::OutageKind, view::View,
+    advice, evidence::HookEvidence, failure_signals::FailureSignal, failures::HookFailure, impact,
+    service_faults::FaultKind, view::View,
 };
 use crate::{
     cause::Exclusion,
@@ -21,7 +21,7 @@ const MAX_SIGNALS_CITED: usize = 200;
 const OUTAGES_SHOWN: usize = 4;
 /// Calls that fail for no longer than this are only a warning.
 const BRIEF: Duration = Duration::from_secs(5);
-const LATELY: Duration = Duration::from_secs(60);
+const STILL_FAILING: Duration = Duration::from_secs(60);
 
 /// `None` if the episode is no fault, but an install, a removal, a stranger or an idle close.
 pub(super) fn write(view: &View, tracked: &Episode<HookFailure>) -> Option<Draft> {
@@ -52,11 +52,11 @@ pub(super) fn write(view: &View, tracked: &Episode<HookFailure>) -> Option<Draft
     if let Some(first) = impact.periods.first_mut().filter(|_| carried.is_some()) {
         first.start = Some(opened);
     }
-    if episode.outages.last().is_some_and(|outage| outage.kind == OutageKind::NoReadyEndpoints) {
+    if episode.outages.last().is_some_and(|outage| outage.kind == FaultKind::NoReadyEndpoints) {
         impact.empty_services.push(subject::object(view.subject));
     }
     // A policy is weakened only for calls that fail now.
-    let is_urgent = is_failing && (closing.is_none() || view.now < last_seen + LATELY);
+    let is_urgent = is_failing && (closing.is_none() || view.now < last_seen + STILL_FAILING);
     impact.notes.extend(impact::admitted(view, &hooks, (opened, until), &mut mentions));
 
     let backends = backends(view, episode);
@@ -131,7 +131,7 @@ fn backend_log<'a>(view: &View<'a>, since: Timestamp) -> Option<(LogExcerpt, &'a
     Some((log, &tail.id))
 }
 
-fn exclusions(view: &View, episode: &HookEpisode) -> Vec<Exclusion> {
+fn exclusions(view: &View, episode: &HookEvidence) -> Vec<Exclusion> {
     let said: Vec<_> = episode.signals.iter().filter_map(FailureSignal::message).collect();
     let call = episode.calls().next_back().filter(|_| episode.outages.is_empty());
     let failed = call.map(|Fact { what, at, .. }| FailedDial::new(what, *at, &what.node));
@@ -141,7 +141,7 @@ fn exclusions(view: &View, episode: &HookEpisode) -> Vec<Exclusion> {
 }
 
 /// The names and nodes of the pods that failed.
-fn backends<'a>(view: &View<'a>, episode: &HookEpisode<'a>) -> Vec<(&'a str, &'a str)> {
+fn backends<'a>(view: &View<'a>, episode: &HookEvidence<'a>) -> Vec<(&'a str, &'a str)> {
     let called =
         episode.calls().filter_map(|call| view.endpoint(backend_address(&call.what), call.at));
     let unready = episode.outages.iter().flat_map(|outage| &outage.last.what.endpoints);
@@ -149,7 +149,7 @@ fn backends<'a>(view: &View<'a>, episode: &HookEpisode<'a>) -> Vec<(&'a str, &'a
 }
 
 /// Every address that an error about it may hold.
-fn addresses(view: &View, hooks: &[&Fact<Hook>], episode: &HookEpisode) -> Vec<String> {
+fn addresses(view: &View, hooks: &[&Fact<Hook>], episode: &HookEvidence) -> Vec<String> {
     let dialled = episode.calls().flat_map(|call| {
         let reached = Some(backend_address(&call.what)).filter(|address| !address.is_empty());
         [
@@ -171,7 +171,7 @@ fn addresses(view: &View, hooks: &[&Fact<Hook>], episode: &HookEpisode) -> Vec<S
 fn cited<'a>(
     view: &View<'a>,
     hooks: &[&'a Fact<Hook>],
-    episode: &'a HookEpisode<'a>,
+    episode: &'a HookEvidence<'a>,
 ) -> Vec<&'a str> {
     let (from, to) = episode.span();
     let mut ids: Vec<&str> = episode.finding.event_ids.iter().map(String::as_str).collect();
@@ -199,7 +199,7 @@ fn all_fail_open(hooks: &[&Fact<Hook>]) -> bool {
     !hooks.is_empty() && hooks.iter().all(|hook| hook.what.fails_open)
 }
 
-fn symptom(hooks: &[&Fact<Hook>], episode: &HookEpisode, fails_open: bool) -> Symptom {
+fn symptom(hooks: &[&Fact<Hook>], episode: &HookEvidence, fails_open: bool) -> Symptom {
     Symptom::CallsFail {
         to_api: hooks.iter().all(|hook| hook.what.kind() == HookKind::ApiService),
         open: fails_open,
@@ -207,12 +207,12 @@ fn symptom(hooks: &[&Fact<Hook>], episode: &HookEpisode, fails_open: bool) -> Sy
     }
 }
 
-fn timeline(view: &View, episode: &HookEpisode) -> Vec<Evidence> {
+fn timeline(view: &View, episode: &HookEvidence) -> Vec<Evidence> {
     let mut lines = Vec::new();
     let empty: Vec<_> = episode
         .outages
         .iter()
-        .filter(|outage| outage.kind == OutageKind::NoReadyEndpoints)
+        .filter(|outage| outage.kind == FaultKind::NoReadyEndpoints)
         .collect();
     for (index, outage) in empty.iter().enumerate() {
         let text = match outage.to {
@@ -275,7 +275,7 @@ fn describe(view: &View, call: &Call) -> String {
     format!("{from} -> {}{via}{pod}: {}{pooled}", dial.destination(), dial.verdict())
 }
 
-fn kubernetes_said(view: &View, hooks: &[&Fact<Hook>], episode: &HookEpisode) -> Vec<String> {
+fn kubernetes_said(view: &View, hooks: &[&Fact<Hook>], episode: &HookEvidence) -> Vec<String> {
     let conditions = hooks
         .iter()
         .filter_map(|hook| hook.what.availability.as_ref())
@@ -306,7 +306,7 @@ fn quotation<'a>(signal: &FailureSignal<'a>, namespace: &str) -> Option<&'a str>
 fn blind_spots(
     view: &View,
     hooks: &[&Fact<Hook>],
-    episode: &HookEpisode,
+    episode: &HookEvidence,
     mentions: &mut Mentions,
 ) -> Vec<String> {
     let mut spots = Vec::new();

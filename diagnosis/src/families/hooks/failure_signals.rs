@@ -1,6 +1,6 @@
 //! The four ways in which a failed call shows.
 
-use super::{outages, view::View};
+use super::{service_faults, view::View};
 use crate::{facts::targets::*, prelude::*};
 
 /// Failures this close together are taken for the same, unless one is explained otherwise.
@@ -135,7 +135,7 @@ pub(super) fn all<'a>(view: &View<'a>) -> Vec<FailureSignal<'a>> {
 fn is_borne_out(view: &View, at: Timestamp, sure: &[FailureSignal]) -> bool {
     let is_near = |signal: &FailureSignal| signal.since() - NEAR <= at && at <= signal.at() + NEAR;
     sure.iter().any(is_near)
-        || outages::find(view).iter().any(|outage| {
+        || service_faults::find(view).iter().any(|outage| {
             // A snapshot shows only when the endpoints last changed, and not when the outage began.
             view.facts.is_snapshot || outage.touches(at - NEAR, at + NEAR)
         })

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{episode::HookEpisode, outages::OutageKind, view::View};
+use super::{evidence::HookEvidence, service_faults::FaultKind, view::View};
 use crate::{
     facts::targets::*,
     hook_scope::{self, is_admission},
@@ -39,7 +39,7 @@ pub(super) fn relaxed<'a>(
 pub(super) fn of(
     hooks: &[&Fact<Hook>],
     relaxed: &[Relaxed],
-    episode: &HookEpisode,
+    episode: &HookEvidence,
     carried: Carried,
     is_over: bool,
 ) -> Impact {
@@ -59,7 +59,7 @@ pub(super) fn of(
         blocked_workloads: blocked_workloads(episode),
         ..Default::default()
     };
-    let empty = episode.outages.iter().filter(|outage| outage.kind == OutageKind::NoReadyEndpoints);
+    let empty = episode.outages.iter().filter(|outage| outage.kind == FaultKind::NoReadyEndpoints);
     impact.outages =
         empty.map(|outage| Period { start: Some(outage.from), end: outage.to }).collect();
     impact.outages.drain(..impact.outages.len().saturating_sub(MAX_LISTED));
@@ -86,7 +86,7 @@ pub(super) fn of(
 }
 
 /// Both ends may see a call, and it counts once.
-fn failed_dials(episode: &HookEpisode, carried: Carried) -> u64 {
+fn failed_dials(episode: &HookEvidence, carried: Carried) -> u64 {
     let mut by_dialer = BTreeMap::<i32, u64>::new();
     let mut received = carried.received;
     for call in episode.calls() {
@@ -101,7 +101,7 @@ fn failed_dials(episode: &HookEpisode, carried: Carried) -> u64 {
     by_dialer.into_values().max().map_or(received, |dialled| dialled + carried.dialled)
 }
 
-fn blocked_workloads(episode: &HookEpisode) -> Vec<ObjectRef> {
+fn blocked_workloads(episode: &HookEvidence) -> Vec<ObjectRef> {
     let failed = episode.refusals().filter(|said| said.what.reason == "FailedCreate");
     let workloads: BTreeSet<_> = failed
         .filter_map(|said| said.what.object.as_ref())

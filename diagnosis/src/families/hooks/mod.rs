@@ -1,18 +1,18 @@
 //! Webhooks, conversion webhooks and APIServices.
 //!
 //! The subject is the Service behind the hooks, or a webhook that is called by URL. The [`rules`]
-//! explain each of its [`failure_signals`] and [`outages`] by itself, [`fold`] makes failures of those
+//! explain each of its [`failure_signals`] and [`service_faults`] by itself, [`failures`] makes failures of those
 //! for the tracker, and [`draft`] writes each episode up.
 
 mod advice;
 mod closing;
 mod draft;
-mod episode;
+mod evidence;
 mod failure_signals;
-mod fold;
+mod failures;
 mod impact;
-mod outages;
 mod rules;
+mod service_faults;
 #[cfg(test)]
 pub(super) mod tests;
 mod view;
@@ -30,8 +30,7 @@ use crate::{
 
 /// Rules wait for evidence for up to this long, so a target with news is looked at often until then.
 const UNSETTLED: Duration = Duration::from_secs(150);
-const OFTEN: Duration = Duration::from_secs(1);
-const SELDOM: Duration = Duration::from_secs(20);
+const QUIET_PACE: Duration = Duration::from_secs(20);
 
 #[derive(Default)]
 pub(crate) struct Hooks {
@@ -52,7 +51,7 @@ impl Family for Hooks {
         now: Timestamp,
     ) -> Drafts {
         let Some(view) = View::new(on, facts, incidents, now) else { return Drafts::default() };
-        let (failures, undecided) = fold::failures(&view);
+        let (failures, undecided) = failures::find(&view);
         let episodes = tracker::fold(&failures);
         let mut drafts: Vec<_> =
             episodes.iter().filter_map(|episode| draft::write(&view, episode)).collect();
@@ -64,7 +63,7 @@ impl Family for Hooks {
         let is_recent =
             |draft: &Draft| draft.incident.closed.is_none_or(|at| now - at <= REPLAY_WINDOW);
         if undecided || drafts.iter().any(is_recent) {
-            let pace = if now - view.last_news() < UNSETTLED { OFTEN } else { SELDOM };
+            let pace = if now - view.last_news() < UNSETTLED { times::OFTEN } else { QUIET_PACE };
             self.timers.set(on, now + pace);
         } else if let Some(target) = facts.targets.get_mut(on).filter(|_| !drafts.is_empty()) {
             target.forget_failures(now - REPLAY_WINDOW);

@@ -8,8 +8,6 @@ use crate::{
 
 /// For how long Kubernetes waits for a kubelet's heartbeat, by default.
 const MONITOR_GRACE: Duration = Duration::from_secs(50);
-/// A sign from longer than this before the node was marked is not of the same fault.
-const LONGEST_NOTICE: Duration = Duration::from_secs(120);
 /// An agent's heartbeats are twice this far apart.
 const HALF_A_HEARTBEAT: Duration = Duration::from_secs(5);
 /// A kubelet that starts reports itself as not ready until it has heard from the runtime.
@@ -139,7 +137,7 @@ fn explain(node: &str, Fact { at, what: state, .. }: State, facts: &Facts) -> (T
         return (*at, marked(finding));
     }
 
-    let is_recent = |time: &Timestamp| *at - LONGEST_NOTICE <= *time;
+    let is_recent = |time: &Timestamp| *at - times::LATEST_REPORT <= *time;
     let unheard = *at - MONITOR_GRACE;
     let agent = facts.nodes.agent_at(node, *at);
     let (onset, finding) = if state.agent_silent

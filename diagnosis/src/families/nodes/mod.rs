@@ -17,8 +17,7 @@ use crate::{
 
 /// A node's pods leave their Services within this of its turning not ready.
 const ENDPOINT_LAG: Duration = Duration::from_secs(60);
-const OFTEN: Duration = Duration::from_secs(5);
-const SELDOM: Duration = Duration::from_secs(60);
+const ENDPOINT_CHECK: Duration = Duration::from_secs(5);
 
 #[derive(Default)]
 pub(crate) struct Nodes {
@@ -41,8 +40,8 @@ impl Family for Nodes {
         let next = failures.last().and_then(|last| {
             let changed = last.after.unwrap_or(last.first).at;
             match last.after {
-                _ if now < changed + ENDPOINT_LAG => Some(now + OFTEN),
-                None => Some(now + SELDOM),
+                _ if now < changed + ENDPOINT_LAG => Some(now + ENDPOINT_CHECK),
+                None => Some(now + times::SELDOM),
                 Some(_) => forget_at.filter(|at| now < *at),
             }
         });

@@ -24,9 +24,6 @@ use crate::{
 
 /// Beyond these, the pod of a workload that was heard of longest ago is forgotten.
 const MOST_PODS: usize = 5_000;
-/// A workload is drafted at most this often, however many of its pods change.
-const OFTEN: Duration = Duration::from_secs(1);
-const SELDOM: Duration = Duration::from_secs(60);
 /// A pod that nothing holds up is kept this long, since its events may come out of order.
 const KEEP: Duration = Duration::from_secs(10 * 60);
 /// A wait that makes calls to a hook fail is a fault after this long, however ordinary.
@@ -58,7 +55,7 @@ impl Family for Pods {
         let history = workload.pods.entry(pod.uid.clone()).or_default();
         history.observe(event, pod);
         if history.pod.is_some() {
-            self.timers.set(&subject, workload.drafted.map_or(AT_ONCE, |last| last + OFTEN));
+            self.timers.set(&subject, workload.drafted.map_or(AT_ONCE, |last| last + times::OFTEN));
         }
         if workload.pods.len() > MOST_PODS {
             let stalest = workload.pods.iter().min_by_key(|(_, it)| (it.pod.is_some(), it.heard));
@@ -75,11 +72,11 @@ impl Family for Pods {
                 ..subject::named(&behind.kind, &behind.name)
             };
             if let Some(last) = self.workloads.get(&subject).and_then(|workload| workload.drafted) {
-                self.timers.set(&subject, last + OFTEN);
+                self.timers.set(&subject, last + times::OFTEN);
             }
         }
-        if *self.next_sweep.get_or_insert(now + SELDOM) <= now {
-            self.next_sweep = Some(now + SELDOM);
+        if *self.next_sweep.get_or_insert(now + times::SELDOM) <= now {
+            self.next_sweep = Some(now + times::SELDOM);
             self.workloads.retain(|_, workload| {
                 workload.pods.retain(|_, it| it.pod.is_some() || now < it.heard + KEEP);
                 !workload.pods.is_empty()
@@ -119,7 +116,8 @@ impl Family for Pods {
         workload.drafted = has_more.then_some(now);
         if has_more {
             let next = next.into_iter().filter(|time| *time > now).min();
-            self.timers.set(on, next.map_or(now + SELDOM, |next| next.min(now + SELDOM)));
+            self.timers
+                .set(on, next.map_or(now + times::SELDOM, |next| next.min(now + times::SELDOM)));
         }
         Drafts { drafts, horizon: workload.forgotten }
     }

@@ -18,8 +18,6 @@ use crate::{
 
 /// A probe that first fails this late has been passing, though that may be forgotten by now.
 const LONG_HEALTHY: Duration = Duration::from_secs(HEALTHY_SWEEPS as i64 * SWEEP_INTERVAL.seconds);
-/// The times of the kubelet's Events are cut to the second.
-const EVENT_SLACK: Duration = Duration::from_secs(2);
 
 impl ContainerRun<'_> {
     /// Why this probe fails: from its streak of dials, or else from the kubelet's words.
@@ -153,8 +151,9 @@ impl ContainerRun<'_> {
     ) -> impl Iterator<Item = (&String, (Timestamp, ExecFailure))> {
         let all =
             self.instance.exec_failures.iter().rev().filter(|_| probe.protocol() == Protocol::Exec);
-        let within =
-            all.filter(move |it| from <= it.at + EVENT_SLACK && to.is_none_or(|to| it.at <= to));
+        let within = all.filter(move |it| {
+            from <= it.at + times::KUBERNETES_PRECISION && to.is_none_or(|to| it.at <= to)
+        });
         let runs = within.map(|it| (&it.id, (it.at, it.what.unpack())));
         runs.filter(move |(_, (_, run))| exec::may_be_its_run(run, said)).take(2)
     }

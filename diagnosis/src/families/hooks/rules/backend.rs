@@ -18,12 +18,10 @@ use crate::{
     },
 };
 
-/// How long the backend's node has to add its evidence before the dialer's is judged alone.
-const OTHER_END_WAIT: Duration = Duration::from_secs(6);
 /// A program may open its ports one after another. One that it declares gets longer.
 const OPENING: Duration = Duration::from_secs(10);
 const OPENING_DECLARED: Duration = Duration::from_secs(60);
-const LONGEST_START: Duration = Duration::from_secs(10 * 60);
+const LATEST_OPENING: Duration = Duration::from_secs(10 * 60);
 
 fn refused_by_pod(call: &Call) -> bool {
     call.what.outcome() == Outcome::Refused && call.what.refusal() != Refusal::LocalReject
@@ -131,7 +129,7 @@ fn narrow_selector(view: &View, call: &Call, server: &Endpoint, server_name: &st
 /// The pod is so new that a shut port may only be one that it has yet to open.
 fn may_still_open(view: &View, call: &Call) -> bool {
     let Some(seen) = view.backend_side(call).filter(|_| refused_by_pod(call)) else {
-        return refused_by_pod(call) && view.now - call.at < OTHER_END_WAIT;
+        return refused_by_pod(call) && view.now - call.at < times::EVIDENCE_DELAY;
     };
     let pod = seen.what.pod.as_ref();
     let age = seen.what.evidence.as_ref().and_then(|evidence| evidence.container_age);
@@ -206,7 +204,7 @@ pub(super) fn ready_before_listening(view: &View, call: &Call) -> Option<Finding
                 "{probe}, and keep it listening for some seconds after SIGTERM (a preStop sleep does that)"
             )),
         ),
-        (None, Some((opened, id))) if opened - call.at < LONGEST_START => (
+        (None, Some((opened, id))) if opened - call.at < LATEST_OPENING => (
             format!("Pod {pod} was Ready, and so got calls, before it listened on port {port}."),
             words::at(opened, format!("pod {pod} began to listen on port {port}")),
             id,
@@ -224,7 +222,7 @@ pub(super) fn ready_before_listening(view: &View, call: &Call) -> Option<Finding
 pub(super) fn shared_rules(view: &View, call: &Call) -> Option<Finding> {
     let other_end = view.backend_side(call);
     let needs_other_end = matches!(call.what.outcome(), Outcome::Timeout | Outcome::Refused);
-    if (other_end.is_none() && needs_other_end && view.now - call.at < OTHER_END_WAIT)
+    if (other_end.is_none() && needs_other_end && view.now - call.at < times::EVIDENCE_DELAY)
         || node::awaits_heartbeat(view, &FailureSignal::Call(call))
     {
         return None;

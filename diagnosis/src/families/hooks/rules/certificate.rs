@@ -8,8 +8,6 @@ use crate::{
     prelude::*,
 };
 
-const WARN_BEFORE: Duration = Duration::from_secs(14 * 24 * 3600);
-
 pub(super) fn is_good(check: &CertificateCheck) -> bool {
     check.result() == HandshakeResult::Served
         && !check.expired
@@ -230,7 +228,7 @@ pub(crate) fn expiry_warning(
     let ends = checks.filter_map(|check| {
         Some((check.what.served.as_ref()?.not_after?, &check.what.pod.as_ref()?.name))
     });
-    let (end, pod) = ends.min().filter(|(end, _)| *end - now < WARN_BEFORE)?;
+    let (end, pod) = ends.min().filter(|(end, _)| *end - now < times::EXPIRY_NOTICE)?;
     let when = if end > now { format!("expires in {}", end - now) } else { "has expired".into() };
     Some(Warning {
         subject: Some(subject.clone()),

@@ -9,8 +9,6 @@ use crate::{
     prelude::*,
 };
 
-/// Kubernetes Events carry whole seconds.
-pub(super) const ROUNDING: Duration = Duration::from_secs(2);
 const LONGEST_CYCLE: usize = 8;
 
 /// A workload, and the Event which says that it could not create a pod.
@@ -26,14 +24,18 @@ fn blocker<'a>(
     let target = view.facts.targets.get(of)?;
     // While a pod exists, it may yet come up and let the others in.
     let had_no_pod = |failure: &&Fact<KubernetesEvent>| {
-        let then = target.states.iter().rfind(|state| state.at <= failure.at + ROUNDING);
+        let then = target
+            .states
+            .iter()
+            .rfind(|state| state.at <= failure.at + times::KUBERNETES_PRECISION);
         then.is_none_or(|state| !state.what.workloads.iter().any(|workload| workload.has_pods))
     };
     let workloads = target.workloads(from, to);
     workloads.into_iter().find_map(|workload| {
         let failures = view.facts.pods.failed_creations(workload).iter().rev().filter(had_no_pod);
-        failures.filter(|failure| failure.at >= from - ROUNDING && failure.at <= to).find_map(
-            |failure| {
+        failures
+            .filter(|failure| failure.at >= from - times::KUBERNETES_PRECISION && failure.at <= to)
+            .find_map(|failure| {
                 let KubernetesEvent { message, webhook, .. } = &failure.what;
                 let mut subjects = view.facts.hooks.subjects_named(webhook).into_iter();
                 Some((
@@ -41,8 +43,7 @@ fn blocker<'a>(
                     webhook.as_str(),
                     (workload, failure),
                 ))
-            },
-        )
+            })
     })
 }
 

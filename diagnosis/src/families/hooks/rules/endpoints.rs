@@ -1,14 +1,14 @@
 //! The Service has no ready endpoint, and why.
 
 use super::{
-    deadlock::{self, ROUNDING, Stuck},
+    deadlock::{self, Stuck},
     node,
 };
 use crate::{
     facts::{nodes::Absence, targets::SAME_EPISODE},
     families::hooks::{
         failure_signals::FailureSignal,
-        outages::{GRACE, Outage},
+        service_faults::{GRACE, ServiceFault},
         view::{self, View},
     },
     incidents::Symptom,
@@ -18,7 +18,7 @@ use crate::{
 /// A replacement may have been stuck for a while before the last good pod went.
 const STUCK_BEFORE: Duration = Duration::from_secs(30 * 60);
 
-pub(super) fn explain(view: &View, outage: &Outage) -> Finding {
+pub(super) fn explain(view: &View, outage: &ServiceFault) -> Finding {
     let (from, to) = (outage.from, outage.to.unwrap_or(view.now));
     let workloads = view.target.workloads(from, to);
     // Restarting a backend that crashes blocks its new pods too, but the crash is still the cause.
@@ -54,11 +54,11 @@ pub(super) fn only_in_words(view: &View, signal: &FailureSignal) -> Option<Findi
 }
 
 /// Kubernetes takes the pods of a node that is not ready out of every Service.
-fn node_is_away(view: &View, outage: &Outage) -> Option<Finding> {
+fn node_is_away(view: &View, outage: &ServiceFault) -> Option<Finding> {
     let before = view.endpoints_at(outage.from - Duration::from_nanos(1));
     let node = &before.iter().find(|endpoint| endpoint.ready)?.node;
     let (signal, absence) = view.facts.nodes.absence(node, outage.from)?;
-    if absence != Absence::NotReady || signal.at > outage.from + ROUNDING {
+    if absence != Absence::NotReady || signal.at > outage.from + times::KUBERNETES_PRECISION {
         return None;
     }
     let finding = no_endpoints(view, &format!("node {node}, where its backend ran, is not ready."));
@@ -67,7 +67,7 @@ fn node_is_away(view: &View, outage: &Outage) -> Option<Finding> {
 
 fn states<'a>(
     view: &View<'a>,
-    outage: &Outage,
+    outage: &ServiceFault,
 ) -> impl Iterator<Item = &'a Fact<ServiceState>> + use<'a> {
     let span = outage.first.at..=outage.last.at;
     view.target.states.iter().filter(move |state| span.contains(&state.at))
@@ -114,7 +114,7 @@ fn backend_fails(view: &View, from: Timestamp, to: Timestamp) -> Option<Finding>
 fn latest_failed_creation<'a>(
     view: &View<'a>,
     workloads: &[&'a ObjectRef],
-    outage: &Outage,
+    outage: &ServiceFault,
 ) -> Option<Stuck<'a>> {
     let was_ready_since = |at: Timestamp| {
         let mut states =
@@ -137,7 +137,8 @@ fn cannot_create_pods(view: &View, (workload, failure): Stuck) -> Finding {
     let (name, KubernetesEvent { message, webhook, .. }) = (object(workload), &failure.what);
     let services: Vec<_> =
         view.facts.hooks.subjects_named(webhook).iter().map(subject::object).collect();
-    let (from, to) = (failure.at - ROUNDING, failure.at + ROUNDING);
+    let (from, to) =
+        (failure.at - times::KUBERNETES_PRECISION, failure.at + times::KUBERNETES_PRECISION);
     let cause = view.incidents.cause_among(&services.iter().collect::<Vec<_>>(), from, to);
     let by = if webhook.is_empty() {
         String::new()
@@ -151,7 +152,7 @@ fn cannot_create_pods(view: &View, (workload, failure): Stuck) -> Finding {
     Finding { caused_by, ..finding.resting_on([&failure.id]) }
 }
 
-fn selects_nothing(view: &View, outage: &Outage) -> Option<Finding> {
+fn selects_nothing(view: &View, outage: &ServiceFault) -> Option<Finding> {
     let is_empty = |state: &&Fact<ServiceState>| {
         state.what.workloads.is_empty() && state.what.endpoints.iter().all(|it| it.terminating)
     };
@@ -184,7 +185,7 @@ fn selects_nothing(view: &View, outage: &Outage) -> Option<Finding> {
     Some(no_endpoints(view, &why).fix(remedy(todo)))
 }
 
-fn not_ready_yet(view: &View, outage: &Outage) -> Finding {
+fn not_ready_yet(view: &View, outage: &ServiceFault) -> Finding {
     let state = &outage.last.what;
     let why = match state.endpoints.iter().filter(|endpoint| !endpoint.terminating).count() {
         0 => "no pod of its backend is running.".into(),

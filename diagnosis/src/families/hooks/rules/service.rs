@@ -7,22 +7,22 @@ use crate::{
     facts::targets::*,
     families::hooks::{
         advice::patch_hooks,
-        outages::{Outage, OutageKind},
+        service_faults::{FaultKind, ServiceFault},
         view::View,
     },
     prelude::*,
 };
 
-pub(crate) fn explain(view: &View, outage: &Outage) -> Finding {
+pub(crate) fn explain(view: &View, outage: &ServiceFault) -> Finding {
     match outage.kind {
-        OutageKind::ServiceMissing => missing(view, outage),
-        OutageKind::PortMissing(port) => port_missing(view, outage, port),
-        OutageKind::TargetPortUnknown(port) => target_port_unknown(view, &outage.last.what, port),
-        OutageKind::NoReadyEndpoints => endpoints::explain(view, outage),
+        FaultKind::ServiceMissing => missing(view, outage),
+        FaultKind::PortMissing(port) => port_missing(view, outage, port),
+        FaultKind::TargetPortUnknown(port) => target_port_unknown(view, &outage.last.what, port),
+        FaultKind::NoReadyEndpoints => endpoints::explain(view, outage),
     }
 }
 
-fn missing(view: &View, outage: &Outage) -> Finding {
+fn missing(view: &View, outage: &ServiceFault) -> Finding {
     let place = view.place();
     let existed =
         view.target.states.iter().rfind(|state| state.at < outage.first.at && state.what.exists);
@@ -56,7 +56,7 @@ fn missing(view: &View, outage: &Outage) -> Finding {
         .mentioning(mentions)
 }
 
-fn port_missing(view: &View, outage: &Outage, port: u32) -> Finding {
+fn port_missing(view: &View, outage: &ServiceFault, port: u32) -> Finding {
     let ports = &outage.last.what.ports;
     let has = match &ports[..] {
         [] => "no TCP port".into(),

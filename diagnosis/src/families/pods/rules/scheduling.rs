@@ -4,7 +4,7 @@ use super::{PodWait, Verdict};
 use crate::prelude::*;
 
 /// Within this an autoscaler says that it adds a node, and a volume is provisioned.
-const ORDINARY: Duration = Duration::from_secs(60);
+const SCHEDULING_WAIT: Duration = Duration::from_secs(60);
 const SCALE_UP: Duration = Duration::from_secs(15 * 60);
 /// Jobs wait in line for the room that other Jobs hold.
 const QUEUE: Duration = Duration::from_secs(30 * 60);
@@ -21,7 +21,7 @@ pub(super) fn explain(wait: &PodWait, state: &PodState) -> Verdict {
     let patience = match reason {
         Some(Reason::InsufficientResources) if is_job => QUEUE,
         _ if scale_up.is_some() => SCALE_UP,
-        _ => ORDINARY,
+        _ => SCHEDULING_WAIT,
     };
     let mut finding =
         Finding::observed(Code::Unschedulable, format!("No node can take the pod{why}.")).fix(fix);

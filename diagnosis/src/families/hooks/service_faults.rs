@@ -9,7 +9,7 @@ use crate::prelude::*;
 pub(super) const GRACE: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum OutageKind {
+pub(super) enum FaultKind {
     ServiceMissing,
     PortMissing(u32),
     /// This Service port's targetPort is a name that no ready pod declares.
@@ -18,8 +18,8 @@ pub(super) enum OutageKind {
 }
 
 #[derive(Clone)]
-pub(super) struct Outage<'a> {
-    pub(super) kind: OutageKind,
+pub(super) struct ServiceFault<'a> {
+    pub(super) kind: FaultKind,
     pub(super) from: Timestamp,
     /// Absent while it lasts.
     pub(super) to: Option<Timestamp>,
@@ -29,17 +29,17 @@ pub(super) struct Outage<'a> {
     pub(super) after: Option<&'a Fact<ServiceState>>,
 }
 
-impl Outage<'_> {
+impl ServiceFault<'_> {
     pub(super) fn touches(&self, from: Timestamp, to: Timestamp) -> bool {
         self.from <= to && self.to.is_none_or(|end| end >= from)
     }
 }
 
-pub(super) fn find<'a>(view: &View<'a>) -> Vec<Outage<'a>> {
+pub(super) fn find<'a>(view: &View<'a>) -> Vec<ServiceFault<'a>> {
     let hooks = view.hooks.iter().flat_map(|versions| versions.iter().map(|version| version.at));
     let changes: BTreeSet<_> =
         view.target.states.iter().map(|state| state.at).chain(hooks).collect();
-    let mut outages: Vec<Outage> = Vec::new();
+    let mut outages: Vec<ServiceFault> = Vec::new();
     for at in changes {
         let Some(state) = view.target.state_at(at).filter(|state| state.at <= at) else { continue };
         let kind =
@@ -51,7 +51,7 @@ pub(super) fn find<'a>(view: &View<'a>) -> Vec<Outage<'a>> {
             }
             (open.to, open.after) = (Some(at), Some(state));
         }
-        outages.extend(kind.map(|kind| Outage {
+        outages.extend(kind.map(|kind| ServiceFault {
             kind,
             from: at,
             to: None,
@@ -74,21 +74,21 @@ fn called_ports(view: &View, at: Timestamp) -> BTreeSet<u32> {
     }
 }
 
-fn kind_of_outage(state: &ServiceState, called: u32) -> Option<OutageKind> {
+fn kind_of_outage(state: &ServiceState, called: u32) -> Option<FaultKind> {
     if !state.exists {
-        return Some(OutageKind::ServiceMissing);
+        return Some(FaultKind::ServiceMissing);
     }
     if state.r#type == "ExternalName" {
         return None;
     }
     let Some(port) = state.ports.iter().find(|port| port.port == called) else {
-        return Some(OutageKind::PortMissing(called));
+        return Some(FaultKind::PortMissing(called));
     };
     let mut ready = state.endpoints.iter().filter(|endpoint| endpoint.ready).peekable();
     if ready.peek().is_none() {
-        return Some(OutageKind::NoReadyEndpoints);
+        return Some(FaultKind::NoReadyEndpoints);
     }
     let is_name = !port.target_port.is_empty() && port.target_port.parse::<u32>().is_err();
     let unknown = is_name && !ready.any(|endpoint| endpoint.ports.contains_key(&port.name));
-    unknown.then_some(OutageKind::TargetPortUnknown(called))
+    unknown.then_some(FaultKind::TargetPortUnknown(called))
 }

@@ -7,10 +7,10 @@ use probelight_proto::evidence::{DIALLED_FAILURES, RECEIVED_FAILURES};
 
 use super::{
     closing,
-    episode::HookEpisode,
+    evidence::HookEvidence,
     failure_signals::{self, FailureSignal, NEAR},
-    outages::{self, GRACE, Outage, OutageKind},
     rules,
+    service_faults::{self, FaultKind, GRACE, ServiceFault},
     view::View,
 };
 use crate::{
@@ -19,19 +19,11 @@ use crate::{
     tracker::{self, CauseKey, Downtime, Ending, Policy},
 };
 
-/// The Service's state and the other end's report come a moment after a failure.
-const SETTLING: Duration = Duration::from_secs(2);
-/// How long a failure waits for an explanation before it is published as unknown.
-const PATIENCE: Duration = Duration::from_secs(6);
-/// How far kube-proxy and Kubernetes' whole-second times may be from the endpoints.
-const LAG: Duration = Duration::from_secs(2);
 const KUBE_PROXY_LAG: Duration = Duration::from_secs(10);
-/// The same as [`GRACE`], while the pods may only be starting.
-const GRACE_WHILE_STARTING: Duration = Duration::from_secs(120);
 /// A new APIService fails its first checks as a matter of course.
 const GRACE_FOR_CHECKS: Duration = Duration::from_secs(10);
 
-impl HookEpisode<'_> {
+impl HookEvidence<'_> {
     fn is_near(&self, signal: &FailureSignal) -> bool {
         signal.since() <= *self.explained.end() + NEAR
             && signal.at() >= *self.explained.start() - NEAR
@@ -85,8 +77,8 @@ impl HookEpisode<'_> {
         let unwitnessed = calls(true) >= RECEIVED_FAILURES.into()
             && !view.facts.nodes.dialers_are_traced()
             && self.would_fail_any_caller();
-        let grace = if self.finding.may_pass { GRACE_WHILE_STARTING } else { GRACE };
-        let lasts = |outage: &Outage| outage.to.unwrap_or(view.now) - outage.from >= grace;
+        let grace = if self.finding.may_pass { times::SLOW_START } else { GRACE };
+        let lasts = |outage: &ServiceFault| outage.to.unwrap_or(view.now) - outage.from >= grace;
         let checks_fail = self.signals.iter().any(|signal| {
             matches!(signal, FailureSignal::Check { at, .. } if rules::unavailable_until(view, *at) - *at >= GRACE_FOR_CHECKS)
         });
@@ -108,7 +100,7 @@ fn may_be_idle_close(call: &Call) -> bool {
 /// One outage of the Service or one explained signal, with the signals that go with it.
 pub(super) struct HookFailure<'a> {
     outage: tracker::Outage,
-    pub(super) evidence: HookEpisode<'a>,
+    pub(super) evidence: HookEvidence<'a>,
     /// The event that shows its end.
     pub(super) closed_by: Option<&'a str>,
 }
@@ -120,7 +112,7 @@ impl AsRef<tracker::Outage> for HookFailure<'_> {
 }
 
 impl<'a> HookFailure<'a> {
-    fn new(view: &View<'a>, mut evidence: HookEpisode<'a>) -> Self {
+    fn new(view: &View<'a>, mut evidence: HookEvidence<'a>) -> Self {
         evidence.signals.sort_by_key(|signal| (signal.at(), signal.id()));
         let (first, last_seen) = evidence.span();
         let (closing, closed_by) = closing::of(view, &evidence).unzip();
@@ -145,11 +137,11 @@ impl<'a> HookFailure<'a> {
 }
 
 /// The target's failures, and whether anything may yet become an incident as time passes.
-pub(super) fn failures<'a>(view: &View<'a>) -> (Vec<HookFailure<'a>>, bool) {
+pub(super) fn find<'a>(view: &View<'a>) -> (Vec<HookFailure<'a>>, bool) {
     let mut episodes = of_outages(view);
     let (signals, unsettled): (Vec<_>, Vec<_>) = failure_signals::all(view)
         .into_iter()
-        .partition(|signal| view.has_waited(signal.at(), SETTLING));
+        .partition(|signal| view.has_waited(signal.at(), times::REPORT_DELAY));
 
     let mut others = Vec::new();
     for signal in signals {
@@ -183,7 +175,7 @@ pub(super) fn failures<'a>(view: &View<'a>) -> (Vec<HookFailure<'a>>, bool) {
             near.max_by_key(|(episode, _)| (episode.overlap(&signal), *episode.explained.start()))
         {
             episode.signals.push(signal);
-        } else if view.has_waited(signal.at(), PATIENCE)
+        } else if view.has_waited(signal.at(), times::EVIDENCE_DELAY)
             && !rules::node::awaits_heartbeat(view, &signal)
         {
             place_unexplained(view, &mut episodes, signal);
@@ -192,25 +184,25 @@ pub(super) fn failures<'a>(view: &View<'a>) -> (Vec<HookFailure<'a>>, bool) {
 
     let recent = view.now - view.last_news() < NEAR;
     let undecided =
-        recent || !unsettled.is_empty() || episodes.iter().any(HookEpisode::outage_lasts);
+        recent || !unsettled.is_empty() || episodes.iter().any(HookEvidence::outage_lasts);
     (episodes.into_iter().map(|evidence| HookFailure::new(view, evidence)).collect(), undecided)
 }
 
-fn of_outages<'a>(view: &View<'a>) -> Vec<HookEpisode<'a>> {
-    let explain = |outage: Outage<'a>| HookEpisode {
+fn of_outages<'a>(view: &View<'a>) -> Vec<HookEvidence<'a>> {
+    let explain = |outage: ServiceFault<'a>| HookEvidence {
         finding: rules::service::explain(view, &outage),
         explained: outage.from..=outage.to.unwrap_or(view.now),
         outages: vec![outage],
         signals: Vec::new(),
     };
-    outages::find(view).into_iter().map(explain).collect()
+    service_faults::find(view).into_iter().map(explain).collect()
 }
 
-fn is_due_to_outage(view: &View, episode: &HookEpisode, signal: &FailureSignal) -> bool {
+fn is_due_to_outage(view: &View, episode: &HookEvidence, signal: &FailureSignal) -> bool {
     match signal {
         FailureSignal::Call(call) if is_received(&call.what) => false,
         FailureSignal::Call(call) if call.what.refusal() == Refusal::LocalReject => {
-            episode.outage_during(signal, LAG, KUBE_PROXY_LAG)
+            episode.outage_during(signal, times::KUBERNETES_PRECISION, KUBE_PROXY_LAG)
         }
         // Without a rule for its port, a Service's address leads nowhere, and the dial times out.
         FailureSignal::Call(call) => {
@@ -222,17 +214,22 @@ fn is_due_to_outage(view: &View, episode: &HookEpisode, signal: &FailureSignal) 
             let no_rule = episode
                 .outages
                 .iter()
-                .any(|outage| matches!(outage.kind, OutageKind::PortMissing(_)));
+                .any(|outage| matches!(outage.kind, FaultKind::PortMissing(_)));
             let fits =
                 no_rule || signal.message().is_some_and(rules::api_server_errors::fits_an_outage);
             // A snapshot shows only when the endpoints last changed, and not when the outage began.
-            fits && (view.facts.is_snapshot || episode.outage_during(signal, LAG, LAG))
+            fits && (view.facts.is_snapshot
+                || episode.outage_during(
+                    signal,
+                    times::KUBERNETES_PRECISION,
+                    times::KUBERNETES_PRECISION,
+                ))
         }
     }
 }
 
 /// Failures on a backend's way down belong to the outage that follows.
-fn leads_to_outage(episode: &HookEpisode, signal: &FailureSignal, finding: &Finding) -> bool {
+fn leads_to_outage(episode: &HookEvidence, signal: &FailureSignal, finding: &Finding) -> bool {
     let code = finding.code;
     let declines = code.precedes_an_outage() && !episode.finding.caused_by.is_empty();
     let same = code == episode.finding.code;
@@ -242,7 +239,7 @@ fn leads_to_outage(episode: &HookEpisode, signal: &FailureSignal, finding: &Find
 
 fn place_unexplained<'a>(
     view: &View,
-    episodes: &mut Vec<HookEpisode<'a>>,
+    episodes: &mut Vec<HookEvidence<'a>>,
     signal: FailureSignal<'a>,
 ) {
     let explain =
@@ -252,15 +249,21 @@ fn place_unexplained<'a>(
     }
     let is_quick = matches!(signal, FailureSignal::Counted(_))
         && !rules::api_server_errors::timed_out(view, &signal);
-    match episodes.iter_mut().rfind(|episode| is_quick && episode.outage_during(&signal, LAG, LAG))
-    {
+    match episodes.iter_mut().rfind(|episode| {
+        is_quick
+            && episode.outage_during(
+                &signal,
+                times::KUBERNETES_PRECISION,
+                times::KUBERNETES_PRECISION,
+            )
+    }) {
         Some(outage) => outage.signals.push(signal),
         None if signal.may_be_anothers() => {}
         None => add(episodes, signal, rules::unknown(view, &signal)),
     }
 }
 
-fn add<'a>(episodes: &mut Vec<HookEpisode<'a>>, signal: FailureSignal<'a>, finding: Finding) {
+fn add<'a>(episodes: &mut Vec<HookEvidence<'a>>, signal: FailureSignal<'a>, finding: Finding) {
     let explained = signal.since()..=signal.at();
-    episodes.push(HookEpisode { finding, outages: Vec::new(), signals: vec![signal], explained });
+    episodes.push(HookEvidence { finding, outages: Vec::new(), signals: vec![signal], explained });
 }

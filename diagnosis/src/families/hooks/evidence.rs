@@ -1,26 +1,24 @@
-//! Failed calls and outages with one cause, close together in time.
+//! The failed calls, and the faults of the Service, that one finding explains.
 
-use super::{failure_signals::FailureSignal, outages::Outage};
+use super::{failure_signals::FailureSignal, service_faults::ServiceFault};
 use crate::{
     facts::targets::*,
     prelude::*,
     tracker::{Policy, periods},
 };
 
-const DEBOUNCE: Duration = Policy::OTHER.debounce;
-
 /// The evidence for one finding: of a single failure, or of a whole episode once those are joined.
 #[derive(Clone)]
-pub(super) struct HookEpisode<'a> {
+pub(super) struct HookEvidence<'a> {
     pub(super) finding: Finding,
-    pub(super) outages: Vec<Outage<'a>>,
+    pub(super) outages: Vec<ServiceFault<'a>>,
     /// Oldest first.
     pub(super) signals: Vec<FailureSignal<'a>>,
     /// What the finding explains. It reaches to the present while an outage lasts.
     pub(super) explained: std::ops::RangeInclusive<Timestamp>,
 }
 
-impl<'a> HookEpisode<'a> {
+impl<'a> HookEvidence<'a> {
     pub(super) fn calls(&self) -> impl DoubleEndedIterator<Item = &'a Call> + Clone {
         self.signals.iter().filter_map(FailureSignal::call)
     }
@@ -82,7 +80,9 @@ impl<'a> HookEpisode<'a> {
                         .iter()
                         .any(|it| between.contains(&it.what.since) && between.contains(&it.at))
                     || self.outages.iter().any(|it| {
-                        it.to.is_some_and(|to| to + DEBOUNCE > *from && to < signal.since())
+                        it.to.is_some_and(|to| {
+                            to + Policy::OTHER.debounce > *from && to < signal.since()
+                        })
                     })
             };
             spans.push(period(
@@ -94,7 +94,7 @@ impl<'a> HookEpisode<'a> {
         if spans.is_empty() {
             spans.push(period(self.span().0, Some(self.span().1)));
         }
-        let mut periods = periods::join(spans, DEBOUNCE);
+        let mut periods = periods::join(spans, Policy::OTHER.debounce);
         if !is_over && let Some(last) = periods.last_mut() {
             last.end = None;
         }
