@@ -1,5 +1,5 @@
 # Rendered from the Helm chart by `cargo xtask manifests`; change the chart, not this file.
-# The history is in an emptyDir here. For a volume: helm template --set storage.kind=volume
+# The history is on a volume of the default StorageClass. With no such class, name one in the claim.
 apiVersion: v1
 kind: Namespace
 metadata:
