@@ -141,5 +141,11 @@ fn clearer_twin<F: AsRef<Outage>>(episodes: &[Episode<F>], vague: &Episode<F>) -
             || replicas(vague).is_subset(&replicas(clear))
                 && clear.failures.len() >= vague.failures.len()
     };
-    episodes.iter().position(explains)
+    // One that began on the same replica is the likeliest.
+    let began_on_its_replica = |clear: &Episode<F>| {
+        let first = clear.failures[0].as_ref().downtimes.first();
+        first.is_some_and(|downtime| replicas(vague).contains(&downtime.replica))
+    };
+    let twins = episodes.iter().enumerate().filter(|(_, clear)| explains(clear));
+    twins.min_by_key(|(_, clear)| !began_on_its_replica(clear)).map(|(index, _)| index)
 }

@@ -4,7 +4,7 @@ use super::{
     container_run::ContainerRun,
     explanation::BUSY_START,
     failure::Failure,
-    history::{Instance, Streak},
+    history::{Instance, ProbeKinds, Streak},
 };
 use crate::{
     hash::fnv1a,
@@ -74,7 +74,7 @@ impl ContainerRun<'_> {
         let has_ended = self.end.as_ref().is_some_and(|end| shown.is_none_or(|at| at > end.at));
         let next_serves = self.next.filter(|_| has_ended).and_then(|next| {
             let ready = first_ready(next).map(|(at, _)| at);
-            let passed = next.passes.iter().find(|pass| pass.what.has(ProbeKind::Readiness));
+            let passed = self.proven_passes(next).find(|pass| pass.what.has(ProbeKind::Readiness));
             let serves = ready.into_iter().chain(passed.map(|pass| pass.at)).min()?;
             // The kubelet calls a container with no probe ready as it starts, even if it ends at once.
             let lasts = next.ended().is_none_or(|end| end >= serves + Policy::CRASH.debounce);
@@ -119,12 +119,40 @@ impl ContainerRun<'_> {
             return (self.restarts(end) == Some(false)).then_some((closing, None));
         };
         let hold = (end.lifetime + end.lifetime).clamp(SHORTEST_NEW_LIFE, LONGEST_NEW_LIFE);
-        let ran_well = well_for(next, hold).map(|(at, id)| {
+        let ran_well = self.well_for(next, hold).map(|(at, id)| {
             let how = "The container was restarted, and then ran well.";
             let closing = Closing::new(Policy::CRASH, Ending::Recovered, at.max(end.at), how);
             (closing.held_for(hold), Some(id))
         });
         ran_well.or_else(|| self.ran_to_its_end(next))
+    }
+
+    /// On the wire an HTTPS or gRPC probe is only seen to be answered, which shows no health.
+    fn proven_passes<'a>(
+        &self,
+        instance: &'a Instance,
+    ) -> impl Iterator<Item = &'a Fact<ProbeKinds>> {
+        let is_hidden = self
+            .spec()
+            .and_then(|spec| spec.probe(ProbeKind::Readiness))
+            .is_some_and(Probe::hides_verdict);
+        instance.passes.iter().filter(move |_| !is_hidden)
+    }
+
+    /// When an instance was first seen to be well, unless it failed for good within `hold` of that.
+    fn well_for<'a>(
+        &self,
+        instance: &'a Instance,
+        hold: Duration,
+    ) -> Option<(Timestamp, &'a String)> {
+        let passed = self.proven_passes(instance).next().map(|pass| (pass.at, &pass.id));
+        let (since, id) = first_ready(instance).or(passed)?;
+        let ends_soon = instance.ended().is_some_and(|end| end < since + hold);
+        let fails_soon = instance.streaks.until(None).iter().any(|streak| {
+            streak.began() < since + hold
+                && instance.pass_after(streak.kinds(), streak.at()).is_none()
+        });
+        (!ends_soon && !fails_soon).then_some((since, id))
     }
 
     fn ran_to_its_end<'a>(&self, next: &'a Instance) -> Option<Shown<'a>> {
@@ -143,17 +171,6 @@ impl ContainerRun<'_> {
 fn first_ready(instance: &Instance) -> Option<(Timestamp, &String)> {
     let ready = instance.statuses.iter().find(|status| status.what.running && status.what.ready);
     ready.map(|status| (status.at, &status.id))
-}
-
-/// When an instance was first seen to be well, unless it failed for good within `hold` of that.
-fn well_for(instance: &Instance, hold: Duration) -> Option<(Timestamp, &String)> {
-    let passed = instance.passes.first().map(|pass| (pass.at, &pass.id));
-    let (since, id) = first_ready(instance).or(passed)?;
-    let ends_soon = instance.ended().is_some_and(|end| end < since + hold);
-    let fails_soon = instance.streaks.until(None).iter().any(|streak| {
-        streak.began() < since + hold && instance.pass_after(streak.kinds(), streak.at()).is_none()
-    });
-    (!ends_soon && !fails_soon).then_some((since, id))
 }
 
 /// Once a later instance is failing, that failure decides when the container is well again.

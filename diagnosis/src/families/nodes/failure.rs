@@ -79,7 +79,11 @@ pub(super) fn find<'a>(node: &str, facts: &'a Facts, now: Timestamp) -> Vec<Node
         }
         let end = after.map(|after| after.at);
         let outage = Outage {
-            cause: CauseKey::of(finding.code, finding.reason),
+            // A node that is not ready for no known reason is still not one under pressure.
+            cause: CauseKey {
+                fingerprint: Some(first.what.ready.into()),
+                ..CauseKey::of(finding.code, finding.reason)
+            },
             policy: Policy::OTHER,
             from: onset,
             // Nothing is heard of a dead node, so its latest failure is the present, to the minute.

@@ -106,10 +106,14 @@ fn an_exit_goes_back_to_its_node_only_while_that_is_cut_off() {
 fn pressure_that_gives_way_to_not_ready_is_no_recovery() {
     let pressed =
         NodeState { ready: true, pressures: vec!["MemoryPressure".into()], ..Default::default() };
-    let mut story = Story::new();
-    story.tell(ready()).wait(100.0).tell(Detail::NodeState(pressed)).wait(100.0);
-    story.tell(Detail::NodeState(unready("KubeletNotReady", "PLEG is not healthy"))).wait(100.0);
-    let [pressure, not_ready] = &story.incidents()[..] else { panic!() };
-    assert_eq!((&*pressure.ending, not_ready.closed), ("superseded", None));
-    assert_eq!(pressure.recovery, "The node then became not ready.");
+    for after in
+        [unready("KubeletNotReady", "PLEG is not healthy"), unready("NodeStatusUnknown", "")]
+    {
+        let mut story = Story::new();
+        story.tell(ready()).wait(100.0).tell(Detail::NodeState(pressed.clone())).wait(100.0);
+        story.tell(Detail::NodeState(after)).wait(100.0);
+        let [pressure, not_ready] = &story.incidents()[..] else { panic!() };
+        assert_eq!((&*pressure.ending, not_ready.closed), ("superseded", None));
+        assert_eq!(pressure.recovery, "The node then became not ready.");
+    }
 }

@@ -24,7 +24,8 @@ fn corpus() -> impl Iterator<Item = Labelled> {
 }
 
 fn exit(log: &str) -> Exit {
-    Exit { log_lines: log.lines().map(String::from).collect(), ..Exit::default() }
+    let log_lines: Vec<_> = log.lines().map(String::from).collect();
+    Exit { recent_log_lines: Some(log_lines.len() as u32), log_lines, ..Exit::default() }
 }
 
 #[test]

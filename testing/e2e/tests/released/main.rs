@@ -145,7 +145,14 @@ async fn connect(server: &Postgres) -> Result<tokio_postgres::Client> {
 
 /// What was read, with only the fields that were written.
 fn without_added_fields(read: Value, written: &Value) -> Value {
-    let Value::Object(fields) = read else { return read };
+    let fields = match read {
+        Value::Object(fields) => fields,
+        Value::Array(items) => {
+            let kept = |(index, item): (usize, Value)| without_added_fields(item, &written[index]);
+            return items.into_iter().enumerate().map(kept).collect();
+        }
+        _ => return read,
+    };
     let kept = fields.into_iter().filter_map(|(name, value)| {
         let value = without_added_fields(value, written.get(&name)?);
         Some((name, value))

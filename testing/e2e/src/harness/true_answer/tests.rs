@@ -61,7 +61,7 @@ fn each_check_of_an_incident_alone_can_fail() {
     for (expected, changes) in [
         ("rule 1: it rules out", json!({"ruledOut": ["a timeout"], "kubernetesSaid": ["Timeout"]})),
         ("rule 4: its periods", json!({"impact": impact(&[(1, 9), (1, 9)])})),
-        ("rule 4: closed", json!({"impact": failing, "closed": at(109)})),
+        ("rule 4: closed", json!({"impact": failing, "closed": at(109), "ending": "unseen"})),
         ("rule 4: too many", json!({"impact": too_many})),
         ("rule 5: it quotes a line of another", json!({"log": {"keyLine": "a", "lines": ["b"]}})),
         ("rule 6", json!({"mitigation": {}})),
