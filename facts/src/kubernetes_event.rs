@@ -79,6 +79,11 @@ fn is_beside_its_object(event: &core::Event) -> bool {
     about.is_empty() || event.metadata.namespace.as_deref().is_none_or(|own| own == about)
 }
 
+/// Whether these words quote a probe. Its output is its command's, and says nothing of any hook.
+pub(crate) fn is_probe_output(words: &str) -> bool {
+    OUTPUT.is_match(words)
+}
+
 /// Cuts a probe's output off the kubelet's words about it. Nothing in the words tells a dial's
 /// error from an exec probe's output, which may begin alike.
 pub fn withhold_probe_output(words: &mut String) {
@@ -111,9 +116,8 @@ pub fn kubernetes_event(event: &core::Event, secrets: Option<&ProbeSecrets>) -> 
         count: count.map_or(1, unsigned).max(1),
         first_time: event.first_timestamp.as_ref().filter(|_| count > Some(1)).map(timestamp),
         probe: probe.into(),
-        // A probe's output is its command's, and not the API server's.
         webhook: failed_webhook(words)
-            .filter(|_| !OUTPUT.is_match(words))
+            .filter(|_| !is_probe_output(words))
             .unwrap_or_default()
             .into(),
         ..Default::default()

@@ -1,6 +1,6 @@
 //! The events that follow from a pod's status, and from Kubernetes' Events.
 
-use crate::{self as facts, Ended};
+use crate::{self as facts, Ended, kubernetes_event::is_probe_output};
 use k8s_openapi::api::core::v1 as core;
 use probelight_proto::{
     Duration, Timestamp,
@@ -185,7 +185,11 @@ impl Inventory {
     }
 
     pub(super) fn name_conversion(&self, said: &mut KubernetesEvent) {
-        let Some((group, kind)) = facts::failed_conversion(&said.message) else { return };
+        let Some((group, kind)) =
+            facts::failed_conversion(&said.message).filter(|_| !is_probe_output(&said.message))
+        else {
+            return;
+        };
         let mut hooks = self.hooks().map(|(facts, _)| &facts.hook);
         let converts = |hook: &&Hook| {
             hook.converts_kind == kind && hook.rules.iter().any(|it| it.groups == [group])

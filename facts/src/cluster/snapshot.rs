@@ -13,7 +13,7 @@ use super::{
     objects::{Key, Object, Resource, Seen},
     recorder::{Change, Recorder, Step},
 };
-use crate::{failed_webhook, hook_in_error, message};
+use crate::{failed_webhook, hook_in_error, kubernetes_event::is_probe_output, message};
 
 /// A part of a cluster at one moment.
 #[derive(Default)]
@@ -105,7 +105,7 @@ fn guess_hooks(events: &mut Vec<Event>, inventory: &Inventory, knows_webhooks: b
         let Some(Detail::KubernetesEvent(said)) = &mut event.detail else { continue };
         let hook = hook_in_error(&said.message)
             .map(|facts| facts.hook)
-            .filter(|_| !known.contains(&said.webhook));
+            .filter(|_| !known.contains(&said.webhook) && !is_probe_output(&said.message));
         let Some(hook) = hook.filter(|it| !knows_webhooks || it.kind() == HookKind::Conversion)
         else {
             continue;

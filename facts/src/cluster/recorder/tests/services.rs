@@ -197,3 +197,18 @@ fn only_another_namespaces_pod_is_a_stranger_at_a_backend() {
     assert!(!counts("victim", &["10.0.0.2"]));
     assert!(counts("victim", &["10.0.0.2", "172.16.0.1"]) && counts("shop", &["10.0.0.2"]));
 }
+
+#[test]
+fn a_probes_output_names_no_conversion_webhook() {
+    let conversion = json!({"strategy": "Webhook", "webhook": {"conversionReviewVersions": ["v1"],
+        "clientConfig": {"service": {"namespace": "shop", "name": "cart"}}}});
+    let spec =
+        json!({"group": "g", "names": {"kind": "K", "plural": "ks"}, "conversion": conversion});
+    let (rig, _) = Rig::new(&[object("CustomResourceDefinition", "ks.g", json!({"spec": spec}))]);
+    for (before, webhook) in [("Sync failed: ", "ks.g"), ("Readiness probe failed: ", "")] {
+        let message = format!("{before}conversion webhook for g/v1, Kind=K failed: EOF");
+        let mut said = probelight_proto::v1::KubernetesEvent { message, ..Default::default() };
+        rig.inventory.name_conversion(&mut said);
+        assert_eq!(said.webhook, webhook);
+    }
+}
