@@ -72,8 +72,10 @@ metadata:
     app.kubernetes.io/name: probelight
     app.kubernetes.io/version: "0.2.0"
 rules:
-  - {apiGroups: [""], resources: [pods, events, nodes, namespaces, services], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [pods, events, nodes, namespaces, services, persistentvolumeclaims], verbs: [list, watch]}
   - {apiGroups: [apps], resources: [deployments, statefulsets, daemonsets], verbs: [list, watch]}
+  - {apiGroups: [batch], resources: [jobs, cronjobs], verbs: [list, watch]}
+  - {apiGroups: [storage.k8s.io], resources: [storageclasses], verbs: [list, watch]}
   - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list, watch]}
   - {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [list, watch]}
   - apiGroups: [admissionregistration.k8s.io]

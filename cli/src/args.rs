@@ -276,7 +276,7 @@ fn codes() -> PossibleValuesParser {
 }
 
 /// The values of `--kind`. The first two are routine.
-pub const KINDS: [&str; 22] = [
+pub const KINDS: [&str; 24] = [
     "summary",
     "pod_state",
     "dial",
@@ -299,4 +299,6 @@ pub const KINDS: [&str; 22] = [
     "hook_counters",
     "node_state",
     "network_policy",
+    "workload_status",
+    "claim_state",
 ];

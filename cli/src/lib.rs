@@ -2,6 +2,7 @@
 
 #![forbid(unsafe_code)]
 
+mod amiss;
 mod args;
 mod check;
 mod client_key;

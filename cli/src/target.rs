@@ -3,11 +3,11 @@
 use std::{fmt, str::FromStr};
 
 use probelight_diagnosis::STORM_KINDS;
-use probelight_proto::v1::{Filter, Incident, Subject};
+use probelight_proto::v1::{Filter, Incident, ObjectRef, Subject};
 use probelight_report::{story::Parts, words};
 
 /// Kinds by the other names that kubectl or people have for them.
-const KINDS: [(&str, &[&str]); 13] = [
+const KINDS: [(&str, &[&str]); 15] = [
     ("Pod", &["po"]),
     ("Deployment", &["deploy"]),
     ("StatefulSet", &["sts"]),
@@ -15,6 +15,8 @@ const KINDS: [(&str, &[&str]); 13] = [
     ("ReplicaSet", &["rs"]),
     ("Job", &[]),
     ("CronJob", &["cj"]),
+    ("PersistentVolumeClaim", &["pvc"]),
+    ("PodDisruptionBudget", &["pdb"]),
     ("Service", &["svc"]),
     ("Ingress", &["ing", "ingresses"]),
     ("Node", &["no"]),
@@ -82,6 +84,10 @@ impl fmt::Display for Target {
 impl Target {
     pub fn new(kind: &str, namespace: &str, name: &str) -> Self {
         Self { kind: kind.into(), namespace: namespace.into(), name: name.into() }
+    }
+
+    pub fn of(object: &ObjectRef) -> Self {
+        Self::new(&object.kind, &object.namespace, &object.name)
     }
 
     pub fn is_hook(&self) -> bool {

@@ -10,36 +10,41 @@ pub(crate) fn is_recent(change: Timestamp, failure: Timestamp) -> bool {
 
 /// The changes that reach a pod without replacing it: to its ConfigMaps, and to the number of its fellows.
 pub(crate) fn around(pod: &Pod) -> impl Iterator<Item = (Timestamp, String)> {
-    let edits = pod.config_map_changes.iter().map(|TemplateChange { time, manager, parts }| {
-        (time, format!("{manager} edited configmap/{}, which the pod mounts", parts.concat()))
-    });
-    let scale_down = pod.scale_down.iter().map(|TemplateChange { time, manager, parts }| {
-        (time, format!("{manager} scaled {} {}", object(&patch::owner(pod)), parts.concat()))
-    });
+    let edits =
+        pod.config_map_changes.iter().map(|TemplateChange { time, manager, parts, .. }| {
+            (time, format!("{manager} edited configmap/{}, which the pod mounts", parts.concat()))
+        });
+    let scale_down =
+        pod.scale_down.iter().map(|TemplateChange { time, manager, parts, .. }| {
+            (time, format!("{manager} scaled {} {}", object(&patch::owner(pod)), parts.concat()))
+        });
     edits.chain(scale_down).filter_map(|(time, line)| Some(((*time)?, line)))
 }
 
-/// Names the change that the pod was made for. `can_be_undone` if the failure lasts, and the pod was
-/// never well after that change.
-pub(crate) fn add_template_change(
+/// Names the change to a workload's template that a failure followed. `can_be_undone` if the failure
+/// lasts, and no pod was well after that change.
+pub(crate) fn add_change(
     finding: &mut Finding,
-    pod: &Pod,
+    workload: &ObjectRef,
+    change: Option<&TemplateChange>,
     opened: Timestamp,
     can_be_undone: bool,
 ) {
-    let Some(TemplateChange { time: Some(time), manager, parts }) = &pod.change else { return };
+    let Some(TemplateChange { time: Some(time), manager, parts, follows_failure }) = change else {
+        return;
+    };
     if parts.is_empty() || !is_recent(*time, opened) {
         return;
     }
-    let owner = object(&patch::owner(pod));
+    let owner = object(workload);
     finding.seen.push(words::at(*time, format!("{manager} changed {} in {owner}", list(parts))));
-    if can_be_undone && opened <= *time + times::ORDINARY_START {
+    if can_be_undone && !follows_failure && opened <= *time + times::ORDINARY_START {
         let fix = fixes::kubectl(
             remedy(format!("go back to the revision of {owner} before that change")),
-            &["-n", &pod.namespace, "rollout", "undo", &owner],
+            &["-n", &workload.namespace, "rollout", "undo", &owner],
         );
         let mut risk = "It undoes the whole of the latest revision, and Helm or a GitOps tool may apply that again.".to_owned();
-        if patch::owner(pod).kind == "StatefulSet" {
+        if workload.kind == "StatefulSet" {
             risk +=
                 " A StatefulSet waits for a pod that is not ready, so delete that pod afterwards.";
         }

@@ -30,6 +30,8 @@ pub(crate) struct Finding {
     pub(crate) waited: Option<Duration>,
     /// The DNS name whose look-up is the reason.
     pub(crate) looked_up: Option<String>,
+    /// The webhook whose failed call is the reason.
+    pub(crate) webhook: Option<String>,
     /// The ID of the incident behind it.
     pub(crate) caused_by: String,
     /// The events that it rests on, besides the failures that it explains.

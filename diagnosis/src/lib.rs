@@ -9,8 +9,10 @@
 
 #![forbid(unsafe_code)]
 
+mod admission;
 pub mod cause;
 mod changes;
+pub mod claims;
 mod correlation;
 mod facts;
 mod families;
@@ -22,11 +24,13 @@ mod hook_scope;
 mod incidents;
 pub mod lint;
 pub mod mentions;
+mod ordered_start;
 mod packed;
 mod patch;
 mod prelude;
 pub mod program_text;
 mod reach;
+pub mod repeated_errors;
 mod rules;
 mod spec;
 mod subject;
@@ -88,7 +92,7 @@ impl Diagnoser {
     /// The workloads that failing containers lead to, and that have no failure of their own. Their log
     /// lines and their own waits would say more.
     pub fn suspects(&self) -> Vec<ObjectRef> {
-        self.correlation.suspects()
+        self.correlation.suspects().into_iter().chain(self.families.suspects()).collect()
     }
 
     /// What has not failed yet, but is close.
@@ -117,5 +121,21 @@ pub fn diagnose(
     all.extend(diagnoser.evaluate(now).into_iter().map(|incident| (incident.id.clone(), incident)));
     let mut incidents: Vec<_> = all.into_values().collect();
     incidents.sort_by(|a, b| (a.opened, &a.id).cmp(&(b.opened, &b.id)));
+    incidents
+}
+
+/// What pods and workloads wait for now, each as the incident that it becomes if it goes on, and
+/// every other incident that is open.
+pub fn waits_so_far(
+    events: impl IntoIterator<Item = impl Borrow<Event>>,
+    now: Timestamp,
+) -> Vec<Incident> {
+    let mut diagnoser = Diagnoser::default();
+    diagnoser.facts.is_impatient = true;
+    for event in events {
+        diagnoser.observe(event.borrow());
+    }
+    let mut incidents = diagnoser.evaluate(now);
+    incidents.retain(|incident| incident.closed.is_none() && incident.ending.is_empty());
     incidents
 }

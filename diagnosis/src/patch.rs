@@ -82,3 +82,27 @@ pub(crate) fn pod_fix(pod: &Pod, summary: String, fields: Value) -> Advice {
     let (command, kind) = (command(pod, fields), FixKind::Remedy);
     Advice { summary: text![summary, then], command, risk: risk.into(), kind }
 }
+
+/// Two pieces of advice for one container as one. It has a command only if that does all that both do.
+pub(crate) fn both(first: Advice, second: Advice) -> Advice {
+    if first == second {
+        return first;
+    }
+    let kind = if first.kind == second.kind { first.kind } else { FixKind::NextStep };
+    let command = merge_patches(&first.command, &second.command).unwrap_or_default();
+    let risk = if command.is_empty() { String::new() } else { first.risk };
+    Advice { summary: text![first.summary, "; and ", second.summary], command, risk, kind }
+}
+
+fn merge_patches(first: &[String], second: &[String]) -> Option<Vec<String>> {
+    let ((own, start), (other, other_start)) = first.split_last().zip(second.split_last())?;
+    let [mut patch, other]: [Value; 2] = [own.parse().ok()?, other.parse().ok()?];
+    let container = "/spec/template/spec/containers/0";
+    let fields = patch.pointer_mut(container)?.as_object_mut().filter(|_| start == other_start)?;
+    for (name, value) in other.pointer(container)?.as_object()? {
+        if fields.entry(name).or_insert(value.clone()) != value {
+            return None;
+        }
+    }
+    Some([start, &[patch.to_string()]].concat())
+}

@@ -62,6 +62,11 @@ pub(crate) fn fact(text: impl Into<Text>) -> Line {
     Line { text: text.into(), ..Line::default() }
 }
 
+/// What stands between two marks, or after the first if the second does not come.
+pub(crate) fn between<'a>(text: &'a str, before: &str, after: &str) -> Option<&'a str> {
+    text.split_once(before)?.1.split(after).next()
+}
+
 /// For comparing texts that may differ in a time, a count or an ID.
 pub(crate) fn without_digits(text: &str) -> String {
     text.replace(|it: char| it.is_ascii_digit(), "")

@@ -172,7 +172,6 @@ fn is_about_any(event: &Event, is: impl Fn(&str, &str, &str) -> bool) -> bool {
     let is_object = |o: Option<&ObjectRef>| o.is_some_and(|o| is(&o.kind, &o.namespace, &o.name));
     let is_url = |host: &str| !host.is_empty() && is("Webhook", "", host);
     let by_detail = match &event.detail {
-        Some(Detail::KubernetesEvent(said)) => is_object(said.object.as_ref()),
         Some(Detail::Hook(hook)) if !hook.url.is_empty() => {
             let (host, port) = url_host(&hook.url);
             is_url(&hook.name) || is_url(host) || is_url(&format!("{host}:{port}"))
@@ -183,6 +182,7 @@ fn is_about_any(event: &Event, is: impl Fn(&str, &str, &str) -> bool) -> bool {
         }),
     };
     by_detail
+        || is_object(event.object())
         || is_object(event.service())
         || event.pod.as_ref().is_some_and(|pod| {
             is_object(pod.owner.as_ref()) || is("Pod", &pod.namespace, &pod.name)

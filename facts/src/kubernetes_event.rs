@@ -11,7 +11,7 @@ use regex_lite::Regex;
 
 use crate::{ProbeSecrets, mask::compile, message, timestamp, unsigned};
 
-const POD_REASONS: [&str; 19] = [
+const POD_REASONS: [&str; 23] = [
     "Unhealthy",
     "ProbeWarning",
     "Killing",
@@ -20,7 +20,11 @@ const POD_REASONS: [&str; 19] = [
     "FailedPostStartHook",
     "FailedScheduling",
     "TriggeredScaleUp",
+    "NotTriggerScaleUp",
     "Nominated",
+    "FailedPrepareDynamicResources",
+    "FailedCreatePodContainer",
+    "NetworkNotReady",
     "FailedMount",
     "FailedMapVolume",
     "FailedAttachVolume",
@@ -33,6 +37,15 @@ const POD_REASONS: [&str; 19] = [
     "TaintManagerEviction",
 ];
 const NODE_REASONS: [&str; 3] = ["Rebooted", "SystemOOM", "NodeNotReady"];
+const CLAIM_REASONS: [&str; 5] = [
+    "ProvisioningFailed",
+    "ExternalProvisioning",
+    "Provisioning",
+    "FailedBinding",
+    "VolumeMismatch",
+];
+/// The reasons of the Events in which a CronJob is told that a run did not start.
+pub const SKIPPED_RUN_REASONS: [&str; 3] = ["JobAlreadyActive", "MissSchedule", "FailedCreate"];
 
 /// How the kubelet's own words about a dial begin. Any other output is an exec probe's.
 const DIAL_OUTPUTS: [&str; 8] = [
@@ -64,6 +77,8 @@ pub fn bears_on_incidents(event: &core::Event) -> bool {
     let by_reason = match event.involved_object.kind.as_deref() {
         Some("Pod") => POD_REASONS.contains(&reason),
         Some("Node") => NODE_REASONS.contains(&reason),
+        Some("PersistentVolumeClaim") => CLAIM_REASONS.contains(&reason),
+        Some("CronJob") => SKIPPED_RUN_REASONS.contains(&reason),
         _ => reason == "FailedCreate",
     };
     let is_our_own = event.reporting_component.as_deref() == Some("probelight");

@@ -4,12 +4,15 @@
 #![forbid(unsafe_code)]
 
 mod certificate;
+mod claim;
 pub mod cluster;
 mod dictionary;
 mod filter;
 mod heap;
 mod hook;
+mod job;
 mod kubernetes_event;
+mod managed_fields;
 mod mask;
 mod mounts;
 mod mute;
@@ -23,6 +26,7 @@ mod selector;
 mod service;
 mod template;
 mod trust;
+mod workload;
 
 pub use certificate::{CertificateError, certificates};
 pub use dictionary::Dictionary;
@@ -31,9 +35,10 @@ pub use hook::{
     HookFacts, api_service_hook, conversion_hook, hook_in_error, mutating_hooks, url_host,
     validating_hooks,
 };
+pub use job::Job;
 pub use kubernetes_event::{
-    bears_on_incidents, event_container, event_time, failed_conversion, failed_webhook,
-    kubernetes_event, withhold_probe_output,
+    SKIPPED_RUN_REASONS, bears_on_incidents, event_container, event_time, failed_conversion,
+    failed_webhook, kubernetes_event, withhold_probe_output,
 };
 pub use mask::{clip, log_line, mask, message};
 pub use mute::{MUTE_ANNOTATION, Mute};
@@ -44,6 +49,7 @@ pub use selector::{Selector, SelectorError};
 pub use service::{endpoints, service};
 pub use template::TemplateDigest;
 pub use trust::{Judgement, judge_certificate};
+pub use workload::Workload;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use probelight_proto::Timestamp;

@@ -2,26 +2,52 @@
 
 use std::collections::BTreeMap;
 
-use k8s_openapi::{
-    api::core::v1 as core,
-    apimachinery::pkg::{
-        api::resource::Quantity,
-        apis::meta::v1::{LabelSelector, LabelSelectorRequirement},
-    },
-};
-use probelight_proto::v1::Placement;
+use k8s_openapi::{api::core::v1 as core, apimachinery::pkg::api::resource::Quantity};
+use probelight_proto::v1::{LabelRequirement, Placement};
 
-use crate::{Selector, clip, quantity::amount};
+use crate::{Selector, clip, quantity::amount, unsigned};
 
-const MOST_LISTED: usize = 8;
+pub(crate) const MOST_LISTED: usize = 8;
+/// The key by which `matchFields` asks for a node's name.
+pub(crate) const NODE_NAME: &str = "metadata.name";
 
-pub(crate) fn placement(spec: &core::PodSpec) -> Placement {
-    let claims = spec.volumes.iter().flatten().filter_map(|it| it.persistent_volume_claim.as_ref());
+/// One way in which a node may suit a pod: it must meet all of these.
+pub type NodeTerm = Selector;
+
+pub(crate) fn placement(pod: &core::Pod, spec: &core::PodSpec) -> Placement {
+    let terms: Vec<_> = node_terms(spec).iter().map(Selector::to_string).collect();
+    let gates = spec.scheduling_gates.iter().flatten().map(|gate| gate.name.clone());
+    let ports = spec.containers.iter().flat_map(|container| container.ports.iter().flatten());
     Placement {
         request_millis: requests(spec).into_iter().take(MOST_LISTED).collect(),
-        node_selector: clip(&node_selector(spec), 512),
-        claims: claims.map(|claim| claim.claim_name.clone()).take(MOST_LISTED).collect(),
+        node_selector: clip(&terms.join(" or "), 512),
+        has_node_selector: spec.node_selector.iter().flatten().next().is_some(),
+        has_node_affinity: required_affinity(spec).is_some(),
+        claims: claims(pod),
+        scheduler: spec
+            .scheduler_name
+            .clone()
+            .filter(|name| name != "default-scheduler")
+            .unwrap_or_default(),
+        gates: gates.take(MOST_LISTED).collect(),
+        host_ports: ports
+            .filter_map(|port| port.host_port)
+            .map(unsigned)
+            .take(MOST_LISTED)
+            .collect(),
+        ..Default::default()
     }
+}
+
+/// The claims that a pod names, and those that are made for its ephemeral volumes.
+pub(crate) fn claims(pod: &core::Pod) -> Vec<String> {
+    let name = pod.metadata.name.as_deref().unwrap_or_default();
+    let claim = |volume: &core::Volume| match &volume.persistent_volume_claim {
+        Some(source) => Some(source.claim_name.clone()),
+        None => volume.ephemeral.as_ref().map(|_| format!("{name}-{}", volume.name)),
+    };
+    let volumes = pod.spec.iter().flat_map(|spec| spec.volumes.iter().flatten());
+    volumes.filter_map(claim).take(MOST_LISTED).collect()
 }
 
 /// Containers that run side by side add up. An init container runs beside the sidecars before it.
@@ -58,27 +84,27 @@ fn requests(spec: &core::PodSpec) -> BTreeMap<String, u64> {
     join(total, millis(spec.overhead.as_ref()), u64::saturating_add)
 }
 
-fn node_selector(spec: &core::PodSpec) -> String {
-    let affinity = spec.affinity.as_ref().and_then(|it| it.node_affinity.as_ref());
-    let required =
-        affinity.and_then(|it| it.required_during_scheduling_ignored_during_execution.as_ref());
-    let alternative = |expressions: &[core::NodeSelectorRequirement]| {
-        let expressions = expressions.iter().cloned().map(|it| LabelSelectorRequirement {
-            key: it.key,
-            operator: it.operator,
-            values: it.values,
+fn required_affinity(spec: &core::PodSpec) -> Option<&core::NodeSelector> {
+    let affinity = spec.affinity.as_ref()?.node_affinity.as_ref()?;
+    affinity.required_during_scheduling_ignored_during_execution.as_ref()
+}
+
+/// Each term of its node affinity, together with its nodeSelector.
+pub(crate) fn node_terms(spec: &core::PodSpec) -> Vec<NodeTerm> {
+    let selected = spec.node_selector.iter().flatten().map(|(key, value)| LabelRequirement {
+        key: key.clone(),
+        operator: "In".into(),
+        values: vec![value.clone()],
+    });
+    let Some(required) = required_affinity(spec) else { return vec![Selector(selected.collect())] };
+    let whole = |term: &core::NodeSelectorTerm| {
+        let own = term.match_expressions.iter().chain(&term.match_fields).flatten().cloned();
+        let own = own.map(|core::NodeSelectorRequirement { key, operator, values }| {
+            LabelRequirement { key, operator, values: values.unwrap_or_default() }
         });
-        let whole = LabelSelector {
-            match_labels: spec.node_selector.clone(),
-            match_expressions: Some(expressions.collect()),
-        };
-        Selector::from(Some(&whole)).to_string()
+        Selector(selected.clone().chain(own).collect())
     };
-    let Some(required) = required else { return alternative(&[]) };
-    let terms = required.node_selector_terms.iter();
-    let terms =
-        terms.map(|term| alternative(term.match_expressions.as_deref().unwrap_or_default()));
-    terms.collect::<Vec<_>>().join(" or ")
+    required.node_selector_terms.iter().map(whole).collect()
 }
 
 #[cfg(test)]
@@ -95,8 +121,11 @@ fn requests_add_up_as_the_scheduler_counts_them() {
             "affinity": {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [zone]}}},
         }))
     };
-    assert_eq!(["1", "3"].map(|init| placement(&spec(init)).request_millis["cpu"]), [1_250, 3_000]);
-    assert_eq!(placement(&spec("1")).node_selector, "disk=ssd,zone in (a,b)");
+    assert_eq!(
+        ["1", "3"].map(|init| placement(&Default::default(), &spec(init)).request_millis["cpu"]),
+        [1_250, 3_000]
+    );
+    assert_eq!(placement(&Default::default(), &spec("1")).node_selector, "disk=ssd,zone in (a,b)");
 
     let mut sidecar = asking("sidecar", "1");
     sidecar["restartPolicy"] = "Always".into();
@@ -108,6 +137,9 @@ fn requests_add_up_as_the_scheduler_counts_them() {
     ] {
         let mut spec = more;
         spec["containers"] = json!([asking("a", "1")]);
-        assert_eq!(placement(&crate::object(spec)).request_millis["cpu"], millis);
+        assert_eq!(
+            placement(&Default::default(), &crate::object(spec)).request_millis["cpu"],
+            millis
+        );
     }
 }

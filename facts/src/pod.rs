@@ -14,7 +14,7 @@ use crate::{
     timestamp, unsigned,
 };
 
-const MAX_LABELS: usize = 32;
+pub(crate) const MAX_LABELS: usize = 32;
 const MAX_SYSCTLS: usize = 32;
 const MAX_PATH_BYTES: usize = 256;
 
@@ -37,6 +37,10 @@ pub fn pod(pod: &core::Pod) -> Pod {
         sysctls: (sysctls.into_iter().flatten().take(MAX_SYSCTLS))
             .map(|sysctl| (sysctl.name.clone(), sysctl.value.clone()))
             .collect(),
+        priority: spec.and_then(|spec| spec.priority).unwrap_or(0),
+        has_default_resources: (meta.annotations.as_ref())
+            .is_some_and(|notes| notes.contains_key("kubernetes.io/limit-ranger")),
+        admission_changes: Vec::new(),
         replicas: 0,
         change: None,
         config_map_changes: Vec::new(),

@@ -6,7 +6,11 @@ use probelight_proto::{
     v1::{ContainerState, PodState, Termination},
 };
 
-use crate::{message, placement::placement, timestamp, unsigned};
+use crate::{
+    message,
+    placement::{MOST_LISTED, claims, placement},
+    timestamp, unsigned,
+};
 
 /// A container instance that a pod's status shows to have ended.
 #[derive(Clone, Debug, PartialEq)]
@@ -32,17 +36,19 @@ pub fn pod_state(pod: &core::Pod) -> PodState {
         Some(condition) if status.reason.is_none() => (&condition.reason, &condition.message),
         _ => (&status.reason, &status.message),
     };
+    let unplaced = pod.spec.as_ref().filter(|spec| spec.node_name.is_none());
+    let deletion_due = pod.metadata.deletion_timestamp.as_ref().map(timestamp);
+    let finalizers = pod.metadata.finalizers.iter().flatten().filter(|_| deletion_due.is_some());
     PodState {
         phase: status.phase.clone().unwrap_or_default(),
         ready: condition("Ready", "True").is_some(),
         reason: reason.clone().unwrap_or_default(),
         message: message(words.as_deref().unwrap_or_default()),
         containers: statuses(status).map(container_state).collect(),
-        placement: pod
-            .spec
-            .as_ref()
-            .filter(|_| reason.as_deref() == Some("Unschedulable"))
-            .map(placement),
+        placement: unplaced.map(|spec| placement(pod, spec)),
+        claims: claims(pod),
+        finalizers: finalizers.take(MOST_LISTED).cloned().collect(),
+        deletion_due,
         ..Default::default()
     }
 }

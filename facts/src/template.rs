@@ -10,6 +10,7 @@ use k8s_openapi::api::core::v1 as core;
 
 const MAX_PARTS: usize = 256;
 const MAX_NAMED: usize = 8;
+const NODES: &str = "the nodes that it may run on";
 
 /// A hash of each part of a template. A hash of a short secret gives it away, so never store this.
 #[derive(Clone, Default, PartialEq)]
@@ -28,7 +29,7 @@ impl TemplateDigest {
         };
         add("the pod's securityContext".into(), &spec.security_context);
         add("the service account".into(), &spec.service_account_name);
-        add("the nodes that it may run on".into(), &(&spec.node_selector, &spec.affinity));
+        add(NODES.into(), &(&spec.node_selector, &spec.affinity));
         for volume in spec.volumes.iter().flatten() {
             add(format!("volume \"{}\"", volume.name), volume);
         }
@@ -36,7 +37,11 @@ impl TemplateDigest {
             let named = |part: &str| format!("{part} of container \"{}\"", own.name);
             add(named("the image"), &own.image);
             add(named("the command"), &(&own.command, &own.args));
-            add(named("the resources"), &own.resources);
+            let core::ResourceRequirements { limits, requests, .. } =
+                own.resources.clone().unwrap_or_default();
+            // A pod, unlike a template, gets a request for each limit that has none.
+            let requests: BTreeMap<_, _> = limits.iter().chain(&requests).flatten().collect();
+            add(named("the resources"), &(limits.iter().flatten().collect::<Vec<_>>(), requests));
             add(
                 named("the probes"),
                 &(&own.liveness_probe, &own.readiness_probe, &own.startup_probe),
@@ -54,9 +59,34 @@ impl TemplateDigest {
 
     /// The names of the parts that were added, changed or removed.
     pub fn differences(&self, earlier: &Self) -> Vec<String> {
-        let names: BTreeSet<_> = self.0.keys().chain(earlier.0.keys()).collect();
-        let changed = names.into_iter().filter(|name| self.0.get(*name) != earlier.0.get(*name));
-        changed.take(MAX_NAMED).cloned().collect()
+        self.changed_parts(earlier).take(MAX_NAMED).cloned().collect()
+    }
+
+    /// The parts in which this pod differs from its template, but for what Kubernetes gives every pod
+    /// of that kind of workload, and for containers that were added whole.
+    pub(crate) fn admission_changes(&self, template: &Self, kind: &str) -> Vec<String> {
+        let is_routine = |name: &str| {
+            let starts = ["volume ", "the mounts ", "the ports ", "the service account"];
+            starts.iter().any(|start| name.starts_with(start))
+                || name == NODES && kind == "DaemonSet"
+        };
+        let is_injected = |name: &str| {
+            let container = name.split_once(" of container ").map(|(_, container)| container);
+            container.is_some_and(|own| {
+                !template.0.contains_key(&format!("the image of container {own}"))
+            })
+        };
+        let changed = self.changed_parts(template);
+        changed
+            .filter(|name| !is_routine(name) && !is_injected(name))
+            .take(MAX_NAMED)
+            .cloned()
+            .collect()
+    }
+
+    fn changed_parts<'a>(&'a self, other: &'a Self) -> impl Iterator<Item = &'a String> {
+        let names: BTreeSet<_> = self.0.keys().chain(other.0.keys()).collect();
+        names.into_iter().filter(|name| self.0.get(*name) != other.0.get(*name))
     }
 }
 

@@ -36,6 +36,8 @@ impl Event {
             Some(Detail::HookCounters(_)) => "hook_counters",
             Some(Detail::NodeState(_)) => "node_state",
             Some(Detail::NetworkPolicy(_)) => "network_policy",
+            Some(Detail::WorkloadStatus(_)) => "workload_status",
+            Some(Detail::ClaimState(_)) => "claim_state",
             None => "unknown",
         }
     }
@@ -117,14 +119,20 @@ impl Event {
             && target.service.as_ref().is_none_or(|service| service.namespace != pod.namespace)
     }
 
+    /// The object, other than a Service or its own pod, that the API server told of.
+    pub fn object(&self) -> Option<&ObjectRef> {
+        match self.detail.as_ref()? {
+            Detail::KubernetesEvent(event) => event.object.as_ref(),
+            Detail::NetworkPolicy(state) => state.policy.as_ref(),
+            Detail::WorkloadStatus(status) => status.workload.as_ref(),
+            Detail::ClaimState(state) => state.claim.as_ref(),
+            _ => None,
+        }
+    }
+
     /// The value for its `namespace` field.
     pub fn home_namespace(&self) -> &str {
-        let object = match &self.detail {
-            Some(Detail::KubernetesEvent(event)) => event.object.as_ref(),
-            Some(Detail::NetworkPolicy(state)) => state.policy.as_ref(),
-            _ => self.service(),
-        };
-        match (object, &self.pod) {
+        match (self.object().or(self.service()), &self.pod) {
             (Some(object), _) => &object.namespace,
             (None, Some(pod)) => &pod.namespace,
             (None, None) => "",
@@ -180,6 +188,31 @@ impl ContainerState {
     /// It waits because its image cannot be had, or because it cannot be created.
     pub fn is_stuck(&self) -> bool {
         self.lacks_image() || self.waiting_reason.starts_with("CreateContainer")
+    }
+}
+
+impl WorkloadStatus {
+    /// How many of the pods that it wants have not been made, with its latest template.
+    pub fn unmade(&self) -> u32 {
+        self.wanted.saturating_sub(self.pods.min(self.current))
+    }
+
+    /// It has every pod that it wants, and they are ready.
+    pub fn is_complete(&self) -> bool {
+        let is_behind = self.run.as_ref().is_some_and(|run| run.is_behind);
+        self.deleted
+            || self.unmade() == 0
+                && self.ready >= self.wanted
+                && self.pods <= self.current
+                && self.failure_reason.is_empty()
+                && !is_behind
+    }
+}
+
+impl ClaimState {
+    /// It has its volume, or needs none any more.
+    pub fn is_settled(&self) -> bool {
+        self.deleted || self.phase == "Bound"
     }
 }
 

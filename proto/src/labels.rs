@@ -14,6 +14,14 @@ impl LabelRequirement {
             "NotIn" => !listed,
             "Exists" => value.is_some(),
             "DoesNotExist" => value.is_none(),
+            // Only a node affinity has these.
+            "Gt" | "Lt" => {
+                let number = |text: &String| text.parse::<i64>().ok();
+                let pair = value.and_then(number).zip(self.values.first().and_then(number));
+                pair.is_some_and(
+                    |(own, bound)| if self.operator == "Gt" { own > bound } else { own < bound },
+                )
+            }
             _ => false,
         }
     }

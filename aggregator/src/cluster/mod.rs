@@ -119,7 +119,7 @@ impl Cluster {
     /// among them, nor any that the chart's values leave out.
     pub(crate) fn agents_wanted(&self) -> Option<u32> {
         let agents = ObjectRef::new("DaemonSet", self.home.get()?, "probelight-agent");
-        Some(self.inventory().workload(&agents)?.wanted)
+        Some(self.inventory().workload(&agents)?.status.wanted)
     }
 
     /// What cannot be seen of the cluster, a sentence each.

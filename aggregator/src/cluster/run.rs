@@ -52,7 +52,9 @@ pub(crate) async fn run(
         tasks.spawn(look_up_hosts(cluster.clone(), found_hosts));
         tasks.spawn(async move {
             // An Event is joined to its pod or its workload as it arrives.
-            cluster.tried(&[Resource::Pods, Resource::Deployments]).await;
+            cluster
+                .tried(&[Resource::Pods, Resource::Deployments, Resource::Jobs, Resource::CronJobs])
+                .await;
             events.await;
         });
     }

@@ -69,6 +69,10 @@ pub(super) fn watch(client: &Client, resource: Resource, to: Changes) -> BoxFutu
         Resource::Deployments => all!(objects::deployment),
         Resource::StatefulSets => all!(objects::stateful_set),
         Resource::DaemonSets => all!(objects::daemon_set),
+        Resource::Jobs => all!(objects::job),
+        Resource::CronJobs => all!(objects::cron_job),
+        Resource::PersistentVolumeClaims => all!(objects::claim),
+        Resource::StorageClasses => all!(objects::storage_class),
         Resource::ConfigMaps => {
             all!(|map: PartialObjectMeta<ConfigMap>| objects::config_map(&map.metadata))
         }

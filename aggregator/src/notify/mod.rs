@@ -61,7 +61,7 @@ pub(crate) trait Sink: Sync {
 pub(crate) async fn run(state: &State, sink: impl Sink) -> Result<Infallible, StoreError> {
     // Annotations mute incidents, and Events go on objects.
     let objects = [Resource::Pods, Resource::Services, Resource::Namespaces, Resource::Nodes];
-    state.cluster.tried(&[&objects[..], &Resource::WORKLOADS].concat()).await;
+    state.cluster.tried(&[&objects[..], &Resource::WORKLOADS, &Resource::BATCH].concat()).await;
     let route = sink.route();
     let mut runner = patiently(|| Runner::start(state, route.clone())).await?;
     let (mut tick, mut in_flight) = (interval(TICK), FuturesUnordered::new());

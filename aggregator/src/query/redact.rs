@@ -89,6 +89,7 @@ pub(super) async fn event(sight: &impl Sight, mut event: Event) -> Result<Option
             }
         }
         Some(Detail::ServiceState(state)) => keep_visible(sight, &mut state.similar).await?,
+        Some(Detail::KubernetesEvent(said)) => _ = hide(sight, &mut said.related).await?,
         // These name nothing outside the event's own namespace.
         Some(
             Detail::CertificateCheck(_)
@@ -97,7 +98,8 @@ pub(super) async fn event(sight: &impl Sight, mut event: Event) -> Result<Option
             | Detail::OomKill(_)
             | Detail::Termination(_)
             | Detail::PodState(_)
-            | Detail::KubernetesEvent(_)
+            | Detail::WorkloadStatus(_)
+            | Detail::ClaimState(_)
             | Detail::Hook(_)
             | Detail::HookCounters(_)
             | Detail::NodeState(_)

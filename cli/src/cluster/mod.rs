@@ -2,6 +2,7 @@
 
 mod credentials;
 mod kubeconfig;
+mod kubelet;
 mod plugin;
 mod proxy;
 mod retry;
@@ -20,6 +21,7 @@ use probelight_report::words;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
+pub use self::kubelet::timed_lines;
 use self::{credentials::Credentials, retry::Retries};
 use crate::{args::Connection, output::HINT};
 
@@ -96,6 +98,25 @@ impl Cluster {
                 return Ok(());
             }
         }
+    }
+
+    /// Lists the objects of one kind in a namespace, and passes over any that cannot be read.
+    pub async fn list_in<K>(&self, namespace: &str, labels: &str) -> Result<Vec<K>, ApiError>
+    where
+        K: kube::Resource<DynamicType = ()> + DeserializeOwned,
+    {
+        let (path, mut all) =
+            (K::url_path(&(), Some(namespace).filter(|it| !it.is_empty())), Vec::new());
+        let parameters = ListParams {
+            label_selector: Some(labels.into()).filter(|_| !labels.is_empty()),
+            ..Default::default()
+        };
+        let take = |mut page: Value| {
+            let items = page["items"].as_array_mut().map(std::mem::take).unwrap_or_default();
+            all.extend(items.into_iter().filter_map(|item| serde_json::from_value(item).ok()));
+        };
+        self.list(&path, parameters.limit(500), take).await?;
+        Ok(all)
     }
 
     /// Reads an object or one page of a list. A busy API server is asked again for a few seconds.

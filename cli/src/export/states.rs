@@ -1,4 +1,4 @@
-//! The state in which each pod, Service, hook, policy, node and agent entered a window.
+//! The state in which each object and each agent entered a window.
 //!
 //! States are recorded only when they change. Without these, an export would lack every object that
 //! stayed the same throughout its window, and the count from which a pod's restarts rose.
@@ -15,8 +15,16 @@ use prost::Message as _;
 
 use crate::source::{Source, history};
 
-const KINDS: [&str; 6] =
-    ["pod_state", "service_state", "hook", "network_policy", "node_state", "agent_state"];
+const KINDS: [&str; 8] = [
+    "pod_state",
+    "service_state",
+    "hook",
+    "network_policy",
+    "node_state",
+    "agent_state",
+    "workload_status",
+    "claim_state",
+];
 
 /// By the state's name. It holds one entry for each object in the history.
 #[derive(Default)]
@@ -72,6 +80,8 @@ fn is_deletion(event: &Event) -> bool {
         Some(Detail::Hook(hook)) => hook.deleted,
         Some(Detail::NetworkPolicy(state)) => state.deleted,
         Some(Detail::NodeState(state)) => state.deleted,
+        Some(Detail::WorkloadStatus(status)) => status.is_complete(),
+        Some(Detail::ClaimState(state)) => state.is_settled(),
         // A hook may still call a Service that does not exist, so that state is news too.
         _ => false,
     }

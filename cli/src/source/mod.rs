@@ -18,7 +18,7 @@ use probelight_proto::{
     v1::{subscribe_response::Item, *},
 };
 pub use recording::{Agent, Coverage, Node, Recording};
-pub use snapshot::{Services, Wanted};
+pub use snapshot::{Present, Services, Wanted};
 pub use view::View;
 
 use crate::cluster::Cluster;

@@ -48,6 +48,8 @@ pub struct Clues {
     pub gist: String,
     /// Each error of a call to a webhook, on one line.
     pub errors: Vec<String>,
+    /// Present if it tells of evictions that a disruption budget refused: the pods that it names.
+    pub refused_evictions: Option<Vec<Target>>,
     /// It was too long to be read whole.
     pub is_cut: bool,
 }
@@ -129,7 +131,9 @@ impl Clues {
             .filter(|word| !denied.contains(word))
             .collect();
         let errors = call_errors([&spaced, &glued]);
-        Self { named, denied, words, gist: gist(&probelight_facts::mask(&spaced)), errors, is_cut }
+        let (gist, refused_evictions) =
+            (gist(&probelight_facts::mask(&spaced)), refused_evictions(&squashed));
+        Self { named, denied, words, gist, errors, refused_evictions, is_cut }
     }
 
     /// Whether it holds this line, or is a part of it, whatever their times and numbers.
@@ -222,6 +226,18 @@ fn call_errors(texts: [&str; 2]) -> Vec<String> {
         }
     }
     errors.into_values().take(MAX_ERRORS).collect()
+}
+
+/// As kubectl drain prints them. Other clients name no pod.
+fn refused_evictions(squashed: &str) -> Option<Vec<Target>> {
+    let signs = ["Cannotevictpodasitwouldviolate", "morethanonePodDisruptionBudget"];
+    signs.iter().find(|sign| squashed.contains(*sign))?;
+    let pod = regex(&format!(r#"errorwhenevictingpods?/?"({NAME})"(?:-n"({LABEL})")?"#));
+    let named = pod
+        .captures_iter(squashed)
+        .map(|found| Target::new("Pod", found.get(2).map_or("", |it| it.as_str()), &found[1]));
+    let distinct: std::collections::BTreeSet<_> = named.collect();
+    Some(distinct.into_iter().take(MAX_ERRORS).collect())
 }
 
 /// The rows of `kubectl get nodes`. Where some are not ready, those are meant.

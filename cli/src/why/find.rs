@@ -52,6 +52,13 @@ pub(super) async fn target(
         return Ok(answer);
     }
 
+    // A CronJob names each Job for its minute, and has the incidents of them all.
+    if let Some((name, minute)) = here.name.rsplit_once('-').filter(|_| here.kind == "Job")
+        && minute.len() == 8
+        && minute.parse::<u32>().is_ok()
+    {
+        return directly(session, pool, &Target::new("CronJob", &here.namespace, name)).await;
+    }
     // Nothing of that name is here, so see whether it was meant another way.
     if known_kind(&asked.kind).is_none() && !asked.kind.is_empty() && asked.namespace.is_empty() {
         answer = directly(session, pool, &Target::new("", &asked.kind, &asked.name)).await?;

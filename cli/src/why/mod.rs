@@ -5,6 +5,7 @@ mod find;
 mod harmless;
 mod nothing;
 mod paste;
+mod present;
 mod routes;
 mod secrets;
 mod tense;
@@ -149,7 +150,9 @@ pub async fn run(question: Question, session: &Session) -> Result<Outcome> {
         Question::About(target) => {
             let answer = find::target(session, &mut pool, &target).await?;
             let is_open = answer.ids.iter().any(|id| pool.is_open(id));
-            let shows_present = !is_open && routes::explain(session, &mut pool, &target).await?;
+            let shows_present = !is_open
+                && (routes::explain(session, &mut pool, &target).await?
+                    || present::explain(session, &target).await?);
             if shows_present && !answer.ids.is_empty() {
                 session.output.explain("\n")?;
             }
@@ -164,7 +167,16 @@ pub async fn run(question: Question, session: &Session) -> Result<Outcome> {
             Ok(outcome)
         }
         Question::Pasted(clues) => {
+            let is_eviction = present::explain_eviction(session, &clues).await?;
             let mut answer = paste::find(session, &mut pool, &clues).await?;
+            if is_eviction {
+                // A pod that is not ready may be why the budget has no room.
+                answer.ids.retain(|id| pool.is_open(id));
+                if answer.ids.is_empty() {
+                    return Ok(Outcome::Done);
+                }
+                session.output.explain("\n")?;
+            }
             // An incident follows a failed call by up to half a minute, and the error's words say much at once.
             if (answer.is_vague || answer.has_ended)
                 && !clues.errors.is_empty()

@@ -1,6 +1,6 @@
 //! "Nothing found" is only worth something with what was looked for, and whether it was watched.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 use probelight_proto::evidence::ORDINARY_START;
@@ -33,7 +33,7 @@ fn in_window(session: &Session) -> &'static str {
 }
 
 /// Fails where the source may have missed an incident, so that having none means nothing.
-fn expect_whole(session: &Session) -> Result<()> {
+pub(super) fn expect_whole(session: &Session) -> Result<()> {
     session.source.snapshot().map_or(Ok(()), |taken| taken.expect_whole())
 }
 
@@ -53,10 +53,41 @@ pub async fn anywhere(session: &Session) -> Result<()> {
     let mut page = Page::new(session.output.look);
     let past = session.has_time_limits() || session.flags.from.is_some();
     let which = if past { "incident" } else { "open incident" };
-    page.paragraph(STRONG, &format!("No {which}{place}{}.", in_window(session)));
+    let lacking = if past { Vec::new() } else { lacking_pods(session).await? };
+    let but = match lacking.len() {
+        0 => String::new(),
+        1 => " yet, but a workload lacks pods".into(),
+        many => format!(" yet, but {many} workloads lack pods"),
+    };
+    page.paragraph(STRONG, &format!("No {which}{place}{}{but}.", in_window(session)));
     page.gap();
+    for (workload, state) in lacking.iter().take(MAX_CLUES_SHOWN) {
+        page.field("Waiting", [format!("{} {state}", workload.describe())]);
+        page.verbatim(REMEDY, &safe::shell_command(&session.why(workload)));
+    }
     overall(session, &mut page).await?;
     session.output.explain(&page.finish())
+}
+
+/// The workloads that are within an ordinary wait for their pods, each with its state.
+async fn lacking_pods(session: &Session) -> Result<Vec<(Target, String)>> {
+    let namespaces = session.named_namespace().into_iter().map(String::from).collect();
+    let filter = Filter { kinds: vec!["workload_status".into()], namespaces, ..Default::default() };
+    let mut latest = BTreeMap::new();
+    for event in session.source.events(filter, MAX_PER_QUERY).await? {
+        if let Some(Detail::WorkloadStatus(status)) = event.detail {
+            latest.extend(
+                status.workload.as_ref().map(Target::of).map(|workload| (workload, status)),
+            );
+        }
+    }
+    latest.retain(|_, status| {
+        !status.deleted && (status.unmade() > 0 || status.ready < status.wanted)
+    });
+    Ok(latest
+        .into_iter()
+        .map(|(workload, status)| (workload, event::workload_status(&status)))
+        .collect())
 }
 
 pub async fn on_target(session: &Session, pool: &Pool<'_>, asked: &Target) -> Result<Outcome> {
@@ -183,7 +214,10 @@ async fn whereabouts(session: &Session, seen: &[Event], page: &mut Page) -> Resu
     let latest = |kind: &'static str| seen.iter().rfind(|event| event.kind() == kind);
     page.field(
         "Last seen",
-        ["pod_state", "hook", "service_state", "summary"].into_iter().filter_map(latest).map(line),
+        ["workload_status", "pod_state", "hook", "service_state", "summary"]
+            .into_iter()
+            .filter_map(latest)
+            .map(line),
     );
     let is_trouble = |event: &&Event| match &event.detail {
         Some(Detail::Dial(dial)) => dial.expected() == Expectation::Unspecified,
@@ -205,10 +239,18 @@ async fn whereabouts(session: &Session, seen: &[Event], page: &mut Page) -> Resu
     );
     page.field("Starting", starting.into_iter().flat_map(|it| [line(it), patience.clone()]));
 
-    let Some(status) = session.source.status().await? else { return overall(session, page).await };
     let pods = seen.iter().filter_map(|event| event.pod.as_ref());
-    let nodes: BTreeSet<_> =
-        pods.map(|pod| pod.node.as_str()).filter(|it| !it.is_empty()).collect();
+    watchers(session, pods.map(|pod| pod.node.as_str()), page).await
+}
+
+/// Whether these nodes are watched.
+pub(super) async fn watchers(
+    session: &Session,
+    nodes: impl Iterator<Item = &str>,
+    page: &mut Page,
+) -> Result<()> {
+    let nodes: BTreeSet<_> = nodes.filter(|node| !node.is_empty()).collect();
+    let Some(status) = session.source.status().await? else { return overall(session, page).await };
     if nodes.is_empty() {
         return overall(session, page).await;
     }

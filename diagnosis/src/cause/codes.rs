@@ -101,6 +101,8 @@ codes! {
     ImagePullFailed: [],
     /// An init container does not finish.
     InitStalled: [],
+    /// Kubernetes has given up on a Job, and none of its pods has a failure that says why.
+    JobFailed: [ExplainsNoFailure],
     /// The port is open, but not on the address that is dialled.
     ListenerAddressMismatch: [ClaimsAbsence, Refines(ExecProbeFailed)],
     /// The container closed its port, and lives on.
@@ -109,24 +111,32 @@ codes! {
     MtuBlackHole: [],
     /// The probe names a port that its container does not declare.
     NamedPortMissing: [OutlastsAnyStart, ExplainsNoFailure],
-    /// The Service has no ready endpoint.
-    NoReadyEndpoints: [],
     /// The answer is late because other work takes every core of the node.
     NodeCpuStarved: [OfNode, MayBeOfNode, LateAnswer, PrecedesOutage, Refines(AppUnresponsive), Weak(1)],
     /// The node is not ready, or is under pressure.
     NodeNotReady: [],
     /// The node rebooted.
     NodeRestarted: [OfNode, MayBeOfNode, ExplainsNoFailure],
+    /// The Service has no ready endpoint.
+    NoReadyEndpoints: [],
     /// The container runs, and never opens the port.
     NotListening: [ClaimsAbsence, Refines(ExecProbeFailed)],
     /// The kernel's OOM killer ended the container, or one of its processes.
     OomKilled: [],
     /// Packets are dropped or rejected on their way to a port that is open.
     PacketsDropped: [MayBeOfNode],
+    /// The kubelet turns the pod away from the node that it was given.
+    PodRejected: [],
+    /// A workload has fewer ready pods than it wants, and none of its pods has a failure that says why.
+    PodsLacking: [ExplainsNoFailure],
+    /// The API server refuses the pods, or the Jobs, that a workload's controller creates.
+    PodsRefused: [],
     /// Nothing listens on the port that is dialled, and the container listens on others.
     PortMismatch: [ClaimsAbsence, Refines(ExecProbeFailed)],
     /// The node has no free source port.
     PortsExhausted: [MayBeOfNode, OutlastsAnyStart],
+    /// The scheduler removes the workload's pods again and again, for pods of a higher priority.
+    Preempted: [],
     /// The probe passes because something outside the pod answers it.
     ProbeAnsweredByOtherProcess: [ExplainsNoFailure],
     /// The probe's `host` leads away from the pod.
@@ -135,6 +145,8 @@ codes! {
     ProxyInPath: [],
     /// A pod is a ready endpoint while its port is closed.
     ReadyBeforeListening: [],
+    /// A CronJob does not start its runs.
+    RunSkipped: [],
     /// The pod's sandbox cannot be made, or has died.
     SandboxFailed: [MayBeOfNode],
     /// The dialer speaks one protocol, and the port another.

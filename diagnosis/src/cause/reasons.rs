@@ -56,18 +56,28 @@ reasons! {
     CertificateNotReloaded: Plain,
     /// The OOM killer took a child process, and the container lives on.
     Child: Plain,
+    /// Another pod uses a claim that only one pod may use.
+    ClaimInUse: Plain,
     /// A PersistentVolumeClaim of the pod is not bound.
     ClaimUnbound: Plain,
     /// The server wants a client certificate, and the kubelet has none.
     ClientCertificateRequired: Plain,
     /// A ConfigMap that the pod needs does not exist.
     ConfigMapMissing: Plain,
+    /// The workload's controller has not acted on its spec.
+    ControllerSilent: Plain,
     /// A conversion webhook answers that it cannot convert the object.
     ConversionFailed: Plain,
     /// What the probe asks for needs a login.
     CredentialsRequired: Plain,
     /// The reply ends before the length that it announced.
     CutShort: Plain,
+    /// The Job's `activeDeadlineSeconds` passed, or the CronJob's `startingDeadlineSeconds`.
+    DeadlineExceeded: Plain,
+    /// An admission webhook or policy denies it.
+    Denied: Plain,
+    /// The devices that the pod claims cannot be allocated or prepared.
+    DevicesUnavailable: Plain,
     /// The pod's sandbox died while the pod ran.
     Died: Plain,
     /// The program cannot write a file, because its file system is full.
@@ -76,10 +86,14 @@ reasons! {
     DnsUnanswered: QuotesProgram,
     /// The program needs a file that does not exist.
     FileMissing: QuotesProgram,
+    /// A scheduling gate holds the pod back.
+    Gated: Plain,
     /// Its spec lets the heap of a JVM or Node grow as large as the container's memory limit, or larger.
     HeapAboveLimit: Plain,
     /// Node or the JVM has used up its own heap.
     HeapExhausted: Plain,
+    /// The pod's hostPort is taken on each node that it may run on.
+    HostPortTaken: Plain,
     /// The server wants a name in the Host header, where the kubelet sends the pod's address.
     HostRequired: Plain,
     /// The peer closes or resets connections with no reply.
@@ -88,12 +102,16 @@ reasons! {
     ImageNotFound: Plain,
     /// No node has room for the pod's requests.
     InsufficientResources: Plain,
+    /// The pod is not valid.
+    InvalidPod: Plain,
     /// A Secret or a ConfigMap lacks a key that the pod names.
     KeyMissing: Plain,
     /// The kubelet has stopped, and its node runs on.
     KubeletStopped: Plain,
     /// The program could not renew its Lease, and exited.
     LeaderElectionLost: Plain,
+    /// The pod's requests or limits are outside a LimitRange.
+    LimitRange: Plain,
     /// The program has reached its limit of open files or of processes.
     LimitReached: Plain,
     /// Another process holds a lock that the program needs on its volume.
@@ -118,24 +136,38 @@ reasons! {
     NoMatchingNode: Plain,
     /// The Service's internalTrafficPolicy is Local, and the caller's node has no ready pod of it.
     NoPodOnNode: Plain,
+    /// No scheduler has taken up the pod.
+    NoScheduler: Plain,
     /// The volume is not attached to the pod's node.
     NotAttached: Plain,
     /// The peer has taken a request, and does not reply.
     NotReplying: Plain,
+    /// The ServiceAccount, PriorityClass or RuntimeClass that the pod names does not exist.
+    ObjectMissing: Plain,
     /// The probe queues behind other clients' requests.
     Overloaded: Plain,
     /// Each replica of the backend has a CA of its own, and the caBundle holds only one.
     OwnAuthority: Plain,
     /// The hook's backend does not serve the path that is called.
     PathNotServed: Plain,
+    /// The Deployment is paused, and has no pod.
+    Paused: Plain,
     /// The program's connect() itself fails.
     PeerUnreachable: Plain,
     /// The program may not use a file or a port.
     PermissionDenied: QuotesProgram,
+    /// The pod's rules on which pods it runs beside, or those of other pods, leave it no node.
+    PodAffinity: Plain,
+    /// A pod that is being deleted keeps its replacement from being made.
+    PodNotGone: Plain,
+    /// The pod breaks its namespace's Pod Security level.
+    PodSecurity: Plain,
     /// The node is short of memory, disk space or process IDs.
     Pressure: Plain,
     /// The port expects the PROXY protocol, which the kubelet does not speak.
     ProxyProtocolRequired: Plain,
+    /// A ResourceQuota has no room for it.
+    QuotaExceeded: Plain,
     /// The registry's rate limit holds the pull back.
     RateLimited: Plain,
     /// The program cannot write a file on a read-only file system.
@@ -146,6 +178,10 @@ reasons! {
     Refused: Plain,
     /// The node cannot reach the registry.
     RegistryUnreachable: Plain,
+    /// A ResourceQuota demands requests or limits that the pod does not set.
+    ResourcesRequired: Plain,
+    /// An earlier run has not ended, and `concurrencyPolicy` is `Forbid`.
+    RunStillActive: Plain,
     /// The node's container runtime does not answer.
     RuntimeDown: Plain,
     /// The workload behind the Service asks for no replicas.
@@ -176,16 +212,24 @@ reasons! {
     TargetPortClosed: Plain,
     /// The Service's `targetPort` is a name that its pods do not declare.
     TargetPortUndeclared: Plain,
+    /// The pod's topology spread constraints leave it no node.
+    TopologySpread: Plain,
     /// Packets to the peer get no answer.
     Unanswered: Plain,
     /// The registry, or the hook's backend, refuses the caller's credentials.
     Unauthorized: Plain,
     /// The node's kubelet and its agent both fell silent.
     Unreachable: Plain,
+    /// The nodes that the pod may run on cannot have its volume.
+    VolumeElsewhere: Plain,
     /// The program refuses the mode that Kubernetes gives the files of a volume.
     VolumeMode: Plain,
     /// The container waits for its disk for much of the time.
     WaitingOnDisk: Plain,
+    /// A StatefulSet's pod waits for members that are made only once it is ready.
+    WaitsForLaterPods: Plain,
+    /// A call to an admission webhook fails.
+    WebhookFails: Plain,
     /// The main process starts another and ends, which ends the container.
     WentToBackground: Plain,
 }

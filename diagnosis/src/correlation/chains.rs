@@ -70,6 +70,7 @@ impl Chains {
                 self.changed_nodes.insert(entry.subject().name);
             }
             let waits = draft.depends_on.is_some()
+                || draft.refused_by.is_some()
                 || !apis::errors(draft).is_empty()
                 || own_webhook::may_block(draft);
             if waits {

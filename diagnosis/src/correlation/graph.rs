@@ -2,7 +2,7 @@
 //! peer. Its cause is the incident at the end of the first edge that has one. That may have a cause in
 //! turn, and the last of them is the first cause.
 
-use super::{apis, edge::Edge, nodes, own_webhook, peers};
+use super::{admitted_by, apis, edge::Edge, nodes, own_webhook, peers};
 use crate::{
     facts::Facts,
     incidents::{Entry, Incidents, Link},
@@ -24,6 +24,7 @@ pub(super) fn cause_of(facts: &Facts, incidents: &Incidents, entry: &Entry) -> O
     }
     let mut edges = vec![nodes::runs_on(facts, entry)];
     edges.extend(own_webhook::edge(facts, entry));
+    edges.extend(admitted_by::edge(facts, draft));
     edges.extend(apis::named_in_log(facts, draft));
     edges.extend(peers::talks_to(facts, entry, draft.onset()));
     edges.extend(nodes::follows_boot(entry));

@@ -1,5 +1,6 @@
 //! Relates the drafts of all families to each other, once all are in.
 
+mod admitted_by;
 mod apis;
 mod chains;
 mod edge;

@@ -51,6 +51,9 @@ pub(super) fn runs_on<'a>(facts: &'a Facts, entry: &'a Entry) -> Edge<'a> {
             link("its last pod ran on that node"),
         );
     }
+    if draft.reason == Some(Reason::PodNotGone) {
+        return away(&draft.failed_on, onset, link("its old pod is on that node"));
+    }
     let explains = move |cause: &Draft| match (cause.code, cause.reason) {
         (Code::NodeCpuStarved, _) => draft.code.is(Trait::ShownWhenStarved),
         (Code::NodeNotReady, Some(Reason::Pressure)) => draft.reason == Some(Reason::Pressure),

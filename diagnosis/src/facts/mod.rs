@@ -9,6 +9,7 @@ pub(crate) mod pods;
 pub(crate) mod policies;
 pub(crate) mod replicas;
 pub(crate) mod targets;
+pub(crate) mod workloads;
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
@@ -37,6 +38,8 @@ pub(crate) struct News {
     pub(crate) suspects: HashSet<ObjectRef>,
     /// Workloads whose numbers of ready or wanted replicas changed.
     pub(crate) workloads: HashSet<ObjectRef>,
+    /// Workloads that lack pods or lately did, and claims, of which anything new is known.
+    pub(crate) shortages: HashSet<ObjectRef>,
 }
 
 #[derive(Default)]
@@ -46,6 +49,7 @@ pub(crate) struct Facts {
     pub(crate) pods: Pods,
     pub(crate) policies: Policies,
     pub(crate) replicas: ReplicaCounts,
+    pub(crate) workloads: workloads::Workloads,
     pub(crate) hooks: Hooks,
     pub(crate) targets: HashMap<Subject, Target>,
     /// The names of the Services that select each workload.
@@ -53,6 +57,8 @@ pub(crate) struct Facts {
     pub(crate) news: News,
     /// All of it was read from the API server at one moment: there is no history, and no more is to come.
     pub(crate) is_snapshot: bool,
+    /// Every wait of a pod or a workload counts at once, however ordinary it may turn out to be.
+    pub(crate) is_impatient: bool,
     /// Events that found no room.
     pub(crate) dropped: u64,
     next_expiry: Timestamp,
@@ -66,7 +72,9 @@ impl Facts {
         }
         self.pods.observe(event, detail);
         self.news.suspects.extend(self.peers.observe(event, detail));
+        self.news.shortages.extend(self.workloads.observe(event, detail));
         match detail {
+            Detail::WorkloadStatus(status) => self.news.workloads.extend(status.workload.clone()),
             Detail::Hook(hook) => self.dropped += u64::from(!self.hooks.add_hook(event, hook)),
             Detail::KubernetesEvent(said) if !said.webhook.is_empty() => {
                 self.hooks.add_refusal(event, said);
@@ -125,6 +133,7 @@ impl Facts {
             // They outlast the incidents that rest on them, which may take long to close.
             self.peers.forget(now - crate::REPLAY_WINDOW - crate::REPLAY_WINDOW);
             self.replicas.forget_complete(now - KEEP_DELETED);
+            self.workloads.forget(now - KEEP_DELETED);
             let targets = self.targets.len();
             self.targets.retain(|_, target| !target.is_gone(&self.hooks, now - KEEP_DELETED));
             if self.targets.len() < targets || self.services.len() > MAX_TARGETS {

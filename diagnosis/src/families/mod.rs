@@ -7,6 +7,7 @@ mod pods;
 mod services;
 #[cfg(test)]
 mod tests;
+mod workloads;
 
 use crate::{
     facts::Facts,
@@ -31,6 +32,16 @@ pub(crate) trait Family: Send + Sync {
         now: Timestamp,
     ) -> Drafts;
 
+    /// Its incidents on a workload depend on whether the other families have any.
+    fn comes_last(&self) -> bool {
+        false
+    }
+
+    /// The workloads of which it wants log lines and waits, though their pods may be ready.
+    fn suspects(&self) -> Vec<ObjectRef> {
+        Vec::new()
+    }
+
     fn warnings(&self, _facts: &Facts, _now: Timestamp) -> Vec<Warning> {
         Vec::new()
     }
@@ -47,6 +58,7 @@ impl Default for Families {
             Box::<nodes::Nodes>::default(),
             Box::<pods::Pods>::default(),
             Box::<services::Services>::default(),
+            Box::<workloads::Workloads>::default(),
         ])
     }
 }
@@ -72,8 +84,9 @@ impl Families {
         for (index, family) in self.0.iter_mut().enumerate() {
             due.extend(family.due(facts, now).into_iter().map(|subject| (index, subject)));
         }
-        due.sort_by(|(_, a), (_, b)| {
-            (layer(a), &a.namespace, &a.name).cmp(&(layer(b), &b.namespace, &b.name))
+        due.sort_by_cached_key(|(index, subject)| {
+            let is_last = self.0[*index].comes_last();
+            (layer(subject), is_last, subject.namespace.clone(), subject.name.clone())
         });
         let mut draft = |(index, subject): &(usize, Subject)| {
             let new = self.0[*index].draft(subject, facts, incidents, now);
@@ -93,6 +106,10 @@ impl Families {
                 draft(item);
             }
         }
+    }
+
+    pub(crate) fn suspects(&self) -> impl Iterator<Item = ObjectRef> {
+        self.0.iter().flat_map(|family| family.suspects())
     }
 
     pub(crate) fn warnings(&self, facts: &Facts, now: Timestamp) -> Vec<Warning> {

@@ -26,6 +26,8 @@ pub(crate) struct Draft {
     pub(crate) symptom: Option<Symptom>,
     /// The peer whose failure caused it, for correlation to follow.
     pub(crate) depends_on: Option<Box<Dependency>>,
+    /// The webhook whose failed call caused it, likewise.
+    pub(crate) refused_by: Option<String>,
     /// When the first of its pods turned unready in its latest period, where that is known.
     pub(crate) unready_at: Option<Timestamp>,
     /// Its probe had passed before its first failure.
@@ -54,7 +56,12 @@ impl Draft {
         };
         finding.write_to(&mut incident);
         let depends_on = Dependency::of(&finding).map(Box::new);
-        Self { symptom: Some(symptom), depends_on, ..Self::of(incident) }
+        Self {
+            symptom: Some(symptom),
+            depends_on,
+            refused_by: finding.webhook,
+            ..Self::of(incident)
+        }
     }
 
     pub(crate) fn of(incident: Incident) -> Self {

@@ -187,6 +187,17 @@ impl Incidents {
         Some(best?.0)
     }
 
+    /// The periods of every incident on this object that keeps pods from serving, and that `fits` accepts.
+    pub(crate) fn periods_on(
+        &self,
+        object: &ObjectRef,
+        fits: impl Fn(&Draft) -> bool,
+    ) -> Vec<Period> {
+        let own = self.all_on_object(object).filter(|entry| entry.is_unmerged());
+        let drafts = own.map(Entry::draft).filter(|draft| !draft.is_harmless && fits(draft));
+        drafts.flat_map(Draft::periods).collect()
+    }
+
     /// Ends an evaluation, and returns the incidents that differ from their last revision.
     pub(crate) fn take_changes(&mut self, now: Timestamp) -> Vec<Incident> {
         for id in std::mem::take(&mut self.undrafted) {
@@ -223,6 +234,13 @@ impl Incidents {
             let clients = withdrawn.draft.sources.iter().filter_map(|client| self.get(client));
             let mut causes = clients.map(Entry::caused_by);
             return causes.find(|cause| !cause.is_empty() && *cause != id).map(String::from);
+        }
+        if matches!(withdrawn.draft.code, Code::PodsLacking | Code::JobFailed) {
+            // It stood in until a failure of its pods was known.
+            let workload = subject::object(&withdrawn.subject());
+            if let Some(found) = self.cause_that(&[&workload], withdrawn.draft.span(), |_| true) {
+                return Some(found.id().into());
+            }
         }
         let (lost, subject) = (&withdrawn.draft.incident, withdrawn.subject());
         let is_sibling =

@@ -25,7 +25,12 @@ pub(crate) enum Symptom {
     NodeRestarted,
     NodeUnderPressure,
     NotStarted,
-    PodsEvicted(usize),
+    /// So many were "evicted", "preempted" or "turned away".
+    PodsRemoved(usize, &'static str),
+    PodsNotMade,
+    PodsLacking,
+    RunsSkipped,
+    JobFailed,
 }
 
 impl Symptom {
@@ -74,9 +79,13 @@ impl Symptom {
             }
             Self::NotReady => format!("not ready{lasted}{replicas}"),
             Self::NotStarted => format!("not started{lasted}{replicas}"),
-            Self::PodsEvicted(pods) => {
-                format!("{} evicted{}", count(pods, "pod"), during("in", pods as u64))
+            Self::PodsRemoved(pods, how) => {
+                format!("{} {how}{}", count(pods, "pod"), during("in", pods as u64))
             }
+            Self::PodsNotMade => format!("cannot create pods{lasted}"),
+            Self::PodsLacking => format!("short of pods{lasted}"),
+            Self::RunsSkipped => format!("behind its schedule{lasted}"),
+            Self::JobFailed => "failed".into(),
             Self::NodeUnderPressure => format!("under pressure{lasted}"),
             Self::Failing(kind) => format!("{} probe failing{lasted}{replicas}", kind.word()),
             Self::Restarted if restarts == 0 && incident.closed.is_some() => "ended once".into(),

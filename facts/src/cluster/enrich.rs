@@ -64,6 +64,9 @@ impl Inventory {
         }
         if let Some(pod) = &mut event.pod {
             self.add_workload_facts(pod);
+            if let Some(record) = self.pods.get(&pod.uid).filter(|it| it.has_admission_changes) {
+                pod.admission_changes = record.pod().admission_changes;
+            }
             if has_failed || matches!(event.detail, Some(Detail::LogTail(_))) {
                 pod.config_map_changes = self.config_map_changes(pod, time);
                 pod.scale_down = self.scale_down(pod, time);
@@ -74,7 +77,7 @@ impl Inventory {
 
     pub(super) fn add_workload_facts(&self, pod: &mut Pod) {
         let Some(workload) = pod.owner.as_ref().and_then(|it| self.workload(it)) else { return };
-        pod.replicas = workload.wanted;
+        pod.replicas = workload.status.wanted;
         pod.change = workload.change.clone().filter(|change| change.time <= pod.created);
         for container in pod.containers.iter_mut().filter(|it| !it.image.is_empty()) {
             container.injected = !workload.containers.contains(&container.name);

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use crate::HookFacts;
+use crate::{HookFacts, Workload};
 use probelight_proto::{
     Timestamp,
     v1::{Incident, ObjectRef, ServiceState},
@@ -10,7 +10,7 @@ use probelight_proto::{
 
 use super::{
     mutes::Mutes,
-    objects::{Key, Object, Resource, Seen, Workload},
+    objects::{Key, Object, Resource, Seen},
     pods::Pods,
     service_history::ServiceHistory,
 };
@@ -25,8 +25,19 @@ pub struct Entry {
     listing: u64,
 }
 
+/// What a CronJob was last told of a run that did not start.
+pub(super) struct SkippedRun {
+    /// When it was first told so, and when last.
+    pub(super) first: Timestamp,
+    pub(super) at: Timestamp,
+    /// The run before was still going on.
+    pub(super) is_for_active_run: bool,
+}
+
 #[derive(Default)]
 pub struct Inventory {
+    /// By CronJob.
+    pub(super) skipped_runs: BTreeMap<Key, SkippedRun>,
     pub(super) pods: Pods,
     objects: BTreeMap<(Resource, Key), Entry>,
     service_addresses: HashMap<String, Key>,
@@ -70,7 +81,7 @@ impl Inventory {
         if let Object::Workload(new) = &mut object {
             let earlier = self.get(resource, &key).filter(|earlier| earlier.uid == uid);
             let before = earlier.and_then(|earlier| match &earlier.object {
-                Object::Workload(before) => Some(before),
+                Object::Workload(before) => Some(&**before),
                 _ => None,
             });
             new.follow(before, now);
@@ -98,12 +109,18 @@ impl Inventory {
 
     pub(super) fn remove(&mut self, resource: Resource, key: &Key) {
         self.objects.remove(&(resource, key.clone()));
+        if resource == Resource::CronJobs {
+            self.skipped_runs.remove(key);
+        }
         self.mutes.outlive(&(resource, key.clone()));
     }
 
     /// Removes the objects that a listing did not show.
     pub(super) fn keep_only(&mut self, resource: Resource, listing: u64) {
         self.objects.retain(|(of, _), entry| *of != resource || entry.listing == listing);
+        if resource == Resource::CronJobs {
+            self.skipped_runs.retain(|key, _| self.objects.contains_key(&(resource, key.clone())));
+        }
         self.mutes.outlive_missing(resource, |place| self.objects.contains_key(place));
     }
 

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use probelight_proto::{
     Duration, Timestamp,
-    v1::{Event, ObjectRef, event::Detail},
+    v1::{Event, ObjectRef, WorkloadStatus, event::Detail},
 };
 use prost::Message as _;
 
@@ -22,6 +22,10 @@ pub fn state_name(event: &Event) -> Option<String> {
             format!("hook/{}{}/{}", hook.kind, path(&hook.configuration)?, hook.name)
         }
         Detail::NetworkPolicy(state) => format!("policy/{}", path(&state.policy)?),
+        Detail::WorkloadStatus(WorkloadStatus { workload, .. }) => {
+            format!("workload/{}/{}", workload.as_ref()?.kind, path(workload)?)
+        }
+        Detail::ClaimState(state) => format!("claim/{}", path(&state.claim)?),
         Detail::NodeState(_) => format!("node/{}", event.node),
         Detail::AgentState(_) => format!("agent/{}", event.node),
         _ => return None,

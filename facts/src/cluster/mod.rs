@@ -2,19 +2,23 @@
 //! lists. It does no I/O and reads no clock.
 
 mod apis;
+mod claim_state;
 mod enrich;
 mod headless;
 mod inventory;
 mod journal;
 mod mutes;
+mod node_fit;
 pub mod objects;
 mod pod_events;
 mod pods;
 mod recorder;
+mod resource;
 mod service_history;
 mod service_state;
 mod snapshot;
 mod watch_list;
+mod workload_status;
 
 use ring::digest::{Context, SHA256};
 

@@ -2,117 +2,38 @@
 
 use std::collections::BTreeMap;
 
+pub use super::resource::Resource;
 use crate::{
-    self as facts, Ended, HookFacts, MUTE_ANNOTATION, Mute, ProbeSecrets, Selector, TemplateDigest,
+    self as facts, Ended, HookFacts, MUTE_ANNOTATION, Mute, ProbeSecrets, TemplateDigest,
+    job::{self, Job},
+    managed_fields::latest_write,
+    placement::{self, NodeTerm},
+    workload::Workload,
 };
 use k8s_openapi::{
     api::{
         admissionregistration::v1::{MutatingWebhookConfiguration, ValidatingWebhookConfiguration},
         apps::v1::{DaemonSet, Deployment, StatefulSet},
-        core::v1::{self as core, PodTemplateSpec},
+        batch::v1 as batch,
+        core::v1 as core,
         discovery::v1::EndpointSlice,
         networking::v1::NetworkPolicy,
+        storage::v1::StorageClass,
     },
     apiextensions_apiserver::pkg::apis::apiextensions::v1 as extensions,
-    apimachinery::pkg::apis::meta::v1::{LabelSelector, ManagedFieldsEntry, ObjectMeta},
+    apimachinery::pkg::apis::meta::v1::ObjectMeta,
     kube_aggregator::pkg::apis::apiregistration::v1::APIService,
 };
 use probelight_proto::{
     Timestamp,
     v1::{
-        Endpoint, NetworkPolicyState, NodeState, ObjectRef, Pod, PodState, ServiceChange,
-        ServiceField, ServiceState, TemplateChange,
+        ClaimState, Endpoint, JobRun, NetworkPolicyState, NodeState, ObjectRef, Pod, PodState,
+        ServiceChange, ServiceField, ServiceState, TemplateChange,
     },
 };
 use serde_json::{Value, from_value};
 
-/// A kind of object that is watched.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Resource {
-    Pods,
-    Events,
-    Services,
-    EndpointSlices,
-    ValidatingWebhookConfigurations,
-    MutatingWebhookConfigurations,
-    CustomResourceDefinitions,
-    ApiServices,
-    Nodes,
-    Namespaces,
-    NetworkPolicies,
-    Deployments,
-    StatefulSets,
-    DaemonSets,
-    ConfigMaps,
-}
-
 impl Resource {
-    pub const HOOKS: [Self; 4] = [
-        Self::ValidatingWebhookConfigurations,
-        Self::MutatingWebhookConfigurations,
-        Self::CustomResourceDefinitions,
-        Self::ApiServices,
-    ];
-    pub const WORKLOADS: [Self; 3] = [Self::Deployments, Self::StatefulSets, Self::DaemonSets];
-    const KINDS: [(Self, &str); 15] = [
-        (Self::Pods, "Pod"),
-        (Self::Events, "Event"),
-        (Self::Services, "Service"),
-        (Self::EndpointSlices, "EndpointSlice"),
-        (Self::ValidatingWebhookConfigurations, "ValidatingWebhookConfiguration"),
-        (Self::MutatingWebhookConfigurations, "MutatingWebhookConfiguration"),
-        (Self::CustomResourceDefinitions, "CustomResourceDefinition"),
-        (Self::ApiServices, "APIService"),
-        (Self::Nodes, "Node"),
-        (Self::Namespaces, "Namespace"),
-        (Self::NetworkPolicies, "NetworkPolicy"),
-        (Self::Deployments, "Deployment"),
-        (Self::StatefulSets, "StatefulSet"),
-        (Self::DaemonSets, "DaemonSet"),
-        (Self::ConfigMaps, "ConfigMap"),
-    ];
-
-    pub fn all() -> impl Iterator<Item = Self> {
-        Self::KINDS.into_iter().map(|(resource, _)| resource)
-    }
-
-    pub fn of_kind(kind: &str) -> Option<Self> {
-        Self::KINDS.into_iter().find(|(_, name)| *name == kind).map(|(resource, _)| resource)
-    }
-
-    pub fn kind(self) -> &'static str {
-        Self::KINDS[self as usize].1
-    }
-
-    /// As RBAC spells it.
-    pub fn plural(self) -> String {
-        format!("{self:?}").to_lowercase()
-    }
-
-    /// The path of its API group and version.
-    pub fn api(self) -> &'static str {
-        match self {
-            Self::Pods
-            | Self::Events
-            | Self::Services
-            | Self::Nodes
-            | Self::Namespaces
-            | Self::ConfigMaps => "/api/v1",
-            Self::EndpointSlices => "/apis/discovery.k8s.io/v1",
-            Self::ValidatingWebhookConfigurations | Self::MutatingWebhookConfigurations => {
-                "/apis/admissionregistration.k8s.io/v1"
-            }
-            Self::CustomResourceDefinitions => "/apis/apiextensions.k8s.io/v1",
-            Self::ApiServices => "/apis/apiregistration.k8s.io/v1",
-            Self::NetworkPolicies => "/apis/networking.k8s.io/v1",
-            Self::Deployments | Self::StatefulSets | Self::DaemonSets => "/apis/apps/v1",
-        }
-    }
-
-    pub fn is_namespaced(self) -> bool {
-        !(Self::HOOKS.contains(&self) || matches!(self, Self::Nodes | Self::Namespaces))
-    }
-
     /// Cuts down one item of a list.
     pub fn read(self, mut json: Value) -> serde_json::Result<Seen> {
         Ok(match self {
@@ -133,6 +54,10 @@ impl Resource {
             Self::StatefulSets => stateful_set(from_value(json)?),
             Self::DaemonSets => daemon_set(from_value(json)?),
             Self::ConfigMaps => config_map(&from_value(json["metadata"].take())?),
+            Self::Jobs => job(from_value(json)?),
+            Self::CronJobs => cron_job(from_value(json)?),
+            Self::PersistentVolumeClaims => claim(from_value(json)?),
+            Self::StorageClasses => storage_class(from_value(json)?),
         })
     }
 }
@@ -183,10 +108,19 @@ pub enum Object {
     Definition(String, Vec<HookFacts>),
     /// The latest edit of its data, unless that made it.
     ConfigMap(Option<TemplateChange>),
-    Node(NodeState),
+    /// With its labels.
+    Node(Box<NodeState>, BTreeMap<String, String>),
     Namespace(BTreeMap<String, String>),
     Policy(Box<NetworkPolicyState>),
-    Workload(Workload),
+    Workload(Box<Workload>),
+    Job(Box<Job>),
+    /// Only what a CronJob says of itself is set.
+    CronJob(JobRun),
+    /// Only what a claim says of itself is set.
+    Claim(Box<ClaimState>),
+    Class {
+        provisioner: String,
+    },
     /// Of no interest as it is now.
     Other,
 }
@@ -201,55 +135,16 @@ impl Object {
     }
 }
 
-#[derive(PartialEq)]
+#[derive(Clone, PartialEq)]
 pub struct PodFacts {
     pub pod: Pod,
     pub state: PodState,
     pub ended: Vec<Ended>,
     pub secrets: ProbeSecrets,
-}
-
-#[derive(PartialEq)]
-pub struct Workload {
-    pub replicas: Option<u32>,
-    pub labels: BTreeMap<String, String>,
-    pub selector: Selector,
-    pub has_readiness_probe: bool,
-    /// How many pods it should have: a DaemonSet has no `replicas`.
-    pub wanted: u32,
-    /// The names of its template's containers.
-    pub containers: Vec<String>,
-    pub template: TemplateDigest,
-    /// The latest change to its template that was seen. As it arrives, only the time and manager are set.
-    pub change: Option<TemplateChange>,
-    /// The latest change to `replicas` that was seen, if it lowered them. As it arrives, only the manager is set.
-    pub scale_down: Option<TemplateChange>,
-    /// The failed call to a webhook that, by a Deployment's status, keeps its pods from being made.
-    pub replica_failure: Option<String>,
-}
-
-impl Workload {
-    /// Works out its changes from what it was before, if that was seen. `written` is when it became so.
-    pub(super) fn follow(&mut self, before: Option<&Self>, written: Option<Timestamp>) {
-        let (edit, scaling) = (self.change.take(), self.scale_down.take());
-        let Some(before) = before else { return };
-        self.change = match before.template == self.template {
-            true => before.change.clone(),
-            false => {
-                let parts = self.template.differences(&before.template);
-                edit.map(|edit| TemplateChange { parts, ..edit })
-            }
-        };
-        self.scale_down = match before.replicas.zip(self.replicas) {
-            Some((from, to)) if from == to => before.scale_down.clone(),
-            Some((from, to)) if from > to => {
-                let parts = vec![format!("from {from} to {to}")];
-                // A write through the `scale` subresource is recorded with no time.
-                scaling.map(|scaling| TemplateChange { parts, time: written, ..scaling })
-            }
-            _ => None,
-        };
-    }
+    /// While it has no node: the ways in which a node may suit it.
+    pub node_terms: Vec<NodeTerm>,
+    /// Its spec as admission left it; absent once that was edited.
+    pub admitted: Option<TemplateDigest>,
 }
 
 /// A CustomResourceDefinition's spec without its schemas, which are large and may nest too deep to parse.
@@ -277,7 +172,11 @@ fn seen(meta: &ObjectMeta, object: Object) -> Seen {
 }
 
 pub fn pod(pod: core::Pod) -> Seen {
+    let unplaced = pod.spec.as_ref().filter(|spec| spec.node_name.is_none());
+    let unedited = pod.spec.as_ref().filter(|_| pod.metadata.generation <= Some(1));
     let facts = PodFacts {
+        node_terms: unplaced.map(placement::node_terms).unwrap_or_default(),
+        admitted: unedited.map(TemplateDigest::of),
         pod: facts::pod(&pod),
         state: facts::pod_state(&pod),
         ended: facts::terminations(&pod),
@@ -356,24 +255,12 @@ pub fn data_edit(meta: &ObjectMeta) -> Option<TemplateChange> {
         .filter(|write| write.time > created)
 }
 
-/// The latest write by a manager that owns any of these fields, given as JSON pointers.
-fn latest_write(meta: &ObjectMeta, paths: &[&str]) -> Option<TemplateChange> {
-    latest_edit(meta.managed_fields.iter().flatten().filter(|edit| {
-        let mut owned = edit.fields_v1.iter();
-        owned.any(|fields| paths.iter().any(|path| fields.0.pointer(path).is_some()))
-    }))
-}
-
-fn latest_edit<'a>(edits: impl Iterator<Item = &'a ManagedFieldsEntry>) -> Option<TemplateChange> {
-    let change = |edit: &ManagedFieldsEntry| TemplateChange {
-        time: edit.time.as_ref().map(facts::timestamp),
-        manager: edit.manager.clone().unwrap_or_default(),
-        parts: Vec::new(),
-    };
-    edits.map(change).max_by_key(|change| change.time)
-}
-
 pub fn node(node: core::Node) -> Seen {
+    /// Karpenter and the cluster autoscaler taint a node that they remove, and may never cordon it.
+    const REMOVAL_TAINTS: [&str; 3] =
+        ["karpenter.sh/disrupted", "karpenter.sh/disruption", "ToBeDeletedByClusterAutoscaler"];
+    let spec = node.spec.unwrap_or_default();
+    let mut taints = spec.taints.iter().flatten();
     let status = node.status.unwrap_or_default();
     let conditions = status.conditions.unwrap_or_default();
     let ready = conditions.iter().find(|c| c.type_ == "Ready").cloned();
@@ -391,14 +278,17 @@ pub fn node(node: core::Node) -> Seen {
         reason: unready.reason.unwrap_or_else(|| no_reason.into()),
         message: facts::clip(&facts::mask(&unready.message.unwrap_or_default()), 1024),
         pressures: pressures.map(|condition| condition.type_.clone()).collect(),
-        unschedulable: node.spec.is_some_and(|spec| spec.unschedulable == Some(true)),
+        unschedulable: spec.unschedulable == Some(true),
+        is_being_removed: node.metadata.deletion_timestamp.is_some()
+            || taints.any(|taint| REMOVAL_TAINTS.contains(&&*taint.key)),
         ..Default::default()
     };
     // Heartbeats edit a node all the time.
     let changed = ready.and_then(|ready| ready.last_transition_time);
+    let labels = node.metadata.labels.clone().unwrap_or_default();
     Seen {
         changed: changed.as_ref().map(facts::timestamp),
-        ..seen(&node.metadata, Object::Node(state))
+        ..seen(&node.metadata, Object::Node(state.into(), labels))
     }
 }
 
@@ -416,58 +306,30 @@ pub fn policy(policy: NetworkPolicy) -> Seen {
     seen(&policy.metadata, object)
 }
 
-pub fn deployment(workload: Deployment) -> Seen {
-    /// Other refusals may quote the pod's spec, and so say whatever its writer likes.
-    const FAILED_CALL: &str = "Internal error occurred: failed calling webhook ";
-    let spec = workload.spec.unwrap_or_default();
-    let mut seen = template(&workload.metadata, spec.replicas, &spec.selector, spec.template);
-    if let Object::Workload(own) = &mut seen.object {
-        let conditions = workload.status.into_iter().flat_map(|status| status.conditions).flatten();
-        own.replica_failure = conditions
-            .filter(|condition| condition.type_ == "ReplicaFailure")
-            .filter_map(|condition| condition.message)
-            .find(|words| words.starts_with(FAILED_CALL))
-            .map(|words| facts::message(&words));
-    }
-    seen
+pub fn deployment(object: Deployment) -> Seen {
+    seen(&object.metadata, Object::Workload(Workload::of_deployment(&object).into()))
 }
 
-pub fn stateful_set(workload: StatefulSet) -> Seen {
-    let spec = workload.spec.unwrap_or_default();
-    template(&workload.metadata, spec.replicas, &spec.selector, spec.template)
+pub fn stateful_set(object: StatefulSet) -> Seen {
+    seen(&object.metadata, Object::Workload(Workload::of_stateful_set(&object).into()))
 }
 
-pub fn daemon_set(workload: DaemonSet) -> Seen {
-    let spec = workload.spec.unwrap_or_default();
-    let mut seen = template(&workload.metadata, None, &spec.selector, spec.template);
-    if let (Object::Workload(own), Some(status)) = (&mut seen.object, workload.status) {
-        own.wanted = status.desired_number_scheduled.try_into().unwrap_or_default();
-    }
-    seen
+pub fn daemon_set(object: DaemonSet) -> Seen {
+    seen(&object.metadata, Object::Workload(Workload::of_daemon_set(&object).into()))
 }
 
-fn template(
-    meta: &ObjectMeta,
-    replicas: Option<i32>,
-    selector: &LabelSelector,
-    template: PodTemplateSpec,
-) -> Seen {
-    let spec = template.spec.unwrap_or_default();
-    let mut containers = spec.init_containers.iter().flatten().chain(&spec.containers);
-    let replicas = replicas.and_then(|replicas| replicas.try_into().ok());
-    let edits = meta.managed_fields.iter().flatten().filter(|edit| edit.subresource.is_none());
+pub fn job(object: batch::Job) -> Seen {
+    seen(&object.metadata, Object::Job(Job::of(&object).into()))
+}
 
-    let workload = Workload {
-        template: TemplateDigest::of(&spec),
-        change: latest_edit(edits),
-        scale_down: latest_write(meta, &["/f:spec/f:replicas"]),
-        replica_failure: None,
-        selector: Some(selector).into(),
-        replicas,
-        wanted: replicas.unwrap_or_default(),
-        containers: containers.clone().map(|container| container.name.clone()).collect(),
-        labels: template.metadata.and_then(|meta| meta.labels).unwrap_or_default(),
-        has_readiness_probe: containers.any(|container| container.readiness_probe.is_some()),
-    };
-    seen(meta, Object::Workload(workload))
+pub fn cron_job(object: batch::CronJob) -> Seen {
+    seen(&object.metadata, Object::CronJob(job::schedule(&object)))
+}
+
+pub fn claim(object: core::PersistentVolumeClaim) -> Seen {
+    seen(&object.metadata, Object::Claim(facts::claim::claim(&object).into()))
+}
+
+pub fn storage_class(class: StorageClass) -> Seen {
+    seen(&class.metadata, Object::Class { provisioner: class.provisioner })
 }

@@ -161,6 +161,8 @@ impl Inventory {
         let mut said = facts::kubernetes_event(source, record.and_then(|r| r.secrets.as_ref()));
         self.name_workload(&mut said);
         self.name_conversion(&mut said);
+        let preemptor = source.related.as_ref().filter(|_| said.reason == "Preempted");
+        said.related = preemptor.and_then(|pod| self.pods.get(pod.uid.as_ref()?)?.pod().owner);
 
         let time = facts::event_time(source);
         let container = facts::event_container(source).unwrap_or_default();
@@ -209,13 +211,14 @@ impl Inventory {
                 *object = deployment;
             }
         }
+        *object = self.scheduled_by(object.clone());
         if said.reason == "FailedCreate"
             && let Some(workload) = self.workload(object)
         {
             said.pod_labels = workload.labels.clone();
             // The status keeps the first error, and each try has its own source port.
             let shape = |error: &str| error.replace(|letter: char| letter.is_ascii_digit(), "");
-            said.in_status = workload.replica_failure.as_deref().is_some_and(|failure| {
+            said.in_status = workload.failed_call().is_some_and(|failure| {
                 said.message.strip_prefix("Error creating: ").map(shape) == Some(shape(failure))
             });
         }

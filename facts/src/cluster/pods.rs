@@ -29,6 +29,8 @@ pub(super) struct PodRecord {
     /// When it was deleted or ran to its end, and so gave up its address.
     pub(super) released: Option<Timestamp>,
     is_deleted: bool,
+    /// Admission changed its pod, which is so rare that only then is the record unpacked to say how.
+    pub(super) has_admission_changes: bool,
     /// Which listing last showed it.
     pub(super) listing: u64,
 }
@@ -87,6 +89,8 @@ pub(super) struct Pods {
     groups: BTreeMap<Group, Members>,
     /// By workload: its pods that exist and are not ready.
     unready: HashMap<ObjectRef, BTreeSet<Uid>>,
+    /// By claim: the pods that name it, have a node and have not ended.
+    claim_users: BTreeSet<(Key, Uid)>,
     deleted: VecDeque<(Timestamp, String)>,
 }
 
@@ -151,6 +155,14 @@ impl Pods {
         self.get(self.unready.get(workload)?.first()?)
     }
 
+    /// The pods that use this claim on a node.
+    pub(super) fn placed_users_of<'a>(&'a self, claim: &'a Key) -> impl Iterator<Item = Pod> {
+        let users = self.claim_users.range((claim.clone(), Uid::default())..);
+        users
+            .take_while(move |(of, _)| of == claim)
+            .filter_map(|(_, uid)| Some(self.get(uid)?.pod()))
+    }
+
     /// The pods that a listing did not show.
     pub(super) fn missing_from(&self, listing: u64) -> Vec<String> {
         let missing = self.by_uid.iter().filter(|(_, r)| !r.is_deleted && r.listing != listing);
@@ -175,6 +187,7 @@ impl Pods {
             instances,
             released: is_over.then_some(released),
             is_deleted: state.deleted,
+            has_admission_changes: !pod.admission_changes.is_empty(),
             listing,
         };
         let uid = Uid::from(pod.uid.as_str());
@@ -189,6 +202,9 @@ impl Pods {
         }
         if let Some(owner) = pod.owner.as_ref().filter(|_| !is_over && !state.ready) {
             self.unready.entry(owner.clone()).or_default().insert(uid.clone());
+        }
+        for claim in state.claims.iter().filter(|_| !is_over && !pod.node.is_empty()) {
+            self.claim_users.insert((Key::new(&pod.namespace, claim), uid.clone()));
         }
         self.by_uid.insert(uid, record.into());
         if state.deleted {
@@ -227,6 +243,9 @@ impl Pods {
             && unready.is_empty()
         {
             self.unready.remove(owner);
+        }
+        for claim in &state.claims {
+            self.claim_users.remove(&(Key::new(&pod.namespace, claim), uid.into()));
         }
         let name = path(&pod.namespace, &pod.name);
         if self.by_name.get(&name).is_some_and(|named| &**named == uid) {

@@ -5,6 +5,7 @@
 
 mod pods;
 mod replicas;
+mod shortages;
 mod states;
 #[cfg(test)]
 mod tests;
@@ -20,7 +21,7 @@ use probelight_proto::{
 use self::replicas::WorkloadName;
 use super::{
     id,
-    inventory::Inventory,
+    inventory::{Inventory, SkippedRun},
     journal::Journal,
     objects::{Key, Object, Resource, Seen},
 };
@@ -112,6 +113,17 @@ impl Recorder {
                 inventory.service_history.restore(state, event.at());
                 self.services.extend(state.service.iter().map(|s| (s.into(), BTreeSet::new())));
             }
+            // The Event that showed it may have expired since.
+            Some(Detail::WorkloadStatus(status))
+                if let Some(run) = &status.run
+                    && run.is_behind =>
+            {
+                let (at, is_for_active_run) = (event.at(), run.is_active);
+                let skip = SkippedRun { first: at, at, is_for_active_run };
+                inventory
+                    .skipped_runs
+                    .extend(status.workload.as_ref().map(|own| (own.into(), skip)));
+            }
             _ => {}
         }
         self.journal.restore(name, event);
@@ -180,8 +192,10 @@ impl Recorder {
         let listing = self.listings_begun.get(&resource).copied().unwrap_or_default();
         let key = seen.key.clone();
         let workload = Resource::WORKLOADS.contains(&resource).then(|| key.to_ref(resource.kind()));
-        let wanted = |step: &Step| Some(step.inventory.workload(workload.as_ref()?)?.wanted);
+        let wanted = |step: &Step| Some(step.inventory.workload(workload.as_ref()?)?.status.wanted);
         let wanted_before = wanted(step);
+        // Once a Job is gone, nothing says whose it was.
+        let owner_before = step.inventory.scheduled_by(key.to_ref(resource.kind()));
         let is_news = match seen.object {
             Object::Event(event) => return self.waiting_events.push_back(event),
             Object::Pod(pod) => {
@@ -196,6 +210,8 @@ impl Recorder {
         };
         if is_news && is_live {
             self.record_change(step, resource, &key);
+            let owner = step.inventory.scheduled_by(owner_before);
+            self.record_shortage(step, resource, &owner);
         }
         let is_scaled = is_live && !deleted && wanted(step) != wanted_before;
         if let Some(workload) = workload.filter(|_| is_scaled) {
@@ -222,6 +238,7 @@ impl Recorder {
             }
         }
         self.count_listed_workloads(step);
+        self.record_shortages(step, resource);
         self.record_everything(step);
     }
 }

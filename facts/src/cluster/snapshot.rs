@@ -1,6 +1,6 @@
 //! The events that objects which were read once amount to, with no history.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use probelight_proto::{
     Duration, Timestamp,
@@ -10,6 +10,7 @@ use probelight_proto::{
 use super::{
     id,
     inventory::Inventory,
+    journal::state_name,
     objects::{Key, Object, Resource, Seen},
     recorder::{Change, Recorder, Step},
 };
@@ -25,6 +26,10 @@ pub struct Snapshot {
     pub errors: Vec<String>,
     /// The configurations of admission webhooks were read, so one that is not among them is gone.
     pub knows_webhooks: bool,
+    /// A workload or a claim whose state is wanted even if it is well.
+    pub asked: Option<ObjectRef>,
+    /// Nothing may be concluded from the absence of these.
+    pub unread: Vec<Resource>,
 }
 
 impl Snapshot {
@@ -33,24 +38,37 @@ impl Snapshot {
         // So that each pod's restarts all count.
         recorder.watched_since = Some(Timestamp::default());
         let step = &mut Step { inventory: &mut inventory, now, clock_offset: &|_| Duration::ZERO };
-        // A pod is joined to its workload and to its ready siblings, and an Event to its pod.
+        // A pod is joined to its workload, its ready siblings and those that hold its claims, and an Event to its pod.
         self.objects.sort_by_key(|(_, seen)| match &seen.object {
-            Object::Event(_) => 3,
-            Object::Pod(facts) => 1 + u8::from(!facts.state.ready),
-            _ => 0,
+            Object::Pod(facts) => (!facts.state.ready, facts.pod.node.is_empty()),
+            _ => (false, false),
         });
-        Resource::all().for_each(|resource| recorder.apply(step, resource, Change::Listing));
+        let mut listings = BTreeMap::<_, Vec<_>>::new();
         for (resource, seen) in self.objects {
-            // The recorder holds back only so many Events while pods are being listed.
-            if resource == Resource::Events && !recorder.is_current(Resource::Pods) {
-                Resource::all().for_each(|resource| recorder.apply(step, resource, Change::Listed));
-            }
-            recorder.apply(step, resource, Change::Applied(seen));
+            listings.entry(resource).or_default().push(seen);
         }
-        Resource::all().for_each(|resource| recorder.apply(step, resource, Change::Listed));
+        let joined = [Resource::Pods, Resource::Events];
+        Resource::all().for_each(|resource| recorder.apply(step, resource, Change::Listing));
+        // Each claim is recorded once, so its class must be known by then.
+        let others = Resource::all().filter(|resource| !joined.contains(resource));
+        for resource in others.collect::<Vec<_>>().into_iter().rev().chain(joined) {
+            for seen in listings.remove(&resource).unwrap_or_default() {
+                recorder.apply(step, resource, Change::Applied(seen));
+            }
+            let end = match self.unread.contains(&resource) {
+                true => Change::Down { forbidden: true, cause: String::new() },
+                false => Change::Listed,
+            };
+            recorder.apply(step, resource, end);
+        }
         self.services.iter().for_each(|service| recorder.follow(step, service.clone(), None));
 
         let (mut events, _) = recorder.journal.take();
+        if let Some(asked) =
+            self.asked.filter(|asked| events.iter().all(|event| !is_state_of(event, asked)))
+        {
+            events.extend(state_of(&inventory, &asked, now));
+        }
         events.extend(self.errors.iter().map(|error| given(&inventory, error, now)));
         let mut newest_pod = HashMap::<ObjectRef, Option<Timestamp>>::new();
         for pod in events.iter().filter_map(|event| event.pod.as_ref()) {
@@ -75,6 +93,21 @@ impl Snapshot {
         guess_hooks(&mut events, &inventory, self.knows_webhooks);
         events
     }
+}
+
+fn is_state_of(event: &Event, object: &ObjectRef) -> bool {
+    state_name(event).is_some() && event.object() == Some(object)
+}
+
+fn state_of(inventory: &Inventory, object: &ObjectRef, now: Timestamp) -> Option<Event> {
+    let detail = match object.kind.as_str() {
+        "PersistentVolumeClaim" => {
+            Detail::ClaimState(inventory.claim_state(&object.into(), false)?.0)
+        }
+        _ => Detail::WorkloadStatus(inventory.workload_status(object)?.0),
+    };
+    let (id, namespace) = (id(["asked"]), object.namespace.clone());
+    Some(Event { id, time: Some(now), namespace, detail: Some(detail), ..Default::default() })
 }
 
 /// An error that someone was given stands for an Event, and is taken to be new.

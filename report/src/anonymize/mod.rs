@@ -18,6 +18,8 @@ const KEPT: &[&str] = &[
     "Cause.code",
     "Cause.confidence",
     "Cause.reason",
+    "ClaimState.phase",
+    "ClaimState.request",
     "ContainerState.waitingReason",
     "Dial.tlsVersion",
     "FailedCall.call",
@@ -39,6 +41,7 @@ const KEPT: &[&str] = &[
     "PodState.reason",
     "ServiceState.type",
     "Termination.reason",
+    "WorkloadStatus.failureReason",
 ];
 
 /// Identifiers. There are too many to remember, so they are hashed with a key that is thrown away.

@@ -94,3 +94,42 @@ pub fn node_state(state: &NodeState) -> String {
     let now = more.fold(now.to_owned(), |text, word| format!("{text}; {word}"));
     if state.previous_boot_id.is_empty() { now } else { format!("restarted; {now}") }
 }
+
+/// Such as "has 1 of 3 pods ready".
+pub fn workload_status(status: &WorkloadStatus) -> String {
+    let WorkloadStatus { wanted, pods, ready, current, .. } = *status;
+    let all = words::count(wanted, "pod");
+    let mut text = match &status.run {
+        _ if status.deleted => return "was deleted".into(),
+        Some(run) if !status.failure_reason.is_empty() => {
+            format!("has failed in Job {}: {}", run.job, status.failure_reason)
+        }
+        Some(run) if run.is_behind => "is behind its schedule".into(),
+        Some(run) if run.is_suspended => "is suspended".into(),
+        Some(run) if run.job.is_empty() => "has no Job".into(),
+        Some(run) if !run.is_active => format!("has completed Job {}", run.job),
+        Some(run) => format!("has {pods} of {all} in Job {}", run.job),
+        None if wanted == 0 => "wants no pods".into(),
+        None => format!("has {} of {all} ready", ready.min(wanted)),
+    };
+    if current < pods {
+        text += &format!(", and {current} of its latest revision");
+    } else if pods < wanted && status.run.is_none() {
+        text += &format!(", and has made {pods}");
+    }
+    if status.is_paused {
+        text += "; its rollouts are paused";
+    }
+    text
+}
+
+pub fn claim_state(state: &ClaimState) -> String {
+    match state.class_name.as_deref().unwrap_or_default() {
+        _ if state.deleted => "deleted".into(),
+        "" => format!("{}, with no StorageClass", state.phase),
+        class if state.lacks_class => {
+            format!("{}; StorageClass {class} does not exist", state.phase)
+        }
+        class => format!("{}, of StorageClass {class}", state.phase),
+    }
+}

@@ -3,7 +3,7 @@
 mod cluster;
 mod node;
 
-pub use cluster::service_state;
+pub use cluster::{claim_state, pod_state, service_state, workload_status};
 pub use node::traced;
 use probelight_proto::v1::{Event, Gap, GapReason, event::Detail};
 
@@ -34,6 +34,8 @@ fn label(event: &Event) -> &'static str {
         "hook_counters" => "counters",
         "node_state" => "node",
         "network_policy" => "policy",
+        "workload_status" => "workload",
+        "claim_state" => "claim",
         kind => kind,
     }
 }
@@ -42,7 +44,9 @@ fn label(event: &Event) -> &'static str {
 pub fn about(event: &Event) -> String {
     let object = match &event.detail {
         Some(Detail::KubernetesEvent(said)) if event.pod.is_none() => said.object.as_ref(),
-        Some(Detail::NetworkPolicy(state)) => state.policy.as_ref(),
+        Some(Detail::NetworkPolicy(_) | Detail::WorkloadStatus(_) | Detail::ClaimState(_)) => {
+            event.object()
+        }
         Some(Detail::InboundFailure(_) | Detail::CertificateCheck(_)) => None,
         Some(Detail::Hook(hook)) if hook.service.is_none() => return hook.name.clone(),
         Some(Detail::HookCounters(calls)) if calls.service.is_none() => {
@@ -93,7 +97,7 @@ pub fn describe(event: &Event) -> String {
         Some(Detail::AgentState(state)) => node::agent_state(state),
         Some(Detail::Gap(lost)) => gap(event, lost),
         Some(Detail::Termination(end)) => cluster::termination(end),
-        Some(Detail::PodState(state)) => cluster::pod_state(state),
+        Some(Detail::PodState(state)) => pod_state(state),
         Some(Detail::KubernetesEvent(said)) => format!("{}: {}", said.reason, said.message),
         Some(Detail::ServiceState(state)) => service_state(state),
         Some(Detail::Hook(hook)) => cluster::hook(hook),
@@ -101,6 +105,8 @@ pub fn describe(event: &Event) -> String {
         Some(Detail::NodeState(state)) => cluster::node_state(state),
         Some(Detail::NetworkPolicy(state)) if state.deleted => "deleted".into(),
         Some(Detail::NetworkPolicy(_)) => "restricts ingress to the pods that it selects".into(),
+        Some(Detail::WorkloadStatus(status)) => workload_status(status),
+        Some(Detail::ClaimState(state)) => claim_state(state),
         None => "a kind of event that this release does not know".into(),
     }
 }

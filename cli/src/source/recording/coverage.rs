@@ -107,6 +107,8 @@ fn comes_from_agent(detail: &Detail) -> bool {
         | Detail::Hook(_)
         | Detail::HookCounters(_)
         | Detail::NodeState(_)
+        | Detail::WorkloadStatus(_)
+        | Detail::ClaimState(_)
         | Detail::NetworkPolicy(_) => false,
     }
 }

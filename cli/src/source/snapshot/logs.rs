@@ -5,9 +5,8 @@ use std::{
     collections::{BTreeSet, HashMap},
 };
 
-use futures::{AsyncReadExt as _, StreamExt as _, stream};
-use k8s_openapi::api::core::v1 as core;
-use kube::{Api, api::LogParams};
+use futures::{StreamExt as _, stream};
+use kube::api::LogParams;
 use probelight_facts::{
     cluster::{Object, Resource, id, objects::PodFacts, selects},
     log_line,
@@ -18,14 +17,12 @@ use probelight_proto::{
 };
 
 use super::{plan::Plan, reader::Reader};
-use crate::cluster::{ApiError, Cluster};
+use crate::cluster::{ApiError, Cluster, timed_lines};
 
 const MAX_LOGS: usize = 60;
 /// The pods of one workload mostly say the same.
 const MAX_PER_CONTAINER: usize = 2;
 const AT_ONCE: usize = 20;
-/// The API server waits half a minute for a node that does not answer.
-const TIMEOUT: std::time::Duration = std::time::Duration::from_secs(4);
 const SECOND: Duration = Duration::from_secs(1);
 
 /// The log of one instance of a container.
@@ -38,6 +35,8 @@ struct Log<'a> {
     finished: Option<Timestamp>,
     /// The Service that it serves a failing hook behind.
     service: Option<ObjectRef>,
+    /// It holds something else up, though it may be ready.
+    is_suspect: bool,
 }
 
 #[derive(Default)]
@@ -63,6 +62,7 @@ pub(super) async fn read(cluster: &Cluster, plan: &Plan, reader: &Reader<'_>) ->
             backends.flat_map(running).map(|log| Log { service: service.service.clone(), ..log }),
         );
     }
+    logs.extend(plan.hanging(reader).flat_map(running).map(|log| Log { is_suspect: true, ..log }));
     logs.sort_by_key(|log| Reverse(log.finished));
     let mut taken = HashMap::<_, usize>::new();
     logs.retain(|log| {
@@ -103,6 +103,7 @@ fn running(of: &PodFacts) -> impl Iterator<Item = Log<'_>> {
         started: it.start_time,
         finished: None,
         service: None,
+        is_suspect: false,
     })
 }
 
@@ -119,6 +120,7 @@ fn of_troubled(of: &PodFacts) -> Vec<Log<'_>> {
         started: it.termination.start_time,
         finished: it.finished,
         service: None,
+        is_suspect: false,
     });
     let is_unready =
         |log: &Log| of.state.containers.iter().any(|it| it.name == log.container && !it.ready);
@@ -138,6 +140,7 @@ impl Log<'_> {
             recent: lines.iter().filter(|(time, _)| *time >= recent_since).count() as u32,
             lines: lines.into_iter().map(|(_, line)| line).collect(),
             service: self.service.clone(),
+            is_suspect: self.is_suspect,
             ..Default::default()
         };
         Ok(Some(Event {
@@ -164,28 +167,8 @@ impl Log<'_> {
             limit_bytes: Some(1 << 20),
             ..Default::default()
         };
-        let (pod, parameters) = (&self.of.pod, &parameters);
-        let open = |client| async move {
-            Api::<core::Pod>::namespaced(client, &pod.namespace)
-                .log_stream(&pod.name, parameters)
-                .await
-        };
-        let mut bytes = Vec::new();
-        let fetch = async {
-            let stream = cluster.ask(open).await?;
-            std::pin::pin!(stream)
-                .read_to_end(&mut bytes)
-                .await
-                .map_err(|error| ApiError::Other(error.to_string()))
-        };
-        tokio::time::timeout(TIMEOUT, fetch)
-            .await
-            .map_err(|late| ApiError::Other(late.to_string()))??;
-        let text = String::from_utf8_lossy(&bytes);
-        let timed = text
-            .lines()
-            .filter_map(|line| line.split_once(' '))
-            .filter_map(|(time, line)| Some((time.parse::<Timestamp>().ok()?, line)));
+        let text = cluster.log(&self.of.pod, &parameters).await?;
+        let timed = timed_lines(&text);
         // The runtime may write the last lines a moment after the exit.
         let is_own = |time: Timestamp| {
             self.started.is_none_or(|start| start - SECOND <= time)

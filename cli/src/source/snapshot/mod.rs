@@ -4,23 +4,22 @@
 
 mod logs;
 mod plan;
+mod present;
 mod reader;
 mod services;
 
 use anyhow::{Result, bail};
 use probelight_diagnosis::cause::Code;
 use probelight_facts::cluster::Resource;
-use probelight_proto::{
-    Timestamp,
-    v1::{Event, Gap, GapReason, Incident, event::Detail},
-};
+use probelight_proto::{Timestamp, v1::Incident};
 use probelight_report::story::Parts as _;
 
-pub use self::services::Services;
 use self::{
     plan::Plan,
+    present::{GAP_ID, NO_HISTORY},
     reader::{Query, Reader},
 };
+pub use self::{present::Present, services::Services};
 use super::recording::{Recording, Taken};
 use crate::{
     args::Flags,
@@ -29,9 +28,6 @@ use crate::{
     target::Target,
     unseen::{Reason, Unseen},
 };
-
-const GAP_ID: &str = "not-watched";
-const NO_HISTORY: &str = "This is the API server at one moment: it keeps only a container's last end, and Events for an hour.";
 
 type Test = Box<dyn Fn(&str) -> bool + Send + Sync>;
 
@@ -85,17 +81,7 @@ pub(super) async fn take(
     let (mut events, now) = (logs.events, Timestamp::now());
     events.iter_mut().for_each(|event| event.time = Some(now));
     events.extend(plan.snapshot(reader).into_events(now));
-    let gap = Gap {
-        reason: GapReason::NotWatched.into(),
-        detail: NO_HISTORY.into(),
-        ..Default::default()
-    };
-    events.push(Event {
-        id: GAP_ID.into(),
-        time: Some(now),
-        detail: Some(Detail::Gap(gap)),
-        ..Default::default()
-    });
+    events.push(present::gap(now));
 
     let mut recording = Recording::of(events, now, output)?;
     for incident in &mut recording.incidents {
@@ -140,7 +126,7 @@ async fn read<'a>(
     place: &str,
 ) -> Result<(Plan, Reader<'a>)> {
     let mut reader = Reader::new(cluster, home.into());
-    let mut plan = Plan::new(wanted, place);
+    let mut plan = Plan::new(&wanted.targets, &wanted.errors, place);
     plan.carry_out(&mut reader).await?;
 
     // An error that names nothing may be the words of an Event, which names its pod.

@@ -12,10 +12,7 @@ use probelight_proto::{
     v1::{Hook, HookKind},
 };
 
-use super::{
-    Wanted,
-    reader::{Query, Reader},
-};
+use super::reader::{Query, Reader};
 use crate::target::{Target, is_name};
 
 const ADMISSION: [Resource; 2] =
@@ -33,10 +30,10 @@ pub(super) struct Plan {
 }
 
 impl Plan {
-    pub(super) fn new(wanted: &Wanted, namespace: &str) -> Self {
-        let targets = wanted.targets.iter().map(|target| target.within(Some(namespace)));
+    pub(super) fn new(targets: &[Target], errors: &[String], namespace: &str) -> Self {
+        let targets = targets.iter().map(|target| target.within(Some(namespace)));
         let targets = targets.filter(|it| is_name(&it.name) && is_name(&it.namespace)).collect();
-        Self { targets, whole: None, errors: wanted.errors.clone() }
+        Self { targets, whole: None, errors: errors.into() }
     }
 
     pub(super) async fn carry_out(&self, reader: &mut Reader<'_>) -> Result<()> {
@@ -65,12 +62,19 @@ impl Plan {
                 Resource::EndpointSlices,
                 Resource::ApiServices,
             ];
-            let all = others.into_iter().chain(Resource::WORKLOADS).chain(ADMISSION);
+            let all = others.into_iter().chain(Resource::controllers()).chain(ADMISSION);
             let nodes = namespace.is_empty().then_some(Resource::Nodes);
             queries.extend(all.chain(nodes).map(|resource| Query::all(resource, namespace)));
             queries.push(failed_creations(namespace));
         }
-        if self.words(reader).any(|words| failed_webhook(words).is_some()) {
+        let cron_jobs = reader.all(Resource::CronJobs).map(|seen| &seen.key.namespace).next();
+        if let Some(namespace) = cron_jobs.map(|own| self.whole.as_ref().unwrap_or(own)) {
+            queries.push(
+                Query::all(Resource::Events, namespace).fields("involvedObject.kind=CronJob"),
+            );
+        }
+        let is_changed = self.troubled(reader).any(|pod| was_changed_at_admission(pod, reader));
+        if is_changed || self.words(reader).any(|words| failed_webhook(words).is_some()) {
             queries.extend(ADMISSION.map(|resource| Query::all(resource, "")));
         }
         let mut troubled = BTreeMap::<_, Vec<_>>::new();
@@ -82,8 +86,11 @@ impl Plan {
             .map(|it| &it.pod.node)
             .filter(|it| !it.is_empty())
             .collect();
+        let mut placements =
+            troubled.values().flatten().filter_map(|it| it.state.placement.as_ref());
+        let needs_labels = placements.any(|asked| !asked.node_selector.is_empty());
         match nodes.len() {
-            ..=FEW => {
+            ..=FEW if !needs_labels => {
                 queries.extend(nodes.iter().map(|node| Query::named(Resource::Nodes, "", node)))
             }
             _ => queries.push(Query::all(Resource::Nodes, "")),
@@ -110,6 +117,19 @@ impl Plan {
             pod.terminating_since.is_none()
                 && state.phase != "Succeeded"
                 && (!state.ready || has_failed)
+        })
+    }
+
+    /// The running pods of the CronJobs that skip runs.
+    pub(super) fn hanging<'a>(&self, reader: &'a Reader) -> impl Iterator<Item = &'a PodFacts> {
+        let skipping: BTreeSet<_> = reader
+            .events()
+            .filter(|event| event.reason.as_deref() == Some("JobAlreadyActive"))
+            .map(|event| (event.metadata.namespace.as_ref(), event.involved_object.name.as_ref()))
+            .collect();
+        reader.pods().filter(move |PodFacts { pod, .. }| {
+            let mut owners = pod.owner.iter().filter(|owner| owner.kind == "CronJob");
+            owners.any(|owner| skipping.contains(&(Some(&owner.namespace), Some(&owner.name))))
         })
     }
 
@@ -192,6 +212,10 @@ impl Plan {
                 namespaces.insert(seen.key.namespace.clone());
             }
         }
+        let users_of_claims = self.troubled(&reader).filter(|it| waits_with_claims(it));
+        namespaces.extend(users_of_claims.map(|it| it.pod.namespace.clone()));
+        let is_read = |resource: &Resource| reader.has_read(&Query::all(*resource, ""));
+        let unread = [Resource::StorageClasses].into_iter().filter(|it| !is_read(it)).collect();
         let is_cluster = self.whole.as_deref() == Some("");
         let knows_webhooks = ADMISSION.iter().all(|it| reader.has_read(&Query::all(*it, "")));
         let objects = reader.objects.into_iter().filter(|(_, seen)| match &seen.object {
@@ -202,13 +226,44 @@ impl Plan {
             _ => true,
         });
         let objects = objects.map(|((resource, _), seen)| (resource, seen)).collect();
-        Snapshot { objects, services, errors: self.errors.clone(), knows_webhooks }
+        Snapshot {
+            objects,
+            services,
+            errors: self.errors.clone(),
+            knows_webhooks,
+            unread,
+            asked: None,
+        }
     }
 }
 
 fn all_hooks<'a>(reader: &'a Reader) -> impl Iterator<Item = &'a Hook> {
     let configurations = Resource::HOOKS.into_iter().flat_map(|resource| reader.all(resource));
     configurations.flat_map(|seen| seen.object.hooks()).map(|facts| &facts.hook)
+}
+
+fn was_changed_at_admission(PodFacts { pod, admitted, .. }: &PodFacts, reader: &Reader) -> bool {
+    let owner = pod
+        .owner
+        .as_ref()
+        .and_then(|owner| reader.get(Resource::of_kind(&owner.kind)?, &owner.into()));
+    let (Some(Object::Workload(workload)), Some(admitted)) = (owner, admitted) else {
+        return false;
+    };
+    workload.admission_changes(pod, admitted).is_some_and(|parts| !parts.is_empty())
+}
+
+fn waits_with_claims(facts: &PodFacts) -> bool {
+    facts.state.placement.as_ref().is_some_and(|asked| !asked.claims.is_empty())
+}
+
+/// Claims, with their classes and what is said of them.
+fn of_claims(namespace: &str) -> Vec<Query> {
+    vec![
+        Query::all(Resource::PersistentVolumeClaims, namespace),
+        Query::all(Resource::StorageClasses, ""),
+        Query::all(Resource::Events, namespace).fields("involvedObject.kind=PersistentVolumeClaim"),
+    ]
 }
 
 fn failed_creations(namespace: &str) -> Query {
@@ -225,11 +280,20 @@ fn of_workload(resource: Resource, key: &Key, reader: &Reader) -> Vec<Query> {
     let found = reader.all(resource).filter(|it| {
         it.key.name == key.name && (key.namespace.is_empty() || it.key.namespace == key.namespace)
     });
-    let pods = found.filter_map(|seen| match &seen.object {
-        Object::Workload(workload) => Some(
-            Query::all(Resource::Pods, &seen.key.namespace).labels(&workload.selector.to_string()),
-        ),
-        _ => None,
+    let pods = found.flat_map(|seen| {
+        let [pods, jobs] =
+            [Resource::Pods, Resource::Jobs].map(|it| Query::all(it, &seen.key.namespace));
+        match &seen.object {
+            Object::Workload(workload) => vec![pods.labels(&workload.selector.to_string())],
+            Object::Job(job) => {
+                let cron_job = job.cron_job.iter().map(|name| Key::new(&seen.key.namespace, name));
+                let of_cron_job =
+                    cron_job.flat_map(|key| of_workload(Resource::CronJobs, &key, reader));
+                of_cron_job.chain([pods.labels(&job.selector.to_string())]).collect()
+            }
+            // No selector leads from a CronJob to its Jobs, or to their pods.
+            _ => vec![jobs, pods.labels("job-name")],
+        }
     });
     pods.chain([Query::named(resource, &key.namespace, &key.name)]).collect()
 }
@@ -239,11 +303,14 @@ fn of_target(Target { kind, namespace, name }: &Target, reader: &Reader) -> Vec<
         ADMISSION.map(|resource| Query::all(resource, "")).into_iter().chain([failed_creations("")])
     };
     match Resource::of_kind(kind) {
-        Some(resource) if Resource::WORKLOADS.contains(&resource) => [
+        Some(resource) if resource.makes_pods() => [
             of_workload(resource, &Key::new(namespace, name), reader),
             vec![failed_creations(namespace)],
         ]
         .concat(),
+        Some(Resource::PersistentVolumeClaims) => {
+            [of_claims(namespace), vec![Query::all(Resource::Pods, namespace)]].concat()
+        }
         Some(Resource::Pods) => vec![Query::named(Resource::Pods, namespace, name)],
         Some(Resource::Nodes) => vec![
             Query::named(Resource::Nodes, "", name),
@@ -263,7 +330,7 @@ fn of_target(Target { kind, namespace, name }: &Target, reader: &Reader) -> Vec<
     }
 }
 
-fn of_troubled(namespace: &str, pods: &[&PodFacts], reader: &Reader) -> Vec<Query> {
+pub(super) fn of_troubled(namespace: &str, pods: &[&PodFacts], reader: &Reader) -> Vec<Query> {
     let events = Query::all(Resource::Events, namespace);
     let mut queries = match pods.len() {
         ..=FEW => pods
@@ -273,14 +340,16 @@ fn of_troubled(namespace: &str, pods: &[&PodFacts], reader: &Reader) -> Vec<Quer
         _ => vec![events.fields("involvedObject.kind=Pod")],
     };
     queries.push(Query::all(Resource::Services, namespace));
+    if pods.iter().any(|pod| waits_with_claims(pod)) {
+        queries.extend(of_claims(namespace));
+        queries.push(Query::all(Resource::Pods, namespace));
+    }
     let owners: BTreeSet<_> = pods
         .iter()
         .flat_map(|it| &it.pod.owner)
         .filter_map(|it| Some((Resource::of_kind(&it.kind)?, Key::from(it))))
         .collect();
-    for (resource, key) in
-        owners.iter().filter(|(resource, _)| Resource::WORKLOADS.contains(resource))
-    {
+    for (resource, key) in owners.iter().filter(|(resource, _)| resource.makes_pods()) {
         queries.extend(of_workload(*resource, key, reader));
     }
     queries

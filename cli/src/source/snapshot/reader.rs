@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, bail};
 use futures::{StreamExt as _, stream};
+use k8s_openapi::api::core::v1::Event;
 use kube::api::ListParams;
 use probelight_facts::cluster::{Key, Object, Resource, Seen, objects::PodFacts};
 use probelight_report::words;
@@ -189,6 +190,15 @@ impl<'a> Reader<'a> {
         (self.left_out > 0).then(|| format!("only {MAX_OBJECTS} objects were kept"))
     }
 
+    /// Fails if a list of this resource did.
+    pub(super) fn expect_read(&self, resource: Resource) -> Result<()> {
+        let mut own = self.asked.iter().filter(|(query, _)| query.resource == resource);
+        match own.find_map(|(query, error)| Some(query.failure(error.as_ref()?))) {
+            Some(failure) => bail!(failure),
+            None => Ok(()),
+        }
+    }
+
     pub(super) fn has_object_in(&self, namespace: &str) -> bool {
         self.objects.keys().any(|(_, key)| key.namespace == namespace)
     }
@@ -209,12 +219,16 @@ impl<'a> Reader<'a> {
         })
     }
 
-    /// The words of each Event.
-    pub(super) fn messages(&self) -> impl Iterator<Item = &str> {
+    pub(super) fn events(&self) -> impl Iterator<Item = &Event> {
         self.all(Resource::Events).filter_map(|seen| match &seen.object {
-            Object::Event(event) => event.message.as_deref(),
+            Object::Event(event) => Some(&**event),
             _ => None,
         })
+    }
+
+    /// The words of each Event.
+    pub(super) fn messages(&self) -> impl Iterator<Item = &str> {
+        self.events().filter_map(|event| event.message.as_deref())
     }
 
     /// Drops the other Events, and returns the pods that the latest of these are about.

@@ -51,7 +51,13 @@ pub(super) fn write(
     let pod = tail.and_then(|tail| tail.what.pod.as_ref());
     finding.event_ids.extend(tail.map(|tail| tail.id.clone()));
     if let Some(pod) = pod {
-        changes::add_template_change(&mut finding, pod, episode.from, false);
+        changes::add_change(
+            &mut finding,
+            &patch::owner(pod),
+            pod.change.as_ref(),
+            episode.from,
+            false,
+        );
         let recent = changes::around(pod).filter(|(at, _)| changes::is_recent(*at, episode.from));
         finding.seen.extend(recent.map(|(at, line)| words::at(at, line)));
     }

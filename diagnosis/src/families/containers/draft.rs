@@ -8,12 +8,13 @@ use std::{
 use super::{
     failure::{Details, Failure},
     history::Baseline,
-    provenance::{add_last_change, name_injectors, name_lock_holder, set_apart},
+    provenance::{add_last_change, name_lock_holder, set_apart},
 };
 use crate::{
-    changes,
+    admission, changes,
     facts::Facts,
     incidents::{Draft, Symptom},
+    ordered_start,
     packed::Packed,
     prelude::*,
     reach::{self, Reach},
@@ -84,11 +85,25 @@ impl<'a> Episode<'a, Failure> {
         let is_not_by_change = is_locked_out || finding.reason == Some(Reason::ServiceVariable);
         let can_be_undone =
             self.closed(now).is_none() && !self.failures[0].passed_before && !is_not_by_change;
-        changes::add_template_change(&mut finding, pod, self.from, can_be_undone);
+        changes::add_change(
+            &mut finding,
+            &patch::owner(pod),
+            pod.change.as_ref(),
+            self.from,
+            can_be_undone,
+        );
         let stand_ins = set_apart(&mut finding, &self.failures, (&pods, &nodes), baseline);
         let follows_reboot = nodes.len() == 1 && self.add_reboot(&mut finding, pod, facts);
         self.add_blind_spots(&mut finding, pod, &nodes, facts);
-        name_injectors(&mut finding, pod, container, facts);
+        admission::add_changes(&mut finding, pod, container, facts);
+        let is_failing = self.periods(now).last().is_some_and(|period| period.end.is_none());
+        ordered_start::add_hold_up(
+            &mut finding,
+            (pod, details.log.as_ref()),
+            (self.from, self.last_seen),
+            is_failing,
+            facts,
+        );
 
         let mut draft =
             Draft { follows_reboot, repeats, ..Draft::of_episode(self, finding, symptom, now) };

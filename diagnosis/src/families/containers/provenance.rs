@@ -1,4 +1,4 @@
-//! Where a container's spec came from: what last changed in it, what injected it, and how it differs
+//! Where a container's spec came from: what last changed in it, and how it differs
 //! from that of the pods that are well.
 
 use std::collections::BTreeSet;
@@ -9,46 +9,10 @@ use super::{
 };
 use crate::{
     changes,
-    facts::{Facts, pods::NewPod},
-    hook_scope,
     prelude::*,
     rules::reasons::locks::{self, Holder},
     tracker::MOST_NAMED,
 };
-
-/// A container that is added at admission cannot be changed in its workload.
-pub(super) fn name_injectors(finding: &mut Finding, pod: &Pod, container: &str, facts: &Facts) {
-    let Some(fix) = finding.fix.as_mut().filter(|_| patch::is_injected(pod, container)) else {
-        return;
-    };
-    let new = NewPod {
-        namespace: pod.namespace.clone(),
-        name: pod.name.clone(),
-        labels: pod.labels.clone(),
-    };
-    let then = facts.hooks.all_hooks().filter_map(|versions| {
-        versions
-            .iter()
-            .rfind(|it| it.at.seconds <= pod.created.unwrap_or_default().seconds)
-            .or(versions.first())
-    });
-    let mut able: Vec<_> = then
-        .filter(|it| !it.what.deleted && it.what.kind() == HookKind::Mutating)
-        .filter(|it| hook_scope::applies_to(&it.what, &new) != Some(false))
-        .collect();
-    able.sort_by_key(|hook| &hook.what.name);
-    finding.event_ids.extend(able.iter().take(8).map(|hook| hook.id.clone()));
-    let names = list(able.iter().map(|hook| format!("\"{}\"", hook.what.name)));
-    let by = match able.len() {
-        0 => "whatever added it".into(),
-        1 => format!("webhook {names}, the only one that may change this pod"),
-        _ => format!("whichever of webhooks {names} added it"),
-    };
-    fix.summary.push(format!(
-        ". That container is not in the pod template, so make the change in the settings of {by}"
-    ));
-    fix.risk.clear();
-}
 
 /// A change is shown as seen, and is never taken for the cause.
 pub(super) fn add_last_change(

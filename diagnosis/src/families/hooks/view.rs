@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use crate::{
     facts::{Facts, hooks::Versions, targets::*},
-    incidents::Incidents,
+    incidents::{Entry, Incidents},
     prelude::*,
 };
 
@@ -19,6 +19,19 @@ pub(super) struct View<'a> {
 }
 
 impl<'a> View<'a> {
+    /// The incident of these workloads that best accounts for this span. That a failing hook keeps
+    /// them from making pods may be an effect of this very outage, so rules of its own weigh that.
+    pub(super) fn backend_incident(
+        &self,
+        workloads: &[&ObjectRef],
+        from: Timestamp,
+        to: Timestamp,
+    ) -> Option<&'a Entry> {
+        self.incidents.cause_that(workloads, (from, to), |cause| {
+            cause.code != Code::ClientsNotServed && cause.reason != Some(Reason::WebhookFails)
+        })
+    }
+
     pub(super) fn new(
         subject: &'a Subject,
         facts: &'a Facts,

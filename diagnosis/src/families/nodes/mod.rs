@@ -42,9 +42,10 @@ impl Family for Nodes {
             }
         });
         failures.retain(|failure| {
-            // A node that was drained first is meant to go.
+            // A node that was drained first, or that an autoscaler removes, is meant to go.
+            let NodeState { unschedulable, is_being_removed, .. } = failure.first.what;
             let was_drained =
-                failure.first.what.unschedulable && emptied(&on.name, failure, facts).is_empty();
+                (unschedulable || is_being_removed) && emptied(&on.name, failure, facts).is_empty();
             failure.is_believed(now) && !was_drained
         });
         let episodes = tracker::fold(&failures);

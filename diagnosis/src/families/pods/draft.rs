@@ -4,9 +4,10 @@ use std::collections::BTreeSet;
 
 use super::failure::PodFailure;
 use crate::{
-    changes,
+    admission, changes,
     facts::Facts,
     incidents::{Draft, Symptom},
+    ordered_start,
     prelude::*,
     reach::{self, Reach},
     tracker::{Episode, MOST_NAMED, names},
@@ -37,11 +38,25 @@ pub(super) fn write(
         finding.blind_spots.push(gap.text.into());
         finding.event_ids.push(gap.event_id);
     }
-    let is_eviction = episode.cause.code == Code::Evicted;
-    let symptom =
-        if is_eviction { Symptom::PodsEvicted(failures.len()) } else { Symptom::NotStarted };
-    let can_be_undone = !is_eviction && episode.closed(now).is_none();
-    changes::add_template_change(&mut finding, &pod, episode.from, can_be_undone);
+    let symptom = match episode.cause.code {
+        Code::Evicted => Symptom::PodsRemoved(failures.len(), "evicted"),
+        Code::Preempted => Symptom::PodsRemoved(failures.len(), "preempted"),
+        Code::PodRejected => Symptom::PodsRemoved(failures.len(), "turned away"),
+        _ => Symptom::NotStarted,
+    };
+    let can_be_undone = symptom == Symptom::NotStarted && episode.closed(now).is_none();
+    changes::add_change(
+        &mut finding,
+        &patch::owner(&pod),
+        pod.change.as_ref(),
+        episode.from,
+        can_be_undone,
+    );
+    admission::add_changes(&mut finding, &pod, &exemplar.verdict.container, facts);
+    if symptom == Symptom::NotStarted {
+        let (log, span) = (exemplar.verdict.log.as_ref(), (episode.from, episode.last_seen));
+        ordered_start::add_hold_up(&mut finding, (&pod, log), span, closing.is_none(), facts);
+    }
     let mut draft = Draft::of_episode(episode, finding, symptom, now);
 
     let period = draft.periods().pop().unwrap_or_default();
@@ -51,7 +66,7 @@ pub(super) fn write(
     if closing.is_none() {
         let minute = facts.still_failing_at(now);
         let believed = failures.iter().filter_map(|failure| failure.believed_at);
-        incident.last_seen = Some(believed.fold(minute, Timestamp::max));
+        incident.last_seen = Some(believed.fold(minute, Timestamp::max).max(episode.from));
     }
     incident.pods = names(failures.iter().map(|failure| &failure.name));
     incident.nodes = names(failures.iter().map(|failure| &failure.node));

@@ -2,9 +2,10 @@
 
 use super::{
     history::{History, Stage, Status},
-    rules::{self, PodWait, Verdict},
+    rules::{self, PodWait, Said, Verdict},
 };
 use crate::{
+    facts::Facts,
     hash::fnv1a,
     packed::Packed,
     prelude::*,
@@ -17,6 +18,7 @@ pub(super) struct PodFailure<'a> {
     pub(super) pod: &'a Packed<Pod>,
     pub(super) name: String,
     pub(super) node: String,
+    pub(super) created: Timestamp,
     pub(super) ready_siblings: u32,
     /// From when it is no ordinary wait. Absent if time alone will not show that.
     pub(super) believed_at: Option<Timestamp>,
@@ -50,8 +52,13 @@ impl PodFailure<'_> {
     }
 }
 
-/// Oldest first.
-pub(super) fn find(history: &History, now: Timestamp) -> Vec<PodFailure<'_>> {
+/// Oldest first. `of_workload` is what was said of any pod of its workload that bears on them all.
+pub(super) fn find<'a>(
+    history: &'a History,
+    of_workload: &[&Said],
+    facts: &Facts,
+    now: Timestamp,
+) -> Vec<PodFailure<'a>> {
     let Some(Fact { what: packed, .. }) = history.pod.as_deref() else { return Vec::new() };
     let pod = packed.unpack();
     let runs: Vec<_> =
@@ -68,7 +75,9 @@ pub(super) fn find(history: &History, now: Timestamp) -> Vec<PodFailure<'_>> {
             pod: &pod,
             run,
             said: &said,
+            of_workload,
             history,
+            facts,
             is_first_known: index == 0,
             until: after.map_or(now, |it| it.at),
         };
@@ -78,7 +87,7 @@ pub(super) fn find(history: &History, now: Timestamp) -> Vec<PodFailure<'_>> {
             .event_ids
             .extend([Some(first), Some(last), after].into_iter().flatten().map(|it| it.id.clone()));
         let from = verdict.since;
-        let closing = closing(&first.what.stage, after, from);
+        let closing = closing(&first.what.stage, &pod, after, from);
         let end = closing.as_ref().map(|closing| closing.at);
         let outage = Outage {
             cause: CauseKey::of(verdict.finding.code, verdict.finding.reason),
@@ -92,6 +101,7 @@ pub(super) fn find(history: &History, now: Timestamp) -> Vec<PodFailure<'_>> {
             outage,
             pod: packed,
             name: pod.name.clone(),
+            created: pod.created.unwrap_or(from),
             node: if verdict.finding.code == Code::Unschedulable {
                 String::new()
             } else {
@@ -105,9 +115,43 @@ pub(super) fn find(history: &History, now: Timestamp) -> Vec<PodFailure<'_>> {
     runs.iter().enumerate().filter_map(failure).collect()
 }
 
-fn closing(stage: &Stage, after: Option<&Fact<Status>>, from: Timestamp) -> Option<Closing> {
+/// A pod that is preempted or turned away is replaced, and mostly that is the end of it. It is a fault
+/// once a pod that was made a while later meets the same.
+pub(super) fn believe_repeats(failures: &mut [PodFailure]) {
+    for code in [Code::Preempted, Code::PodRejected] {
+        let mut alike: Vec<_> =
+            failures.iter_mut().filter(|failure| failure.verdict.finding.code == code).collect();
+        alike.sort_by_key(|failure| failure.outage.from);
+        for series in
+            alike.chunk_by_mut(|a, b| b.outage.from <= a.outage.from + times::LONG_HEALTHY)
+        {
+            let first = series[0].outage.from;
+            let is_repeat = |later: &&mut PodFailure| {
+                later.created + times::KUBERNETES_PRECISION >= first
+                    && later.outage.from >= first + times::KUBELET_RETRY
+            };
+            if series.iter().any(is_repeat) {
+                series
+                    .iter_mut()
+                    .for_each(|failure| failure.believed_at = Some(failure.outage.from));
+            }
+        }
+    }
+}
+
+fn closing(
+    stage: &Stage,
+    pod: &Pod,
+    after: Option<&Fact<Status>>,
+    from: Timestamp,
+) -> Option<Closing> {
     let (ending, at, how) = match (stage, after) {
         (Stage::Evicted(_), _) => (Ending::Stopped, from, "No more of its pods were evicted."),
+        (Stage::Preempted, _) => (Ending::Stopped, from, "No more of its pods were preempted."),
+        // A pod with no controller is not made again, so it stays failed.
+        (Stage::Rejected(_), _) if patch::owner(pod).kind != "Pod" => {
+            (Ending::Stopped, from, "No more of its pods were turned away.")
+        }
         (_, Some(after)) if matches!(after.what.stage, Stage::Gone) => {
             (Ending::Deleted, after.at, "The pods that waited are gone.")
         }

@@ -6,20 +6,27 @@ use crate::{packed::Packed, prelude::*};
 const STAGES_WHILE_WELL: usize = 4;
 
 /// The Events that say why a pod waits where its status does not, or that help is on its way.
-const REASONS: [&str; 8] = [
+const REASONS: [&str; 14] = [
     "TriggeredScaleUp",
+    "NotTriggerScaleUp",
     "Nominated",
+    "FailedScheduling",
+    "Preempted",
     "Failed",
     "FailedMount",
     "FailedMapVolume",
     "FailedAttachVolume",
     "SuccessfulAttachVolume",
     "FailedCreatePodSandBox",
+    "FailedCreatePodContainer",
+    "FailedPrepareDynamicResources",
+    "NetworkNotReady",
 ];
 
 #[derive(Clone, Debug)]
 pub(super) enum Stage {
-    Unschedulable(Packed<PodState>),
+    /// It has no node.
+    Unscheduled(Packed<PodState>),
     /// No container runs, as while the kubelet mounts volumes and makes the sandbox.
     Preparing {
         has_run: bool,
@@ -29,6 +36,9 @@ pub(super) enum Stage {
     /// This init container runs.
     Init(Box<ContainerState>),
     Evicted(Box<str>),
+    /// The kubelet turned it away, with this reason and these words.
+    Rejected(Box<(String, String)>),
+    Preempted,
     Started,
     Gone,
 }
@@ -54,12 +64,22 @@ pub(super) struct History {
 pub(super) fn bears_on_start(event: &Event) -> bool {
     match &event.detail {
         Some(Detail::PodState(_)) => true,
+        // The scheduler's own words are in the pod's status too. Karpenter's are not.
+        Some(Detail::KubernetesEvent(said)) if said.reason == "FailedScheduling" => {
+            said.message.starts_with("Failed to schedule pod")
+        }
         Some(Detail::KubernetesEvent(said)) => REASONS.contains(&&*said.reason),
         Some(Detail::LogTail(_)) => {
             event.container_spec().is_some_and(|it| it.role() == ContainerRole::Init)
         }
         _ => false,
     }
+}
+
+/// Kubernetes has said "Pod was rejected" since 1.27.
+fn is_rejection(words: &str) -> bool {
+    words.starts_with("Pod was rejected")
+        || words.starts_with("Pod Node didn't have enough resource")
 }
 
 impl Stage {
@@ -71,13 +91,17 @@ impl Stage {
         let mut containers = state.containers.iter();
         if state.reason == "Evicted" {
             Self::Evicted(state.message.as_str().into())
+        } else if state.reason == "PreemptionByScheduler" {
+            Self::Preempted
+        } else if state.phase == "Failed" && !state.deleted && is_rejection(&state.message) {
+            Self::Rejected((state.reason.clone(), state.message.clone()).into())
         } else if state.deleted
             || pod.terminating_since.is_some()
             || matches!(&*state.phase, "Succeeded" | "Failed")
         {
             Self::Gone
-        } else if state.reason == "Unschedulable" {
-            Self::Unschedulable(Packed::new(state))
+        } else if state.reason == "Unschedulable" || state.placement.is_some() {
+            Self::Unscheduled(Packed::new(state))
         } else if let Some(stuck) = containers.clone().find(|it| it.is_stuck()) {
             Self::Stuck(stuck.clone().into())
         } else if let Some(init) = containers.clone().find(is_init) {
@@ -117,7 +141,7 @@ impl History {
             }
             Some(Detail::KubernetesEvent(said)) => {
                 self.said.insert(Fact::new(event, (event.container.clone(), said.clone())));
-                said.reason.starts_with("Failed")
+                said.reason.starts_with("Failed") || said.reason == "NetworkNotReady"
             }
             Some(Detail::LogTail(tail)) => {
                 self.logs.insert(Fact::new(event, (event.container_id.clone(), Packed::new(tail))));
@@ -131,19 +155,39 @@ impl History {
         {
             self.pod = Some(Box::new(Fact::new(event, Packed::new(pod))));
         }
+        if self.was_only_scheduled() {
+            self.pod = None;
+        }
         if self.pod.is_none() {
             self.statuses.keep_latest(STAGES_WHILE_WELL);
         }
     }
 
+    /// Every pod is without a node for a moment, and nothing else has held this one up.
+    fn was_only_scheduled(&self) -> bool {
+        let is_ordinary = |status: &Fact<Status>| {
+            matches!(status.what.stage, Stage::Preparing { .. } | Stage::Started | Stage::Gone)
+        };
+        let [first, next, rest @ ..] = &self.statuses[..] else { return false };
+        matches!(first.what.stage, Stage::Unscheduled(_))
+            && next.at < first.at + times::KUBELET_RETRY
+            && is_ordinary(next)
+            && rest.iter().all(is_ordinary)
+            && self.said.is_empty()
+    }
+
     pub(super) fn is_past_its_start(&self) -> bool {
         let stage = self.statuses.last().map(|status| &status.what.stage);
+        if let Some((Stage::Rejected(_), pod)) = stage.zip(self.pod.as_ref()) {
+            return patch::owner(&pod.what.unpack()).kind != "Pod";
+        }
         matches!(
             stage,
             None | Some(
                 Stage::Started
                     | Stage::Gone
                     | Stage::Evicted(_)
+                    | Stage::Preempted
                     | Stage::Preparing { has_run: true }
             )
         )

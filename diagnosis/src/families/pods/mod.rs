@@ -1,4 +1,4 @@
-//! Pods as a whole: those that do not start, and those that are evicted.
+//! Pods as a whole: those that do not start, and those that are evicted, preempted or turned away.
 //!
 //! [`history`] keeps the stages that each pod went through. The [`rules`] explain each [`failure`], in
 //! which one was held up, and [`draft`] writes up each episode of them.
@@ -10,7 +10,7 @@ mod rules;
 #[cfg(test)]
 mod tests;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use self::{failure::PodFailure, history::History};
 use super::Family;
@@ -37,6 +37,8 @@ struct Workload {
 #[derive(Default)]
 pub(crate) struct Pods {
     workloads: HashMap<Subject, Workload>,
+    /// Those with a pod that has no node yet, and names a claim.
+    wait_for_claims: HashSet<Subject>,
     timers: Timers<Subject>,
     next_sweep: Option<Timestamp>,
 }
@@ -71,6 +73,20 @@ impl Family for Pods {
                 self.timers.set(&subject, last + times::OFTEN);
             }
         }
+        for object in &facts.news.shortages {
+            let is_claim = object.kind == "PersistentVolumeClaim";
+            let waiting = self
+                .wait_for_claims
+                .iter()
+                .filter(|own| is_claim && own.namespace == object.namespace);
+            for subject in waiting.cloned().chain([subject::of_object(object)]) {
+                if let Some(last) =
+                    self.workloads.get(&subject).and_then(|workload| workload.drafted)
+                {
+                    self.timers.set(&subject, last + times::OFTEN);
+                }
+            }
+        }
         if *self.next_sweep.get_or_insert(now + times::SELDOM) <= now {
             self.next_sweep = Some(now + times::SELDOM);
             self.workloads.retain(|_, workload| {
@@ -85,8 +101,19 @@ impl Family for Pods {
 
     fn draft(&mut self, on: &Subject, facts: &mut Facts, _: &Incidents, now: Timestamp) -> Drafts {
         let Some(workload) = self.workloads.get_mut(on) else { return Drafts::default() };
-        let mut failures: Vec<_> =
-            workload.pods.values().flat_map(|history| failure::find(history, now)).collect();
+        let all_said = workload.pods.values().flat_map(|history| history.said.iter());
+        let of_workload = rules::bearing_on_all_pods(all_said);
+        let histories = workload.pods.values();
+        let mut failures: Vec<_> = histories
+            .flat_map(|history| failure::find(history, &of_workload, facts, now))
+            .collect();
+        failure::believe_repeats(&mut failures);
+        // Every init container runs for a while, and that is no news.
+        let waits =
+            failures.iter_mut().filter(|failure| facts.is_impatient && failure.end().is_none());
+        for wait in waits.filter(|wait| wait.verdict.finding.code != Code::InitStalled) {
+            wait.believed_at = Some(wait.outage.from.min(now));
+        }
         failures.retain(|failure| failure.end().is_none() || failure.end() > workload.forgotten);
         if let Some(blocked_at) = calls_blocked(on, facts) {
             let blocking = failures.iter_mut().filter(|failure| failure.covers(blocked_at));
@@ -95,6 +122,10 @@ impl Family for Pods {
         let waiting = || failures.iter().filter(|failure| failure.end().is_none());
         let mut next: Vec<_> = waiting().filter_map(|failure| failure.believed_at).collect();
         let is_waiting = waiting().next().is_some();
+        match waiting().any(|failure| failure.verdict.may_wait_for_claim) {
+            true => self.wait_for_claims.insert(on.clone()),
+            false => self.wait_for_claims.remove(on),
+        };
         failures.retain(|failure| failure.is_believed(now));
 
         let episodes = tracker::fold(&failures);

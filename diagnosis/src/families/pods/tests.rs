@@ -75,8 +75,17 @@ fn the_obstacle_of_the_nodes_that_got_furthest_is_the_reason() {
             "claim-unbound",
             "has no volume",
         ),
-        ("1 Insufficient cpu, 2 node(s) didn't match pod anti-affinity rules.".into(), "", "rules"),
-        (format!("{taint}, 2 node(s) didn't have free ports."), "", "hostPort"),
+        ("1 Insufficient cpu, 2 node(s) didn't match pod anti-affinity rules.".into(), "pod-affinity", "rules"),
+        (format!("{taint}, 2 node(s) didn't have free ports."), "host-port-taken", "hostPort"),
+        (format!("{taint}, 2 cannot allocate all claims."), "devices-unavailable", "devices"),
+        (format!("{taint}, 2 node(s) did not have enough free storage."), "volume-elsewhere", "storage"),
+        (format!("{taint}, 2 node(s) had no available volume zone."), "volume-elsewhere", "tied to other nodes"),
+        (
+            "1 node(s) had volume node affinity conflict, 2 node(s) didn't match pod topology spread constraints.".into(),
+            "topology-spread",
+            "topologySpreadConstraints",
+        ),
+        (format!("{taint}, 2 node(s) were too warm."), "", "The scheduler says \"node(s) were too warm\"."),
     ] {
         let words = format!("0/3 nodes are available: {words}");
         let cause = format!("unschedulable {cause}");
@@ -92,6 +101,10 @@ fn a_registrys_answer_is_the_reason_also_while_the_status_only_backs_off() {
         (
             "pull access denied, repository does not exist or may require authorization",
             "unauthorized",
+        ),
+        (
+            "[rpc error: code = NotFound desc = cart:1: not found, failed to authorize: 401 Unauthorized]",
+            "image-not-found",
         ),
         ("429 Too Many Requests - Server message: toomanyrequests", "rate-limited"),
         ("dial tcp: lookup registry.example: no such host", "registry-unreachable"),
@@ -142,6 +155,18 @@ fn volumes_and_sandboxes_are_known_from_events() {
             "\"tls\"",
         ),
         ("FailedMount", format!("{mount} exit status 32"), "volume-unavailable", "node worker"),
+        (
+            "FailedPrepareDynamicResources",
+            "Failed to prepare dynamic resources: plugin gpu.example.io is not registered".into(),
+            "sandbox-failed devices-unavailable",
+            "devices",
+        ),
+        (
+            "FailedCreatePodContainer",
+            "unable to ensure pod container exists".into(),
+            "sandbox-failed",
+            "node worker",
+        ),
         (
             "FailedCreatePodSandBox",
             format!("{plugin} timeout"),

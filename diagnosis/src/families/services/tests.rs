@@ -119,6 +119,7 @@ impl Story {
             ingress_known: true,
             ingress: vec![IngressRule { sources, ports: vec![] }],
             written: Some(TemplateChange {
+                follows_failure: false,
                 time: Some(time(at)),
                 manager: "helm".into(),
                 parts: vec![],

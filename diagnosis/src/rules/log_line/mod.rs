@@ -92,6 +92,11 @@ pub(crate) fn key_words(line: &str) -> String {
     if level == Some(Level::Info) || is_request { String::new() } else { shape::of(&text) }
 }
 
+/// A line without its times, addresses and IDs.
+pub(crate) fn shape(line: &str) -> String {
+    shape::of(&Entry::of(line).text)
+}
+
 pub(crate) fn recent_lines(exit: &Exit) -> &[String] {
     let recent = exit.recent_log_lines() as usize;
     &exit.log_lines[exit.log_lines.len().saturating_sub(recent)..]
@@ -165,10 +170,16 @@ pub(crate) fn repeated_wait(tail: &LogTail) -> Option<&str> {
         let words = letters(line);
         // "Copied batch 7, waiting 3 s" is a pause in work. "Waiting until it is copied" is a wait.
         !PROGRESS.is_in(words.split("wait").next().unwrap_or_default())
-            && [WAITING, CONNECTION, FAILED_LOOKUP].iter().any(|class| class.is_in(&words))
+            && tells_of_wait(&words)
             && recent.iter().filter(|other| letters(other) == words).count() >= 3
     };
     recent.iter().rev().take(5).find(says_it).map(String::as_str)
+}
+
+/// It says that the program waits for something, or cannot find or reach it.
+pub(crate) fn tells_of_wait(line: &str) -> bool {
+    let lower = line.to_lowercase();
+    [WAITING, CONNECTION, FAILED_LOOKUP].iter().any(|class| class.is_in(&lower))
 }
 
 /// The last of the gravest lines.

@@ -9,7 +9,7 @@ use probelight_proto::{
 use super::{Recorder, Step};
 use crate::cluster::{
     journal::stamp,
-    objects::PodFacts,
+    objects::{PodFacts, Resource},
     pod_events::{Earlier, terminations, within_second},
     pods::state_of,
 };
@@ -47,7 +47,7 @@ impl Recorder {
     pub(super) fn take_pod(
         &mut self,
         step: &mut Step,
-        PodFacts { mut pod, mut state, ended, secrets }: PodFacts,
+        PodFacts { mut pod, mut state, ended, secrets, node_terms, admitted }: PodFacts,
         changed: Option<Timestamp>,
         listing: u64,
         deleted: bool,
@@ -67,6 +67,24 @@ impl Recorder {
         if let Some(owner) = pod.owner.as_ref().filter(|_| state.phase == "Pending") {
             state.ready_siblings = step.inventory.pods.ready(owner) as u32;
         }
+        let earlier_changes = earlier.iter().flat_map(|event| &event.pod).next();
+        pod.admission_changes = (pod.owner.as_ref().zip(admitted))
+            .and_then(|(owner, admitted)| {
+                step.inventory.workload(owner)?.admission_changes(&pod, &admitted)
+            })
+            .or(earlier_changes.map(|pod| pod.admission_changes.clone()))
+            .unwrap_or_default();
+        if let Some(placement) =
+            state.placement.as_mut().filter(|_| state.reason == "Unschedulable")
+        {
+            step.inventory.add_claim_users(placement, &pod);
+            if self.is_current(Resource::Nodes) && !placement.node_selector.is_empty() {
+                step.inventory.add_node_fit(placement, &node_terms);
+            } else if let Some(known) = earlier_state.and_then(|state| state.placement.as_ref()) {
+                (placement.matching_nodes, placement.unmet) =
+                    (known.matching_nodes, known.unmet.clone());
+            }
+        }
         // A change of its workload is no news of the pod.
         let mut earlier_pod = earlier.as_ref().and_then(|event| event.pod.clone());
         earlier_pod.iter_mut().for_each(|pod| step.inventory.add_workload_facts(pod));
@@ -76,7 +94,7 @@ impl Recorder {
                 .containers
                 .iter()
                 .any(|container| container.restart_count > 0 || container.is_stuck())
-            || state.placement.is_some();
+            || state.placement.is_some() && !state.reason.is_empty();
         if is_news && has_failed && !state.ready && pod.terminating_since.is_none() {
             self.follow_services_of(step, &pod);
         }
@@ -156,6 +174,8 @@ impl Recorder {
         }
         let writer = source.source.as_ref().and_then(|source| source.host.as_deref());
         let correction = writer.and_then(|node| step.correction(node));
-        self.journal.push(step.on_our_clock(event, correction));
+        let event = step.on_our_clock(event, correction);
+        self.note_skipped_run(step, &event);
+        self.journal.push(event);
     }
 }

@@ -28,7 +28,7 @@ fn set_counts(step: &Step, event: &mut Event, ready: usize) {
         return;
     };
     if let Some(workload) = pod.owner.as_ref().and_then(|owner| step.inventory.workload(owner)) {
-        pod.replicas = workload.wanted;
+        pod.replicas = workload.status.wanted;
         state.ready_replicas = Some(ready as u32);
     }
 }

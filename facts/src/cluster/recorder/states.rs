@@ -31,7 +31,11 @@ impl Recorder {
             _ if resource == Resource::Namespaces || Resource::HOOKS.contains(&resource) => {
                 return self.record_hooks(step, true);
             }
-            Resource::ConfigMaps => return,
+            Resource::ConfigMaps
+            | Resource::Jobs
+            | Resource::CronJobs
+            | Resource::PersistentVolumeClaims
+            | Resource::StorageClasses => return,
             Resource::EndpointSlices => {
                 let name = key.name.split('/').next().unwrap_or_default();
                 let service = Key::new(&key.namespace, name);
@@ -182,8 +186,8 @@ impl Recorder {
         let agent_silent = agent_last_heard.is_some();
         latest.detail = Some(
             match (entry.map(|entry| &entry.object), earlier.and_then(|e| e.detail.as_ref())) {
-                (Some(Object::Node(state)), Some(Detail::NodeState(before))) => {
-                    let state = NodeState { agent_silent, agent_last_heard, ..state.clone() };
+                (Some(Object::Node(state, _)), Some(Detail::NodeState(before))) => {
+                    let state = NodeState { agent_silent, agent_last_heard, ..(**state).clone() };
                     if state == (NodeState { previous_boot_id: String::new(), ..before.clone() }) {
                         return;
                     }
@@ -192,9 +196,11 @@ impl Recorder {
                         if rebooted { before.boot_id.clone() } else { String::new() };
                     Detail::NodeState(NodeState { previous_boot_id, ..state })
                 }
-                (Some(Object::Node(state)), _) => {
-                    Detail::NodeState(NodeState { agent_silent, agent_last_heard, ..state.clone() })
-                }
+                (Some(Object::Node(state, _)), _) => Detail::NodeState(NodeState {
+                    agent_silent,
+                    agent_last_heard,
+                    ..(**state).clone()
+                }),
                 (Some(Object::Policy(state)), _) => Detail::NetworkPolicy(NetworkPolicyState {
                     policy: policy.policy,
                     ..(**state).clone()

@@ -90,8 +90,10 @@ async fn play(s: Stage, seed: u64, faults: usize, record: bool) -> Result<()> {
     println!("\n{score}\n{} incidents; {} differ from their replay", live.len(), differences.len());
     // An incident with no sign of recovery, such as a lost worker's, closes sooner once its pod is gone.
     let open = live.iter().filter(|incident| incident.closed.is_none());
-    for app in BTreeSet::from_iter(open.map(|incident| incident.about())) {
-        drop(s.kubectl(&["rollout", "restart", "deployment", app]).await);
+    let subjects = open.flat_map(|incident| &incident.subject);
+    for (kind, name) in BTreeSet::from_iter(subjects.map(|subject| (&subject.kind, &subject.name)))
+    {
+        drop(s.kubectl(&["rollout", "restart", kind, name]).await);
     }
     println!("{}", pages::check(&s, &receiver, day_began).await?);
     ensure!(differences.is_empty(), "the replay differs:\n{}", differences.join("\n"));

@@ -158,6 +158,46 @@ impl Stage {
         self.expect_that(subject, code, &format!("for {reason}, with {words:?}"), is_it).await
     }
 
+    /// As [`Self::expect_for`], and the API server alone must give the same cause in the same words.
+    pub async fn expect_also_without_agent(
+        &self,
+        target: &str,
+        cause: (&str, &str),
+        words: &[&str],
+    ) -> Result<Incident> {
+        let subject = target.rsplit('/').next().unwrap_or_default();
+        let incident = self.expect_for(subject, cause, words).await?;
+        let ask = ["why", target, "--source=api-server", "-n", &self.namespace];
+        let is_same = async || {
+            let answers = self.incidents_from(&ask).await?;
+            let same = answers.iter().find(|answer| (answer.code(), answer.reason()) == cause);
+            let same = same.with_context(|| {
+                format!("it answered {:?}", Vec::from_iter(answers.iter().map(|it| &it.cause)))
+            })?;
+            ensure!(words.iter().all(|words| same.mentions(words)), "it answered {same:?}");
+            Ok(Some(()))
+        };
+        self.retry(&format!("the same answer on {target} with no agent"), is_same).await?;
+        Ok(incident)
+    }
+
+    /// Waits until `why TARGET` prints all these words, with the aggregator and then without.
+    pub async fn shows(&self, target: &str, words: &[&str]) -> Result<String> {
+        self.shows_from("api-server", target, words).await?;
+        self.shows_from("auto", target, words).await
+    }
+
+    pub async fn shows_from(&self, source: &str, target: &str, words: &[&str]) -> Result<String> {
+        let has_all = async || {
+            let answer = self.probelight(&["why", target, "--source", source]).await?;
+            ensure!(words.iter().all(|words| answer.contains(words)), "it answered:\n{answer}");
+            Ok(Some(answer))
+        };
+        let answer = self.retry(&format!("{words:?} from {source}"), has_all).await?;
+        self.notes.borrow_mut().shown = Some((format!("why {target}"), answer.clone()));
+        Ok(answer)
+    }
+
     /// As [`Self::expect`], and waits until the incident is linked to its cause.
     pub async fn expect_caused(
         &self,

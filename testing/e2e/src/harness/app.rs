@@ -118,6 +118,16 @@ pub fn container(name: &str, steps: &[&str]) -> Value {
     json!({"name": name, "image": WORKLOAD_IMAGE, "imagePullPolicy": "Never", "args": steps})
 }
 
+/// An app that only listens on port 8080.
+pub fn web(name: &str) -> App {
+    App::new(name, &["listen 8080"])
+}
+
+/// An object of the core API, unless `fields` gives another `apiVersion`.
+pub fn object(kind: &str, name: &str, fields: Value) -> Value {
+    with(json!({"apiVersion": "v1", "kind": kind, "metadata": {"name": name}}), fields)
+}
+
 /// A Service that selects the app of the same name.
 pub fn service(name: &str, port: u16, target_port: impl Into<Value>) -> Value {
     json!({

@@ -18,8 +18,13 @@ const CLUSTER_SCOPED: &[&str] = &[
     "MutatingWebhookConfiguration",
     "Namespace",
     "Node",
+    "PersistentVolume",
+    "DeviceClass",
     "PriorityClass",
     "RuntimeClass",
+    "StorageClass",
+    "ValidatingAdmissionPolicy",
+    "ValidatingAdmissionPolicyBinding",
     "ValidatingWebhookConfiguration",
 ];
 

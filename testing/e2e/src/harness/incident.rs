@@ -34,3 +34,9 @@ impl Answer for Incident {
         serde_json::to_string(self).is_ok_and(|text| text.contains(&quoted[1..quoted.len() - 1]))
     }
 }
+
+/// Any scenario that breaks a webhook on pods may leave a workload without them. Kubernetes' own words show that it did.
+pub(super) fn is_refused_by_failing_hook(incident: &Incident) -> bool {
+    (incident.code(), incident.reason()) == ("pods-refused", "webhook-fails")
+        && incident.kubernetes_said.iter().any(|words| words.contains("failed calling webhook"))
+}

@@ -5,7 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::{Result, bail};
 use probelight_proto::v1::Incident;
 
-use super::{incident::Answer, without_agent::WithoutAgent};
+use super::{
+    incident::{Answer, is_refused_by_failing_hook},
+    without_agent::WithoutAgent,
+};
 
 #[derive(Default)]
 pub struct Notes {
@@ -42,7 +45,10 @@ impl Notes {
                 && (incident.revision < latest[&incident.id] || !incident.merged_into.is_empty());
             let is_true =
                 |(name, cause): &(String, String)| name == subject && (cause == code || in_passing);
-            if !self.allows_any && !self.allowed.iter().any(is_true) {
+            if !self.allows_any
+                && !is_refused_by_failing_hook(incident)
+                && !self.allowed.iter().any(is_true)
+            {
                 let summary = incident.cause.as_ref().map_or("", |cause| &cause.summary);
                 bail!(
                     "wrong cause {code} on {subject} in revision {}: {summary}",

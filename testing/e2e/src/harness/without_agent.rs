@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, time::Duration};
 use anyhow::{Result, bail};
 use probelight_proto::v1::Incident;
 
-use super::incident::Answer;
+use super::incident::{Answer, is_refused_by_failing_hook};
 
 /// How long a scenario's faults are left in place for the API server to show them.
 pub const PATIENCE: Duration = Duration::from_secs(35);
@@ -92,7 +92,7 @@ impl WithoutAgent {
                             *symptom == code && causes.contains(&&**truth)
                         }))
             };
-            if !truths.iter().any(is_true) {
+            if !truths.iter().any(is_true) && !is_refused_by_failing_hook(answer) {
                 bail!(
                     "without the agent, wrong cause {code} on {}: {:?}",
                     answer.about(),

@@ -12,6 +12,7 @@ mod probes;
 mod services;
 mod stories;
 mod webhooks;
+mod workloads;
 
 use crate::harness::Scenario;
 
@@ -20,6 +21,7 @@ pub fn all() -> Vec<Scenario> {
         founding::all(),
         probes::all(),
         pods::all(),
+        workloads::all(),
         looks::all(),
         services::all(),
         stories::all(),

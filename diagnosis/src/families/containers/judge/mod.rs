@@ -2,6 +2,7 @@
 
 mod chronic;
 mod readiness;
+mod second_probe;
 
 use super::{
     closing,
@@ -110,6 +111,7 @@ impl ContainerRun<'_> {
                 let mut explanation = self.explain(*kind, self.fatal_streak(*kind));
                 let finding = &mut explanation.finding;
                 finding.confidence = finding.confidence.min(*confidence);
+                self.add_wrong_readiness_probe(&mut explanation, *kind);
                 explanation
             }
             EndedBy::OutOfMemory => {

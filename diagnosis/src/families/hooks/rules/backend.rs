@@ -181,7 +181,7 @@ pub(super) fn ready_before_listening(view: &View, call: &Call) -> Option<Finding
         .clone()
         .unwrap_or_else(|| ObjectRef::new("Pod", &view.subject.namespace, pod));
     let probe = format!("give {} a readinessProbe on port {port} itself", object(&owner));
-    let cause = view.incidents.cause_among(&[&owner], start, call.at);
+    let cause = view.backend_incident(&[&owner], start, call.at);
     let died = cause.filter(|it| it.draft().incident.pods.contains(pod) && it.draft().has_ended());
     let (summary, line, id, fix) = match (closed, opened) {
         (Some((closed, id)), _) if let Some(died) = died => (
@@ -290,7 +290,7 @@ pub(super) fn shared_rules(view: &View, call: &Call) -> Option<Finding> {
     let owner = view
         .endpoint(backend_address(&call.what), call.at)
         .and_then(|endpoint| endpoint.owner.as_ref());
-    let cause = view.incidents.cause_among(owner.as_slice(), began(call), call.at);
+    let cause = view.backend_incident(owner.as_slice(), began(call), call.at);
     let same = cause.filter(|cause| cause.draft().code == finding.code);
     let finding =
         Finding { caused_by: same.map(|cause| cause.id().into()).unwrap_or_default(), ..finding };

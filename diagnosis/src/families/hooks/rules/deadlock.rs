@@ -87,7 +87,7 @@ pub(super) fn of_pods(view: &View, from: Timestamp, to: Timestamp) -> Option<Fin
 
 /// The backend has pods, and they need an object that only they could admit.
 pub(super) fn of_other_objects(view: &View, from: Timestamp, to: Timestamp) -> Option<Finding> {
-    let cause = view.incidents.cause_among(&view.target.workloads(from, to), from, to)?;
+    let cause = view.backend_incident(&view.target.workloads(from, to), from, to)?;
     let mut hooks = view.hooks_during(from, to);
     hooks.retain(|hook| is_admission(&hook.what) && !hook.what.fails_open);
     let workload = object(&subject::object(&cause.subject()));

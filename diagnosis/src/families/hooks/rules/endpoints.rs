@@ -90,11 +90,13 @@ fn backend_fails(view: &View, from: Timestamp, to: Timestamp) -> Option<Finding>
 }
 
 fn failing_backend(view: &View, from: Timestamp, to: Timestamp, has: &str) -> Option<Finding> {
-    let cause = view.incidents.cause_among(&view.target.workloads(from, to), from, to)?;
+    let cause = view.backend_incident(&view.target.workloads(from, to), from, to)?;
     let workload = object(&subject::object(&cause.subject()));
     let how = match cause.draft().symptom {
         Some(Symptom::NotStarted) => "do not start",
-        Some(Symptom::PodsEvicted(_)) => "are evicted",
+        Some(Symptom::PodsRemoved(..)) => "are removed",
+        Some(Symptom::PodsNotMade) => "cannot be created",
+        Some(Symptom::PodsLacking) => "are lacking",
         _ if cause.draft().has_ended() => "are being restarted",
         _ => "fail their probes",
     };

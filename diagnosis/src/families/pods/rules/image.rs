@@ -52,6 +52,13 @@ pub(super) fn explain(wait: &PodWait, container: &ContainerState) -> Verdict {
     let said = wait.failures(&container.name).map(|it| (it.at, &it.id, &it.what.1.message));
     let classify = |words: &str| {
         let words = words.replace(image, "").to_lowercase();
+        // The kubelet joins the errors of all credentials, and one that was let in knows best.
+        if ["code = notfound", "manifest unknown", "no match for platform"]
+            .iter()
+            .any(|part| words.contains(part))
+        {
+            return Some(Reason::ImageNotFound);
+        }
         PULL_ERRORS
             .iter()
             .find(|(_, phrases)| phrases.iter().any(|it| words.contains(it)))

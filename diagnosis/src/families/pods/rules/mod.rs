@@ -5,13 +5,15 @@ mod eviction;
 mod image;
 mod init;
 mod preparation;
+mod removal;
+mod scheduler_words;
 mod scheduling;
 
 use super::history::{History, Stage, Status};
-use crate::prelude::*;
+use crate::{facts::Facts, prelude::*, words::between};
 
 /// An Event, and the container that it is about.
-type Said = Fact<(String, KubernetesEvent)>;
+pub(super) type Said = Fact<(String, KubernetesEvent)>;
 
 /// What a rule reads of one pod in one stage.
 pub(super) struct PodWait<'a> {
@@ -20,36 +22,59 @@ pub(super) struct PodWait<'a> {
     pub(super) run: &'a [Fact<Status>],
     /// The Events of that time, oldest first.
     pub(super) said: &'a [&'a Said],
+    /// Those on any pod of its workload that bear on them all, oldest first.
+    pub(super) of_workload: &'a [&'a Said],
     pub(super) history: &'a History,
+    pub(super) facts: &'a Facts,
     /// No earlier status is known, so the stage may have begun long before.
     pub(super) is_first_known: bool,
     /// Its end, or else the present.
     pub(super) until: Timestamp,
 }
 
+#[derive(Default)]
 pub(super) struct Verdict {
     pub(super) finding: Finding,
     pub(super) since: Timestamp,
     /// From when it is no ordinary wait. Absent if time alone will not show that.
     pub(super) believed_at: Option<Timestamp>,
     /// Kubernetes' words.
-    pub(super) said: Option<String>,
+    pub(super) said: Vec<String>,
     pub(super) log: Option<LogExcerpt>,
+    /// The container that is held up; empty if it is the pod as a whole.
+    pub(super) container: String,
+    /// News of a claim may change it.
+    pub(super) may_wait_for_claim: bool,
 }
 
 impl Verdict {
     fn after(patience: Duration, since: Timestamp, finding: Finding, said: &str) -> Self {
-        let said = (!said.is_empty()).then(|| said.to_owned());
-        Self { finding, since, believed_at: Some(since + patience), said, log: None }
+        let said = (!said.is_empty()).then(|| said.to_owned()).into_iter().collect();
+        Self { finding, since, believed_at: Some(since + patience), said, ..Self::default() }
     }
+}
+
+/// An autoscaler tells only some of a workload's pods what it does for them all. And a pod that is
+/// preempted leaves the wait for a node to its replacement. Of each kind, the latest few are kept.
+pub(super) fn bearing_on_all_pods<'a>(said: impl Iterator<Item = &'a Said>) -> Vec<&'a Said> {
+    const KEPT: usize = 32;
+    let mut kept: Vec<_> = said
+        .filter(|said| scheduling::is_autoscalers(said) || said.what.1.reason == "Preempted")
+        .collect();
+    kept.sort_by_key(|said| (said.at, &said.id));
+    kept.split_off(kept.len().saturating_sub(KEPT))
 }
 
 pub(super) fn explain(wait: &PodWait) -> Option<Verdict> {
     match &wait.run.last()?.what.stage {
-        Stage::Unschedulable(state) => Some(scheduling::explain(wait, &state.unpack())),
+        Stage::Unscheduled(state) => Some(scheduling::explain(wait, &state.unpack())),
         Stage::Preparing { has_run } => preparation::explain(wait, *has_run),
-        Stage::Stuck(container) if container.lacks_image() => Some(image::explain(wait, container)),
-        Stage::Stuck(container) => Some(config::explain(wait, container)),
+        Stage::Stuck(container) => {
+            let rule = if container.lacks_image() { image::explain } else { config::explain };
+            Some(Verdict { container: container.name.clone(), ..rule(wait, container) })
+        }
+        Stage::Rejected(rejection) => Some(removal::rejected(wait, &rejection.0, &rejection.1)),
+        Stage::Preempted => removal::preempted(wait),
         Stage::Init(container) => Some(init::explain(wait, container)),
         Stage::Evicted(message) => Some(eviction::explain(wait, message)),
         Stage::Started | Stage::Gone => None,
@@ -79,11 +104,6 @@ impl PodWait<'_> {
 
 fn began(said: &Said) -> Timestamp {
     said.what.1.first_time.unwrap_or(said.at).min(said.at)
-}
-
-/// What stands between two marks.
-fn between<'a>(text: &'a str, before: &str, after: &str) -> Option<&'a str> {
-    text.split_once(before)?.1.split(after).next()
 }
 
 /// The Secret or ConfigMap that the kubelet says is not there: the reason, a clause, and the fix.

@@ -4,17 +4,25 @@
 use super::{PodWait, Said, Verdict, began, between, missing_object};
 use crate::prelude::*;
 
+/// The steps that the kubelet takes for a pod as a whole, before any of its containers.
+const SANDBOX_REASONS: [&str; 4] = [
+    "FailedCreatePodSandBox",
+    "FailedCreatePodContainer",
+    "FailedPrepareDynamicResources",
+    "NetworkNotReady",
+];
+
 pub(super) fn explain(wait: &PodWait, has_run: bool) -> Option<Verdict> {
     // Once a pod has run, a mount that fails is only a refresh of its files.
-    let all = wait.said.iter().copied().filter(|it| match it.what.1.reason.as_str() {
-        "FailedCreatePodSandBox" => true,
-        reason => !has_run && (reason.ends_with("Volume") || reason == "FailedMount"),
+    let is_sandbox = |said: &Said| SANDBOX_REASONS.contains(&&*said.what.1.reason);
+    let is_failure = |said: &Said| said.what.1.reason != "SuccessfulAttachVolume";
+    let all = wait.said.iter().copied().filter(|said| {
+        let reason = &said.what.1.reason;
+        is_sandbox(said) || !has_run && (reason.ends_with("Volume") || reason == "FailedMount")
     });
-    let is_sandbox = |said: &Said| said.what.1.reason == "FailedCreatePodSandBox";
-    let last = all.clone().next_back().filter(|it| it.what.1.reason.starts_with("Failed"))?;
-    let alike: Vec<_> = all
-        .filter(|it| is_sandbox(it) == is_sandbox(last) && it.what.1.reason.starts_with("Failed"))
-        .collect();
+    let last = all.clone().next_back().filter(|said| is_failure(said))?;
+    let alike: Vec<_> =
+        all.filter(|said| is_sandbox(said) == is_sandbox(last) && is_failure(said)).collect();
     let first = alike.iter().map(|it| began(it)).min()?;
     let since = if wait.is_first_known { first } else { first.max(wait.run[0].at) };
     // The kubelet also sums up, every two minutes, that it has waited for volumes.
@@ -26,7 +34,10 @@ pub(super) fn explain(wait: &PodWait, has_run: bool) -> Option<Verdict> {
     let words = &telling.what.1.message;
     let finding = if is_sandbox(last) { sandbox(wait, words) } else { volume(wait, telling) };
     let is_attachment = finding.reason == Some(Reason::NotAttached);
-    let repeat = alike.iter().find(|it| it.at >= since + times::INSTALL);
+    // A new node takes pods before its network plugin runs.
+    let patience =
+        if last.what.1.reason == "NetworkNotReady" { times::SLOW_START } else { times::INSTALL };
+    let repeat = alike.iter().find(|it| it.at >= since + patience);
     let verdict = Verdict::after(
         times::SLOW_START,
         since,
@@ -36,7 +47,7 @@ pub(super) fn explain(wait: &PodWait, has_run: bool) -> Option<Verdict> {
     Some(if is_attachment {
         verdict
     } else {
-        Verdict { believed_at: repeat.map(|_| since + times::INSTALL), ..verdict }
+        Verdict { believed_at: repeat.map(|_| since + patience), ..verdict }
     })
 }
 
@@ -116,6 +127,12 @@ fn sandbox(wait: &PodWait, words: &str) -> Finding {
                 "set that runtime up on node {node}, or give the RuntimeClass a node selector for the nodes that have it"
             )),
         )
+    } else if has(&["prepare dynamic resources"]) {
+        (
+            Some(Reason::DevicesUnavailable),
+            ": the devices that it claims cannot be prepared".into(),
+            next_step(format!("check that their driver runs on node {node}, and read its log")),
+        )
     } else if has(&["does not support user namespaces"]) {
         (
             Some(Reason::SettingRefused),
@@ -142,6 +159,7 @@ fn sandbox(wait: &PodWait, words: &str) -> Finding {
         "set up sandbox container",
         "pod network sandbox",
         "No CNI configuration file",
+        "network is not ready",
     ]) {
         (
             Some(Reason::NetworkSetup),

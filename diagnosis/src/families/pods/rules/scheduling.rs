@@ -1,149 +1,385 @@
-//! No node can take the pod.
+//! The pod has no node.
 
-use super::{PodWait, Verdict};
-use crate::prelude::*;
+use super::{
+    PodWait, Said, Verdict, between,
+    removal::preemptor,
+    scheduler_words::{self, Obstacle, Part, amount},
+};
+use crate::{claims, prelude::*};
 
 /// Jobs wait in line for the room that other Jobs hold.
 const QUEUE: Duration = Duration::from_secs(30 * 60);
 
+/// What follows "No node can take the pod", with what to do.
+struct Why {
+    reason: Option<Reason>,
+    clause: String,
+    fix: Advice,
+    patience: Duration,
+    event_ids: Vec<String>,
+}
+
+fn why(reason: Option<Reason>, clause: impl Into<String>, fix: Advice) -> Why {
+    Why {
+        reason,
+        clause: clause.into(),
+        fix,
+        patience: times::CONTROLLER_DELAY,
+        event_ids: Vec::new(),
+    }
+}
+
+pub(super) fn is_autoscalers(said: &Said) -> bool {
+    adds_node(said) || matches!(&*said.what.1.reason, "NotTriggerScaleUp" | "FailedScheduling")
+}
+
+fn adds_node(said: &Said) -> bool {
+    matches!(&*said.what.1.reason, "TriggeredScaleUp" | "Nominated")
+}
+
 pub(super) fn explain(wait: &PodWait, state: &PodState) -> Verdict {
-    // What follows is about preemption, and repeats the same nodes.
-    let words = state.message.split(" preemption:").next().unwrap_or_default();
-    let words = words.trim_end_matches(" no new claims to deallocate,");
-    let asked = state.placement.clone().unwrap_or_default();
-    let (reason, why, fix) = reason(words, &asked, &wait.owner());
-    let is_job = matches!(&*patch::owner(wait.pod).kind, "Job" | "CronJob");
-    let scale_up =
-        wait.said.iter().rfind(|it| matches!(&*it.what.1.reason, "TriggeredScaleUp" | "Nominated"));
-    let patience = match reason {
-        Some(Reason::InsufficientResources) if is_job => QUEUE,
-        _ if scale_up.is_some() => times::LONGEST_START,
-        _ => times::CONTROLLER_DELAY,
-    };
-    let mut finding =
-        Finding::observed(Code::Unschedulable, format!("No node can take the pod{why}.")).fix(fix);
-    if let Some(said) = scale_up {
-        finding = finding
-            .at(said.at, "an autoscaler said that it adds a node for it")
-            .resting_on([&said.id]);
-    }
+    let (asked, owner) = (state.placement.clone().unwrap_or_default(), wait.owner());
     let since = wait.pod.created.filter(|_| wait.is_first_known).unwrap_or(wait.run[0].at);
-    Verdict::after(patience, since, Finding { reason, ..finding }, words)
-}
-
-/// The scheduler gives each node's first obstacle. The nodes that got furthest are those that the pod
-/// could run on, so the order here is that of its filters, backwards.
-fn reason(words: &str, asked: &Placement, owner: &str) -> (Option<Reason>, String, Advice) {
-    let has = |any: &[&str]| any.iter().any(|it| words.contains(it));
-    let short: Vec<_> = words
-        .split("Insufficient ")
-        .skip(1)
-        .filter_map(|it| it.split([',', ' ']).next())
-        .map(|it| it.trim_end_matches('.'))
-        .collect();
-    if has(&["PersistentVolumeClaim", "persistentvolumeclaim", "persistent volumes to bind"]) {
-        let named = asked
-            .claims
-            .iter()
-            .filter(|it| words.contains(&format!("\"{it}\"")))
-            .collect::<Vec<_>>();
-        let claims = list(
-            if named.is_empty() { asked.claims.iter().collect() } else { named }
-                .iter()
-                .map(|it| format!("\"{it}\"")),
-        );
-        // A bare "not found" may follow any reason, and is about the scheduler's own state.
-        let is_missing = has(&["\" not found"]);
-        let (how, fix) = match is_missing {
-            true => ("does not exist", remedy("create the claim, or correct its name")),
-            false => (
-                "has no volume",
-                next_step(
-                    "read why with kubectl describe pvc: its StorageClass may be missing, or its provisioner down",
-                ),
-            ),
-        };
-        let which = if asked.claims.len() > 1 && !is_missing {
-            "one of its PersistentVolumeClaims"
-        } else {
-            "its PersistentVolumeClaim"
-        };
-        (Some(Reason::ClaimUnbound), format!(": {which} {claims} {how}"), fix)
-    } else if has(&["volume node affinity", "PersistentVolume's node affinity", "max volume count"])
-    {
-        (
-            None,
-            ": the nodes that have room cannot have its volume".into(),
-            remedy("add a node where its volume can be attached"),
-        )
-    } else if has(&["affinity rules", "topology spread"]) {
-        (
-            None,
-            ": the nodes that have room break its rules on which pods it runs beside".into(),
-            remedy(format!("add a node that meets them, or relax those rules in {owner}")),
-        )
-    } else if !short.is_empty() {
-        let amounts =
-            short.iter().map(|name| amount(name, asked.request_millis.get(*name).copied()));
-        (
-            Some(Reason::InsufficientResources),
-            format!(": it requests {}, which no node that it may run on has free", list(amounts)),
-            remedy(format!("lower the requests of {owner}, or add a node with room for them")),
-        )
-    } else if has(&["Too many pods"]) {
-        (
-            Some(Reason::InsufficientResources),
-            ": the nodes that it may run on hold as many pods as they may".into(),
-            remedy("add a node, or raise the kubelets' maxPods"),
-        )
-    } else if has(&["free ports"]) {
-        (
-            None,
-            ": its hostPort is taken on each node that it may run on".into(),
-            remedy(format!("give {owner} another hostPort or fewer replicas, or add a node")),
-        )
-    } else if has(&["node affinity/selector", "untolerated taint", "were unschedulable"]) {
-        let obstacles = [
-            (
-                "node affinity/selector",
-                format!(
-                    "does not match {}",
-                    if asked.node_selector.is_empty() {
-                        "its node affinity"
-                    } else {
-                        &asked.node_selector
-                    }
-                ),
-            ),
-            ("untolerated taint", "has a taint that it does not tolerate".into()),
-            ("were unschedulable", "is cordoned".into()),
-        ];
-        let found: Vec<_> = obstacles
-            .into_iter()
-            .filter(|(sign, _)| has(&[sign]))
-            .map(|(_, obstacle)| obstacle)
-            .collect();
-        (
-            Some(Reason::NoMatchingNode),
-            format!(": each node {}", found.join(", or ")),
-            remedy(format!(
-                "correct the node selector or the tolerations of {owner}, or add a node that they fit"
-            )),
-        )
-    } else {
-        (None, String::new(), next_step("mend what the scheduler names"))
+    let words = scheduler_words::first_sentence(&state.message);
+    let is_judged = state.reason == "Unschedulable";
+    let Why { reason, clause, fix, mut patience, event_ids } = match is_judged {
+        true => passed_over(wait, &scheduler_words::parts(words), &asked, since),
+        false => not_judged(wait, state, &asked, since),
+    };
+    let start = if is_judged { "No node can take the pod" } else { "The pod has no node" };
+    let finding = Finding::observed(Code::Unschedulable, format!("{start}{clause}.")).fix(fix);
+    let mut finding = Finding { reason, ..finding.resting_on(&event_ids) };
+    let is_job = matches!(&*patch::owner(wait.pod).kind, "Job" | "CronJob");
+    if is_job && matches!(reason, Some(Reason::InsufficientResources | Reason::Gated)) {
+        patience = QUEUE;
     }
-}
 
-fn amount(resource: &str, millis: Option<u64>) -> String {
-    let Some(millis) = millis else { return format!("more {resource}") };
-    match resource {
-        "cpu" if millis.is_multiple_of(1_000) => format!("{} cpu", millis / 1_000),
-        "cpu" => format!("{millis}m cpu"),
-        _ if resource.contains('/') => format!("{} {resource}", millis / 1_000),
-        _ if millis.is_multiple_of(1_000 << 30) => {
-            format!("{}Gi of {resource}", millis / (1_000 << 30))
+    let span = since - times::KUBERNETES_PRECISION..=wait.until;
+    let of_workload = || wait.of_workload.iter().copied().filter(|said| span.contains(&said.at));
+    let own = wait.said.iter().copied().rfind(|said| is_autoscalers(said));
+    let autoscaler =
+        own.or_else(|| of_workload().rfind(|said| is_autoscalers(said))).filter(|_| is_judged);
+    let mut refusal = None;
+    match autoscaler {
+        Some(said) if adds_node(said) => {
+            patience = patience.max(times::LONGEST_START);
+            finding =
+                finding.at(said.at, "an autoscaler said that it adds a node for this workload");
         }
-        _ => format!("{}Mi of {resource}", (millis / 1_000).div_ceil(1 << 20)),
+        Some(said) => {
+            // A pod that had been promised a node is no fault until the refusal.
+            let was_promised =
+                of_workload().any(|earlier| adds_node(earlier) && earlier.at < said.at);
+            patience = if was_promised { patience.max(said.at - since) } else { patience };
+            let words = said.what.1.message.trim_end_matches('.');
+            finding.remark(format!("The autoscaler adds no node for it: \"{words}\"."));
+            finding.fix = Some(next_step(format!(
+                "lift the limit that the autoscaler names, or make {owner} fit a node that there is or that it may add"
+            )));
+            refusal = Some(said.what.1.message.clone());
+        }
+        None => {}
     }
+    finding.event_ids.extend(autoscaler.map(|said| said.id.clone()));
+    let just_before = since - times::LONGEST_STOP..=since + times::KUBERNETES_PRECISION;
+    let mut preempted =
+        wait.of_workload.iter().copied().filter(|said| said.what.1.reason == "Preempted");
+    if let Some(said) = preempted.rfind(|said| just_before.contains(&said.at)) {
+        finding.remark(text![
+            "It replaces a pod that was preempted for ",
+            preemptor(Some(said)),
+            "."
+        ]);
+        finding.event_ids.push(said.id.clone());
+    }
+    let mut verdict = Verdict::after(patience, since, finding, words);
+    verdict.said.extend(refusal);
+    Verdict { may_wait_for_claim: !asked.claims.is_empty(), ..verdict }
+}
+
+/// The scheduler has not said that no node fits.
+fn not_judged(wait: &PodWait, state: &PodState, asked: &Placement, since: Timestamp) -> Why {
+    let owner = wait.owner();
+    if !asked.gates.is_empty() {
+        let gates = list(&asked.gates);
+        let fix = next_step(format!(
+            "find the controller that should remove {gates}; if there is none, remove schedulingGates from {owner}"
+        ));
+        return Why {
+            patience: times::LONGEST_START,
+            ..why(
+                Some(Reason::Gated),
+                format!(": it is held back by the scheduling gate {gates}"),
+                fix,
+            )
+        };
+    }
+    // The scheduler has chosen a node, and waits ten minutes for the volume before it says anything.
+    if let Some(unbound) = unbound_claim(wait, asked, since, true) {
+        return unbound;
+    }
+    match (state.reason.as_str(), asked.scheduler.as_str()) {
+        ("", "") => why(
+            Some(Reason::NoScheduler),
+            ", and the scheduler has not taken it up",
+            next_step("check that kube-scheduler runs, and read its log"),
+        ),
+        // A scheduler for batches may keep a pod in its queue without a word.
+        ("", name) => why(
+            Some(Reason::NoScheduler),
+            format!(
+                ": it asks for the scheduler \"{name}\", and none of that name has taken it up"
+            ),
+            remedy(format!("remove or correct schedulerName in {owner}, or start that scheduler")),
+        ),
+        _ => why(
+            None,
+            ", since the scheduler fails on it",
+            next_step("mend what the scheduler names"),
+        ),
+    }
+}
+
+/// `is_placed` if the claim counts only once a volume has been asked for. Until a scheduler has chosen
+/// a node, a claim may be waiting for just that.
+fn unbound_claim(
+    wait: &PodWait,
+    asked: &Placement,
+    since: Timestamp,
+    is_placed: bool,
+) -> Option<Why> {
+    asked.claims.iter().find_map(|name| {
+        let claim = ObjectRef::new("PersistentVolumeClaim", &wait.pod.namespace, name);
+        let state = wait.facts.workloads.unbound_claim(&claim, (since, wait.until))?;
+        let said: Vec<_> =
+            wait.facts.workloads.said(&claim).iter().filter(|said| said.at <= wait.until).collect();
+        if is_placed && said.is_empty() {
+            return None;
+        }
+        let claims::Unbound { why: how, fix, patience } =
+            claims::explain(&state.what, &Vec::from_iter(said.iter().map(|said| &said.what)));
+        let event_ids =
+            said.iter().rev().take(3).map(|said| &said.id).chain([&state.id]).cloned().collect();
+        Some(Why {
+            patience,
+            event_ids,
+            ..why(
+                Some(Reason::ClaimUnbound),
+                format!(": its PersistentVolumeClaim \"{name}\" {how}"),
+                fix,
+            )
+        })
+    })
+}
+
+/// The nodes that got furthest are those that the pod could run on, so theirs is the reason.
+fn passed_over(wait: &PodWait, parts: &[Part], asked: &Placement, since: Timestamp) -> Why {
+    let unknown: Vec<_> = parts
+        .iter()
+        .filter(|part| part.obstacle.is_none())
+        .map(|part| format!("\"{}\"", part.words))
+        .collect();
+    let Some(furthest) =
+        parts.iter().filter_map(|part| part.obstacle).max().filter(|_| unknown.is_empty())
+    else {
+        let quoted = if unknown.is_empty() {
+            String::new()
+        } else {
+            format!(". The scheduler says {}", list(unknown))
+        };
+        return why(None, quoted, next_step("mend what the scheduler names"));
+    };
+    let own: Vec<_> = parts
+        .iter()
+        .filter(|part| part.obstacle == Some(furthest))
+        .map(|part| part.words)
+        .collect();
+    let owner = wait.owner();
+    let relax =
+        |rule: &str| remedy(format!("relax the {rule} of {owner}, or add a node that meets it"));
+    match furthest {
+        Obstacle::Cordon | Obstacle::Taint | Obstacle::Selector => {
+            no_matching_node(parts, asked, &owner)
+        }
+        Obstacle::HostPort => why(
+            Some(Reason::HostPortTaken),
+            format!(
+                ": its hostPort {} is taken on each node that it may run on",
+                list(&asked.host_ports)
+            )
+            .replace("  ", " "),
+            remedy(format!(
+                "give {owner} another hostPort, or add a node; two of its pods cannot share a node, not even in a rollout"
+            )),
+        ),
+        Obstacle::TooManyPods => why(
+            Some(Reason::InsufficientResources),
+            ": the nodes that it may run on hold as many pods as they may",
+            remedy("add a node, or raise the kubelets' maxPods"),
+        ),
+        Obstacle::Resources => {
+            let names = own.iter().filter_map(|words| words.strip_prefix("Insufficient "));
+            let amounts =
+                list(names.map(|name| amount(name, asked.request_millis.get(name).copied())));
+            why(
+                Some(Reason::InsufficientResources),
+                format!(": it requests {amounts}, which no node that it may run on has free"),
+                remedy(format!("lower the requests of {owner}, or add a node with room for them")),
+            )
+        }
+        Obstacle::ClaimInUse => {
+            let clause = match Vec::from_iter(&asked.claim_users)[..] {
+                [(claim, pod)] => format!(
+                    ": its PersistentVolumeClaim \"{claim}\" is ReadWriteOncePod, and pod {pod} uses it"
+                ),
+                _ => ": another pod uses a ReadWriteOncePod claim of it".into(),
+            };
+            let fix = format!(
+                "end that pod, or give each pod a claim of its own; if it is an older pod of {owner}, use the strategy Recreate"
+            );
+            why(Some(Reason::ClaimInUse), clause, remedy(fix))
+        }
+        Obstacle::ClaimUnbound => named_claim(own[0])
+            .or_else(|| unbound_claim(wait, asked, since, false))
+            .unwrap_or_else(|| {
+                let which = if asked.claims.len() > 1 {
+                    "one of its PersistentVolumeClaims"
+                } else {
+                    "its PersistentVolumeClaim"
+                };
+                let names = list(asked.claims.iter().map(|name| format!("\"{name}\"")));
+                why(
+                    Some(Reason::ClaimUnbound),
+                    format!(": {which} {names} has no volume"),
+                    next_step("read why with kubectl describe pvc"),
+                )
+            }),
+        Obstacle::VolumeCount => why(
+            Some(Reason::VolumeElsewhere),
+            ": the nodes that have room have as many volumes attached as they may",
+            remedy("add a node"),
+        ),
+        Obstacle::VolumeElsewhere => why(
+            Some(Reason::VolumeElsewhere),
+            format!(
+                ": the volume of its claim {} is tied to other nodes than those that it may run on and that have room",
+                list(&asked.claims)
+            ),
+            remedy(format!("let {owner} run where that volume is, or add a node there")),
+        ),
+        Obstacle::StorageCapacity => why(
+            Some(Reason::VolumeElsewhere),
+            ": the nodes that have room lack the storage for its new volume",
+            remedy("add storage, or ask for a smaller volume"),
+        ),
+        Obstacle::SpreadLabel => why(
+            Some(Reason::TopologySpread),
+            ": the nodes that it may run on lack the label that is the topologyKey of its topologySpreadConstraints",
+            remedy(format!("give the nodes that label, or correct the topologyKey of {owner}")),
+        ),
+        Obstacle::Spread => why(
+            Some(Reason::TopologySpread),
+            ": on the nodes that have room it would break its topologySpreadConstraints",
+            relax("topology spread constraint"),
+        ),
+        Obstacle::Affinity => why(
+            Some(Reason::PodAffinity),
+            ": its required podAffinity rules ask for a pod that runs beside none of the nodes that have room",
+            remedy(format!(
+                "start the pod that it must run beside, or correct the podAffinity of {owner}"
+            )),
+        ),
+        Obstacle::AntiAffinity => why(
+            Some(Reason::PodAffinity),
+            ": its required podAntiAffinity rules keep it off each node that has room",
+            remedy(format!(
+                "make the podAntiAffinity of {owner} a preferred one, or add a node; a rollout needs one to spare, unless maxSurge is 0"
+            )),
+        ),
+        Obstacle::OthersAntiAffinity => why(
+            Some(Reason::PodAffinity),
+            ": the podAntiAffinity rules of other pods keep it off the nodes that have room",
+            remedy("relax the podAntiAffinity of the pods that select it, or add a node"),
+        ),
+        Obstacle::Devices => why(
+            Some(Reason::DevicesUnavailable),
+            ": the devices of its ResourceClaims cannot be allocated on any node that has room",
+            next_step(
+                "check that the claim exists, that the driver of its DeviceClass runs, and that such devices are free: kubectl get resourceslices",
+            ),
+        ),
+    }
+}
+
+/// The scheduler names a claim only if that is missing or being deleted.
+fn named_claim(words: &str) -> Option<Why> {
+    let name = between(words, "persistentvolumeclaim \"", "\"")?;
+    let (how, fix) = match words.rsplit('"').next()? {
+        " not found" => ("does not exist", "create the claim, or correct its name"),
+        " is being deleted" => (
+            "is being deleted",
+            "end the pods that still use the claim, so that it goes, and then create it again",
+        ),
+        _ => return None,
+    };
+    Some(why(
+        Some(Reason::ClaimUnbound),
+        format!(": its PersistentVolumeClaim \"{name}\" {how}"),
+        remedy(fix),
+    ))
+}
+
+fn no_matching_node(parts: &[Part], asked: &Placement, owner: &str) -> Why {
+    let has = |obstacle| parts.iter().any(|part| part.obstacle == Some(obstacle));
+    let (selector, reason) = (&asked.node_selector, Some(Reason::NoMatchingNode));
+    let field = match (asked.has_node_selector, asked.has_node_affinity) {
+        (true, false) => "nodeSelector",
+        (false, true) => "required nodeAffinity",
+        _ => "nodeSelector or nodeAffinity",
+    };
+    if asked.matching_nodes == Some(0) {
+        let clause = match &asked.unmet[..] {
+            [] => format!(": its {field} asks for {selector}, and no one node meets all of that"),
+            unmet => format!(": its {field} asks for {}, which no node meets", list(unmet)),
+        };
+        return why(
+            reason,
+            clause,
+            remedy(format!("correct the {field} of {owner}, or add or label a node that meets it")),
+        );
+    }
+    let taints = list(
+        parts
+            .iter()
+            .filter_map(|part| between(part.words, "taint {", "}"))
+            .map(|taint| taint.trim_end_matches(": ").replace(": ", "=")),
+    );
+    let taint = match taints.as_str() {
+        "" => "has a taint that it does not tolerate".into(),
+        named => format!("has a taint that it does not tolerate (the scheduler names {named})"),
+    };
+    let is_matched =
+        asked.matching_nodes.is_some() && (has(Obstacle::Taint) || has(Obstacle::Cordon));
+    let unmatched = if selector.is_empty() { format!("its {field}") } else { selector.clone() };
+    let obstacles = [
+        (
+            has(Obstacle::Selector) && !is_matched,
+            format!("does not match {unmatched}"),
+            format!("correct the {field} of {owner}"),
+        ),
+        (has(Obstacle::Taint), taint, format!("give {owner} a toleration for that taint")),
+        (has(Obstacle::Cordon), "is cordoned".into(), "uncordon a node".into()),
+    ];
+    let (found, ways): (Vec<_>, Vec<_>) = obstacles
+        .into_iter()
+        .filter(|(holds, ..)| *holds)
+        .map(|(_, found, way)| (found, way))
+        .unzip();
+    let nodes =
+        if is_matched { format!("each node that meets {selector}") } else { "each node".into() };
+    why(
+        reason,
+        format!(": {nodes} {}", found.join(", or ")),
+        remedy(format!("{}, or add a node that it fits", ways.join(", or "))),
+    )
 }

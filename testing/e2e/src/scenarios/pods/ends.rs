@@ -1,6 +1,5 @@
 //! Sandboxes, evictions, and a warning that meant nothing.
 
-use super::web;
 use crate::{
     harness::prelude::*,
     shop::{Shop, shell},

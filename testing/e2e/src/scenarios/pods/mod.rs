@@ -31,11 +31,3 @@ pub fn all() -> Vec<Scenario> {
         Scenario::new("paste-harmless", "near miss: a probe's warning from an ordinary start", ends::harmless_warning),
     ]
 }
-
-fn web(name: &str) -> App {
-    App::new(name, &["listen 8080"])
-}
-
-fn object(kind: &str, name: &str, fields: Value) -> Value {
-    with(json!({"apiVersion": "v1", "kind": kind, "metadata": {"name": name}}), fields)
-}

@@ -1,6 +1,5 @@
 //! Pods whose image, Secret or volume is not to be had.
 
-use super::{object, web};
 use crate::harness::prelude::*;
 
 /// containerd speaks plain HTTP to a registry on its node's loopback.

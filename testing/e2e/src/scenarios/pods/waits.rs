@@ -1,6 +1,5 @@
 //! Pods that wait for a node, or for an init container.
 
-use super::{object, web};
 use crate::{
     harness::prelude::*,
     shop::{Shop, shell},

@@ -1,0 +1,136 @@
+//! The target's state, and what its pods wait for so far.
+
+use probelight_diagnosis::{claims, waits_so_far};
+use probelight_facts::cluster::objects::PodFacts;
+use probelight_proto::v1::{ClaimState, ContainerRole, Incident, WorkloadStatus, event::Detail};
+use probelight_report::{event, story::Parts as _, words};
+
+use super::report::{Item, Report};
+use crate::{source::Present, target::Target};
+
+const MOST_SHOWN: usize = 3;
+
+pub(super) fn find(present: &Present) -> Report {
+    let mut report = Report::default();
+    if let Some(status) = present.status() {
+        (report.state, report.is_lacking) = (event::workload_status(status), !status.is_complete());
+        if let Some(why) = why_idle(&present.object.kind, status) {
+            report.note("Idle", [why.into()]);
+        }
+    } else if let Some(claim) = claim_state(present) {
+        (report.state, report.is_lacking) =
+            (format!("is {}", event::claim_state(claim)), !claim.is_settled());
+        add_claim(&mut report, present, claim);
+    } else if let Some(PodFacts { state, .. }) = present.pods.first() {
+        report.state = format!("is {}", event::pod_state(state));
+        report.is_lacking = !state.ready && state.phase != "Succeeded";
+    }
+
+    let incidents = incidents(present);
+    for incident in incidents.iter().take(MOST_SHOWN) {
+        let since = words::span(present.time - incident.opened.unwrap_or(present.time));
+        report.note("So far", [format!("{} ({since})", incident.cause().summary)]);
+        if let Some(fix) = &incident.fix {
+            let lines = vec![words::sentence(&fix.summary)];
+            report.items.push(Item { label: "If it lasts", lines, command: fix.command.clone() });
+        }
+    }
+    let is_told = |facts: &&PodFacts| {
+        incidents.iter().any(|incident| incident.pods.contains(&facts.pod.name))
+    };
+    let others = present.pods.iter().filter(|facts| !is_told(facts));
+    let waits: Vec<_> =
+        others.filter_map(|facts| what_holds(facts, present)).take(MOST_SHOWN).collect();
+    if !waits.is_empty() {
+        report.note("Pods", waits);
+    }
+    report
+}
+
+/// The incidents that the target's waits would become.
+pub fn incidents(present: &Present) -> Vec<Incident> {
+    let own = Target::of(&present.object);
+    let pods =
+        present.pods.iter().map(|facts| Target::new("Pod", &facts.pod.namespace, &facts.pod.name));
+    let targets: Vec<_> = pods.chain([own]).collect();
+    let mut incidents = waits_so_far(&present.events, present.time);
+    incidents.retain(|incident| targets.iter().any(|target| target.is_in(incident)));
+    incidents
+}
+
+fn why_idle(kind: &str, status: &WorkloadStatus) -> Option<&'static str> {
+    Some(match &status.run {
+        Some(run) if run.is_suspended => {
+            "spec.suspend is true, so nothing is started until that is unset."
+        }
+        None if status.wanted > 0 => return None,
+        None if kind == "DaemonSet" => {
+            "No node both meets its nodeSelector and affinity, and has only taints that it tolerates."
+        }
+        None => "It is scaled to zero replicas.",
+        Some(_) => return None,
+    })
+}
+
+fn claim_state(present: &Present) -> Option<&ClaimState> {
+    present.events.iter().rev().find_map(|event| match &event.detail {
+        Some(Detail::ClaimState(state)) if event.object() == Some(&present.object) => Some(state),
+        _ => None,
+    })
+}
+
+fn add_claim(report: &mut Report, present: &Present, claim: &ClaimState) {
+    let about_it = present.events.iter().filter(|event| event.object() == Some(&present.object));
+    let said: Vec<_> = about_it
+        .filter_map(|event| match &event.detail {
+            Some(Detail::KubernetesEvent(said)) => Some(said),
+            _ => None,
+        })
+        .collect();
+    if claim.is_settled() || !present.pods.is_empty() {
+        return;
+    }
+    if said.is_empty() && !claim.lacks_class {
+        report.note(
+            "So far",
+            ["No pod uses it. Some StorageClasses bind a claim only once one does.".into()],
+        );
+    } else {
+        let (why, fix) = claims::describe(claim, &said);
+        report.note("So far", [why]);
+        report.note("If it lasts", [words::sentence(&fix)]);
+    }
+}
+
+/// For a pod with no failure to show yet. `None` if it is well.
+fn what_holds(PodFacts { pod, state, .. }: &PodFacts, present: &Present) -> Option<String> {
+    let name = &pod.name;
+    if let Some(due) = state.deletion_due {
+        let why = match &state.finalizers[..] {
+            [] => String::new(),
+            finalizers => format!(", and has the finalizer {}", words::list(finalizers, 3)),
+        };
+        let late = words::span(present.time - due);
+        return (due < present.time)
+            .then(|| format!("{name} is being deleted, {late} past its grace period{why}"));
+    }
+    if state.ready || state.phase == "Succeeded" {
+        return None;
+    }
+    let age = words::span(present.time - pod.created.unwrap_or(present.time));
+    let is_init =
+        |name: &str| pod.container(name).is_some_and(|spec| spec.role() == ContainerRole::Init);
+    let waiting = state
+        .containers
+        .iter()
+        .find(|container| container.running && (!container.ready || is_init(&container.name)));
+    let what = match waiting {
+        Some(container) if is_init(&container.name) => format!("init container \"{}\" is running", container.name),
+        Some(container) => format!("container \"{}\" runs, and is not ready", container.name),
+        None if !state.containers.is_empty() && state.containers.iter().all(|container| container.ready) => {
+            "its containers are ready, and the pod is not: a readiness gate or its node holds it back".into()
+        }
+        None => event::pod_state(state),
+    };
+    Some(format!("{name}, {age} old: {what}"))
+}

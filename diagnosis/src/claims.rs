@@ -1,0 +1,109 @@
+//! Why a PersistentVolumeClaim has no volume, from its own state and its Events.
+
+use crate::prelude::*;
+
+/// The class of volumes that an administrator makes by hand.
+const NO_PROVISIONER: &str = "kubernetes.io/no-provisioner";
+
+pub(crate) struct Unbound {
+    /// What follows the claim's name in a sentence.
+    pub(crate) why: String,
+    pub(crate) fix: Advice,
+    /// For how long it is ordinary.
+    pub(crate) patience: Duration,
+}
+
+/// The same in a sentence, and what to do. `said` is the claim's Events, oldest first.
+pub fn describe(state: &ClaimState, said: &[&KubernetesEvent]) -> (String, String) {
+    let Unbound { why, fix, .. } = explain(state, said);
+    let name = state.claim.as_ref().map_or("", |claim| &claim.name);
+    (format!("PersistentVolumeClaim \"{name}\" {why}."), Fix::from(fix).summary)
+}
+
+pub(crate) fn explain(state: &ClaimState, said: &[&KubernetesEvent]) -> Unbound {
+    let ClaimState { provisioner, request, volume, other_classes, .. } = state;
+    let class = state.class_name.as_deref().unwrap_or_default();
+    let latest = |reason: &str| {
+        said.iter()
+            .rfind(|said| said.reason == reason)
+            .map(|said| said.message.trim_end_matches('.'))
+    };
+    let failure = latest("ProvisioningFailed");
+    let there_are = match &other_classes[..] {
+        [] => String::new(),
+        others => format!(" ({})", list(others)),
+    };
+    // A tenant may not list classes, and has only the controller's word.
+    let is_said_missing = provisioner.is_empty()
+        && failure.is_some_and(|words| words.ends_with(&format!("\"{class}\" not found")));
+    let mut patience = times::CONTROLLER_DELAY;
+    let (why, fix) = if state.phase == "Lost" {
+        (
+            format!("has lost its PersistentVolume {volume}"),
+            remedy(format!("restore PersistentVolume {volume}, or make the claim again")),
+        )
+    } else if !volume.is_empty() {
+        let said =
+            latest("VolumeMismatch").or(latest("FailedBinding")).map(|words| format!(": {words}"));
+        (
+            format!(
+                "names PersistentVolume {volume}, and is not bound to it{}",
+                said.unwrap_or_default()
+            ),
+            next_step(format!(
+                "check that PersistentVolume {volume} exists, is Available, and has the claim's class, size and access modes"
+            )),
+        )
+    } else if state.lacks_class || is_said_missing {
+        (
+            format!("names StorageClass \"{class}\", which does not exist"),
+            remedy(format!(
+                "create StorageClass \"{class}\", or delete the claim and make it again with a class that exists{there_are}"
+            )),
+        )
+    } else if class.is_empty() {
+        (
+            format!(
+                "has no StorageClass, and no free PersistentVolume without one offers {request}"
+            ),
+            remedy(format!(
+                "make the claim again with a storageClassName{there_are}, or create a PersistentVolume for it"
+            )),
+        )
+    } else if provisioner == NO_PROVISIONER {
+        (
+            format!(
+                "has no volume: its StorageClass \"{class}\" provisions none, and no free PersistentVolume of that class, which the pod can reach, offers {request}"
+            ),
+            remedy(format!(
+                "create a PersistentVolume of class \"{class}\" that offers that, or make the claim again with what one does offer"
+            )),
+        )
+    } else if let Some(words) = failure {
+        (
+            format!("has no volume, because provisioning fails: {words}"),
+            next_step(format!("mend what the provisioner of StorageClass \"{class}\" names")),
+        )
+    } else if provisioner.is_empty() {
+        (
+            format!("of StorageClass \"{class}\" has no volume"),
+            next_step("read why with kubectl describe pvc"),
+        )
+    } else if latest("Provisioning").is_some() {
+        patience = times::BUSY_START;
+        (
+            format!("has no volume yet, though provisioner {provisioner} has begun on it"),
+            next_step(format!("read the log of provisioner {provisioner}")),
+        )
+    } else {
+        (
+            format!(
+                "has no volume, and no Event shows that provisioner {provisioner}, of StorageClass \"{class}\", has acted on it"
+            ),
+            next_step(format!(
+                "check that provisioner {provisioner} is installed and runs, and that the class spells its name so"
+            )),
+        )
+    };
+    Unbound { why, fix, patience }
+}

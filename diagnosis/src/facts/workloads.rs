@@ -1,0 +1,114 @@
+//! Workloads while they lack pods, and the claims and the pods that may hold them up.
+
+use std::collections::HashMap;
+
+use probelight_facts::SKIPPED_RUN_REASONS;
+
+use crate::{prelude::*, window::add};
+
+pub(crate) const KEPT_STATUSES: usize = 64;
+
+/// A pod of a StatefulSet that is being deleted. Its replacement needs its name.
+#[derive(Clone, Debug)]
+pub(crate) struct EndingPod {
+    pub(crate) uid: String,
+    pub(crate) name: String,
+    pub(crate) node: String,
+    pub(crate) finalizers: Vec<String>,
+    /// The end of its grace period.
+    pub(crate) due: Timestamp,
+    pub(crate) is_gone: bool,
+}
+
+#[derive(Default)]
+pub(crate) struct Workloads {
+    statuses: HashMap<ObjectRef, Window<WorkloadStatus, 0, KEPT_STATUSES>>,
+    ending_pods: HashMap<ObjectRef, Window<EndingPod, 0, 16>>,
+    /// By CronJob or claim: what Kubernetes said of it.
+    said: HashMap<ObjectRef, Window<KubernetesEvent, 2, 10>>,
+    claims: HashMap<ObjectRef, Window<ClaimState, 0, 8>>,
+}
+
+impl Workloads {
+    /// Returns the workload or the claim of which this is news.
+    pub(super) fn observe(&mut self, event: &Event, detail: &Detail) -> Option<ObjectRef> {
+        if let (Detail::PodState(state), Some(pod)) = (detail, &event.pod) {
+            let due = state.deletion_due?;
+            let owner = pod.owner.clone().filter(|owner| owner.kind == "StatefulSet")?;
+            let Pod { uid, name, node, .. } = pod.clone();
+            let finalizers = state.finalizers.clone();
+            let ending = EndingPod { uid, name, node, finalizers, due, is_gone: state.deleted };
+            add(&mut self.ending_pods, owner.clone(), Fact::new(event, ending));
+            return Some(owner);
+        }
+        let object = event.object()?.clone();
+        match detail {
+            Detail::WorkloadStatus(status) => {
+                add(&mut self.statuses, object.clone(), Fact::new(event, status.clone()));
+            }
+            Detail::ClaimState(state) => {
+                add(&mut self.claims, object.clone(), Fact::new(event, state.clone()));
+            }
+            Detail::KubernetesEvent(said)
+                if object.kind == "PersistentVolumeClaim"
+                    || object.kind == "CronJob" && SKIPPED_RUN_REASONS.contains(&&*said.reason) =>
+            {
+                add(&mut self.said, object.clone(), Fact::new(event, said.clone()));
+            }
+            Detail::KubernetesEvent(said) if said.reason == "FailedCreate" => {}
+            _ => return None,
+        }
+        Some(object)
+    }
+
+    /// Forgets what has been well since this time.
+    pub(super) fn forget(&mut self, since: Timestamp) {
+        fn lasts<T>(facts: &[Fact<T>], since: Timestamp, is_over: impl Fn(&T) -> bool) -> bool {
+            facts.last().is_some_and(|last| last.at >= since || !is_over(&last.what))
+        }
+        let Self { statuses, ending_pods, said, claims } = self;
+        statuses.retain(|_, all| lasts(all, since, WorkloadStatus::is_complete));
+        claims.retain(|_, all| lasts(all, since, ClaimState::is_settled));
+        ending_pods.retain(|own, all| lasts(all, since, |_| !statuses.contains_key(own)));
+        said.retain(|own, all| {
+            lasts(all, since, |_| !statuses.contains_key(own) && !claims.contains_key(own))
+        });
+    }
+
+    pub(crate) fn statuses(&self, workload: &ObjectRef) -> &[Fact<WorkloadStatus>] {
+        self.statuses.get(workload).map_or(&[], |all| all)
+    }
+
+    pub(crate) fn said(&self, object: &ObjectRef) -> &[Fact<KubernetesEvent>] {
+        self.said.get(object).map_or(&[], |all| all)
+    }
+
+    /// The pods that were being deleted, and still there, just before this time.
+    pub(crate) fn ending_pods(
+        &self,
+        workload: &ObjectRef,
+        at: Timestamp,
+    ) -> impl Iterator<Item = &Fact<EndingPod>> {
+        let all = self.ending_pods.get(workload).map_or(&[][..], |all| all);
+        let known = &all[..all.partition_point(|fact| fact.at < at)];
+        let is_latest = move |index: usize| {
+            known[index + 1..].iter().all(|later| later.what.uid != known[index].what.uid)
+        };
+        let latest = (0..known.len()).filter(move |index| is_latest(*index));
+        latest.map(|index| &known[index]).filter(|fact| !fact.what.is_gone)
+    }
+
+    /// The claim as it last was, in this span, while it was not bound.
+    pub(crate) fn unbound_claim(
+        &self,
+        claim: &ObjectRef,
+        (from, to): (Timestamp, Timestamp),
+    ) -> Option<&Fact<ClaimState>> {
+        let states = self.claims.get(claim)?;
+        let index = states.iter().rposition(|state| state.at <= to && !state.what.is_settled())?;
+        // The pod's wait ends a moment after its claim is bound, unless something else holds it up.
+        let lasted =
+            states.get(index + 1).is_none_or(|next| next.at > from.max(to - times::LATE_REPORT));
+        lasted.then(|| &states[index])
+    }
+}

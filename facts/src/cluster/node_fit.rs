@@ -1,0 +1,53 @@
+//! What the scheduler does not say: which requirement no node meets, and which pod holds a claim.
+
+use std::collections::BTreeMap;
+
+use probelight_proto::v1::{LabelRequirement, Placement, Pod};
+
+use super::{
+    inventory::Inventory,
+    objects::{Key, Object, Resource},
+};
+use crate::{
+    Selector,
+    placement::{MOST_LISTED, NODE_NAME, NodeTerm},
+};
+
+impl Inventory {
+    /// Every node must be known.
+    pub(super) fn add_node_fit(&self, placement: &mut Placement, terms: &[NodeTerm]) {
+        let nodes = || {
+            self.all(Resource::Nodes).filter_map(|(key, entry)| match &entry.object {
+                Object::Node(_, labels) => Some((&key.name, labels)),
+                _ => None,
+            })
+        };
+        let meets = |(name, labels): (&String, &BTreeMap<String, String>),
+                     asked: &LabelRequirement| {
+            match asked.key.as_str() {
+                NODE_NAME => asked.values.contains(name) == (asked.operator == "In"),
+                _ => asked.is_met_by(labels),
+            }
+        };
+        let matching = nodes()
+            .filter(|node| terms.iter().any(|term| term.0.iter().all(|asked| meets(*node, asked))));
+        placement.matching_nodes = Some(matching.count() as u32);
+        for asked in terms.iter().flat_map(|term| &term.0) {
+            let words = Selector(vec![asked.clone()]).to_string();
+            if !placement.unmet.contains(&words) && !nodes().any(|node| meets(node, asked)) {
+                placement.unmet.push(words);
+            }
+        }
+        placement.unmet.truncate(MOST_LISTED);
+    }
+
+    pub(super) fn add_claim_users(&self, placement: &mut Placement, pod: &Pod) {
+        for claim in &placement.claims {
+            let key = Key::new(&pod.namespace, claim);
+            let mut users = self.pods.placed_users_of(&key);
+            if let Some(user) = users.find(|user| user.uid != pod.uid) {
+                placement.claim_users.insert(claim.clone(), user.name);
+            }
+        }
+    }
+}

@@ -1,0 +1,81 @@
+//! Pods that wait for a PersistentVolumeClaim.
+
+use super::control;
+use crate::harness::prelude::*;
+
+const UNBOUND: (&str, &str) = ("unschedulable", "claim-unbound");
+
+#[rustfmt::skip]
+pub fn all() -> Vec<Scenario> {
+    vec![
+        Scenario::new("claim-unbound", "a class is missing, a provisioner never acts, and no volume is large enough", unbound),
+        Scenario::new("claim-in-use", "two pods name one ReadWriteOncePod claim", in_use),
+        Scenario::new("claim-near", "near miss: a claim with no pod, and a volume that comes late", near),
+    ]
+}
+
+fn claim(name: &str, class: &str, size: &str, mode: &str) -> Value {
+    let spec = json!({"storageClassName": class, "accessModes": [mode], "resources": {"requests": {"storage": size}}});
+    object("PersistentVolumeClaim", name, json!({"spec": spec}))
+}
+
+fn using(name: &str, claim: &str) -> App {
+    web(name).mount("/data", json!({"persistentVolumeClaim": {"claimName": claim}}))
+}
+
+fn class(s: &Stage, provisioner: &str) -> Value {
+    let fields = json!({"apiVersion": "storage.k8s.io/v1", "provisioner": provisioner, "volumeBindingMode": "WaitForFirstConsumer"});
+    object("StorageClass", &s.namespace, fields)
+}
+
+fn volume(s: &Stage, mode: &str) -> Value {
+    let folder = json!({"path": format!("/var/lib/{}", s.namespace), "type": "DirectoryOrCreate"});
+    let spec = json!({"storageClassName": s.namespace, "capacity": {"storage": "1Gi"}, "accessModes": [mode], "hostPath": folder});
+    object("PersistentVolume", &s.namespace, json!({"spec": spec}))
+}
+
+async fn unbound(s: Stage) -> Result<()> {
+    s.apply(class(&s, "ebs.csi.example.io")).await?;
+    for (name, class, size) in
+        [("typo", "gp3", "1Gi"), ("cloud", &s.namespace, "1Gi"), ("large", "lab", "500Gi")]
+    {
+        s.apply(claim(name, class, size, "ReadWriteOnce")).await?;
+        s.apply(using(name, name)).await?;
+    }
+    s.shows("pvc/typo", &["Pending", "\"gp3\", which does not exist"]).await?;
+    s.expect_also_without_agent(
+        "deploy/typo",
+        UNBOUND,
+        &["StorageClass \"gp3\", which does not exist"],
+    )
+    .await?;
+    s.expect_also_without_agent("deploy/cloud", UNBOUND, &["provisioner ebs.csi.example.io"])
+        .await?;
+    s.expect_also_without_agent("deploy/large", UNBOUND, &["provisions none", "500Gi"]).await?;
+    let as_tenant = s.probelight(&[&s.as_tenant().await?, "why", "deploy/typo"]).await?;
+    ensure!(as_tenant.contains("\"gp3\", which does not exist"), "{as_tenant}");
+    Ok(())
+}
+
+async fn in_use(s: Stage) -> Result<()> {
+    s.apply(volume(&s, "ReadWriteOncePod")).await?;
+    s.apply(claim("data", &s.namespace, "1Gi", "ReadWriteOncePod")).await?;
+    s.apply(using("writer", "data")).await?;
+    let holder = s.ready("writer").await?;
+    s.apply(using("backup", "data")).await?;
+    s.expect_also_without_agent("deploy/backup", ("unschedulable", "claim-in-use"), &[&holder.name])
+        .await
+        .map(drop)
+}
+
+async fn near(s: Stage) -> Result<()> {
+    s.apply(class(&s, "kubernetes.io/no-provisioner")).await?;
+    s.apply(claim("spare", &s.namespace, "5Gi", "ReadWriteOnce")).await?;
+    s.apply(claim("data", &s.namespace, "1Gi", "ReadWriteOnce")).await?;
+    s.apply(using("db", "data")).await?;
+    s.kubernetes_says("didn't find available persistent volumes").await?;
+    s.apply(volume(&s, "ReadWriteOnce")).await?;
+    s.ready("db").await?;
+    s.shows("pvc/spare", &["No pod uses it"]).await?;
+    control(&s).await
+}
