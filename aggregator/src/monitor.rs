@@ -1,14 +1,14 @@
-//! The HTTPS listener for Prometheus and for the kubelet's probes.
+//! The HTTPS listener for Prometheus, for the kubelet's probes, and for teams' tunnels.
 
-use std::{net::IpAddr, sync::Arc, time::Duration};
+use std::{io, sync::Arc, time::Duration};
 
 use axum::{
     Extension, Router,
     body::Bytes,
-    extract::State as Shared,
+    extract::{Request, State as Shared},
     http::{
         HeaderMap, StatusCode,
-        header::{CONTENT_TYPE, WWW_AUTHENTICATE},
+        header::{CONNECTION, CONTENT_TYPE, UPGRADE, WWW_AUTHENTICATE},
     },
     response::{IntoResponse as _, Response},
     routing::any,
@@ -19,15 +19,23 @@ use hyper_util::{
     server::conn::auto,
     service::TowerToHyperService,
 };
+use probelight_proto::delivery::TUNNEL_PROTOCOL;
 use tokio::{
     net::TcpListener,
-    sync::Mutex,
+    sync::{Mutex, mpsc},
     time::{Instant, timeout},
 };
+use tokio_rustls::server::TlsStream;
+use tonic::{
+    Code, Status,
+    transport::server::{Connected as _, TcpConnectInfo},
+};
 
-use tonic::{Code, Status, transport::server::Connected as _};
-
-use crate::{access::Access, gauges, state::State};
+use crate::{
+    access::{Access, Connection},
+    gauges,
+    state::State,
+};
 
 /// However many scrapers there are, the work of a page is done no more often than this.
 const PAGE_LIFETIME: Duration = Duration::from_secs(1);
@@ -35,7 +43,12 @@ const PAGE_LIFETIME: Duration = Duration::from_secs(1);
 const CONNECTION_LIFETIME: Duration = Duration::from_secs(300);
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
+/// Takes connections to the server for readers.
+pub(crate) type Tunnels = mpsc::Sender<io::Result<TlsStream<Connection>>>;
+
 struct Monitor {
+    /// Absent unless there are teams.
+    tunnels: Option<Tunnels>,
     state: Arc<State>,
     access: Access,
     /// The latest page of metrics, and when it was made.
@@ -43,32 +56,64 @@ struct Monitor {
 }
 
 /// Health depends on neither the API server nor the store: a restart would mend neither.
-pub(crate) async fn serve(state: Arc<State>, access: Access, listener: TcpListener) {
-    let monitor = Arc::new(Monitor { state, access: access.clone(), page: Mutex::default() });
+pub(crate) async fn serve(
+    state: Arc<State>,
+    access: Access,
+    listener: TcpListener,
+    tunnels: Option<Tunnels>,
+) {
+    let monitor =
+        Arc::new(Monitor { tunnels, state, access: access.clone(), page: Mutex::default() });
     let router = Router::new()
         .route("/healthz", any("ok\n"))
         .route("/metrics", any(metrics))
+        .route("/tunnel", any(tunnel))
         .with_state(monitor)
         .fallback((StatusCode::NOT_FOUND, "try /metrics or /healthz\n"));
     let mut connections = access.tls_incoming(listener);
     while let Some(Ok(connection)) = connections.next().await {
-        let peer = connection.connect_info().get_ref().remote_addr().map(|address| address.ip());
+        let peer = connection.connect_info().get_ref().clone();
         let service = TowerToHyperService::new(router.clone().layer(Extension(peer)));
         tokio::spawn(async move {
             let server = auto::Builder::new(TokioExecutor::new());
-            let served = server.serve_connection(TokioIo::new(connection), service);
+            let served = server.serve_connection_with_upgrades(TokioIo::new(connection), service);
             drop(timeout(CONNECTION_LIFETIME, served).await);
         });
     }
+}
+
+/// The API server's proxy passes an upgraded connection on, but no gRPC, and does not check this
+/// server's certificate. So TLS begins again inside, and only there is a token sent.
+async fn tunnel(
+    Shared(monitor): Shared<Arc<Monitor>>,
+    Extension(peer): Extension<TcpConnectInfo>,
+    request: Request,
+) -> Response {
+    let Some(tunnels) = monitor.tunnels.clone() else {
+        return (StatusCode::NOT_FOUND, "this aggregator has no teams\n").into_response();
+    };
+    let headers = [(CONNECTION, "Upgrade"), (UPGRADE, TUNNEL_PROTOCOL)];
+    if request.headers().get(UPGRADE).is_none_or(|protocol| protocol != TUNNEL_PROTOCOL) {
+        return (StatusCode::UPGRADE_REQUIRED, headers).into_response();
+    }
+    tokio::spawn(async move {
+        if let Ok(upgraded) = hyper::upgrade::on(request).await
+            && let Ok(tls) = monitor.access.tls_within(TokioIo::new(upgraded), peer).await
+        {
+            _ = tunnels.send(Ok(tls)).await;
+        }
+    });
+    (StatusCode::SWITCHING_PROTOCOLS, headers).into_response()
 }
 
 /// A scraper with no token gets an error and no page at all. With a page of counts alone its
 /// target would be up, and its alerts on incidents would never fire.
 async fn metrics(
     Shared(monitor): Shared<Arc<Monitor>>,
-    Extension(peer): Extension<Option<IpAddr>>,
+    Extension(peer): Extension<TcpConnectInfo>,
     headers: HeaderMap,
 ) -> Response {
+    let peer = peer.remote_addr().map(|address| address.ip());
     if let Err(status) = monitor.access.check_scraper(headers, peer).await {
         return refusal(&status);
     }

@@ -1,10 +1,10 @@
 //! Which incidents page nobody.
 
-use probelight_diagnosis::cause::{Code, Reason, WarningCode};
-use probelight_facts::{MUTE_ANNOTATION, Mute, cluster::Mutes};
+use probelight_diagnosis::{cause::WarningCode, lint};
+use probelight_facts::{Mute, cluster::Mutes};
 use probelight_proto::{
     Timestamp,
-    v1::{Fix, Incident, ObjectRef, Subject, Warning},
+    v1::{Incident, ObjectRef, Subject, Warning},
 };
 use probelight_report::story::Parts as _;
 
@@ -51,30 +51,15 @@ pub(crate) async fn mark(state: &State, incident: &mut Incident) {
 /// An annotation that mutes less than its writer thinks must not go unnoticed.
 pub(crate) fn warnings(state: &State) -> Vec<Warning> {
     let warning = |(object, mute): (ObjectRef, &Result<Mute, &str>)| {
-        let fault = match mute {
-            Ok(mute) => format!("there is no cause {:?}", mute.causes().find(|it| !is_cause(it))?),
-            Err(fault) => fault.to_string(),
-        };
+        let (summary, fix) = lint::mute_mistake(mute)?;
         let ObjectRef { kind, namespace, name } = object;
         let namespace = if kind == "Namespace" { name.clone() } else { namespace };
-        let fix = "write it like `oom-killed, app-exited/file-missing until 2027-01-15`, or `all until ...`";
         Some(Warning {
             subject: Some(Subject { kind, namespace, name, container: String::new() }),
             code: WarningCode::MuteInvalid.to_string(),
-            summary: format!("Its annotation {MUTE_ANNOTATION} has a mistake: {fault}."),
-            fix: Some(Fix {
-                summary: fix.into(),
-                kind: probelight_proto::v1::FixKind::Remedy.into(),
-                ..Default::default()
-            }),
+            summary,
+            fix: Some(fix),
         })
     };
     state.cluster.inventory().mutes.annotations().filter_map(warning).collect()
-}
-
-fn is_cause(name: &str) -> bool {
-    match name.split_once('/') {
-        Some((code, reason)) => Code::parse(code).is_some() && Reason::parse(reason).is_some(),
-        None => Code::parse(name).is_some(),
-    }
 }

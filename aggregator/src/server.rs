@@ -89,12 +89,20 @@ async fn serve(state: Arc<State>, options: Options) -> anyhow::Result<()> {
         tasks.spawn(async move { match peers::run(&state).await {} });
     }
 
+    let has_teams = !options.access.teams.is_empty();
     let access = Access::start(options.access, client, &namespace, &options.data_dir).await?;
     let query = query::services(state.clone(), Some(access.clone()), options.ephemeral_storage);
-    let network = routes(query).await?.add_service(ingest::service(access.clone(), state.clone()));
+    let readers = routes(query).await?;
+    let network = readers.clone().add_service(ingest::service(access.clone(), state.clone()));
     let incoming = access.tls_incoming(listen(options.listen)?);
     tasks.spawn(async { Ok(grpc().add_routes(network).serve_with_incoming(incoming).await?) });
-    let monitor = monitor::serve(state, access, listen(options.metrics_listen)?);
+    let tunnels = has_teams.then(|| {
+        let (tunnels, incoming) = tokio::sync::mpsc::channel(16);
+        let incoming = tokio_stream::wrappers::ReceiverStream::new(incoming);
+        tasks.spawn(async { Ok(grpc().add_routes(readers).serve_with_incoming(incoming).await?) });
+        tunnels
+    });
+    let monitor = monitor::serve(state, access, listen(options.metrics_listen)?, tunnels);
     tasks.spawn(monitor.map(Ok));
     tracing::info!(version = env!("CARGO_PKG_VERSION"), "serving on {}", options.listen);
 

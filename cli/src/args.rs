@@ -1,17 +1,18 @@
 //! The command line. Flags follow kubectl.
 
-use std::path::PathBuf;
+use std::{collections::BTreeSet, path::PathBuf};
 
-use clap::{Args, ColorChoice, Parser, Subcommand, ValueEnum, builder::PossibleValuesParser};
-use probelight_diagnosis::cause::Code;
-use probelight_proto::delivery::SERVER_NAME;
+use clap::{Args, ColorChoice, Parser, Subcommand, ValueEnum};
+use probelight_diagnosis::cause::{self, Code, Reason};
+use probelight_proto::{Duration, delivery::SERVER_NAME};
 
-use crate::{moment::Moment, target::Target};
+use crate::{moment::Moment, quoting::Quoting, target::Target};
 
 const EXAMPLES: &str = "\
 Examples:
   probelight why                            what is wrong now, first causes first
   probelight why deploy/cart -n shop        why a workload restarts, is not ready or gets no pods
+  probelight wait deploy/cart               in place of kubectl rollout status
   helm upgrade ... 2>&1 | probelight why -  explain an error
   probelight top -A --since 7d              what restarted most, and why
   probelight export ID --file report.html   a post-mortem
@@ -31,6 +32,8 @@ pub struct Cli {
 pub enum Command {
     /// Explain a workload, a webhook, an incident or a pasted error; works with nothing installed
     Why(Why),
+    /// Wait for a rollout or a Job, and say why as soon as it cannot succeed; needs nothing installed
+    Wait(Wait),
     /// List incidents
     Incidents(Incidents),
     /// List failed dials, exits and the other facts that incidents rest on
@@ -41,6 +44,8 @@ pub enum Command {
     Probes(View),
     /// Show each webhook's backend, calls, errors, latency and certificate
     Webhooks(View),
+    /// List who last wrote which workloads, ConfigMaps and Services [default: in the last hour]
+    Changes,
     /// Show the agents, what they cover, what was lost and how far back the data goes
     Status,
     /// Write a post-mortem of an incident with its chain, or of a time window
@@ -49,16 +54,33 @@ pub enum Command {
     Check(Check),
     /// Open a live page of incidents, workloads, probes, webhooks and agents
     Ui(Ui),
+    /// Serve read-only tools to a coding assistant, by the Model Context Protocol on stdio
+    Mcp(Mcp),
     /// Print a completion script for a shell
     Completions { shell: clap_complete::Shell },
+}
+
+impl Command {
+    /// Whether it is about something that the user names, which is in one namespace.
+    pub fn has_target(&self) -> bool {
+        match self {
+            Self::Why(why) => !why.target.is_empty(),
+            Self::Incidents(Incidents { feed, .. }) | Self::Events(Events { feed, .. }) => {
+                feed.target.is_some()
+            }
+            Self::Top(view) | Self::Probes(view) | Self::Webhooks(view) => view.target.is_some(),
+            Self::Export(export) => export.target.is_some(),
+            _ => false,
+        }
+    }
 }
 
 #[derive(Clone, Debug, Args)]
 #[command(next_help_heading = "Global options")]
 pub struct Flags {
-    /// The namespace to look in
-    #[arg(short, long, global = true)]
-    pub namespace: Option<String>,
+    /// The namespace to look in; may be repeated where no target is named
+    #[arg(short, long = "namespace", global = true, value_name = "NAME", value_delimiter = ',')]
+    pub namespaces: Vec<String>,
     /// Look in every namespace
     #[arg(short = 'A', long, global = true)]
     pub all_namespaces: bool,
@@ -77,6 +99,9 @@ pub struct Flags {
     /// When to use colour; auto respects NO_COLOR and pipes
     #[arg(long, global = true, value_name = "WHEN", default_value = "auto")]
     pub color: ColorChoice,
+    /// The shell that printed commands are quoted for [default: posix; on Windows, the one in use]
+    #[arg(long = "shell", global = true, value_name = "NAME", env = "PROBELIGHT_SHELL")]
+    pub quoting: Option<Quoting>,
     /// Read an export in place of a cluster; - for stdin
     #[arg(long, global = true, value_name = "FILE")]
     pub from: Option<PathBuf>,
@@ -91,6 +116,45 @@ pub struct Flags {
     pub source: SourceChoice,
     #[command(flatten)]
     pub connection: Connection,
+}
+
+impl Flags {
+    /// The namespaces that `-n` names, unless `-A` overrides it.
+    pub fn named_namespaces(&self) -> Vec<String> {
+        let named = self.namespaces.iter().filter(|name| !name.is_empty() && !self.all_namespaces);
+        Vec::from_iter(named.cloned().collect::<BTreeSet<_>>())
+    }
+
+    /// For a question that can be about one namespace only.
+    pub fn one_namespace(&self) -> anyhow::Result<Option<String>> {
+        let mut named = self.named_namespaces();
+        anyhow::ensure!(named.len() < 2, "-n names {} namespaces, and this takes one", named.len());
+        Ok(named.pop())
+    }
+
+    /// The flags with which another command of ours asks the same cluster or export. A token is not
+    /// among them.
+    pub fn of_source(&self) -> Vec<String> {
+        let Self { from, connection, .. } = self;
+        let path = |path: &Option<PathBuf>| Some(path.as_ref()?.display().to_string());
+        let server_name = &connection.tls_server_name;
+        let flags = [
+            ("--from", path(from)),
+            ("--source", (self.source == SourceChoice::ApiServer).then(|| "api-server".into())),
+            ("--kubeconfig", path(&connection.kubeconfig)),
+            ("--context", connection.context.clone()),
+            ("--probelight-namespace", connection.probelight_namespace.clone()),
+            ("--server", connection.server.clone()),
+            ("--tls-server-name", (server_name != SERVER_NAME).then(|| server_name.clone())),
+            ("--ca-file", path(&connection.ca_file)),
+            ("--token-file", path(&connection.token_file)),
+        ];
+        flags
+            .into_iter()
+            .filter_map(|(flag, value)| Some([flag.into(), value?]))
+            .flatten()
+            .collect()
+    }
 }
 
 #[derive(Clone, Debug, Args)]
@@ -147,6 +211,36 @@ pub struct Why {
     pub warnings: bool,
 }
 
+#[derive(Debug, Args)]
+pub struct Wait {
+    /// deploy/NAME, sts/NAME, ds/NAME, job/NAME or pod/NAME; at most 50
+    #[arg(required = true, num_args = 1..=50)]
+    pub target: Vec<Target>,
+    /// Give up after this long
+    #[arg(long, default_value = "10m", value_name = "AGE", value_parser = length)]
+    pub timeout: Duration,
+    /// How long the pods must stay well once all are ready
+    #[arg(long, default_value = "10s", value_name = "AGE", value_parser = length)]
+    pub stable: Duration,
+    /// How long a missing Secret, image, node or the like has to appear
+    #[arg(long, default_value = "12s", value_name = "AGE", value_parser = length)]
+    pub grace: Duration,
+    /// Also print a failure as an annotation of GitHub Actions
+    #[arg(long)]
+    pub github: bool,
+}
+
+fn length(text: &str) -> Result<Duration, String> {
+    Duration::parse_between(text, "0s", "7d").map(Duration::from)
+}
+
+#[derive(Debug, Args)]
+pub struct Mcp {
+    /// Replace names and addresses in every answer, and leave out log lines
+    #[arg(long)]
+    pub anonymize: bool,
+}
+
 /// Filters that `events`, `incidents` and `export` share.
 #[derive(Debug, Default, Args)]
 pub struct Places {
@@ -182,8 +276,8 @@ pub struct Incidents {
     /// Only those that are still open
     #[arg(long)]
     pub open: bool,
-    /// Only these cause codes
-    #[arg(long, value_name = "CODE", value_delimiter = ',', value_parser = codes(), hide_possible_values = true)]
+    /// Only these causes, each a code or CODE/REASON
+    #[arg(long, value_name = "CODE", value_delimiter = ',', value_parser = known_cause)]
     pub cause: Vec<String>,
 }
 
@@ -224,8 +318,8 @@ pub struct Export {
     pub anonymize: bool,
     #[command(flatten)]
     pub places: Places,
-    /// Only incidents with these cause codes
-    #[arg(long, value_name = "CODE", value_delimiter = ',', value_parser = codes(), hide_possible_values = true)]
+    /// Only incidents with these causes, each a code or CODE/REASON
+    #[arg(long, value_name = "CODE", value_delimiter = ',', value_parser = known_cause)]
     pub cause: Vec<String>,
 }
 
@@ -271,8 +365,18 @@ pub enum ExportFormat {
 }
 
 /// A misspelt code would find nothing, and so look like good news.
-fn codes() -> PossibleValuesParser {
-    Code::ALL.iter().map(|code| code.as_str()).into()
+fn known_cause(name: &str) -> Result<String, String> {
+    if cause::is_named(name) {
+        return Ok(name.into());
+    }
+    let (what, word, all): (_, _, Vec<_>) = match name.split_once('/') {
+        Some((code, reason)) if Code::parse(code).is_some() => {
+            ("reason", reason, Reason::ALL.iter().map(|it| it.as_str()).collect())
+        }
+        _ => ("code", name, Code::ALL.iter().map(|it| it.as_str()).collect()),
+    };
+    let closest = all.into_iter().min_by_key(|known| strsim::levenshtein(known, word));
+    Err(format!("there is no such {what}; the closest is {}", closest.unwrap_or_default()))
 }
 
 /// The values of `--kind`. The first two are routine.

@@ -12,7 +12,13 @@ use probelight_report::{
     words,
 };
 
-use crate::{Outcome, args, pool::Pool, session::Session, source::history, target::Target};
+use crate::{
+    Outcome, args,
+    pool::Pool,
+    session::{Session, in_namespaces},
+    source::history,
+    target::Target,
+};
 
 const DEFAULT_LAST: u32 = 100;
 /// Rows held back to find the columns' widths, and rows remembered to skip unchanged ones.
@@ -30,14 +36,15 @@ fn request(session: &Session, feed: Feed, args: &args::Feed, filter: Filter) -> 
 
 /// A follower is only warned of an unknown namespace, which may be about to be made.
 async fn expect_namespace(session: &Session, request: &SubscribeRequest) -> Result<()> {
-    let namespace = request.filter.as_ref().and_then(|filter| filter.namespaces.first());
-    let namespace = namespace.map(String::as_str);
+    let namespaces = request.filter.clone().unwrap_or_default().namespaces;
     if !request.follow {
-        return session.source.expect_namespace(namespace).await;
+        return session.source.expect_namespaces(&namespaces).await;
     }
-    // Its stream meets any failure again, and goes on through those that pass.
-    if let Ok(Some(unseen)) = session.source.unseen(namespace).await {
-        session.output.warn(&unseen.line());
+    for namespace in &namespaces {
+        // Its stream meets any failure again, and goes on through those that pass.
+        if let Ok(Some(unseen)) = session.source.unseen(Some(namespace)).await {
+            session.output.warn(&unseen.line());
+        }
     }
     Ok(())
 }
@@ -45,9 +52,9 @@ async fn expect_namespace(session: &Session, request: &SubscribeRequest) -> Resu
 /// Says so when the history was empty, or cut to the usual length.
 fn after_history(session: &Session, args: &args::Feed, request: &SubscribeRequest, items: u32) {
     let noun = if request.feed() == Feed::Incidents { "incidents" } else { "events" };
-    let place = match request.filter.as_ref().and_then(|filter| filter.namespaces.first()) {
-        Some(namespace) => format!(" in namespace {namespace} (-A looks in all)"),
-        None => String::new(),
+    let place = match &request.filter.clone().unwrap_or_default().namespaces[..] {
+        [] => String::new(),
+        named => format!("{} (-A looks in all)", in_namespaces(named)),
     };
     if items == 0 && !session.output.json {
         let then = if args.follow { "; waiting for new ones" } else { "" };
@@ -65,7 +72,7 @@ pub async fn events(session: &Session, args: args::Events) -> Result<Outcome> {
     if let Some(id) = &args.incident {
         let found = Pool::new(&session.source).find_id(&Target::new("Incident", "", id)).await?;
         filter.incident_ids = vec![found.with_context(|| format!("there is no incident {id}"))?];
-        filter.namespaces = session.named_namespace().into_iter().map(String::from).collect();
+        filter.namespaces = session.flags.named_namespaces();
     } else if filter.kinds.is_empty() && !output.json && !output.look.wide {
         filter.kinds = args::KINDS[2..].iter().map(|kind| kind.to_string()).collect();
     }

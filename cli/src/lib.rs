@@ -4,15 +4,19 @@
 
 mod amiss;
 mod args;
+mod changes;
 mod check;
 mod client_key;
 mod cluster;
 mod export;
 mod feeds;
+mod github;
 mod input;
+mod mcp;
 mod moment;
 mod output;
 mod pool;
+mod quoting;
 #[cfg(test)]
 mod same_answers;
 mod session;
@@ -22,6 +26,7 @@ mod target;
 mod ui;
 mod unseen;
 mod views;
+mod wait;
 mod why;
 
 use std::process::ExitCode;
@@ -42,7 +47,7 @@ use crate::{
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Outcome {
     Done = 0,
-    /// Nothing is known of the target or the namespace, or `check` found a fault.
+    /// Nothing is known of the target or the namespace, or `check` or `wait` found a fault.
     No = 1,
 }
 
@@ -50,6 +55,7 @@ enum Outcome {
 pub fn main() -> ExitCode {
     let matches = Cli::command().bin_name(program().join(" ")).get_matches();
     let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    quoting::shell(cli.flags.quoting).choose();
     let output = Output::new(&cli.flags);
     match start(cli, output) {
         Ok(outcome) => ExitCode::from(outcome as u8),
@@ -73,6 +79,9 @@ fn start(cli: Cli, output: Output) -> Result<Outcome> {
 }
 
 async fn run(Cli { flags, command }: Cli, output: Output) -> Result<Outcome> {
+    if command.has_target() {
+        flags.one_namespace()?;
+    }
     let open = || Session::open(flags.clone(), None, output);
     match command {
         Command::Status => status::run(&open().await?).await,
@@ -92,6 +101,9 @@ async fn run(Cli { flags, command }: Cli, output: Output) -> Result<Outcome> {
             export::run(&Session::open(flags, Some(wanted), output).await?, args).await
         }
         Command::Check(args) => check::run(args, &flags, output).await,
+        Command::Wait(args) => wait::run(args, &flags, output).await,
+        Command::Changes => changes::run(&flags, output).await,
+        Command::Mcp(args) => mcp::run(args, flags).await,
         Command::Ui(args) => ui::run(open().await?, args).await,
         Command::Completions { shell } => {
             let mut script = Vec::new();

@@ -3,11 +3,15 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, bail};
+use probelight_diagnosis::STORM_KINDS;
 use probelight_proto::{
     Duration,
     v1::{Feed, Filter, Incident, subscribe_response::Item},
 };
-use probelight_report::{story::Index, words};
+use probelight_report::{
+    story::{Index, Parts as _, Story},
+    words,
+};
 
 use crate::{
     source::{Source, history},
@@ -150,4 +154,14 @@ pub fn current<'a>(incidents: impl IntoIterator<Item = &'a Incident>) -> Vec<&'a
         open.extend(closed.into_iter().max_by_key(|incident| incident.last_seen));
     }
     open
+}
+
+/// The most urgent first and, of those that are open, the one that reaches furthest. A storm of
+/// thousands is one link, and must not be listed behind single crashes.
+pub fn rank(stories: &mut [Story]) {
+    let scope = |link: &&Incident| STORM_KINDS.iter().position(|kind| *kind == link.subject().kind);
+    let reach = |story: &Story| (story.links.iter().filter_map(scope).max(), story.links.len());
+    stories.sort_by_cached_key(|story| {
+        std::cmp::Reverse((story.urgency(), story.is_open().then(|| reach(story))))
+    });
 }

@@ -2,11 +2,11 @@
 
 use anyhow::{Context, Result, ensure};
 use probelight_facts::Selector;
-use probelight_proto::{delivery::SERVER_NAME, v1::Filter};
+use probelight_proto::v1::Filter;
 use probelight_report::words;
 
 use crate::{
-    args::{Flags, Places, SourceChoice},
+    args::{Flags, Places},
     cluster::Cluster,
     output::Output,
     source::{Source, Wanted},
@@ -36,24 +36,34 @@ impl Session {
         Ok(Self { source, flags, output, window })
     }
 
-    /// The namespace that `-n` names, unless `-A` overrides it.
+    /// The namespace that `-n` names, if it names just one.
     pub fn named_namespace(&self) -> Option<&str> {
-        let namespace = self.flags.namespace.as_deref();
-        namespace.filter(|name| !name.is_empty() && !self.flags.all_namespaces)
+        let [only] = &self.flags.named_namespaces()[..] else { return None };
+        self.flags.namespaces.iter().map(String::as_str).find(|name| name == only)
     }
 
-    /// That, or as in kubectl the context's. An export and `--server` have no context.
+    /// The namespace of a target: that, or as in kubectl the context's. An export and `--server` have
+    /// no context.
     pub fn namespace(&self) -> Option<&str> {
         let context = self.source.cluster().map(Cluster::context_namespace);
-        self.named_namespace().or(context.filter(|_| !self.flags.all_namespaces))
+        let is_unsaid = !self.flags.all_namespaces && self.flags.named_namespaces().is_empty();
+        self.named_namespace().or(context.filter(|_| is_unsaid))
+    }
+
+    /// The namespaces of a list. None means all.
+    pub fn namespaces(&self) -> Vec<String> {
+        self.namespace().map_or(self.flags.named_namespaces(), |only| vec![only.into()])
     }
 
     /// All the flags as a filter. Nodes and webhooks are in no namespace unless one is named.
     pub fn filter(&self, places: &Places) -> Filter {
         let cluster_wide = !places.node.is_empty() || !places.webhook.is_empty();
-        let namespace = if cluster_wide { self.named_namespace() } else { self.namespace() };
         Filter {
-            namespaces: namespace.into_iter().map(String::from).collect(),
+            namespaces: if cluster_wide {
+                self.flags.named_namespaces()
+            } else {
+                self.namespaces()
+            },
             pods: places.pod.clone(),
             nodes: places.node.clone(),
             hooks: places.webhook.clone(),
@@ -76,25 +86,16 @@ impl Session {
 
     /// A command of ours that asks the same cluster or export.
     pub fn command(&self, arguments: &[&str]) -> Vec<String> {
-        let Flags { from, connection, .. } = &self.flags;
-        let path = |path: &Option<std::path::PathBuf>| Some(path.as_ref()?.display().to_string());
-        let server_name = &connection.tls_server_name;
-        let flags = [
-            ("--from", path(from)),
-            (
-                "--source",
-                (self.flags.source == SourceChoice::ApiServer).then(|| "api-server".into()),
-            ),
-            ("--kubeconfig", path(&connection.kubeconfig)),
-            ("--context", connection.context.clone()),
-            ("--probelight-namespace", connection.probelight_namespace.clone()),
-            ("--server", connection.server.clone()),
-            ("--tls-server-name", (server_name != SERVER_NAME).then(|| server_name.clone())),
-            ("--ca-file", path(&connection.ca_file)),
-            ("--token-file", path(&connection.token_file)),
-        ];
-        let given = flags.into_iter().filter_map(|(flag, value)| Some([flag.into(), value?]));
         let arguments = arguments.iter().map(|argument| argument.to_string());
-        crate::program().into_iter().chain(arguments).chain(given.flatten()).collect()
+        crate::program().into_iter().chain(arguments).chain(self.flags.of_source()).collect()
+    }
+}
+
+/// " in namespace shop", or nothing for all.
+pub fn in_namespaces(namespaces: &[String]) -> String {
+    match namespaces {
+        [] => String::new(),
+        [only] => format!(" in namespace {only}"),
+        several => format!(" in namespaces {}", words::list(several, 5)),
     }
 }

@@ -11,7 +11,7 @@ use probelight_report::{
 use crate::{
     Outcome, args,
     pool::Pool,
-    session::Session,
+    session::{Session, in_namespaces},
     source::{Source, View},
     why,
 };
@@ -47,7 +47,8 @@ pub async fn run<V: View>(session: &Session, args: args::View) -> Result<Outcome
     let output = session.output;
     // Most hooks' Services are far from the context's namespace.
     let namespace = if V::IS_OF_HOOKS { session.named_namespace() } else { session.namespace() };
-    let namespaces = namespace.into_iter().map(String::from).collect();
+    let namespaces =
+        if V::IS_OF_HOOKS { session.flags.named_namespaces() } else { session.namespaces() };
     let mut filter = Filter { namespaces, ..session.window.clone() };
     let target = args.target.map(|target| target.within(namespace));
     if let Some(target) = target.clone() {
@@ -62,12 +63,12 @@ pub async fn run<V: View>(session: &Session, args: args::View) -> Result<Outcome
         filter.subjects.push(target.subject());
         filter.namespaces = Vec::from_iter(Some(target.namespace).filter(|it| !it.is_empty()));
     } else {
-        session.source.expect_namespace(namespace).await?;
+        session.source.expect_namespaces(&filter.namespaces).await?;
     }
-    let place = match (&target, filter.namespaces.first()) {
+    let place = match (&target, &filter.namespaces[..]) {
         (Some(target), _) => format!(" for {}", target.describe()),
-        (_, Some(namespace)) => format!(" in namespace {namespace} (-A looks in all)"),
-        _ => String::new(),
+        (_, []) => String::new(),
+        (_, named) => format!("{} (-A looks in all)", in_namespaces(named)),
     };
     let (filter, window) = window(&session.source, filter).await?;
     let (rows, omitted) = session.source.view::<V>(filter).await?;

@@ -21,7 +21,7 @@ pub(crate) fn around(pod: &Pod) -> impl Iterator<Item = (Timestamp, String)> {
     edits.chain(scale_down).filter_map(|(time, line)| Some(((*time)?, line)))
 }
 
-/// Names the change to a workload's template that a failure followed. `can_be_undone` if the failure
+/// Names the change to a workload's template that a failure followed, or outlasted. `can_be_undone` if the failure
 /// lasts, and no pod was well after that change.
 pub(crate) fn add_change(
     finding: &mut Finding,
@@ -33,12 +33,13 @@ pub(crate) fn add_change(
     let Some(TemplateChange { time: Some(time), manager, parts, follows_failure }) = change else {
         return;
     };
-    if parts.is_empty() || !is_recent(*time, opened) {
+    let is_later = *time > opened;
+    if parts.is_empty() || !(is_recent(*time, opened) || is_later) {
         return;
     }
     let owner = object(workload);
     finding.seen.push(words::at(*time, format!("{manager} changed {} in {owner}", list(parts))));
-    if can_be_undone && !follows_failure && opened <= *time + times::ORDINARY_START {
+    if can_be_undone && !follows_failure && !is_later && opened <= *time + times::ORDINARY_START {
         let fix = fixes::kubectl(
             remedy(format!("go back to the revision of {owner} before that change")),
             &["-n", &workload.namespace, "rollout", "undo", &owner],

@@ -4,6 +4,7 @@ use crate::prelude::*;
 
 /// The class of volumes that an administrator makes by hand.
 const NO_PROVISIONER: &str = "kubernetes.io/no-provisioner";
+const RELEASED: &str = "A volume that is Released is not free until its claimRef is removed";
 
 pub(crate) struct Unbound {
     /// What follows the claim's name in a sentence.
@@ -56,9 +57,11 @@ pub(crate) fn explain(state: &ClaimState, said: &[&KubernetesEvent]) -> Unbound 
         )
     } else if state.lacks_class || is_said_missing {
         (
-            format!("names StorageClass \"{class}\", which does not exist"),
+            format!(
+                "names StorageClass \"{class}\", which does not exist, and no free PersistentVolume of that class offers {request}"
+            ),
             remedy(format!(
-                "create StorageClass \"{class}\", or delete the claim and make it again with a class that exists{there_are}"
+                "create StorageClass \"{class}\" with a provisioner, or delete the claim and make it again with a class that exists{there_are}; if its volumes are made by hand, make one. {RELEASED}"
             )),
         )
     } else if class.is_empty() {
@@ -76,7 +79,7 @@ pub(crate) fn explain(state: &ClaimState, said: &[&KubernetesEvent]) -> Unbound 
                 "has no volume: its StorageClass \"{class}\" provisions none, and no free PersistentVolume of that class, which the pod can reach, offers {request}"
             ),
             remedy(format!(
-                "create a PersistentVolume of class \"{class}\" that offers that, or make the claim again with what one does offer"
+                "create a PersistentVolume of class \"{class}\" that offers that, or make the claim again with what one does offer. {RELEASED}"
             )),
         )
     } else if let Some(words) = failure {

@@ -119,6 +119,8 @@ fn sentences(incident: &mut Incident) -> Vec<&mut String> {
         id: _, revision: _, caused_by: _, merged_into: _, opened: _, last_seen: _, closed: _,
         event_ids: _, deadlock: _, in_storm: _, mentions: _, severity: _, muted_until: _,
         withdrawn: _, ending: _,
+        // Fixed words, which are added for one reader.
+        hidden_cause: _,
     } = incident;
     let mut all = vec![symptom, recovery, caused_through];
     all.extend(cause.iter_mut().map(|cause| &mut cause.summary));

@@ -50,6 +50,7 @@ pub(crate) fn add_hold_up(
             )),
             &["-n", &pod.namespace, "delete", &format!("pod/{name}")],
         ));
+        finding.mitigation = None;
         finding.event_ids.push(status.id.clone());
     }
 }

@@ -85,6 +85,8 @@ pub(crate) fn add(draft: &mut Draft, subject: &Subject, reach: Reach, facts: &Fa
         let (ready, all) = (replicas - down, count(replicas, "replica"));
         let share = match own_down {
             0 => String::new(),
+            // Pods that are removed are down for a moment each, however many replicas lack for it.
+            _ if matches!(draft.symptom, Some(Symptom::PodsRemoved(..))) => String::new(),
             own => {
                 format!(" This failure accounts for {own} of the {down} that {} not.", are(down))
             }
@@ -102,7 +104,8 @@ pub(crate) fn add(draft: &mut Draft, subject: &Subject, reach: Reach, facts: &Fa
         let nodes = count(reach.nodes.len(), "node");
         notes.push(format!("It hit {} on {nodes}.", count(reach.pods, "pod")));
     }
-    notes.extend(scaling(counts));
+    // A DaemonSet wants as many pods as it has nodes, and nobody scales it.
+    notes.extend(scaling(counts).filter(|_| workload.kind != "DaemonSet"));
 
     let has_other_backend =
         services.iter().any(|worst| is_served_by_others(&worst.state.what, &workload));

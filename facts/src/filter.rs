@@ -102,7 +102,12 @@ impl Matcher {
                 incident.webhooks.contains(hook) || incident.api_services.contains(hook)
             })
             && any(&filter.incident_ids, |id| *id == incident.id)
-            && any(&filter.causes, |code| incident.cause.as_ref().is_some_and(|c| c.code == *code))
+            && any(&filter.causes, |name| {
+                incident.cause.as_ref().is_some_and(|cause| match name.split_once('/') {
+                    Some((code, reason)) => cause.code == code && cause.reason == reason,
+                    None => cause.code == *name,
+                })
+            })
             && (stands && incident.closed.is_none() || !(filter.open_only && in_history))
             && (stands || !(filter.unmerged_only && in_history))
     }

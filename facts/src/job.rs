@@ -84,6 +84,8 @@ pub(crate) fn schedule(object: &batch::CronJob) -> JobRun {
     let last = object.status.as_ref().and_then(|status| status.last_schedule_time.as_ref());
     JobRun {
         last_scheduled: last.map(timestamp),
+        starting_deadline_seconds: (object.spec.as_ref())
+            .and_then(|spec| spec.starting_deadline_seconds?.try_into().ok()),
         is_suspended: object.spec.as_ref().is_some_and(|spec| spec.suspend == Some(true)),
         ..Default::default()
     }

@@ -31,7 +31,7 @@ pub fn pod(pod: &core::Pod) -> Pod {
     let limit = |name| amount(spec?.resources.as_ref()?.limits.as_ref()?.get(name)?);
     let sysctls = spec.and_then(|spec| spec.security_context.as_ref()?.sysctls.as_ref());
     Pod {
-        memory_limit_bytes: limit("memory").unwrap_or(0.0) as u64,
+        memory_limit_bytes: limit("memory").unwrap_or(0.0).ceil() as u64,
         cpu_limit_millis: millis(limit("cpu")),
         without_service_links: spec.is_some_and(|spec| spec.enable_service_links == Some(false)),
         sysctls: (sysctls.into_iter().flatten().take(MAX_SYSCTLS))
@@ -151,7 +151,7 @@ fn container(spec: &core::Container, pod: &core::PodSpec, role: ContainerRole) -
             .collect(),
         cpu_limit_millis: millis(limit("cpu")),
         cpu_request_millis: millis(request("cpu").or(limit("cpu"))),
-        memory_limit_bytes: limit("memory").unwrap_or(0.0) as u64,
+        memory_limit_bytes: limit("memory").unwrap_or(0.0).ceil() as u64,
     }
 }
 

@@ -36,6 +36,8 @@ pub struct Workload {
     pub scale_down: Option<TemplateChange>,
     /// Its numbers and conditions. A DaemonSet has `wanted` too, though it has no `replicas`.
     pub status: WorkloadStatus,
+    /// A paused Deployment whose template has changed, and whose pods therefore have not.
+    pub is_held_by_pause: bool,
     /// The label, with its value, that the pods of its present template have. Absent until its controller says.
     revision: Option<(&'static str, String)>,
 }
@@ -63,6 +65,7 @@ impl Workload {
             selector: Some(selector).into(),
             replicas: replicas.and_then(|replicas| replicas.try_into().ok()),
             status: WorkloadStatus { wanted: count(replicas), is_unobserved, ..Default::default() },
+            is_held_by_pause: false,
             revision: None,
             containers: containers.clone().map(|container| container.name.clone()).collect(),
             labels: template.metadata.and_then(|meta| meta.labels).unwrap_or_default(),
@@ -80,6 +83,7 @@ impl Workload {
         status.is_paused = spec.paused == Some(true);
         (status.pods, status.ready) = (count(said.replicas), count(said.ready_replicas));
         status.current = if status.is_paused { status.pods } else { count(said.updated_replicas) };
+        own.is_held_by_pause = status.is_paused && count(said.updated_replicas) < status.wanted;
         for condition in said.conditions.into_iter().flatten() {
             let words = condition.message.unwrap_or_default();
             match (&*condition.type_, condition.reason.as_deref().unwrap_or_default()) {

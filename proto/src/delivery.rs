@@ -24,6 +24,14 @@ const PROTOCOL_HEADER: &str = "probelight-protocol";
 const PROTOCOL: &str = "2";
 /// The name that agents expect in the aggregator's certificate.
 pub const SERVER_NAME: &str = "probelight";
+/// A team's service account has this before the team's name.
+pub const TEAM_ACCOUNT_PREFIX: &str = "probelight-team-";
+/// The metadata in which a member of several teams sends the tokens of all but the first.
+pub const OTHER_TEAM_TOKEN: &str = "probelight-team-token";
+/// How many teams' tokens one call may carry.
+pub const MAX_TEAMS_OF_A_CALL: usize = 16;
+/// The protocol to which a request for `/tunnel` on the metrics' port is upgraded.
+pub const TUNNEL_PROTOCOL: &str = "probelight";
 /// The most that one encoded event may take.
 pub const MAX_EVENT_BYTES: usize = 256 << 10;
 /// The most events in one batch.

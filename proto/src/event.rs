@@ -209,6 +209,13 @@ impl WorkloadStatus {
     }
 }
 
+impl KubernetesEvent {
+    /// The cluster autoscaler or Karpenter says that it is adding a node for the pod.
+    pub fn promises_a_node(&self) -> bool {
+        matches!(&*self.reason, "TriggeredScaleUp" | "Nominated")
+    }
+}
+
 impl ClaimState {
     /// It has its volume, or needs none any more.
     pub fn is_settled(&self) -> bool {

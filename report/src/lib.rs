@@ -16,6 +16,7 @@ pub mod phrases;
 pub mod picture;
 pub mod postmortem;
 pub mod safe;
+pub mod shell;
 pub mod story;
 pub mod terminal;
 pub mod views;

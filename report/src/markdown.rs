@@ -24,7 +24,9 @@ fn block(block: &Block) -> Option<String> {
             rows.iter().fold(row(headings) + &rule, |table, cells| table + &row(cells))
         }
         Block::Quote(lines) => safe::markdown_block("text", lines),
-        Block::Command(arguments) => safe::markdown_block("sh", &[safe::shell_command(arguments)]),
+        Block::Command(arguments) => {
+            safe::markdown_block("sh", &[crate::shell::Shell::Posix.command(arguments)])
+        }
         Block::Picture(_) => return None,
     })
 }

@@ -2,6 +2,8 @@
 
 use std::fmt::Write as _;
 
+pub use crate::shell::shell_command;
+
 /// Characters that move the cursor, start an escape sequence, or hide or reorder their neighbours.
 fn is_active(c: char) -> bool {
     c.is_control()
@@ -43,26 +45,6 @@ pub fn json(json: &str) -> String {
         }
     }
     out
-}
-
-/// One line that a POSIX shell splits into exactly these arguments, and expands nothing in.
-///
-/// An argument's active characters are spelled out as by [`plain`], so they never reach the shell.
-pub fn shell_command(arguments: &[impl AsRef<str>]) -> String {
-    let words: Vec<_> = arguments.iter().map(|argument| shell_word(argument.as_ref())).collect();
-    words.join(" ")
-}
-
-fn shell_word(argument: &str) -> String {
-    let is_bare = |c: char| c.is_ascii_alphanumeric() || "_-./:=,@+".contains(c);
-    // zsh expands a leading `=` to a program's path.
-    if !argument.is_empty() && !argument.starts_with('=') && argument.chars().all(is_bare) {
-        argument.into()
-    } else {
-        // A backslash goes outside the quotes too, since fish gives it a meaning inside them.
-        let quote = |c| if matches!(c, '\'' | '\\') { format!(r"'\{c}'") } else { c.into() };
-        format!("'{}'", plain(argument).chars().map(quote).collect::<String>())
-    }
 }
 
 /// One line of Markdown that renders as this text, in a paragraph, a list or a table's cell.

@@ -9,8 +9,9 @@ use probelight_proto::{
 
 use crate::words;
 
-/// Higher is more urgent: what may be failing right now, then what is open, each by its severity.
-pub type Urgency = (bool, bool, u8);
+/// Higher is more urgent: what may be failing right now, then what is open, then what is muted, each by
+/// its severity.
+pub type Urgency = (u8, u8);
 
 /// Higher is worse.
 pub fn severity_rank(severity: &str) -> u8 {
@@ -50,6 +51,19 @@ impl<'a> Story<'a> {
     pub fn severity(&self) -> &'a str {
         let all = self.links.iter().map(|link| link.severity.as_str());
         all.max_by_key(|severity| severity_rank(severity)).unwrap_or_default()
+    }
+
+    /// The same among its open links, if it has any.
+    pub fn present_severity(&self) -> &'a str {
+        let open = self.links.iter().filter(|link| link.closed.is_none());
+        let worst = open.map(|link| link.severity.as_str()).max_by_key(|it| severity_rank(it));
+        worst.unwrap_or(self.severity())
+    }
+
+    /// Whether it is open, and pages nobody.
+    pub fn is_muted(&self) -> bool {
+        let mut open = self.links.iter().filter(|link| link.closed.is_none());
+        self.is_open() && open.all(|link| link.muted_until.is_some())
     }
 
     /// Whether its links keep each other going.
@@ -193,7 +207,13 @@ pub trait Parts {
 impl Parts for Incident {
     fn urgency(&self) -> Urgency {
         let severity = severity_rank(&self.severity);
-        (self.may_be_failing() && severity > 0, self.closed.is_none(), severity)
+        let stage = match (self.closed, self.muted_until) {
+            (Some(_), _) => 0,
+            (_, Some(_)) => 1,
+            _ if self.may_be_failing() && severity > 0 => 3,
+            _ => 2,
+        };
+        (stage, severity)
     }
 
     fn well_since(&self) -> Option<Timestamp> {

@@ -76,7 +76,7 @@ impl Row for WorkloadRow {
             self.times_unready.to_string(),
             self.pods.to_string(),
             words::list(&self.causes.iter().map(cause).collect::<Vec<_>>(), 3),
-            self.causes.first().map(|cause| cause.latest_incident.clone()).unwrap_or_default(),
+            self.causes.first().map(|cause| cause.worst_incident.clone()).unwrap_or_default(),
         ];
         vec![Line::new(cells, [("RESTARTS", self.restarts > 0)])]
     }
@@ -96,6 +96,7 @@ impl Row for ContainerRow {
         "TIMEOUT",
         "START",
         "BUDGET",
+        "INCIDENT",
     ];
     const NONE: &str = "No agent has counted a probe";
 
@@ -136,6 +137,7 @@ impl Row for ContainerRow {
                 seconds(probe.timeout_seconds),
                 span(self.start_time.filter(|_| guards_start)),
                 span(self.start_budget.filter(|_| guards_start)),
+                self.latest_incident.clone(),
             ];
             let is_slow = advises("probe-near-timeout")
                 && latency.p99.is_some_and(|p99| p99 + p99 >= timeout);
@@ -175,6 +177,7 @@ impl Row for WebhookRow {
         "P99",
         "TIMEOUT",
         "CERT-DAYS",
+        "INCIDENT",
     ];
     const NONE: &str = "There is no webhook or aggregated API";
 
@@ -203,7 +206,11 @@ impl Row for WebhookRow {
             span(latency.p50),
             span(latency.p99),
             seconds(hook.timeout_seconds),
-            self.certificate_days_left.map(|days| days.to_string()).unwrap_or_default(),
+            match self.certificate_days_left {
+                Some(..0) => "expired".into(),
+                days => days.map(|days| days.to_string()).unwrap_or_default(),
+            },
+            self.latest_incident.clone(),
         ];
         let half = Duration::from_millis(i64::from(hook.timeout_seconds) * 500);
         let marks = [

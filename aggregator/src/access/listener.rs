@@ -13,7 +13,7 @@ use std::{
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::{
     io::{AsyncRead, AsyncWrite, ReadBuf},
-    net::{TcpListener, TcpStream},
+    net::TcpListener,
     sync::mpsc,
     time::{sleep, timeout},
 };
@@ -47,6 +47,16 @@ impl Access {
         });
         ReceiverStream::new(incoming)
     }
+
+    /// Begins TLS anew inside a connection that is counted already, and came from where `info` says.
+    pub async fn tls_within(
+        &self,
+        tunnel: impl Stream + 'static,
+        info: TcpConnectInfo,
+    ) -> io::Result<TlsStream<Connection>> {
+        let connection = Connection { stream: Box::new(tunnel), info, _place: None };
+        timeout(HANDSHAKE_TIMEOUT, TlsAcceptor::from(self.tls.clone()).accept(connection)).await?
+    }
 }
 
 async fn accept_all(
@@ -77,7 +87,8 @@ async fn accept_all(
             continue;
         }
         let _ = tcp.set_nodelay(true);
-        let handshake = acceptor.accept(Connection { tcp, peer, counts: counts.clone() });
+        let (info, _place) = (tcp.connect_info(), Some(Place { peer, counts: counts.clone() }));
+        let handshake = acceptor.accept(Connection { stream: Box::new(tcp), info, _place });
         let ready = ready.clone();
         tokio::spawn(async move {
             if let Ok(Ok(tls)) = timeout(HANDSHAKE_TIMEOUT, handshake).await {
@@ -119,14 +130,24 @@ impl Counts {
     }
 }
 
-/// A TCP stream that counts towards the listener's limits while it lives.
+pub trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
+
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
+
+/// A TCP connection, or a tunnel inside one.
 pub struct Connection {
-    tcp: TcpStream,
+    stream: Box<dyn Stream>,
+    info: TcpConnectInfo,
+    _place: Option<Place>,
+}
+
+/// Counts towards the listener's limits while it lives.
+struct Place {
     peer: IpAddr,
     counts: Arc<Mutex<Counts>>,
 }
 
-impl Drop for Connection {
+impl Drop for Place {
     fn drop(&mut self) {
         lock(&self.counts).remove(self.peer);
     }
@@ -136,7 +157,7 @@ impl Connected for Connection {
     type ConnectInfo = TcpConnectInfo;
 
     fn connect_info(&self) -> TcpConnectInfo {
-        self.tcp.connect_info()
+        self.info.clone()
     }
 }
 
@@ -146,7 +167,7 @@ impl AsyncRead for Connection {
         context: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.tcp).poll_read(context, buffer)
+        Pin::new(&mut self.stream).poll_read(context, buffer)
     }
 }
 
@@ -156,7 +177,7 @@ impl AsyncWrite for Connection {
         context: &mut Context<'_>,
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.tcp).poll_write(context, bytes)
+        Pin::new(&mut self.stream).poll_write(context, bytes)
     }
 
     fn poll_write_vectored(
@@ -164,19 +185,19 @@ impl AsyncWrite for Connection {
         context: &mut Context<'_>,
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.tcp).poll_write_vectored(context, slices)
+        Pin::new(&mut self.stream).poll_write_vectored(context, slices)
     }
 
     fn is_write_vectored(&self) -> bool {
-        self.tcp.is_write_vectored()
+        self.stream.is_write_vectored()
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.tcp).poll_flush(context)
+        Pin::new(&mut self.stream).poll_flush(context)
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.tcp).poll_shutdown(context)
+        Pin::new(&mut self.stream).poll_shutdown(context)
     }
 }
 

@@ -6,6 +6,7 @@ mod certificate;
 mod decisions;
 mod listener;
 mod private_file;
+mod team;
 #[cfg(test)]
 mod tests;
 mod token;
@@ -21,7 +22,11 @@ use std::{
 use api_server::{ApiServer, Role};
 use certificate::Keeper;
 pub use listener::Connection;
-use probelight_proto::Timestamp;
+use probelight_proto::{
+    Timestamp,
+    delivery::{MAX_TEAMS_OF_A_CALL, OTHER_TEAM_TOKEN},
+};
+use team::{Team, Teams};
 pub(crate) use token::Token;
 use token::Tokens;
 use tonic::{Request, Status, metadata::MetadataMap};
@@ -37,6 +42,9 @@ pub struct Options {
     /// The agents' service account, in the aggregator's namespace
     #[arg(long, default_value = "probelight-agent", value_name = "NAME")]
     pub agent_service_account: String,
+    /// Show these namespaces to the service account probelight-team-NAME; may be repeated
+    #[arg(long = "team", value_name = "NAME:NAMESPACE,...")]
+    pub teams: Vec<Team>,
     /// One more DNS name or address for the server's certificate
     #[arg(long = "tls-name", value_name = "NAME")]
     pub tls_names: Vec<String>,
@@ -74,7 +82,8 @@ impl Access {
         let tls = Keeper::start(&options, client.clone(), namespace, &folder).await?;
         let api_server = Arc::new(ApiServer::new(client));
         let tokens = Arc::new(Tokens::new(api_server.clone(), &folder));
-        let viewers = Arc::new(Viewers::new(api_server, tokens.clone(), &folder));
+        let teams = Teams { namespace: namespace.into(), all: options.teams.clone() };
+        let viewers = Arc::new(Viewers::new(api_server, tokens.clone(), teams, &folder));
         let account = &options.agent_service_account;
         let agent_user = format!("system:serviceaccount:{namespace}:{account}");
         Ok(Self { tls, tokens, viewers, agent_user })
@@ -83,7 +92,11 @@ impl Access {
     /// Identifies the caller of a query. The call counts as open until the `Viewer` is dropped.
     pub async fn viewer(&self, call: &Request<()>) -> Result<Viewer, Status> {
         let peer = call.remote_addr().map(|address| address.ip());
-        self.viewers.identify(Token::from_metadata(call.metadata())?, peer).await
+        let others =
+            call.metadata().get_all(OTHER_TEAM_TOKEN).into_iter().take(MAX_TEAMS_OF_A_CALL);
+        let others = others.map(|token| Token::parse(token.to_str().unwrap_or_default()));
+        let others = others.collect::<Result<_, _>>()?;
+        self.viewers.identify_with(Token::from_metadata(call.metadata())?, others, peer).await
     }
 
     /// Passes if these headers hold the token of someone who may read the metrics.

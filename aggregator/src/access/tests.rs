@@ -54,7 +54,7 @@ async fn many_good_agents_may_share_an_address() {
 async fn a_user_that_calls_too_fast_is_told_the_limit() {
     let (folder, api_server) = (tempfile::tempdir().unwrap(), api_server(true));
     let tokens = Arc::new(Tokens::new(api_server.clone(), folder.path()));
-    let viewers = Arc::new(Viewers::new(api_server, tokens, folder.path()));
+    let viewers = Arc::new(Viewers::new(api_server, tokens, Teams::default(), folder.path()));
     for _ in 0..100 {
         viewers.identify(token(0), None).await.unwrap();
     }

@@ -1,7 +1,7 @@
 //! What a subscriber may see, and how much it may ask.
 
 use std::{
-    collections::HashMap,
+    collections::{BTreeSet, HashMap},
     net::IpAddr,
     path::Path,
     sync::{
@@ -22,6 +22,7 @@ use super::{
     api_server::{ApiServer, NoAnswer, Role, Urgency},
     decisions::{self, Decision, Decisions},
     lock, now,
+    team::Teams,
     token::{Identity, Token, Tokens},
 };
 
@@ -50,14 +51,20 @@ struct Usage {
 pub struct Viewers {
     api_server: Arc<ApiServer>,
     tokens: Arc<Tokens>,
+    teams: Teams,
     decisions: Arc<Decisions<()>>,
     usage: Mutex<HashMap<String, Usage>>,
 }
 
 impl Viewers {
-    pub fn new(api_server: Arc<ApiServer>, tokens: Arc<Tokens>, folder: &Path) -> Self {
+    pub(super) fn new(
+        api_server: Arc<ApiServer>,
+        tokens: Arc<Tokens>,
+        teams: Teams,
+        folder: &Path,
+    ) -> Self {
         let decisions = Decisions::load(folder.join("permissions.v1.json"));
-        Self { api_server, tokens, decisions, usage: Mutex::default() }
+        Self { api_server, tokens, teams, decisions, usage: Mutex::default() }
     }
 
     pub async fn identify(
@@ -65,12 +72,28 @@ impl Viewers {
         token: Token,
         peer: Option<IpAddr>,
     ) -> Result<Viewer, Status> {
+        self.identify_with(token, Vec::new(), peer).await
+    }
+
+    /// `of_other_teams` add those teams' namespaces, and nothing else.
+    pub async fn identify_with(
+        self: &Arc<Self>,
+        token: Token,
+        of_other_teams: Vec<Token>,
+        peer: Option<IpAddr>,
+    ) -> Result<Viewer, Status> {
         let identity = self.tokens.identify(&token, Role::Viewer, peer).await?;
+        let mut team_namespaces = self.teams.namespaces_of(&identity.user);
+        for token in &of_other_teams {
+            let user = self.tokens.identify(token, Role::Viewer, peer).await?.user;
+            team_namespaces.extend(self.teams.namespaces_of(&user));
+        }
         self.open_call(&identity.user).map_err(Status::resource_exhausted)?;
         let call = Call {
             viewers: self.clone(),
-            token,
+            tokens: [token].into_iter().chain(of_other_teams).collect(),
             identity,
+            team_namespaces,
             recent: Mutex::default(),
             confined: false.into(),
         };
@@ -130,8 +153,10 @@ impl Viewers {
 /// One call from the network.
 struct Call {
     viewers: Arc<Viewers>,
-    token: Token,
+    tokens: Vec<Token>,
     identity: Identity,
+    /// Empty unless it is a team's. A team sees these and no others, whatever RBAC says.
+    team_namespaces: BTreeSet<String>,
     recent: Mutex<Recent>,
     /// Its filter names the namespaces that it wants.
     confined: AtomicBool,
@@ -154,6 +179,9 @@ impl Drop for Call {
 
 impl Call {
     async fn may(&self, permission: Permission, namespace: &str) -> Result<bool, Status> {
+        if !self.team_namespaces.is_empty() {
+            return Ok(self.team_namespaces.contains(namespace));
+        }
         let question = (permission, namespace.to_string());
         {
             let mut recent = lock(&self.recent);
@@ -211,10 +239,13 @@ impl Viewer {
         Self(None)
     }
 
-    /// The namespace of its service account.
-    pub fn own_namespace(&self) -> Option<&str> {
-        let account = self.0.as_ref()?.identity.user.strip_prefix("system:serviceaccount:")?;
-        Some(account.split_once(':')?.0)
+    /// Its teams' namespaces, or else that of its service account.
+    pub fn own_namespaces(&self) -> Vec<&str> {
+        let Some(call) = &self.0 else { return Vec::new() };
+        let account = call.identity.user.strip_prefix("system:serviceaccount:");
+        let home = account.and_then(|account| Some(account.split_once(':')?.0));
+        let home = home.filter(|_| call.team_namespaces.is_empty());
+        call.team_namespaces.iter().map(String::as_str).chain(home).collect()
     }
 
     /// Whether it may see what belongs to this namespace; `""` is for what has none.
@@ -260,7 +291,10 @@ impl Viewer {
     /// Fails once its token has expired or been revoked.
     pub async fn check(&self) -> Result<(), Status> {
         let Some(call) = &self.0 else { return Ok(()) };
-        call.viewers.tokens.identify(&call.token, Role::Viewer, None).await.map(drop)
+        for token in &call.tokens {
+            call.viewers.tokens.identify(token, Role::Viewer, None).await?;
+        }
+        Ok(())
     }
 
     /// Refuses a filter that is too large, or that names a namespace that it may not see.

@@ -23,10 +23,10 @@ pub(super) fn all(cluster: &Cluster) -> KnownNamespaces {
 
 /// For any other reader, of whom `visible` is already known. It costs at most one more access review.
 pub(super) async fn confined(viewer: &Viewer, mut visible: BTreeSet<String>) -> KnownNamespaces {
-    if let Some(own) = viewer.own_namespace()
-        && viewer.may_list(own).await.unwrap_or(false)
-    {
-        visible.insert(own.into());
+    for own in viewer.own_namespaces() {
+        if viewer.may_list(own).await.unwrap_or(false) {
+            visible.insert(own.into());
+        }
     }
     let names = visible.into_iter().take(MAX_NAMES).collect();
     KnownNamespaces { names, complete: false, confined: true }

@@ -2,8 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use probelight_diagnosis::{mentions, program_text};
+use probelight_diagnosis::{cause::Code, mentions, program_text};
 use probelight_proto::v1::{event::Detail, *};
+use probelight_report::story::Parts as _;
 use tonic::Status;
 
 use crate::access::Viewer;
@@ -147,6 +148,20 @@ pub(crate) async fn incident(
     }
     mentions::conceal(&mut incident, &hidden);
     Ok(Some(incident))
+}
+
+/// Tells of a cause that the reader may not see what its code means, and whom to ask.
+pub(super) async fn outline_cause(sight: &impl Sight, incident: &mut Incident, cause: &Incident) {
+    let namespace = &cause.subject().namespace;
+    if sight.objects(namespace).await.unwrap_or(false) {
+        return;
+    }
+    let place = if namespace.is_empty() { "the cluster itself" } else { "another namespace" };
+    let meaning = Code::parse(&cause.cause().code).unwrap_or_default().meaning();
+    incident.hidden_cause = format!("The cause is in {place}. {meaning}");
+    if let Some(fix) = incident.fix.as_mut().filter(|fix| fix.summary.contains(&cause.id)) {
+        fix.summary = format!("ask whoever runs the cluster about incident {}", cause.id);
+    }
 }
 
 async fn hide_in_dial(sight: &impl Sight, dial: Option<&mut Dial>) -> Result<(), Status> {

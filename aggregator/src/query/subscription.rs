@@ -185,10 +185,23 @@ impl Subscription {
             found.into_iter().filter(|(_, i)| self.matcher.incident(i, in_history))
         {
             mutes::mark(&self.state, &mut incident).await;
-            let incident = redact::incident(&self.viewer, incident).await?;
-            items.extend(incident.map(|incident| (seq, Item::Incident(incident))));
+            if let Some(mut incident) = redact::incident(&self.viewer, incident).await? {
+                self.outline_hidden_cause(&mut incident).await?;
+                items.push((seq, Item::Incident(incident)));
+            }
         }
         Ok(Page { items, rest, head })
+    }
+
+    async fn outline_hidden_cause(&self, incident: &mut Incident) -> Result<(), Status> {
+        if incident.caused_by.is_empty() || self.viewer.may_list("").await.unwrap_or(false) {
+            return Ok(());
+        }
+        let named = Filter { incident_ids: vec![incident.caused_by.clone()], ..Default::default() };
+        if let Some(cause) = self.state.store.all_incidents(&named).await?.pop() {
+            redact::outline_cause(&self.viewer, incident, &cause).await;
+        }
+        Ok(())
     }
 
     /// What the store can rule out among incidents before the matcher sees them.

@@ -75,7 +75,9 @@ pub(super) fn event_condition(filter: &Filter) -> String {
 /// SQL that holds for every incident that the filter passes.
 pub(super) fn incident_condition(filter: &Filter) -> String {
     let subjects = subject_names(filter, |_| true);
-    condition("signature", &[&filter.namespaces, &subjects, &filter.causes])
+    let code = |cause: &String| cause.split('/').next().unwrap_or_default().to_owned();
+    let codes = filter.causes.iter().map(code).collect();
+    condition("signature", &[&filter.namespaces, &subjects, &codes])
         + &condition("members", &[&filter.pods, &filter.nodes, &filter.hooks])
 }
 

@@ -8,7 +8,7 @@ mod probes;
 mod report;
 pub mod rollout;
 mod throttling;
-mod waits;
+pub mod waits;
 
 use probelight_proto::v1::Event;
 

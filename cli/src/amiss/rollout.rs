@@ -26,16 +26,21 @@ pub async fn latest(cluster: &Cluster, present: &Present, seen: &[Event]) -> Opt
     if present.object.kind != "Deployment" {
         return None;
     }
-    let mut sets: Vec<ReplicaSet> =
+    let sets: Vec<ReplicaSet> =
         cluster.list_in(&present.object.namespace, &workload.selector.to_string()).await.ok()?;
-    sets.retain(|set| {
+    let is_own = |set: &&ReplicaSet| {
         set.metadata
             .owner_references
             .iter()
             .flatten()
             .any(|owner| owner.name == present.object.name)
-    });
-    sets.sort_by_key(revision);
+    };
+    of_deployment(sets.iter().filter(is_own).collect())
+}
+
+/// From all its ReplicaSets.
+pub fn of_deployment(mut sets: Vec<&ReplicaSet>) -> Option<Rollout> {
+    sets.sort_by_key(|set| revision(set));
     let [.., before, latest] = &sets[..] else { return None };
     // A rollback takes up an old ReplicaSet again, so when that was made says nothing.
     let at = Some(timestamp(latest.metadata.creation_timestamp.as_ref()?))

@@ -1,6 +1,6 @@
 //! The target's state, and what its pods wait for so far.
 
-use probelight_diagnosis::{claims, waits_so_far};
+use probelight_diagnosis::{claims, half_done::HalfDone, waits_so_far};
 use probelight_facts::cluster::objects::PodFacts;
 use probelight_proto::v1::{ClaimState, ContainerRole, Incident, WorkloadStatus, event::Detail};
 use probelight_report::{event, story::Parts as _, words};
@@ -17,6 +17,12 @@ pub(super) fn find(present: &Present) -> Report {
         if let Some(why) = why_idle(&present.object.kind, status) {
             report.note("Idle", [why.into()]);
         }
+        add_schedule(&mut report, status);
+        if report.is_lacking
+            && let Some(rejection) = last_rejection(present)
+        {
+            report.note("Last pod", [rejection]);
+        }
     } else if let Some(claim) = claim_state(present) {
         (report.state, report.is_lacking) =
             (format!("is {}", event::claim_state(claim)), !claim.is_settled());
@@ -26,6 +32,10 @@ pub(super) fn find(present: &Present) -> Report {
         report.is_lacking = !state.ready && state.phase != "Succeeded";
     }
 
+    if let Some(half) = present.pods.iter().find_map(|it| HalfDone::of(&it.pod, &it.state)) {
+        report.note("So far", [half.describe()]);
+        report.note("If it lasts", [words::sentence(&half.advice())]);
+    }
     let incidents = incidents(present);
     for incident in incidents.iter().take(MOST_SHOWN) {
         let since = words::span(present.time - incident.opened.unwrap_or(present.time));
@@ -72,6 +82,32 @@ fn why_idle(kind: &str, status: &WorkloadStatus) -> Option<&'static str> {
     })
 }
 
+/// Kubernetes leaves such a run out without an Event.
+fn add_schedule(report: &mut Report, status: &WorkloadStatus) {
+    const CONTROLLER_SECONDS: u32 = 10;
+    let deadline = status.run.as_ref().and_then(|run| run.starting_deadline_seconds);
+    if let Some(seconds @ ..CONTROLLER_SECONDS) = deadline {
+        report.note("Schedule", [format!(
+            "Its startingDeadlineSeconds is {seconds}. A run that its controller comes to later than that is left out, with no Event. Remove it, or raise it to {CONTROLLER_SECONDS} or more."
+        )]);
+    }
+}
+
+/// A pod that has failed is no longer among the target's pods.
+fn last_rejection(present: &Present) -> Option<String> {
+    let states = present.events.iter().filter_map(|event| match (&event.detail, &event.pod) {
+        (Some(Detail::PodState(state)), Some(pod))
+            if pod.owner.as_ref() == Some(&present.object) =>
+        {
+            Some((pod, state))
+        }
+        _ => None,
+    });
+    let (pod, state) = states.max_by_key(|(pod, _)| pod.created)?;
+    (state.phase == "Failed" && !state.reason.is_empty())
+        .then(|| format!("{} has failed with {}: {}", pod.name, state.reason, state.message))
+}
+
 fn claim_state(present: &Present) -> Option<&ClaimState> {
     present.events.iter().rev().find_map(|event| match &event.detail {
         Some(Detail::ClaimState(state)) if event.object() == Some(&present.object) => Some(state),
@@ -103,7 +139,7 @@ fn add_claim(report: &mut Report, present: &Present, claim: &ClaimState) {
 }
 
 /// For a pod with no failure to show yet. `None` if it is well.
-fn what_holds(PodFacts { pod, state, .. }: &PodFacts, present: &Present) -> Option<String> {
+pub fn what_holds(PodFacts { pod, state, .. }: &PodFacts, present: &Present) -> Option<String> {
     let name = &pod.name;
     if let Some(due) = state.deletion_due {
         let why = match &state.finalizers[..] {

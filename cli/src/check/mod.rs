@@ -28,7 +28,8 @@ pub async fn run(args: Check, flags: &Flags, output: Output) -> Result<Outcome> 
     ensure!(!(args.github && output.json), "choose one of --github and -o json");
     let accepted = Accepted::parse(&args.accept)?;
     let selector: Selector = flags.selector.as_deref().unwrap_or_default().parse()?;
-    let namespace = flags.namespace.as_deref().filter(|it| !it.is_empty() && !flags.all_namespaces);
+    let namespace = flags.one_namespace()?;
+    let namespace = namespace.as_deref();
     let mut inventory = Inventory::new(namespace.unwrap_or_default());
     let mut paths = [args.paths, args.filename].concat();
     let names_cluster = flags.connection.context.is_some() || flags.connection.kubeconfig.is_some();
@@ -48,7 +49,7 @@ pub async fn run(args: Check, flags: &Flags, output: Output) -> Result<Outcome> 
 
     inventory.link();
     let mut findings = lint::check(&inventory.objects, Timestamp::now());
-    findings.append(&mut inventory.invalid_probes);
+    findings.append(&mut inventory.own_findings);
     for finding in findings.iter_mut().filter(|it| it.severity == Severity::Error) {
         let doubt = match finding.place {
             _ if inventory.may_be_mended(&finding.place) => "this folder is rendered",

@@ -14,7 +14,10 @@ use probelight_report::{
 use serde::Serialize;
 
 use super::{document::Line, inventory::Inventory};
-use crate::output::{HINT, Output};
+use crate::{
+    github::{data, property},
+    output::{HINT, Output},
+};
 
 /// `subject`, `cause` and `fix` are as in an incident.
 #[derive(Serialize)]
@@ -118,13 +121,7 @@ fn json<'a>(finding: &'a Problem, line: Option<&'a Line>) -> Json<'a> {
     }
 }
 
-/// Text for a workflow command. A line break in it would let a manifest give commands to the runner.
-fn data(text: &str) -> String {
-    safe::plain(text).replace('%', "%25")
-}
-
 fn annotation(finding: &Problem, line: Option<&Line>) -> String {
-    let property = |text: &str| data(text).replace(':', "%3A").replace(',', "%2C");
     let place = line.map(|it| {
         format!("file={},line={},", property(it.file.trim_start_matches("./")), it.number)
     });

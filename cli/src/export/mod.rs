@@ -27,13 +27,12 @@ use crate::{
 };
 
 pub async fn run(session: &Session, args: Export) -> Result<Outcome> {
-    let namespace = match &args.target {
-        Some(target) => {
-            session.named_namespace().filter(|_| !target.has_no_namespace()).map(String::from)
-        }
-        None => session.filter(&args.places).namespaces.pop(),
+    let namespaces = match &args.target {
+        Some(target) if target.has_no_namespace() => Vec::new(),
+        Some(_) => session.flags.named_namespaces(),
+        None => session.filter(&args.places).namespaces,
     };
-    session.source.expect_namespace(namespace.as_deref()).await?;
+    session.source.expect_namespaces(&namespaces).await?;
     let scope = match &args.target {
         Some(target) => match why::incidents_of(session, target).await? {
             ids if ids.is_empty() => bail!(

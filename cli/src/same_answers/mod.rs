@@ -81,7 +81,12 @@ async fn answers(lines: &str, questions: &[String]) -> Vec<Answer> {
             Command::Webhooks(args) => views::run::<Webhooks>(&session, args).await,
             Command::Status => status::run(&session).await,
             Command::Export(args) => export::run(&session, args).await,
-            Command::Check(_) | Command::Ui(_) | Command::Completions { .. } => unreachable!(),
+            Command::Check(_)
+            | Command::Wait(_)
+            | Command::Changes
+            | Command::Mcp(_)
+            | Command::Ui(_)
+            | Command::Completions { .. } => unreachable!(),
         };
         assert_eq!(outcome.unwrap(), crate::Outcome::Done, "{line}");
         let text = printed() + &fs::read_to_string(file).unwrap_or_default();

@@ -16,6 +16,23 @@ use crate::{
 /// How long an aggregator has to answer, where the API server can stand in for it.
 const TIMEOUT: Duration = Duration::from_secs(4);
 
+impl Live {
+    /// For a command that can do without an aggregator.
+    pub async fn if_answering(cluster: &Cluster, flags: &Flags, output: Output) -> Result<Self> {
+        let answering = async {
+            let live = match flags.connection.server {
+                Some(_) => Live::connect(&flags.connection, output).await?,
+                None => Live::through(cluster.clone(), &flags.connection, output).await?,
+            };
+            // A tunnel opens also to a process that hangs.
+            let nothing = Filter { namespaces: vec![String::new()], ..Default::default() };
+            live.warnings(nothing).await.map(|_| live)
+        };
+        let late = |_| Err(anyhow!("no aggregator answered in {} s", TIMEOUT.as_secs()));
+        timeout(TIMEOUT, answering).await.unwrap_or_else(late)
+    }
+}
+
 impl Source {
     /// `wanted` is given by the commands that the API server can answer.
     pub async fn open(flags: &Flags, wanted: Option<Wanted>, output: Output) -> Result<Self> {
@@ -37,14 +54,7 @@ impl Source {
         let cluster = Cluster::new(&flags.connection).await?;
         let mut excuse = None;
         if flags.source == SourceChoice::Auto {
-            let answering = async {
-                let live = Live::through(cluster.clone(), &flags.connection, output).await?;
-                // A tunnel opens also to a process that hangs.
-                let nothing = Filter { namespaces: vec![String::new()], ..Default::default() };
-                live.warnings(nothing).await.map(|_| live)
-            };
-            let late = |_| Err(anyhow!("no aggregator answered in {} s", TIMEOUT.as_secs()));
-            match timeout(TIMEOUT, answering).await.unwrap_or_else(late) {
+            match Live::if_answering(&cluster, flags, output).await {
                 Ok(live) => return Ok(Self::Live(live.into())),
                 Err(error) => excuse = Some(without_hints(&error)),
             }

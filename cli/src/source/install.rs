@@ -4,7 +4,10 @@
 //! anyone the right to reach it. Its answers would end in commands for an administrator to run.
 
 use anyhow::{Result, bail};
-use k8s_openapi::api::{core::v1::Pod, rbac::v1::ClusterRoleBinding};
+use k8s_openapi::api::{
+    core::v1::{ConfigMap, Pod},
+    rbac::v1::ClusterRoleBinding,
+};
 use kube::api::ListParams;
 
 use crate::{
@@ -13,6 +16,8 @@ use crate::{
 };
 
 pub const DEFAULT_NAMESPACE: &str = "probelight";
+pub const JOIN_A_TEAM: &str =
+    "an administrator can name you in the chart's access.teams; then no flag is needed";
 /// The name of the chart's ClusterRoleBinding, and of the ServiceAccount that it binds.
 const BINDING: &str = "probelight-aggregator";
 
@@ -30,7 +35,7 @@ pub async fn trusted_namespace(cluster: &Cluster) -> Result<String> {
         Err(ApiError::Forbidden(_)) => bail!(
             "found no aggregator: you may not get ClusterRoleBinding {BINDING}, which says where it \
              runs{HINT}name the namespace that your administrator installed it in with \
-             --probelight-namespace, or use --server with a token"
+             --probelight-namespace, or use --server with a token{HINT}{JOIN_A_TEAM}"
         ),
         Err(error) => bail!("{error}{HINT}{WHILE_AWAY}"),
     }
@@ -49,6 +54,14 @@ pub async fn bound_namespace(cluster: &Cluster) -> Result<String, ApiError> {
     account.and_then(|account| account.namespace).ok_or_else(|| {
         ApiError::NotFound(format!("no ClusterRoleBinding {BINDING} names its ServiceAccount"))
     })
+}
+
+/// The CA that signs the aggregator's certificate.
+pub async fn published_ca(cluster: &Cluster, namespace: &str) -> Result<Vec<u8>, ApiError> {
+    let path = format!("/api/v1/namespaces/{namespace}/configmaps/probelight-ca");
+    let ca = cluster.get::<ConfigMap>(&path).await?.data.and_then(|mut data| data.remove("ca.crt"));
+    let missing = || ApiError::Other("ConfigMap probelight-ca has no ca.crt".into());
+    ca.map(String::into_bytes).ok_or_else(missing)
 }
 
 /// The evidence for a user who may only list the namespace's pods. Whoever may start a pod with an

@@ -8,7 +8,12 @@ use probelight_proto::v1::{query_client::QueryClient, subscribe_response::Item, 
 use tokio::sync::Mutex;
 use tonic::{Code, Request, Status, transport::Channel};
 
-use super::{link::Link, network::Network, port_forward::PortForward};
+use super::{
+    link::Link,
+    network::Network,
+    port_forward::{NotAllowed, PortForward},
+    team::Teams,
+};
 use crate::{
     args::Connection,
     cluster::Cluster,
@@ -28,6 +33,7 @@ pub(super) const MAX_MESSAGE_BYTES: usize = 64 << 20;
 
 enum Route {
     PortForward(PortForward),
+    Teams(Teams),
     Network(Box<Network>),
 }
 
@@ -66,7 +72,14 @@ impl Live {
         connection: &Connection,
         output: Output,
     ) -> Result<Self> {
-        Self::by(Route::PortForward(PortForward::new(cluster, connection).await?), output).await
+        let route = PortForward::new(cluster, connection).await?;
+        match Self::by(Route::PortForward(route.clone()), output).await {
+            Err(error) if error.is::<NotAllowed>() => {
+                let teams = Teams::of_user(route.cluster, route.namespace).await.ok_or(error)?;
+                Self::by(Route::Teams(teams), output).await
+            }
+            connected => connected,
+        }
     }
 
     async fn by(route: Route, output: Output) -> Result<Self> {
@@ -79,27 +92,29 @@ impl Live {
     pub fn cluster(&self) -> Option<&Cluster> {
         match &self.route {
             Route::PortForward(route) => Some(&route.cluster),
+            Route::Teams(route) => Some(&route.cluster),
             Route::Network(_) => None,
         }
     }
 
     async fn link(&self) -> Result<Link> {
         let mut link = self.link.lock().await;
-        if let Some(link) = &*link {
+        if let Some(link) = link.as_ref().filter(|link| link.is_fresh()) {
             return Ok(link.clone());
         }
         let new = match &self.route {
             Route::PortForward(route) => route.connect().await?,
+            Route::Teams(route) => route.connect().await?,
             Route::Network(route) => route.connect().await?,
         };
         Ok(link.insert(new).clone())
     }
 
     async fn prepare<T>(&self, message: T) -> Result<(Channel, Request<T>), Failure> {
-        let Link { channel, authorization } = self.link().await.map_err(Failure::Passing)?;
+        let Link { channel, tokens, .. } = self.link().await.map_err(Failure::Passing)?;
         let mut request = Request::new(message);
-        if let Some(authorization) = authorization {
-            request.metadata_mut().insert("authorization", authorization);
+        for (name, token) in tokens {
+            request.metadata_mut().append(name, token);
         }
         Ok((channel, request))
     }

@@ -9,6 +9,7 @@ mod network;
 mod port_forward;
 mod recording;
 mod snapshot;
+mod team;
 mod view;
 
 use anyhow::Result;

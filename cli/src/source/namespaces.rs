@@ -28,6 +28,13 @@ impl Source {
         self.unseen(namespace).await?.map_or(Ok(()), |unseen| Err(unseen.into()))
     }
 
+    pub async fn expect_namespaces(&self, namespaces: &[String]) -> Result<()> {
+        for namespace in namespaces {
+            self.expect_namespace(Some(namespace)).await?;
+        }
+        Ok(())
+    }
+
     /// The same for the start of a name, which is what the page's list filters by.
     pub async fn expect_namespace_starting(&self, start: &str) -> Result<()> {
         match self.unseen(Some(start)).await? {

@@ -3,15 +3,14 @@
 use std::{fs, net::IpAddr, path::PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use k8s_openapi::api::core::v1::ConfigMap;
 use tonic::{
     metadata::AsciiMetadataValue,
-    transport::{Certificate, ClientTlsConfig, Endpoint, Uri},
+    transport::{Endpoint, Uri},
 };
 
 use super::{
-    install::{DEFAULT_NAMESPACE, bound_namespace},
-    link::{Link, kept_alive},
+    install::{DEFAULT_NAMESPACE, bound_namespace, published_ca},
+    link::{Link, kept_alive, secret, tls},
 };
 use crate::{
     args::Connection,
@@ -53,14 +52,11 @@ impl Network {
 
     pub async fn connect(&self) -> Result<Link> {
         let mut endpoint = kept_alive(Endpoint::from(self.uri.clone()));
-        let mut authorization = None;
+        let mut tokens = Vec::new();
         if self.has_tls() {
-            let tls = ClientTlsConfig::new()
-                .ca_certificate(Certificate::from_pem(self.ca()?))
-                .timeout(std::time::Duration::from_secs(10))
-                .domain_name(&self.connection.tls_server_name);
+            let tls = tls(&self.ca()?, &self.connection.tls_server_name);
             endpoint = endpoint.tls_config(tls).context("cannot set up TLS")?;
-            authorization = Some(self.authorization()?);
+            tokens.push(("authorization", self.authorization()?));
         }
         let channel = endpoint.connect().await.map_err(|error| {
             let server = self.uri.authority().map_or("", |authority| authority.as_str());
@@ -69,7 +65,7 @@ impl Network {
                 probelight_facts::root_cause(&error)
             )
         })?;
-        Ok(Link { channel, authorization })
+        Ok(Link { channel, tokens, renew_at: None })
     }
 
     fn ca(&self) -> Result<Vec<u8>> {
@@ -89,11 +85,7 @@ impl Network {
                  SERVICE-ACCOUNT --audience probelight), or use --token-file"
             ),
         };
-        let mut value: AsciiMetadataValue = format!("Bearer {}", token.trim())
-            .parse()
-            .map_err(|_| anyhow!("the token holds characters that no token has"))?;
-        value.set_sensitive(true);
-        Ok(value)
+        secret(&format!("Bearer {}", token.trim()))
     }
 }
 
@@ -133,10 +125,7 @@ async fn fetch_ca(connection: &Connection) -> Result<Vec<u8>> {
             bound => bound?,
         },
     };
-    let path = format!("/api/v1/namespaces/{namespace}/configmaps/probelight-ca");
-    let map: ConfigMap = cluster.get(&path).await?;
-    let ca = map.data.and_then(|mut data| data.remove("ca.crt"));
-    Ok(ca.context("ConfigMap probelight-ca has no ca.crt")?.into_bytes())
+    Ok(published_ca(&cluster, &namespace).await?)
 }
 
 #[cfg(test)]

@@ -11,7 +11,7 @@ use tokio::time::timeout;
 use tonic::transport::Endpoint;
 
 use super::{
-    install::{each_pod, labels, trusted_namespace},
+    install::{JOIN_A_TEAM, each_pod, labels, trusted_namespace},
     link::{Link, kept_alive},
 };
 use crate::{
@@ -24,9 +24,15 @@ const PORT: u16 = 7070;
 /// The API server waits half a minute for a node that does not answer.
 const KUBELET_TIMEOUT: Duration = Duration::from_secs(10);
 
+/// The user lacks a right that a port-forward takes.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}{HINT}{JOIN_A_TEAM}")]
+pub struct NotAllowed(String);
+
+#[derive(Clone)]
 pub struct PortForward {
     pub cluster: Cluster,
-    namespace: String,
+    pub namespace: String,
 }
 
 impl PortForward {
@@ -42,10 +48,10 @@ impl PortForward {
         let Self { cluster, namespace } = self;
         let mut pods = Vec::new();
         match each_pod(cluster, namespace, "aggregator", |pod| pods.push(pod)).await {
-            Err(ApiError::Forbidden(_)) => bail!(
+            Err(ApiError::Forbidden(_)) => bail!(NotAllowed(format!(
                 "you may not list pods in namespace {namespace}, where the aggregator runs{HINT}use \
                  --server with a token"
-            ),
+            ))),
             listed => listed?,
         }
         let pod = &running(pods, namespace)?;
@@ -55,10 +61,10 @@ impl PortForward {
         let tunnel = timeout(KUBELET_TIMEOUT, cluster.ask(forward)).await;
         let mut tunnel = match tunnel.unwrap_or_else(|_| Err(ApiError::Other("no answer".into()))) {
             Ok(tunnel) => tunnel,
-            Err(ApiError::Forbidden(_)) => bail!(
+            Err(ApiError::Forbidden(_)) => bail!(NotAllowed(format!(
                 "you may not port-forward to pod {namespace}/{pod}{HINT}that takes get and create on \
                  pods/portforward there; without them, use --server with a token"
-            ),
+            ))),
             Err(error) if error.to_string().contains("not found") => {
                 bail!(
                     "pod {namespace}/{pod} has just gone{HINT}try again; it may be being replaced"
@@ -82,7 +88,7 @@ impl PortForward {
                     probelight_facts::root_cause(&error)
                 )
             })?;
-        Ok(Link { channel, authorization: None })
+        Ok(Link { channel, tokens: Vec::new(), renew_at: None })
     }
 }
 

@@ -13,13 +13,7 @@ const TABS: [(&str, &str, &str); 5] = [
     ("/webhooks", "Webhooks", "w"),
     ("/agents", "Agents", "a"),
 ];
-const WINDOWS: [(&str, &str); 5] = [
-    ("", "Default window"),
-    ("15m", "Last 15 minutes"),
-    ("1h", "Last hour"),
-    ("7d", "Last 7 days"),
-    ("30d", "Last 30 days"),
-];
+const AGES: [&str; 5] = ["15m", "1h", "24h", "7d", "30d"];
 
 pub fn frame(path: &str, fields: &Fields, alarms: &[String], content: Content) -> Markup {
     html! {
@@ -41,6 +35,7 @@ pub fn frame(path: &str, fields: &Fields, alarms: &[String], content: Content) -
                     }
                 }
                 p #stale role="status" hidden {}
+                button #sort type="button" hidden { "The order has changed: sort again" }
                 main {
                     @if matches!(path, "/" | "/top" | "/probes" | "/webhooks") { (filters(path, fields)) }
                     div #live {
@@ -48,7 +43,7 @@ pub fn frame(path: &str, fields: &Fields, alarms: &[String], content: Content) -
                         (content.body)
                     }
                     footer.faint {
-                        "j, k: move · Enter: open · /: filter · f: first cause · c: copy the fix · i, t, p, w, a: the tabs"
+                        "j, k: move · Enter: open · /: filter · f: first cause · c: copy the fix · s: sort again · i, t, p, w, a: the tabs"
                     }
                 }
             }
@@ -69,11 +64,10 @@ fn filters(path: &str, fields: &Fields) -> Markup {
                     option value="open" { "Open" }
                     option value="all" selected[fields.closed_too] { "Open and closed" }
                 }
-            } @else {
-                select name="since" aria-label="Window" {
-                    @for (age, name) in WINDOWS { option value=(age) selected[fields.since == age] { (name) } }
-                }
             }
+            input.time type="search" name="since" value=(fields.since) list="ages" aria-label="Since" placeholder="Since: 1h";
+            input.time type="search" name="until" value=(fields.until) aria-label="Until" placeholder="Until: now";
+            datalist #ages { @for age in AGES { option value=(age) {} } }
             noscript { button { "Filter" } }
         }
     }

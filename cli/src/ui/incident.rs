@@ -31,7 +31,7 @@ pub async fn page(session: &Session, id: &str) -> Result<Option<Content>> {
     let (first, now) = (story.first(), session.source.now());
     let events = events_of(&session.source, story).await?;
     let is_first = first.id == asked.id;
-    let class = tone(if is_first { story.severity() } else { &asked.severity });
+    let class = tone(if is_first { story.present_severity() } else { &asked.severity });
     let export = Block::Command(session.command(&["export", &asked.id, "--file", "incident.html"]));
     let body = html! {
         header.story.(class).over[asked.closed.is_some()] {
@@ -39,6 +39,7 @@ pub async fn page(session: &Session, id: &str) -> Result<Option<Content>> {
             h1 { (plain(&phrases::headline(asked))) }
             p { span.code { (plain(&asked.verdict())) } " " (plain(&asked.cause().summary)) }
             @if let Some(lines) = phrases::key_entry(asked) { pre { @for line in lines { (plain(&line)) "\n" } } }
+            @if !asked.recovery.is_empty() { p { (plain(&asked.recovery)) } }
             @if asked.id != id { p.faint { "Incident " (plain(&id)) " turned out to be part of this one." } }
             @if !is_first {
                 p.cause {
@@ -47,7 +48,7 @@ pub async fn page(session: &Session, id: &str) -> Result<Option<Content>> {
                     ": " (plain(&first.cause().summary))
                 }
             }
-            @if let Some(id) = story.unseen_cause { p.cause { "It follows from incident " (plain(id)) ", which is not available to you here." } }
+            @if let Some(id) = story.unseen_cause { p.cause { "It follows from incident " (plain(id)) ", which is not available to you here. " (plain(&first.hidden_cause)) } }
         }
         @match &phrases::shown_fix(first) {
             Some(advice) => (fix(&label(advice, if is_first { "" } else { "the first cause" }), advice, "fix")),
@@ -111,7 +112,6 @@ fn details(story: &Story, asked: &Incident) -> Vec<Block> {
     let log =
         asked.log.clone().filter(|log| log.lines != [log.key_line.as_str()]).unwrap_or_default();
     let mut facts = vec![("Where", asked.place()), ("When", phrases::period(asked))];
-    facts.extend(Some(("Recovery", asked.recovery.clone())).filter(|(_, it)| !it.is_empty()));
     facts.extend(asked.muted_until.map(|until| ("Muted until", words::date_time(until))));
     facts.extend(phrases::involved(asked, 50));
     let sections = [

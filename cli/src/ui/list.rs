@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 
 use anyhow::Result;
 use maud::{Markup, html};
+use probelight_diagnosis::cause::Code;
 use probelight_proto::{
     Duration, Timestamp,
     v1::{Feed, Filter, GetStatusResponse, Incident, LogExcerpt, subscribe_response::Item},
@@ -16,7 +17,12 @@ use probelight_report::{
 };
 
 use super::parts::{Content, Fields, address, row, tone};
-use crate::{pool::Pool, session::Session, source::history, target::Target};
+use crate::{
+    pool::{Pool, rank},
+    session::Session,
+    source::history,
+    target::Target,
+};
 
 const PER_PAGE: usize = 50;
 const MAX_LINKS: usize = 5;
@@ -39,7 +45,8 @@ fn fits(fields: &Fields, incident: &Incident) -> bool {
         &phrases::headline(incident),
     ];
     let qualified = names.iter().map(|name| words::qualified(&name.namespace, &name.name));
-    let all = own.into_iter().chain(&incident.nodes).cloned().chain(qualified);
+    let all = own.into_iter().chain(&incident.nodes).chain(&incident.kubernetes_said).cloned();
+    let all = all.chain(qualified).chain([kubectl_words(incident)]);
     let all = all
         .chain(phrases::key_line(incident).map(String::from))
         .collect::<Vec<_>>()
@@ -53,6 +60,21 @@ fn fits(fields: &Fields, incident: &Incident) -> bool {
         })
     };
     fields.text.to_lowercase().split_whitespace().all(|word| all.contains(word) || names_it(word))
+}
+
+/// What `kubectl get pods` shows meanwhile.
+fn kubectl_words(incident: &Incident) -> String {
+    let of_cause = match Code::parse(&incident.cause().code).unwrap_or_default() {
+        Code::OomKilled => "OOMKilled",
+        Code::ImagePullFailed => "Pending ImagePullBackOff ErrImagePull ErrImageNeverPull",
+        Code::ContainerConfigError => "Pending CreateContainerConfigError CreateContainerError",
+        Code::VolumeUnavailable | Code::SandboxFailed => "Pending ContainerCreating",
+        Code::Unschedulable | Code::InitStalled => "Pending",
+        Code::NodeNotReady => "NotReady",
+        _ => "",
+    };
+    let loops = incident.impact.as_ref().is_some_and(|impact| impact.restarts > 1);
+    format!("{of_cause} {}", if loops { "CrashLoopBackOff" } else { "" })
 }
 
 /// What a card does not show is most of an incident.
@@ -69,9 +91,11 @@ pub async fn page(
 ) -> Result<Content> {
     // A storm stands for its members, unless one of them is looked for.
     let unmerged_only = fields.text.is_empty() && fields.namespace.is_empty();
-    let lately = session.window.until.unwrap_or(session.source.now()) - OPEN_AFTER_OUTAGE;
-    let since = session.window.since.or((!fields.closed_too).then_some(lately));
-    let filter = Filter { since, unmerged_only, ..session.window.clone() };
+    let window = fields.window(session)?;
+    let lately = window.until.unwrap_or(session.source.now()) - OPEN_AFTER_OUTAGE;
+    let since = window.since.or((!fields.closed_too).then_some(lately));
+    let several = session.named_namespace().is_none().then(|| session.flags.named_namespaces());
+    let filter = Filter { since, unmerged_only, namespaces: several.unwrap_or_default(), ..window };
     let (mut found, mut matches) = (VecDeque::new(), 0);
     let take = |item| {
         if let Item::Incident(incident) = item
@@ -89,14 +113,16 @@ pub async fn page(
     let ids = pool.add(found);
     pool.fetch_causes(&ids).await?;
     let index = pool.index();
-    let stories = index.stories(ids.iter().filter_map(|id| index.get(id)));
+    let mut stories = index.stories(ids.iter().filter_map(|id| index.get(id)));
+    rank(&mut stories);
     if stories.is_empty() {
         session.source.expect_namespace_starting(&fields.namespace).await?;
     }
 
     let now = session.source.now();
-    let open =
-        |class| stories.iter().filter(|it| it.is_open() && tone(it.severity()) == class).count();
+    let loud = || stories.iter().filter(|story| story.is_open() && !story.is_muted());
+    let open = |class| loud().filter(|story| tone(story.present_severity()) == class).count();
+    let muted = stories.iter().filter(|story| story.is_muted()).count();
     let closed = stories.iter().filter(|story| !story.is_open()).count();
     let page = fields.page.min(stories.len().saturating_sub(1) / PER_PAGE);
     let turn = |page: usize| {
@@ -107,16 +133,31 @@ pub async fn page(
                 ("q", &fields.text),
                 ("namespace", &fields.namespace),
                 ("show", show),
+                ("since", &fields.since),
+                ("until", &fields.until),
                 ("page", &page.to_string()),
             ],
         )
     };
     let shown = page * PER_PAGE..stories.len().min((page + 1) * PER_PAGE);
+    // A filter finds some links of a story, and its card shows all.
+    let firsts: Vec<_> = stories[shown.clone()].iter().map(|it| it.first().id.clone()).collect();
+    let mut context = Pool::new(&session.source);
+    context.add(stories[shown.clone()].iter().flat_map(|it| &it.links).map(|&link| link.clone()));
+    if !unmerged_only {
+        context.fetch_chains(&firsts).await?;
+    }
+    let index = context.index();
+    let whole = index.whole_stories(firsts.iter().filter_map(|id| index.get(id)));
+    let cards = stories[shown.clone()].iter().map(|story| {
+        card(whole.iter().find(|it| it.first().id == story.first().id).unwrap_or(story), now)
+    });
     let body = html! {
         div.tally {
             @for class in ["critical", "warning", "info"] {
                 span.count.(class).none[open(class) == 0] { strong { (open(class)) } " " (class) }
             }
+            @if muted > 0 { span.count.none { strong { (muted) } " muted" } }
             @if fields.closed_too { span.count.none { strong { (closed) } " closed" } }
             span.faint {
                 @match status {
@@ -125,7 +166,7 @@ pub async fn page(
                 }
             }
         }
-        @for story in &stories[shown.clone()] { (card(story, now)) }
+        div #cards { @for card in cards { (card) } }
         @if stories.is_empty() {
             p.empty {
                 @if fields.closed_too { "No incident matches." }
@@ -147,7 +188,7 @@ pub async fn page(
             p.alarm { "Of " (matches) " incidents, only the latest " (MAX_HELD) " are listed. The filter searches all." }
         }
     };
-    let title = match stories.len() - closed {
+    let title = match loud().count() {
         0 => "Incidents".into(),
         open => format!("({open}) Incidents"),
     };
@@ -155,9 +196,9 @@ pub async fn page(
 }
 
 fn card(story: &Story, now: Timestamp) -> Markup {
-    let (first, class) = (story.first(), tone(story.severity()));
+    let (first, class) = (story.first(), tone(story.present_severity()));
     html! {
-        section.story.(class).over[!story.is_open()] {
+        section.story.(class).over[!story.is_open() || story.is_muted()] id=(address("/story", &[("id", &first.id)])) {
             (row(first, html! { span.pill { (class) } }, now))
             p { span.code { (plain(&first.verdict())) } " " (plain(&first.cause().summary)) }
             @if let Some(line) = phrases::key_line(first) { pre { (plain(line)) } }

@@ -36,7 +36,7 @@ pub async fn run(session: Session, args: Ui) -> Result<Outcome> {
         drop(access.open_browser());
     }
     let style = [probelight_report::html::STYLE, include_str!("page.css")].concat();
-    let script = include_str!("page.js");
+    let script = concat!(include_str!("place.js"), include_str!("page.js"));
     let router = Router::new()
         .route("/{token}/style.css", get(([(CONTENT_TYPE, "text/css")], style)))
         .route("/{token}/page.js", get(([(CONTENT_TYPE, "text/javascript")], script)))

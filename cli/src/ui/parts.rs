@@ -2,10 +2,11 @@
 
 use std::collections::HashMap;
 
+use anyhow::{Result, anyhow, ensure};
 use maud::{Markup, html};
 use probelight_proto::{
     Standing, Timestamp,
-    v1::{Fix, Incident},
+    v1::{Filter, Fix, Incident},
 };
 use probelight_report::{
     phrases,
@@ -15,7 +16,11 @@ use probelight_report::{
     words,
 };
 
-use crate::session::Session;
+use crate::{moment::Moment, session::Session};
+
+/// The columns that say what a line is about, so that it is known again when its numbers have changed.
+const NAMING: [&str; 8] =
+    ["NAMESPACE", "WORKLOAD", "CONTAINER", "PROBE", "HOOK", "KIND", "BACKEND", "NODE"];
 
 /// One page, without its frame.
 pub struct Content {
@@ -30,8 +35,9 @@ pub struct Fields {
     pub closed_too: bool,
     /// Counted from 0.
     pub page: usize,
-    /// An age such as "24h"; empty for the usual window.
+    /// An age such as "24h", or a time; empty for the usual window.
     pub since: String,
+    pub until: String,
     pub id: String,
 }
 
@@ -46,8 +52,25 @@ impl Fields {
             closed_too: field("show").map_or(session.flags.from.is_some(), |show| show == "all"),
             page: field("page").and_then(|page| page.parse().ok()).unwrap_or(0),
             since: field("since").unwrap_or_default(),
+            until: field("until").unwrap_or_default(),
             id: field("id").unwrap_or_default(),
         }
+    }
+
+    /// The window that they name, in place of that of the command line.
+    pub fn window(&self, session: &Session) -> Result<Filter> {
+        let time = |text: &str| match text {
+            "" => Ok(None),
+            text => match text.parse::<Moment>() {
+                Ok(moment) => Ok(Some(moment.resolve(session.source.now()))),
+                Err(hint) => Err(anyhow!("{text:?} is no time: {hint}")),
+            },
+        };
+        let given = session.window.clone();
+        let (since, until) =
+            (time(&self.since)?.or(given.since), time(&self.until)?.or(given.until));
+        ensure!(until.is_none() || since <= until, "the window ends before it starts");
+        Ok(Filter { since, until, ..given })
     }
 }
 
@@ -91,7 +114,7 @@ pub fn row(incident: &Incident, lead: Markup, now: Timestamp) -> Markup {
     }
 }
 
-/// A fix whose command, or else whose words, a button copies. `c` presses the first such button.
+/// A fix whose command, or else whose words, a button copies.
 pub fn fix(label: &str, fix: &Fix, id: &str) -> Markup {
     html! {
         div.fix {
@@ -105,14 +128,18 @@ pub fn fix(label: &str, fix: &Fix, id: &str) -> Markup {
 
 /// On a phone each line becomes a card, so each cell carries its heading.
 pub fn table(columns: &[&str], lines: &[Line]) -> Markup {
+    let key = |line: &Line| {
+        let cells = columns.iter().zip(&line.cells).filter(|(heading, _)| NAMING.contains(heading));
+        address("/line", &Vec::from_iter(cells.map(|(heading, cell)| (*heading, cell.as_str()))))
+    };
     html! {
         div.sheet { table {
             thead { tr { @for heading in columns { th { (heading) } } } }
-            tbody { @for (at, line) in lines.iter().enumerate() { tr {
+            tbody { @for line in lines { tr id=(key(line)) {
                 @for (heading, cell) in columns.iter().zip(&line.cells) {
                     td.marked[line.marked.contains(heading)].long[cell.len() > 30] data-label=(heading) {
                         @if *heading == "INCIDENT" && !cell.is_empty() {
-                            a.row id=(format!("line-{at}")) href=(address("/incident", &[("id", cell)])) { (plain(cell)) }
+                            a.row id=(format!("{}-link", key(line))) href=(address("/incident", &[("id", cell)])) { (plain(cell)) }
                         } @else { (plain(cell)) }
                     }
                 }

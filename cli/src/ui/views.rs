@@ -9,19 +9,18 @@ use probelight_report::{
     words,
 };
 
-use super::parts::{Content, Fields, fix, table};
-use crate::{moment::Moment, session::Session, source::View, views::window};
+use super::parts::{Content, Fields, address, fix, table};
+use crate::{session::Session, source::View, views::window};
 
 const MAX_ADVICE: usize = 20;
 
 pub async fn page<V: View>(session: &Session, fields: &Fields, title: &str) -> Result<Content> {
-    let since =
-        fields.since.parse::<Moment>().ok().map(|since| since.resolve(session.source.now()));
-    let filter = Filter {
-        namespaces: Vec::from_iter(Some(fields.namespace.clone()).filter(|it| !it.is_empty())),
-        since: since.or(session.window.since),
-        ..session.window.clone()
+    let namespaces = match &*fields.namespace {
+        "" if session.named_namespace().is_none() => session.flags.named_namespaces(),
+        "" => Vec::new(),
+        typed => vec![typed.into()],
     };
+    let filter = Filter { namespaces, ..fields.window(session)? };
     let (filter, window) = window(&session.source, filter).await?;
     let (rows, omitted) = session.source.view::<V>(filter).await?;
     let lines: Vec<_> = rows.iter().flat_map(V::Row::lines).collect();
@@ -29,14 +28,16 @@ pub async fn page<V: View>(session: &Session, fields: &Fields, title: &str) -> R
     let body = html! {
         h1 { (title) }
         p.faint { "Counted " (window) "." }
-        @for (at, it) in advice.iter().take(MAX_ADVICE).enumerate() {
-            section.story.warning {
+        @for it in advice.iter().take(MAX_ADVICE) {
+            @let place = it.subject.as_ref().map(words::subject).unwrap_or_default();
+            @let id = address("/advice", &[("on", &place), ("code", &it.code)]);
+            section.story.warning id=(id) {
                 div.bar {
                     span.pill { "too tight" }
-                    strong { (plain(&it.subject.as_ref().map(words::subject).unwrap_or_default())) }
+                    strong { (plain(&place)) }
                 }
                 p { (plain(&it.summary)) }
-                @if let Some(it) = &it.fix { (fix(probelight_report::phrases::fix_label(it), it, &at.to_string())) }
+                @if let Some(it) = &it.fix { (fix(probelight_report::phrases::fix_label(it), it, &id)) }
             }
         }
         @if advice.len() > MAX_ADVICE { p.faint { "`probelight probes -A` has advice for " (advice.len() - MAX_ADVICE) " more." } }

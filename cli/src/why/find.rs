@@ -177,7 +177,7 @@ fn select(
 /// What is close to failing, on a target or anywhere.
 pub(super) async fn warnings(session: &Session, target: Option<&Target>) -> Result<Vec<Warning>> {
     let Some(target) = target.map(|target| target.within(session.namespace())) else {
-        let namespaces = session.named_namespace().into_iter().map(String::from).collect();
+        let namespaces = session.flags.named_namespaces();
         return session.source.warnings(Filter { namespaces, ..Default::default() }).await;
     };
     let mut subjects = vec![target.subject()];

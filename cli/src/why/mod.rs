@@ -15,7 +15,6 @@ use std::io::{self, IsTerminal};
 use anyhow::{Context, Result, anyhow, ensure};
 pub use find::{incidents_of, sightings};
 pub use nothing::on_target as explain_absence;
-use probelight_diagnosis::STORM_KINDS;
 use probelight_proto::v1::{Filter, Incident, Warning};
 use probelight_report::{
     safe,
@@ -31,7 +30,7 @@ use crate::{
     cluster::Cluster,
     input,
     output::HINT,
-    pool::Pool,
+    pool::{Pool, rank},
     session::Session,
     source::{Source, Wanted},
     target::{Target, known_kind},
@@ -152,7 +151,7 @@ pub async fn run(question: Question, session: &Session) -> Result<Outcome> {
             let is_open = answer.ids.iter().any(|id| pool.is_open(id));
             let shows_present = !is_open
                 && (routes::explain(session, &mut pool, &target).await?
-                    || present::explain(session, &target).await?);
+                    || present::explain(session, &target, !answer.ids.is_empty()).await?);
             if shows_present && !answer.ids.is_empty() {
                 session.output.explain("\n")?;
             }
@@ -312,23 +311,23 @@ fn remarks(session: &Session, lines: &[String]) -> String {
 /// What is wrong now, in every namespace unless one is named.
 async fn everything(session: &Session, pool: &mut Pool<'_>) -> Result<Outcome> {
     let output = session.output;
-    let namespace = session.named_namespace();
-    session.source.expect_namespace(namespace).await?;
+    let named = session.flags.named_namespaces();
+    session.source.expect_namespaces(&named).await?;
     // An export is about the past, and so is a window.
     let open_only = session.flags.from.is_none() && !session.has_time_limits();
     let mut ids = pool.fetch(Filter { open_only, ..session.window.clone() }).await?;
-    if let Some(namespace) = namespace {
-        let namespaces = vec![namespace.into()];
+    if !named.is_empty() {
+        let namespaces = named.clone();
         let own = pool.fetch(Filter { open_only, namespaces, ..session.window.clone() }).await?;
         let index = pool.index();
-        let touches = |it| Target::all_in(it).any(|target| target.namespace == namespace);
+        let touches = |it| Target::all_in(it).any(|target| named.contains(&target.namespace));
         ids.retain(|id| index.get(id).is_some_and(touches));
         ids.extend(own);
     }
     pool.fetch_causes(&ids).await?;
     let index = pool.index();
     let mut stories = index.stories(ids.iter().filter_map(|id| index.get(id)));
-    stories.sort_by_key(|story| std::cmp::Reverse((story.urgency(), reach(story))));
+    rank(&mut stories);
     let links = || stories.iter().flat_map(|story| story.links.iter().copied());
 
     let preface = tense::preface(session, &stories);
@@ -362,12 +361,6 @@ async fn everything(session: &Session, pool: &mut Pool<'_>) -> Result<Outcome> {
     let most = if stories.is_empty() { MAX_TOLD } else { 0 };
     warn(session, &find::warnings(session, None).await?, most)?;
     Ok(Outcome::Done)
-}
-
-/// A storm of thousands is one link, and must not be listed behind single crashes.
-fn reach(story: &Story) -> (Option<usize>, usize) {
-    let scope = |link: &&Incident| STORM_KINDS.iter().position(|kind| *kind == link.subject().kind);
-    (story.links.iter().filter_map(scope).max(), story.links.len())
 }
 
 fn warn(session: &Session, warnings: &[Warning], most: usize) -> Result<()> {

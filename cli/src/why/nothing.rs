@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 use probelight_proto::evidence::ORDINARY_START;
-use probelight_proto::v1::{Event, Expectation, Filter, GetStatusResponse, event::Detail};
+use probelight_proto::v1::{Event, Expectation, Filter, GetStatusResponse, Pod, event::Detail};
 use probelight_report::{
     coverage, event, safe,
     terminal::{Page, REMEDY, STRONG},
@@ -49,7 +49,7 @@ async fn unseen_namespace(
 
 pub async fn anywhere(session: &Session) -> Result<()> {
     expect_whole(session)?;
-    let place = session.named_namespace().map_or(String::new(), |it| format!(" in namespace {it}"));
+    let place = crate::session::in_namespaces(&session.flags.named_namespaces());
     let mut page = Page::new(session.output.look);
     let past = session.has_time_limits() || session.flags.from.is_some();
     let which = if past { "incident" } else { "open incident" };
@@ -71,7 +71,7 @@ pub async fn anywhere(session: &Session) -> Result<()> {
 
 /// The workloads that are within an ordinary wait for their pods, each with its state.
 async fn lacking_pods(session: &Session) -> Result<Vec<(Target, String)>> {
-    let namespaces = session.named_namespace().into_iter().map(String::from).collect();
+    let namespaces = session.flags.named_namespaces();
     let filter = Filter { kinds: vec!["workload_status".into()], namespaces, ..Default::default() };
     let mut latest = BTreeMap::new();
     for event in session.source.events(filter, MAX_PER_QUERY).await? {
@@ -200,8 +200,13 @@ fn since(status: &GetStatusResponse) -> String {
     oldest.map_or(String::new(), |oldest| format!("; history since {}", words::date_time(oldest)))
 }
 
-fn gaps(session: &Session, status: &GetStatusResponse, on: impl Fn(&str) -> bool, page: &mut Page) {
-    let gaps = status.gaps.iter().filter(|gap| gap.node.is_empty() || on(&gap.node));
+fn gaps(
+    session: &Session,
+    status: &GetStatusResponse,
+    matters: impl Fn(&Event) -> bool,
+    page: &mut Page,
+) {
+    let gaps = status.gaps.iter().filter(|gap| matters(gap));
     let end = session.window.until.unwrap_or(session.source.now());
     let since = session.window.since.unwrap_or(end - coverage::RECENT_GAP);
     let gaps = gaps.filter(|gap| gap.at() >= since && probelight_facts::began(gap) <= end);
@@ -240,16 +245,17 @@ async fn whereabouts(session: &Session, seen: &[Event], page: &mut Page) -> Resu
     page.field("Starting", starting.into_iter().flat_map(|it| [line(it), patience.clone()]));
 
     let pods = seen.iter().filter_map(|event| event.pod.as_ref());
-    watchers(session, pods.map(|pod| pod.node.as_str()), page).await
+    watchers(session, pods, page).await
 }
 
 /// Whether these nodes are watched.
 pub(super) async fn watchers(
     session: &Session,
-    nodes: impl Iterator<Item = &str>,
+    pods: impl Iterator<Item = &Pod> + Clone,
     page: &mut Page,
 ) -> Result<()> {
-    let nodes: BTreeSet<_> = nodes.filter(|node| !node.is_empty()).collect();
+    let oldest = pods.clone().map(|pod| pod.created).min().flatten();
+    let nodes: BTreeSet<_> = pods.map(|pod| &*pod.node).filter(|node| !node.is_empty()).collect();
     let Some(status) = session.source.status().await? else { return overall(session, page).await };
     if nodes.is_empty() {
         return overall(session, page).await;
@@ -269,7 +275,10 @@ pub(super) async fn watchers(
             [format!("no agent is connected on {nodes}: its probes are not traced")],
         );
     }
-    gaps(session, &status, |node| nodes.contains(node), page);
+    let matters = |gap: &Event| {
+        (gap.node.is_empty() || nodes.contains(&*gap.node)) && Some(gap.at()) >= oldest
+    };
+    gaps(session, &status, matters, page);
     Ok(())
 }
 

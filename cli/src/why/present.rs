@@ -18,7 +18,7 @@ fn cluster_to_ask(session: &Session) -> Option<&Cluster> {
 
 /// Prints nothing, and returns false, for another kind of target, for one that does not exist, and where
 /// the present is not asked about or there is no API server to ask.
-pub(super) async fn explain(session: &Session, asked: &Target) -> Result<bool> {
+pub(super) async fn explain(session: &Session, asked: &Target, has_past: bool) -> Result<bool> {
     let target = &asked.within(session.namespace());
     let Some(cluster) = cluster_to_ask(session).filter(|_| is_name(&target.namespace)) else {
         return Ok(false);
@@ -52,20 +52,23 @@ pub(super) async fn explain(session: &Session, asked: &Target) -> Result<bool> {
     let report = amiss::find(cluster, &present, &seen).await;
 
     let (name, state) = (own.describe(), &report.state);
+    let no = if has_past { "No open incident" } else { "No incident" };
     let headline = match (report.is_lacking, report.items.is_empty()) {
         (true, _) => format!("{name} {state}. No incident is open for that yet."),
         (false, true) => {
-            format!("No incident on {name}. It {state}, and nothing was seen to be amiss.")
+            format!(
+                "{no} on {name}. It {state}, and nothing {}.",
+                if has_past { "is seen to be amiss now" } else { "was seen to be amiss" }
+            )
         }
-        (false, false) => format!("No incident on {name}. It {state}. This was seen:"),
+        (false, false) => format!("{no} on {name}. It {state}. This was seen:"),
     };
     let mut page = Page::new(session.output.look);
     page.paragraph(STRONG, &headline);
     page.gap();
     report.write_items(&mut page);
     page.field("Not seen", &report.not_seen);
-    let nodes = present.pods.iter().map(|facts| facts.pod.node.as_str());
-    nothing::watchers(session, nodes, &mut page).await?;
+    nothing::watchers(session, present.pods.iter().map(|facts| &facts.pod), &mut page).await?;
     session.output.explain(&page.finish())?;
     Ok(true)
 }

@@ -141,10 +141,13 @@ tls:
   # More DNS names or addresses for the certificate that the aggregator makes.
   extraNames: []
 
-# Lists of RBAC subjects.
+# Who may read. All but `teams` are lists of RBAC subjects.
 access:
   # May read the CA, to connect with `--server`. They see the namespaces where they may list pods.
   viewers: []
+  # Teams, whose members use the CLI with their own kubeconfig and see these namespaces, logs included:
+  # - {name: shop, namespaces: [cart, checkout], subjects: [{kind: Group, name: shop-developers}]}
+  teams: []
   # May port-forward to the aggregator, and so see everything.
   administrators: []
   # May read the metrics, as may anyone whom RBAC lets get the URL /metrics.

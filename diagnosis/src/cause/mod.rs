@@ -10,6 +10,14 @@ mod reasons;
 pub(crate) use self::codes::Trait;
 pub use self::{codes::Code, reasons::Reason};
 
+/// Whether this is a code, or a code and a reason as in `app-exited/file-missing`.
+pub fn is_named(name: &str) -> bool {
+    match name.split_once('/') {
+        Some((code, reason)) => Code::parse(code).is_some() && Reason::parse(reason).is_some(),
+        None => Code::parse(name).is_some(),
+    }
+}
+
 /// Declares enums whose variants are words of the API.
 macro_rules! words {
     ($($(#[$attribute:meta])* pub enum $name:ident $variants:tt)*) => {$(

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use probelight_facts::SKIPPED_RUN_REASONS;
 
-use crate::{prelude::*, window::add};
+use crate::{half_done::HalfDone, prelude::*, window::add};
 
 pub(crate) const KEPT_STATUSES: usize = 64;
 
@@ -24,6 +24,7 @@ pub(crate) struct EndingPod {
 pub(crate) struct Workloads {
     statuses: HashMap<ObjectRef, Window<WorkloadStatus, 0, KEPT_STATUSES>>,
     ending_pods: HashMap<ObjectRef, Window<EndingPod, 0, 16>>,
+    half_done: HashMap<ObjectRef, Window<HalfDone, 0, 2>>,
     /// By CronJob or claim: what Kubernetes said of it.
     said: HashMap<ObjectRef, Window<KubernetesEvent, 2, 10>>,
     claims: HashMap<ObjectRef, Window<ClaimState, 0, 8>>,
@@ -33,6 +34,10 @@ impl Workloads {
     /// Returns the workload or the claim of which this is news.
     pub(super) fn observe(&mut self, event: &Event, detail: &Detail) -> Option<ObjectRef> {
         if let (Detail::PodState(state), Some(pod)) = (detail, &event.pod) {
+            if let Some((owner, half)) = pod.owner.clone().zip(HalfDone::of(pod, state)) {
+                add(&mut self.half_done, owner.clone(), Fact::new(event, half));
+                return Some(owner);
+            }
             let due = state.deletion_due?;
             let owner = pod.owner.clone().filter(|owner| owner.kind == "StatefulSet")?;
             let Pod { uid, name, node, .. } = pod.clone();
@@ -66,10 +71,11 @@ impl Workloads {
         fn lasts<T>(facts: &[Fact<T>], since: Timestamp, is_over: impl Fn(&T) -> bool) -> bool {
             facts.last().is_some_and(|last| last.at >= since || !is_over(&last.what))
         }
-        let Self { statuses, ending_pods, said, claims } = self;
+        let Self { statuses, ending_pods, half_done, said, claims } = self;
         statuses.retain(|_, all| lasts(all, since, WorkloadStatus::is_complete));
         claims.retain(|_, all| lasts(all, since, ClaimState::is_settled));
         ending_pods.retain(|own, all| lasts(all, since, |_| !statuses.contains_key(own)));
+        half_done.retain(|own, all| lasts(all, since, |_| !statuses.contains_key(own)));
         said.retain(|own, all| {
             lasts(all, since, |_| !statuses.contains_key(own) && !claims.contains_key(own))
         });
@@ -77,6 +83,18 @@ impl Workloads {
 
     pub(crate) fn statuses(&self, workload: &ObjectRef) -> &[Fact<WorkloadStatus>] {
         self.statuses.get(workload).map_or(&[], |all| all)
+    }
+
+    /// Whether its workload's template has been edited since the change that made this pod.
+    pub(crate) fn has_moved_on_from(&self, pod: &Pod) -> bool {
+        let latest = pod.owner.as_ref().and_then(|owner| self.statuses(owner).last());
+        let time = |change: &Option<TemplateChange>| change.as_ref().and_then(|change| change.time);
+        latest.is_some_and(|status| time(&status.what.change) > time(&pod.change))
+    }
+
+    /// What a Job's pods showed while some of their containers had ended and others ran on.
+    pub(crate) fn half_done(&self, workload: &ObjectRef) -> &[Fact<HalfDone>] {
+        self.half_done.get(workload).map_or(&[], |all| all)
     }
 
     pub(crate) fn said(&self, object: &ObjectRef) -> &[Fact<KubernetesEvent>] {

@@ -89,7 +89,8 @@ impl Families {
             (layer(subject), is_last, subject.namespace.clone(), subject.name.clone())
         });
         let mut draft = |(index, subject): &(usize, Subject)| {
-            let new = self.0[*index].draft(subject, facts, incidents, now);
+            let mut new = self.0[*index].draft(subject, facts, incidents, now);
+            new.drafts.iter_mut().for_each(|draft| draft.is_from_snapshot = facts.is_snapshot);
             let has_any = new.drafts.iter().any(|draft| !draft.is_final);
             incidents.publish(Author::Family(*index), subject, new, now);
             has_any && layer(subject) == SERVICES

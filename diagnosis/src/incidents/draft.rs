@@ -30,6 +30,8 @@ pub(crate) struct Draft {
     pub(crate) refused_by: Option<String>,
     /// When the first of its pods turned unready in its latest period, where that is known.
     pub(crate) unready_at: Option<Timestamp>,
+    /// Nothing watched it, so it may have failed between its periods too.
+    pub(crate) is_from_snapshot: bool,
     /// Its probe had passed before its first failure.
     pub(crate) was_well: bool,
     /// The node or dependency that its cause may share with other subjects.

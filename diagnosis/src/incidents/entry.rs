@@ -250,7 +250,9 @@ impl Entry {
         if let Some(symptom) = self.draft.symptom {
             let impact = incident.impact.get_or_insert_default();
             impact.periods = self.draft.periods();
-            impact.notes.extend(periods::tell(&impact.periods));
+            // A workload whose pods are turned away is not well between two of them.
+            let has_breaks = !self.draft.is_from_snapshot && self.draft.code != Code::PodRejected;
+            impact.notes.extend(periods::tell(&impact.periods).filter(|_| has_breaks));
             incident.severity = self.draft.severity.to_string();
             incident.symptom = symptom.describe(&incident, self.draft.unready_at);
         }

@@ -25,8 +25,8 @@ pub(crate) enum Symptom {
     NodeRestarted,
     NodeUnderPressure,
     NotStarted,
-    /// So many were "evicted", "preempted" or "turned away".
-    PodsRemoved(usize, &'static str),
+    /// How many, and the cause that says how.
+    PodsRemoved(usize, Code),
     PodsNotMade,
     PodsLacking,
     RunsSkipped,
@@ -79,7 +79,11 @@ impl Symptom {
             }
             Self::NotReady => format!("not ready{lasted}{replicas}"),
             Self::NotStarted => format!("not started{lasted}{replicas}"),
-            Self::PodsRemoved(pods, how) => {
+            Self::PodsRemoved(pods, cause) => {
+                let how = match cause {
+                    Code::PodRejected => "turned away".to_owned(),
+                    participle => participle.to_string(),
+                };
                 format!("{} {how}{}", count(pods, "pod"), during("in", pods as u64))
             }
             Self::PodsNotMade => format!("cannot create pods{lasted}"),

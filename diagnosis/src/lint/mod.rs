@@ -117,6 +117,8 @@ pub enum Place {
     TargetPort(usize, u32),
     /// A hook, and its field.
     Hook(usize, HookField),
+    /// The mute annotation of any object, by its number among those that have a mistake.
+    Mute(usize),
 }
 
 /// A field of a hook. Each kind of hook keeps it in another place.
@@ -149,6 +151,22 @@ pub struct Problem {
     pub summary: String,
     /// What to do.
     pub fix: Fix,
+}
+
+/// What is wrong with a mute annotation, if anything, and what to do.
+pub fn mute_mistake(mute: &Result<probelight_facts::Mute, &str>) -> Option<(String, Fix)> {
+    let is_unknown = |name: &&str| !crate::cause::is_named(name);
+    let fault = match mute {
+        Ok(mute) => format!("there is no cause {:?}", mute.causes().find(is_unknown)?),
+        Err(fault) => fault.to_string(),
+    };
+    let annotation = probelight_facts::MUTE_ANNOTATION;
+    let fix =
+        "write it like `oom-killed, app-exited/file-missing until 2027-01-15`, or `all until ...`";
+    Some((
+        format!("Its annotation {annotation} has a mistake: {fault}."),
+        crate::fixes::remedy(fix).into(),
+    ))
 }
 
 /// Every fault in these objects, each once.

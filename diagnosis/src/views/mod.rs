@@ -2,6 +2,7 @@
 //! its store, and the CLI from an export.
 
 mod explained;
+mod latest;
 mod probes;
 mod rejections;
 #[cfg(test)]

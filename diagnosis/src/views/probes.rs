@@ -74,6 +74,7 @@ pub struct Probes {
     /// A start that its probe cuts short is never timed, so only its incident tells of it.
     slow_starts: HashMap<Subject, Incident>,
     explained: HashMap<Subject, Explained>,
+    latest: super::latest::Latest<Subject>,
     rejections: Rejections,
     omitted: u64,
 }
@@ -82,8 +83,8 @@ impl View for Probes {
     type Row = ContainerRow;
 
     fn new(filter: Filter, _now: Timestamp) -> Self {
-        let (containers, stalls, slow_starts, explained, rejections) = Default::default();
-        Self { filter, containers, stalls, slow_starts, explained, rejections, omitted: 0 }
+        let (containers, stalls, slow_starts, explained, latest, rejections) = Default::default();
+        Self { filter, containers, stalls, slow_starts, explained, latest, rejections, omitted: 0 }
     }
 
     fn needs(&self) -> Needs {
@@ -95,6 +96,9 @@ impl View for Probes {
             && self.explained.len() < MAX_FOLLOWED
         {
             self.explained.entry(subject.clone()).or_default().add(incident);
+        }
+        if incident.failed_between(self.filter.since, self.filter.until) {
+            self.latest.add(incident.subject.clone().unwrap_or_default(), incident);
         }
         let is_slow_start =
             incident.cause.as_ref().is_some_and(|it| it.code == Code::SlowStart.as_str());
@@ -200,7 +204,8 @@ impl View for Probes {
             let slow_start = self.slow_starts.get(&subject);
             let incident_id = self.explained.get(&subject).map(Explained::latest_id);
             let newest = versions.into_iter().max_by_key(|version| version.newest.0)?;
-            newest.row(subject, slow_start, incident_id)
+            let latest_incident = self.latest.id(&subject);
+            Some(ContainerRow { latest_incident, ..newest.row(subject, slow_start, incident_id)? })
         };
         let mut rows: Vec<_> = self.containers.into_iter().filter_map(row).collect();
         rows.sort_by_cached_key(|row| {
@@ -353,6 +358,7 @@ impl Version {
             start_time,
             start_budget: killer.map(|it| Duration::from_secs(spec::budget_seconds(it).into())),
             advice,
+            latest_incident: String::new(),
             incident_id: incident_id
                 .filter(|_| self.probes.iter().any(|history| history.tally.timeouts > 0))
                 .unwrap_or_default()

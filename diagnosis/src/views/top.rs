@@ -42,6 +42,8 @@ struct Causes {
 struct CountedCause {
     count: CauseCount,
     last_seen: Option<Timestamp>,
+    /// The restarts of the worst incident, and when it last failed.
+    worst: (u32, Option<Timestamp>),
 }
 
 /// It reads pods' states from before the window too, since one tells how a pod entered it.
@@ -223,11 +225,15 @@ impl Causes {
             return;
         }
         let Cause { code, reason, .. } = incident.cause.clone().unwrap_or_default();
-        let CountedCause { count, last_seen } =
+        let CountedCause { count, last_seen, worst } =
             self.counts.entry((code.clone(), reason.clone())).or_default();
         (count.code, count.reason) = (code, reason);
         count.incidents += 1;
-        count.restarts += incident.impact.as_ref().map_or(0, |impact| impact.restarts);
+        let restarts = incident.impact.as_ref().map_or(0, |impact| impact.restarts);
+        count.restarts += restarts;
+        if ((restarts, incident.last_seen), &incident.id) > (*worst, &count.worst_incident) {
+            (*worst, count.worst_incident) = ((restarts, incident.last_seen), incident.id.clone());
+        }
         if (incident.last_seen, &incident.id) > (*last_seen, &count.latest_incident) {
             (*last_seen, count.latest_incident) = (incident.last_seen, incident.id.clone());
         }

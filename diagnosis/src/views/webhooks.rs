@@ -41,6 +41,8 @@ pub struct Webhooks {
     calls: HashMap<Key, Calls>,
     /// When the certificate that a Service's backend last served expires, by its address and port.
     certificates: HashMap<ObjectRef, BTreeMap<(String, u32), Timestamp>>,
+    /// By the hook's name.
+    latest: super::latest::Latest<String>,
     omitted: u64,
 }
 
@@ -48,12 +50,30 @@ impl View for Webhooks {
     type Row = WebhookRow;
 
     fn new(filter: Filter, now: Timestamp) -> Self {
-        let (services, calls, certificates) = Default::default();
-        Self { filter, now, hooks: BTreeMap::new(), services, calls, certificates, omitted: 0 }
+        let (services, calls, certificates, latest) = Default::default();
+        Self {
+            filter,
+            now,
+            hooks: BTreeMap::new(),
+            services,
+            calls,
+            certificates,
+            latest,
+            omitted: 0,
+        }
     }
 
     fn needs(&self) -> Needs {
-        Needs { states: &["hook/", "service/"], incidents: None }
+        let Filter { since, until, .. } = self.filter;
+        let incidents = Some(Filter { since, until, ..Default::default() });
+        Needs { states: &["hook/", "service/"], incidents }
+    }
+
+    fn observe_incident(&mut self, incident: &Incident) {
+        let counts = incident.failed_between(self.filter.since, self.filter.until);
+        for name in incident.webhooks.iter().chain(&incident.api_services).filter(|_| counts) {
+            self.latest.add(name.clone(), incident);
+        }
     }
 
     /// Certificates are checked only now and then, so the latest may be older than the window.
@@ -177,6 +197,7 @@ impl Webhooks {
             errors,
             latency: wire.latency(hook.timeout_seconds),
             shared: calls.is_shared,
+            latest_incident: self.latest.id(&hook.name),
             certificate_expires: expires,
             certificate_days_left: expires
                 .map(|expires| (expires - self.now).seconds.div_euclid(DAY_SECONDS) as i32),

@@ -23,7 +23,7 @@ use super::{
     id,
     inventory::{Inventory, SkippedRun},
     journal::Journal,
-    objects::{Key, Object, Resource, Seen},
+    objects::{Key, Object, PodFacts, Resource, Seen},
 };
 
 /// Services that are recorded only because a connection to them, or a pod of theirs, failed.
@@ -83,6 +83,9 @@ pub struct Recorder {
     being_listed: BTreeSet<Resource>,
     /// Kubernetes Events that wait for the pods to be listed, since each is joined to its pod.
     waiting_events: VecDeque<Box<core::Event>>,
+    /// Pods with no node that came before their workload said which revision is its latest. Nothing
+    /// else may change on them, so they are taken in again once it has.
+    early_pods: VecDeque<PodFacts>,
     /// Since when pods have not been watched, unless they are or never were.
     blind_since: Option<Timestamp>,
     /// Every pod made after this is on record from its start.
@@ -152,6 +155,7 @@ impl Recorder {
             Change::Listing => {
                 *self.listings_begun.entry(resource).or_default() += 1;
                 self.being_listed.insert(resource);
+                self.early_pods.retain(|_| resource != Resource::Pods);
             }
             Change::Applied(seen) => self.take_object(step, resource, seen, false),
             Change::Deleted(seen) => self.take_object(step, resource, seen, true),
@@ -200,6 +204,7 @@ impl Recorder {
             Object::Event(event) => return self.waiting_events.push_back(event),
             Object::Pod(pod) => {
                 let changed = seen.changed.filter(|_| !is_live);
+                self.hold_if_early(step, &pod, deleted);
                 self.take_pod(step, *pod, changed, listing, deleted)
             }
             _ if deleted => {
@@ -212,6 +217,9 @@ impl Recorder {
             self.record_change(step, resource, &key);
             let owner = step.inventory.scheduled_by(owner_before);
             self.record_shortage(step, resource, &owner);
+        }
+        if let Some(workload) = workload.as_ref().filter(|_| is_news) {
+            self.retake_early_pods(step, workload);
         }
         let is_scaled = is_live && !deleted && wanted(step) != wanted_before;
         if let Some(workload) = workload.filter(|_| is_scaled) {

@@ -145,6 +145,20 @@ impl Aliases {
         out
     }
 
+    /// Undoes [`Self::replace`] for words. Addresses stay as they are.
+    pub fn restore(&self, text: &str) -> String {
+        let used = self.words.iter().filter_map(|(word, alias)| {
+            Some((format!("{}-{}", alias.noun, alias.number?), word.as_str()))
+        });
+        let words: HashMap<_, _> = used.collect();
+        let restored = pieces(text).map(|(piece, _)| match piece {
+            Piece::Word(word) => words.get(word).copied().unwrap_or(word).to_owned(),
+            Piece::Address(address) => address.to_string(),
+            Piece::Other(other) => other.into(),
+        });
+        restored.collect()
+    }
+
     fn word(&mut self, word: &str) -> Option<String> {
         let Alias { noun, number } = self.words.get_mut(&word.to_lowercase())?;
         let number = number.get_or_insert_with(|| {

@@ -18,6 +18,8 @@ const KEPT: &[&str] = &[
     "Cause.code",
     "Cause.confidence",
     "Cause.reason",
+    "CauseCount.code",
+    "CauseCount.reason",
     "ClaimState.phase",
     "ClaimState.request",
     "ContainerState.waitingReason",
@@ -41,6 +43,7 @@ const KEPT: &[&str] = &[
     "PodState.reason",
     "ServiceState.type",
     "Termination.reason",
+    "Warning.code",
     "WorkloadStatus.failureReason",
 ];
 
@@ -88,9 +91,11 @@ const PROSE: &[&str] = &[
     "Impact.notes",
     "Incident.amplifiers",
     "Incident.blindSpots",
+    "Incident.hiddenCause",
     "Incident.recovery",
     "Incident.ruledOut",
     "Incident.symptom",
+    "Warning.summary",
 ];
 
 /// Show it every item with [`Self::learn`] first, and then each again with [`Self::hide`].
@@ -106,7 +111,23 @@ impl Anonymizer {
     /// Notes the names in an item.
     pub fn learn(&mut self, item: &Item) -> serde_json::Result<()> {
         let (message, mut json) = without_logs(item.clone())?;
-        self.schema.each_string(message, &mut json, &mut |field, text| {
+        self.learn_in(message, &mut json);
+        Ok(())
+    }
+
+    /// The item with its names replaced.
+    pub fn hide(&mut self, item: Item) -> serde_json::Result<Item> {
+        let (message, mut json) = without_logs(item)?;
+        self.hide_in(message, &mut json);
+        Ok(match message {
+            "Incident" => Item::Incident(serde_json::from_value(json)?),
+            _ => Item::Event(serde_json::from_value(json)?),
+        })
+    }
+
+    /// Notes the names in the JSON of a message that holds no log lines, such as "WorkloadRow".
+    pub fn learn_in(&mut self, message: &str, json: &mut Value) {
+        self.schema.each_string(message, json, &mut |field, text| {
             if NAMES.contains(&field) {
                 self.aliases.learn_name(text, noun(field));
             } else if PROSE.contains(&field) {
@@ -115,23 +136,28 @@ impl Anonymizer {
                 self.aliases.learn(text, noun(field));
             }
         });
-        Ok(())
     }
 
-    /// The item with its names replaced.
-    pub fn hide(&mut self, item: Item) -> serde_json::Result<Item> {
-        let (message, mut json) = without_logs(item)?;
-        self.schema.each_string(message, &mut json, &mut |field, text| {
+    /// Replaces the names in such a message.
+    pub fn hide_in(&mut self, message: &str, json: &mut Value) {
+        self.schema.each_string(message, json, &mut |field, text| {
             if HASHED.contains(&field) {
                 *text = self.aliases.hash(text);
             } else if !KEPT.contains(&field) {
                 *text = self.aliases.replace(text);
             }
         });
-        Ok(match message {
-            "Incident" => Item::Incident(serde_json::from_value(json)?),
-            _ => Item::Event(serde_json::from_value(json)?),
-        })
+    }
+
+    /// Text of unknown origin, with every word replaced that is not one of Kubernetes'.
+    pub fn hide_words(&mut self, text: &str) -> String {
+        self.aliases.learn(text, "word");
+        self.aliases.replace(text)
+    }
+
+    /// Text with each alias turned back into its name, for a reader who asks on about what they saw.
+    pub fn reveal(&self, text: &str) -> String {
+        self.aliases.restore(text)
     }
 
     /// The header, marked as anonymized.
@@ -175,7 +201,8 @@ fn without_logs(item: Item) -> serde_json::Result<(&'static str, Value)> {
 /// What the aliases for a field's words are called, so that the result can still be read.
 fn noun(field: &str) -> &'static str {
     match field.split_once('.').unwrap_or_default() {
-        ("Incident", "id" | "causedBy" | "mergedInto") => "incident",
+        ("Incident", "id" | "causedBy" | "mergedInto")
+        | (_, "incidentId" | "latestIncident" | "worstIncident") => "incident",
         (_, "namespace") => "namespace",
         (_, "node" | "nodes") => "node",
         ("Pod", "name") | (_, "pod" | "pods") => "pod",

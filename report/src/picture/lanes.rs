@@ -41,7 +41,7 @@ struct Lanes {
     marks: BTreeMap<Key, Vec<Mark>>,
     instances: BTreeMap<(Key, String), Instance>,
     deleted: BTreeMap<String, Timestamp>,
-    /// The IDs of the instances that were restarted.
+    /// The IDs of the instances that were restarted before a probe had passed.
     restarted: HashSet<String>,
 }
 
@@ -68,7 +68,10 @@ pub fn collect(
         Some(Detail::Termination(termination)) => termination.restarts,
         _ => false,
     });
-    let restarted = restarted.map(|event| event.container_id.clone()).collect();
+    let mut restarted: HashSet<_> = restarted.map(|event| event.container_id.clone()).collect();
+    for passed in events.iter().filter(|event| matches!(event.detail, Some(Detail::Recovery(_)))) {
+        restarted.remove(&passed.container_id);
+    }
     let mut lanes = Lanes { restarted, ..Default::default() };
     events.iter().for_each(|event| lanes.add(event, end));
     lanes.draw_instances(end);
@@ -77,6 +80,7 @@ pub fn collect(
     for marks in lanes.marks.values_mut() {
         cut_outages_from_successes(marks, end);
         periods.iter().for_each(|period| mark_failures_inside_tls(marks, period, end));
+        periods.iter().for_each(|period| mute_passes_amid_failures(marks, period, end));
         marks.retain(|mark| mark.to >= start && mark.from <= end);
     }
     lanes.marks.retain(|_, marks| !marks.is_empty());
@@ -120,6 +124,18 @@ fn mark_failures_inside_tls(marks: &mut Vec<Mark>, outage: &Period, end: Timesta
     for answers in cut_successes(marks, from, to) {
         let (from, to) = (answers.from.max(from), answers.to.min(to));
         marks.push(Mark { from, to, tone: Tone::Bad, note: note.clone(), ..answers });
+    }
+}
+
+/// One probe may pass while another fails, or for a moment between two restarts. That is no recovery.
+fn mute_passes_amid_failures(marks: &mut Vec<Mark>, outage: &Period, end: Timestamp) {
+    let outage = outage.start.unwrap_or(end)..=outage.end.unwrap_or(end);
+    let failures = marks.iter().filter(|it| it.tone == Tone::Bad && outage.contains(&it.to));
+    let (first, last) = (failures.clone().map(|it| it.from).min(), failures.map(|it| it.to).max());
+    let Some((first, last)) = first.zip(last) else { return };
+    for passes in cut_successes(marks, first, last) {
+        let (from, to) = (passes.from.max(first), passes.to.min(last));
+        marks.push(Mark { from, to, tone: Tone::Muted, ..passes });
     }
 }
 
@@ -409,6 +425,22 @@ mod tests {
         let good = marks.iter().filter(|mark| mark.tone == Tone::Good);
         let spans: Vec<_> = good.map(|mark| (mark.from.seconds, mark.to.seconds)).collect();
         assert_eq!(spans, [(0, 20), (30, 60), (30, 30)]);
+    }
+
+    #[test]
+    fn a_pass_between_two_failures_of_one_outage_is_not_green() {
+        let mark = |(second, tone)| {
+            let (at, shape) = (Timestamp::from_secs(second), Shape::Latency(Duration::ZERO));
+            Mark { from: at, to: at, shape, tone, note: String::new() }
+        };
+        let mut marks = [(20, Tone::Bad), (25, Tone::Good), (30, Tone::Bad), (40, Tone::Good)]
+            .map(mark)
+            .to_vec();
+        let [start, end] = [20, 40].map(|second| Some(Timestamp::from_secs(second)));
+        mute_passes_amid_failures(&mut marks, &Period { start, end }, Timestamp::from_secs(90));
+        marks.sort_by_key(|mark| mark.from);
+        let tones: Vec<_> = marks.iter().map(|mark| mark.tone).collect();
+        assert_eq!(tones, [Tone::Bad, Tone::Muted, Tone::Bad, Tone::Good]);
     }
 
     #[test]

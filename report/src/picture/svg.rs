@@ -14,6 +14,8 @@ pub(super) const COLUMNS: u32 = 500;
 const AXIS_HEIGHT: f64 = 20.0;
 const LANE_HEIGHT: f64 = 40.0;
 const MARK_HEIGHT: f64 = 30.0;
+/// For each lane.
+const MOST_IN_WORDS: usize = 10;
 /// Seconds between the labels of the time axis.
 const STEPS: [i64; 16] =
     [1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 1_800, 3_600, 7_200, 21_600, 43_200, 86_400];
@@ -36,18 +38,40 @@ impl Render for Picture {
                     span.key.good { "ok" }
                     span.key.bad { "failed or ended" }
                     span.key.running { "running" }
-                    span.key.muted { "expected or not watched" }
+                    span.key.muted { "expected, not watched, or amid failures" }
                     "Taller is slower (log scale, 0.1 ms to 10 s). Point at a mark for details."
                     @if self.lanes_left_out > 0 {
                         " " (words::count(self.lanes_left_out, "lane")) " left out."
                     }
                 }
+                (self.in_words())
             }
         }
     }
 }
 
 impl Picture {
+    /// What pointing at the failures would show, for a keyboard, a finger or a screen reader.
+    fn in_words(&self) -> Markup {
+        html! {
+            details #marks {
+                summary #marks-summary { "The failures in words" }
+                @for lane in &self.lanes {
+                    @let failures = Vec::from_iter(lane.marks.iter().filter(|mark| mark.tone == Tone::Bad));
+                    @if !failures.is_empty() {
+                        p { (safe::plain(&lane.title)) " " span.faint { (safe::plain(&lane.subtitle)) } }
+                        ul {
+                            @for mark in failures.iter().take(MOST_IN_WORDS) {
+                                li { (words::clock(mark.from)) " " (safe::plain(&mark.note)) }
+                            }
+                            @if failures.len() > MOST_IN_WORDS { li { "and " (failures.len() - MOST_IN_WORDS) " more" } }
+                        }
+                    }
+                }
+            }
+        }
+    }
+
     fn x(&self, time: Timestamp) -> u32 {
         let part = (time - self.start).as_secs_f64() / (self.end - self.start).as_secs_f64();
         (f64::from(COLUMNS) * part.clamp(0.0, 1.0)).round() as u32

@@ -1,6 +1,7 @@
 //! A post-mortem as a list of blocks, which Markdown and HTML then render and escape.
 
 mod sections;
+mod summary;
 mod timeline;
 
 pub use sections::own_fix;

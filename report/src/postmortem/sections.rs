@@ -2,7 +2,7 @@
 
 use probelight_proto::v1::{Event, Evidence, Fix, Incident};
 
-use super::{Block, Postmortem, timeline};
+use super::{Block, Postmortem, summary, timeline};
 use crate::{
     phrases,
     picture::Picture,
@@ -18,23 +18,23 @@ pub fn all(postmortem: &Postmortem, whole: &Story, events: &[Event], level: usiz
     let is_effect = |asked: &&Incident| whole.links[1..].iter().any(|link| link.id == asked.id);
     let links = whole.links.iter().copied().take(MOST_DETAILED).collect();
     let story = &Story { links, ..*whole };
-    let mut summary = summary(story, postmortem.asked.filter(is_effect));
-    summary.extend(Picture::of(story, events, now).map(Block::Picture));
+    let mut timeline = Vec::from_iter(Picture::of(story, events, now).map(Block::Picture));
+    timeline.push(timeline::table(story, events, now));
     let sections = [
-        ("Summary", summary),
+        ("Summary", summary::blocks(whole, postmortem.asked.filter(is_effect))),
         ("Impact", list_per_link(story, |link| phrases::impact(link, 50), "None was recorded.")),
-        ("Timeline (UTC)", vec![timeline::table(story, events, now)]),
+        ("Timeline (UTC)", timeline),
         ("Cause and amplifiers", causes(whole)),
         ("Evidence", evidence(story, level + 1)),
         ("Ruled out", list_per_link(story, ruled_out, "Nothing was ruled out.")),
-        (fix_heading(story), fixes(story)),
+        ("What else to do", other_fixes(story)),
         ("Recovery", list_per_link(story, |link| vec![recovery(link)], "")),
         ("Blind spots", list(story.gather(|link| &link.blind_spots), "None is known.")),
     ];
     let with_heading = |(heading, blocks): (&str, Vec<Block>)| {
         std::iter::once(Block::Heading(level, heading.into())).chain(blocks)
     };
-    sections.into_iter().flat_map(with_heading).collect()
+    sections.into_iter().filter(|(_, blocks)| !blocks.is_empty()).flat_map(with_heading).collect()
 }
 
 fn list(items: Vec<impl Into<String>>, otherwise: &str) -> Vec<Block> {
@@ -59,41 +59,6 @@ fn list_per_link(
         Some(format!("{} ({}): {all}", link.place(), link.cause().code))
     };
     list(story.links.iter().copied().filter_map(bullet).collect(), otherwise)
-}
-
-/// Summarises the first cause. If one of its effects was asked for, it says how the two are linked.
-fn summary(story: &Story, asked_effect: Option<&Incident>) -> Vec<Block> {
-    let first = story.first();
-    let (mut blocks, mut ids) = (Vec::new(), first.id.clone());
-    if let Some(asked) = asked_effect {
-        blocks.push(Block::Text(format!(
-            "Incident {} ({}) goes back to incident {} on {}:",
-            asked.id,
-            asked.cause().code,
-            first.id,
-            first.place(),
-        )));
-        ids = format!("{} (asked for), which goes back to {}", asked.id, first.id);
-    }
-    blocks.push(Block::Text(first.cause().summary.clone()));
-    blocks.extend(phrases::key_entry(first).map(Block::Quote));
-    let mut facts = vec![
-        ("Cause", first.verdict()),
-        ("Where", first.place()),
-        ("When", phrases::period(first)),
-        ("Incident", ids),
-        ("Severity", story.severity().into()),
-    ];
-    facts.extend(story.unseen_cause.map(|id| ("Caused by", format!("incident {id}, not shown"))));
-    for link in &story.links[1..] {
-        let (headline, code) = (phrases::headline(link), &link.cause().code);
-        let edge = phrases::edge(story, link).map(|edge| format!(" <- {edge}")).unwrap_or_default();
-        facts.push(("Led to", format!("{headline} ({code}, incident {}){edge}", link.id)));
-    }
-    let blocked = story.links.iter().filter_map(|link| phrases::blocked(link, 6));
-    facts.extend(blocked.map(|blocked| ("Led to", blocked)));
-    blocks.push(Block::Facts(facts));
-    blocks
 }
 
 fn causes(story: &Story) -> Vec<Block> {
@@ -160,30 +125,18 @@ pub fn own_fix(story: &Story, link: &Incident) -> Option<Fix> {
     phrases::shown_fix(link).filter(|fix| !is_pointer(fix))
 }
 
-fn fix_heading(story: &Story) -> &'static str {
-    story.first().fix.as_ref().map_or("Fix", phrases::fix_label)
-}
-
-fn fixes(story: &Story) -> Vec<Block> {
-    let mut blocks = Vec::new();
-    let mut told: Vec<Fix> = Vec::new();
-    let fixes = story.links.iter().filter_map(|link| own_fix(story, link)).map(|fix| {
-        let label = phrases::fix_label(&fix);
-        (if label == fix_heading(story) { String::new() } else { format!("{label}: ") }, fix)
-    });
+/// All but the first cause's fix, which is in the summary.
+fn other_fixes(story: &Story) -> Vec<Block> {
+    let mut told = Vec::from_iter(phrases::shown_fix(story.first()));
+    let fixes = story.links.iter().filter_map(|link| own_fix(story, link));
+    let fixes = fixes.map(|fix| (phrases::fix_label(&fix), fix));
     let mitigations = story.links.iter().filter_map(|link| link.mitigation.clone());
-    let mitigations = mitigations.map(|fix| ("To limit the damage meanwhile: ".into(), fix));
-    for (lead, fix) in fixes.chain(mitigations) {
-        if told.contains(&fix) {
-            continue;
+    let mut blocks = Vec::new();
+    for (label, fix) in fixes.chain(mitigations.map(|fix| ("To limit the damage meanwhile", fix))) {
+        if !told.contains(&fix) {
+            blocks.extend(summary::fix(label, &fix));
+            told.push(fix);
         }
-        told.push(fix.clone());
-        blocks.push(Block::Text(words::sentence(&format!("{lead}{}", fix.summary))));
-        blocks.extend((!fix.command.is_empty()).then(|| Block::Command(fix.command.clone())));
-        blocks.extend((!fix.risk.is_empty()).then(|| Block::Text(format!("Risk: {}", fix.risk))));
-    }
-    if blocks.is_empty() {
-        blocks.push(Block::Text("probelight knows no fix for this.".into()));
     }
     blocks
 }

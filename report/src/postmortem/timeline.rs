@@ -30,7 +30,9 @@ pub fn table(story: &Story, events: &[Event], now: Timestamp) -> Block {
             add(pair[1].start, "it fails again");
         }
         link.evidence.iter().for_each(|line| add(line.time, &line.text));
-        for line in &link.seen {
+        // An effect has its cause, so what was edited in it before is beside the point.
+        let is_first = link.id == story.first().id;
+        for line in link.seen.iter().filter(|line| is_first || line.time >= story.first().opened) {
             add(line.time, &format!("also seen: {}", line.text));
         }
         let told = |time| link.evidence.iter().any(|line| line.time == time);

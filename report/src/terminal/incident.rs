@@ -69,7 +69,13 @@ fn chain(page: &mut Page, story: &Story) {
         None => "First cause",
     };
     if let Some(id) = story.unseen_cause {
-        page.field("Caused by", [format!("incident {id}, which is not available to you here")]);
+        page.field(
+            "Caused by",
+            [
+                &format!("incident {id}, which is not available to you here"),
+                &story.first().hidden_cause,
+            ],
+        );
         label = "Led to";
     }
     let most = if page.look.wide { usize::MAX } else { 2 * FEW };

@@ -9,7 +9,8 @@ use crate::process::Run;
 use crate::{files, paths, progress};
 
 /// Pinned, so that a new lint or stub cannot fail an unchanged tree.
-const PACKAGES: [&str; 8] = [
+const PACKAGES: [&str; 9] = [
+    "mcp==2.4.1",
     "opentelemetry-proto==1.46.2",
     "ruff==0.17.8",
     "mypy==2.5.0",

@@ -40,7 +40,8 @@ pub struct Inventory {
     /// A workload is malformed, so a Service may select more than is known.
     pub lacks_workload: bool,
     /// Findings that only the untyped objects show.
-    pub invalid_probes: Vec<Problem>,
+    pub own_findings: Vec<Problem>,
+    bad_mutes: Vec<Provenance>,
     /// Folders whose files kustomize or a template engine has yet to make whole.
     pub unrendered: Vec<PathBuf>,
     default_namespace: String,
@@ -89,6 +90,7 @@ impl Inventory {
         {
             prune::whole_numbers(&mut value);
             self.seen += 1;
+            self.check_mute(&kind, &value, origin.clone());
             if let Err(error) = self.object(&kind, &value, origin.clone()).and(Accepted::on(&value))
             {
                 let field = error.downcast_ref().and_then(|it: &WrongType| below(&it.pointer()));
@@ -228,7 +230,7 @@ impl Inventory {
         let file = origin.as_ref().map(Origin::file);
         self.workloads.push(Provenance::new(object, origin, parts));
         self.objects.workloads.push(Workload { pod, replicas, is_copy, file });
-        self.invalid_probes.extend(invalid.into_iter().filter(|_| !is_copy));
+        self.own_findings.extend(invalid.into_iter().filter(|_| !is_copy));
         Ok(())
     }
 

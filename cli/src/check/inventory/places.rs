@@ -2,7 +2,12 @@
 
 use std::collections::HashMap;
 
-use probelight_diagnosis::lint::{HookField, Place};
+use probelight_diagnosis::{
+    cause::WarningCode,
+    lint::{self, HookField, Place, Problem, Severity},
+};
+use probelight_facts::MUTE_ANNOTATION;
+use probelight_proto::v1::ObjectRef;
 use serde_json::Value;
 
 use super::Inventory;
@@ -34,6 +39,23 @@ impl Inventory {
             Place::Container(at, ..) | Place::Replicas(at) => &self.workloads[at],
             Place::Selector(at) | Place::TargetPort(at, _) => &self.services[at],
             Place::Hook(at, _) => &self.hooks[at].0,
+            Place::Mute(at) => &self.bad_mutes[at],
+        }
+    }
+
+    pub(super) fn check_mute(&mut self, kind: &str, object: &Value, origin: Option<Origin>) {
+        let text = |path: &str| object["metadata"][path].as_str().unwrap_or_default();
+        let mute = object["metadata"]["annotations"][MUTE_ANNOTATION].as_str();
+        if let Some((summary, fix)) = mute.and_then(|mute| lint::mute_mistake(&mute.parse())) {
+            self.own_findings.push(Problem {
+                severity: Severity::Warning,
+                code: WarningCode::MuteInvalid.as_str(),
+                object: ObjectRef::new(kind, text("namespace"), text("name")),
+                place: Place::Mute(self.bad_mutes.len()),
+                summary,
+                fix,
+            });
+            self.bad_mutes.push(Provenance::new(object, origin, HashMap::new()));
         }
     }
 
@@ -55,6 +77,7 @@ impl Inventory {
         let path = match place {
             Place::Container(_, name, path) => format!("{}/{path}", provenance.parts.get(name)?),
             Place::Replicas(_) => "spec/replicas".into(),
+            Place::Mute(_) => "metadata/annotations".into(),
             Place::Selector(_) => "spec/selector".into(),
             Place::TargetPort(_, port) => {
                 format!("{}/targetPort", provenance.parts.get(&port.to_string())?)

@@ -8,7 +8,7 @@ mod present;
 mod reader;
 mod services;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use probelight_diagnosis::cause::Code;
 use probelight_facts::cluster::Resource;
 use probelight_proto::{Timestamp, v1::Incident};
@@ -52,7 +52,7 @@ pub(super) async fn take(
     flags: &Flags,
     output: Output,
 ) -> Result<Recording> {
-    let named = flags.namespace.clone().filter(|it| !it.is_empty() && !flags.all_namespaces);
+    let named = flags.one_namespace().context("no aggregator answers")?;
     let home = named.clone().unwrap_or_else(|| cluster.context_namespace().into());
     let place = if flags.all_namespaces || wanted.is_anywhere {
         named.unwrap_or_default()

@@ -40,6 +40,8 @@ pub struct Present {
     pub object: ObjectRef,
     /// Present for a Deployment, a StatefulSet or a DaemonSet.
     pub workload: Option<Workload>,
+    /// Present for a Job, also for one of a CronJob.
+    pub job: Option<WorkloadStatus>,
     /// Its pods that have not ended, the newest first.
     pub pods: Vec<PodFacts>,
     /// It, its pods and whatever those lead to.
@@ -75,6 +77,10 @@ impl Present {
             }
             Some(_) => (key.to_ref(&target.kind), None),
         };
+        let job = match reader.get(resource, &key) {
+            Some(Object::Job(job)) => Some(job.status.clone()),
+            _ => None,
+        };
         let is_own = |PodFacts { pod, state, .. }: &&PodFacts| match resource {
             Resource::Pods => pod.name == key.name,
             Resource::PersistentVolumeClaims => state.claims.contains(&key.name),
@@ -97,7 +103,7 @@ impl Present {
         events.extend(snapshot.into_events(time));
         events.push(gap(time));
         events.sort_by_key(Event::at);
-        Ok(Some(Self { object, workload, pods, events, blind_spots, time }))
+        Ok(Some(Self { object, workload, job, pods, events, blind_spots, time }))
     }
 
     /// Absent for a pod or a claim.

@@ -20,3 +20,4 @@ notifications:
   clusterDNS: false
 access:
   scrapers: []
+  teams: []

@@ -80,6 +80,9 @@ spec:
             {{- if .Values.tls.existingSecret }}
             - --tls-dir=/etc/probelight/tls
             {{- end }}
+            {{- range .Values.access.teams }}
+            - --team={{ .name }}:{{ join "," .namespaces }}
+            {{- end }}
             {{- range .Values.tls.extraNames }}
             - {{ printf "--tls-name=%s" . | quote }}
             {{- end }}

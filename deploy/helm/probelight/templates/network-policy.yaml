@@ -27,4 +27,8 @@ spec:
     - ports: [{port: metrics}]
       from:
         {{- $policy.scrapers | default (list (dict "namespaceSelector" dict)) | toYaml | nindent 8 }}
+    {{- if .Values.access.teams }}
+    # Teams come through the API server, whose address is not a pod's.
+    - ports: [{port: metrics}]
+    {{- end }}
 {{- end }}

@@ -83,8 +83,10 @@ impl<'a> Episode<'a, Failure> {
         let is_locked_out = name_lock_holder(&mut finding, details, container, exemplar, baseline);
         // Any new pod would fail so, whatever was changed.
         let is_not_by_change = is_locked_out || finding.reason == Some(Reason::ServiceVariable);
-        let can_be_undone =
-            self.closed(now).is_none() && !self.failures[0].passed_before && !is_not_by_change;
+        let can_be_undone = self.closed(now).is_none()
+            && !self.failures[0].passed_before
+            && !is_not_by_change
+            && !facts.workloads.has_moved_on_from(pod);
         changes::add_change(
             &mut finding,
             &patch::owner(pod),

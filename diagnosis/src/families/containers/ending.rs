@@ -23,6 +23,14 @@ pub(super) enum EndedBy {
     Unexplained(String, Option<Timestamp>),
 }
 
+impl EndedBy {
+    /// Where the program never started, the agent may see the runtime's own process end, by any code.
+    pub(crate) fn exit_code(&self, end: &End) -> i32 {
+        let told = end.termination.as_ref().filter(|_| matches!(self, Self::NeverStarted));
+        told.map_or(end.code, |told| told.exit_code)
+    }
+}
+
 impl ContainerRun<'_> {
     /// Whether the kubelet starts another instance; `None` if nothing says.
     pub(super) fn restarts(&self, end: &End) -> Option<bool> {

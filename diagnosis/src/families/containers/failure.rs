@@ -24,6 +24,8 @@ pub(super) struct Failure {
     pub(super) is_second_hand: bool,
     /// A hash of its pod's revision; absent if there is none, or there are several.
     pub(super) revision: Option<u64>,
+    /// When its pod's template was written, if that is the workload's latest.
+    pub(super) template_changed: Option<Timestamp>,
     /// For an end that a look may explain.
     pub(super) look: Option<LookResult>,
     pub(super) restarts: u32,
@@ -76,6 +78,8 @@ pub(super) struct Rank {
     symptom: Symptom,
     is_first_hand: bool,
     peer_clue: PeerClue,
+    /// While a stuck rollout has pods of two revisions failing, the newer is the one to mend.
+    template_changed: Option<Timestamp>,
     last_seen: Timestamp,
     instance: u64,
 }
@@ -97,6 +101,7 @@ impl Failure {
             symptom: self.symptom,
             is_first_hand: !self.is_second_hand,
             peer_clue: self.outage.cause.peer_clue,
+            template_changed: self.template_changed,
             last_seen: self.outage.last_seen,
             instance: self.instance,
         }

@@ -39,12 +39,14 @@ pub(super) fn write(
         finding.event_ids.push(gap.event_id);
     }
     let symptom = match episode.cause.code {
-        Code::Evicted => Symptom::PodsRemoved(failures.len(), "evicted"),
-        Code::Preempted => Symptom::PodsRemoved(failures.len(), "preempted"),
-        Code::PodRejected => Symptom::PodsRemoved(failures.len(), "turned away"),
+        code @ (Code::Evicted | Code::Preempted | Code::PodRejected) => {
+            Symptom::PodsRemoved(failures.len(), code)
+        }
         _ => Symptom::NotStarted,
     };
-    let can_be_undone = symptom == Symptom::NotStarted && episode.closed(now).is_none();
+    let can_be_undone = symptom == Symptom::NotStarted
+        && episode.closed(now).is_none()
+        && !facts.workloads.has_moved_on_from(&pod);
     changes::add_change(
         &mut finding,
         &patch::owner(&pod),

@@ -3,7 +3,7 @@
 use k8s_openapi::api::core::v1 as core;
 use probelight_proto::{
     Duration, Timestamp,
-    v1::{Event, Pod, event::Detail},
+    v1::{Event, ObjectRef, Pod, event::Detail},
 };
 
 use super::{Recorder, Step};
@@ -16,8 +16,15 @@ use crate::cluster::{
 
 /// The kubelet gives whole seconds, so a smaller offset would only add noise.
 const SMALLEST_CORRECTION: Duration = Duration::from_secs(1);
+/// Beyond these, the oldest is not compared with its template.
+const MAX_EARLY_PODS: usize = 256;
 
 impl Step<'_> {
+    fn knows_revision_of(&self, pod: &Pod) -> bool {
+        let workload = pod.owner.as_ref().and_then(|owner| self.inventory.workload(owner));
+        workload.is_some_and(|workload| workload.is_template_of(pod).is_some())
+    }
+
     fn correction(&self, node: &str) -> Option<Duration> {
         Some((self.clock_offset)(node)).filter(|offset| offset.abs() >= SMALLEST_CORRECTION)
     }
@@ -129,6 +136,26 @@ impl Recorder {
             record.note_instances(&state, &ended);
         }
         is_news
+    }
+
+    pub(super) fn hold_if_early(&mut self, step: &Step, facts: &PodFacts, deleted: bool) {
+        let pod = &facts.pod;
+        self.early_pods.retain(|held| held.pod.uid != pod.uid);
+        if !deleted && pod.node.is_empty() && pod.owner.is_some() && !step.knows_revision_of(pod) {
+            self.early_pods.push_back(facts.clone());
+            self.early_pods.drain(..self.early_pods.len().saturating_sub(MAX_EARLY_PODS));
+        }
+    }
+
+    pub(super) fn retake_early_pods(&mut self, step: &mut Step, workload: &ObjectRef) {
+        let listing = self.listings_begun.get(&Resource::Pods).copied().unwrap_or_default();
+        for facts in std::mem::take(&mut self.early_pods) {
+            if facts.pod.owner.as_ref() == Some(workload) && step.knows_revision_of(&facts.pod) {
+                self.take_pod(step, facts, None, listing, false);
+            } else {
+                self.early_pods.push_back(facts);
+            }
+        }
     }
 
     fn follow_services_of(&mut self, step: &mut Step, pod: &Pod) {

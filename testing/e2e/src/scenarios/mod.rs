@@ -3,6 +3,7 @@
 mod access;
 mod aggregator;
 mod clusters;
+mod daily_work;
 mod founding;
 mod looks;
 mod on_call;
@@ -30,6 +31,7 @@ pub fn all() -> Vec<Scenario> {
         access::all(),
         aggregator::all(),
         on_call::all(),
+        daily_work::all(),
         clusters::all(),
     ]
     .into_iter()

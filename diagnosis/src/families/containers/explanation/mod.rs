@@ -218,7 +218,8 @@ impl ContainerRun<'_> {
             }
         };
         let Explanation { finding, mut timeline, mut event_ids, .. } = explanation;
-        if self.started() < explanation.last_seen {
+        let has_run = self.end.as_ref().is_none_or(|end| end.reason() != "StartError");
+        if has_run && self.started() < explanation.last_seen {
             timeline.insert(
                 0,
                 words::at(self.started(), format!("container started{}", explanation.listening)),
@@ -247,6 +248,7 @@ impl ContainerRun<'_> {
             look: None,
             is_second_hand,
             revision: self.pod.revision().map(fnv1a),
+            template_changed: self.pod.change.as_ref().and_then(|change| change.time),
             failed_dials: explanation.failed_dials,
             instance: self.instance.key,
             pods: PackedStrings::new([&self.pod.name]),

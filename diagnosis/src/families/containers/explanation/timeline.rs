@@ -88,7 +88,9 @@ impl ContainerRun<'_> {
             EndedBy::NeverStarted => "the container did not start".into(),
             _ => "the container ended".into(),
         };
-        explanation.timeline.push(words::at(end.at, format!("{what} (exit {})", end.code)));
+        explanation
+            .timeline
+            .push(words::at(end.at, format!("{what} (exit {})", ended_by.exit_code(end))));
         explanation.last_seen = explanation.last_seen.max(end.at);
         explanation
             .kubernetes_said

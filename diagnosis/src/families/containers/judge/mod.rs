@@ -137,6 +137,7 @@ impl ContainerRun<'_> {
         let closing = self.closing_after_end(end, &mut explanation.event_ids);
         let has_exited = explanation.finding.code == Code::AppExited;
         let error = end.last_words().and_then(|exit| fingerprint::of_exit(exit, &pod.name));
+        let error = error.filter(|_| !matches!(ended_by, EndedBy::NeverStarted));
         let look = end.exit.as_ref().filter(|_| has_exited).map(|exit| LookResult {
             likeness: fnv1a(&format!("{} {error:?} {:?}", end.code, pod.labels)),
             reason: explanation.finding.reason.filter(|_| exit.look.is_some()),
@@ -151,7 +152,7 @@ impl ContainerRun<'_> {
                 look.reason = failure.outage.cause.reason;
             }
             let cause = &mut failure.outage.cause;
-            (cause.exit_code, cause.fingerprint) = (Some(end.code), error);
+            (cause.exit_code, cause.fingerprint) = (Some(ended_by.exit_code(end)), error);
         }
         failure.outage.cause.peer_clue = failure.peer_clue();
         // The kubelet counts a restart when the next instance starts.

@@ -32,7 +32,8 @@ pub(super) fn explain(wait: &PodWait, has_run: bool) -> Option<Verdict> {
         .rfind(|it| !it.what.1.message.contains("Unable to attach or mount"))
         .unwrap_or(last);
     let words = &telling.what.1.message;
-    let finding = if is_sandbox(last) { sandbox(wait, words) } else { volume(wait, telling) };
+    let mut finding = if is_sandbox(last) { sandbox(wait, words) } else { volume(wait, telling) };
+    add_tiny_memory_limit(&mut finding, wait.pod);
     let is_attachment = finding.reason == Some(Reason::NotAttached);
     // A new node takes pods before its network plugin runs.
     let patience =
@@ -49,6 +50,24 @@ pub(super) fn explain(wait: &PodWait, has_run: bool) -> Option<Verdict> {
     } else {
         Verdict { believed_at: repeat.map(|_| since + patience), ..verdict }
     })
+}
+
+/// A pod's volumes in memory are no larger than its limit, and its sandbox counts against that too.
+fn add_tiny_memory_limit(finding: &mut Finding, pod: &Pod) {
+    let is_tiny = |it: &&Container| (1..1 << 20).contains(&it.memory_limit_bytes);
+    if let Some(container) =
+        pod.containers.iter().find(is_tiny).filter(|_| finding.reason.is_none())
+    {
+        let (place, limit) = (patch::place(pod, &container.name), container.memory_limit_bytes);
+        finding.reason = Some(Reason::SettingRefused);
+        finding.remark(format!(
+            "The memory limit of {place} is {}, in which no pod can start.",
+            count(limit, "byte")
+        ));
+        finding.fix = Some(remedy(format!(
+            "give the memory limit of {place} a unit such as Mi; m means thousandths of a byte"
+        )));
+    }
 }
 
 fn volume(wait: &PodWait, said: &Said) -> Finding {
@@ -84,6 +103,17 @@ fn volume(wait: &PodWait, said: &Said) -> Finding {
             None,
             format!("needs the CSI driver {driver}, which does not run on node {node}"),
             remedy("install that driver, or correct its name"),
+        )
+    } else if let Some(claim) = between(words, "error processing PVC ", ": PVC is not bound") {
+        (
+            Some(Reason::ClaimUnbound),
+            format!(
+                "needs PersistentVolumeClaim \"{}\", which is not bound. The scheduler would have waited for that, so the pod has passed it by, as with nodeName",
+                claim.rsplit('/').next().unwrap_or(claim)
+            ),
+            next_step(format!(
+                "use a nodeSelector in place of nodeName in {owner}: under WaitForFirstConsumer, only the scheduler gets a claim bound"
+            )),
         )
     } else if words.contains("Multi-Attach") {
         (

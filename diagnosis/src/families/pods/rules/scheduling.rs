@@ -34,7 +34,7 @@ pub(super) fn is_autoscalers(said: &Said) -> bool {
 }
 
 fn adds_node(said: &Said) -> bool {
-    matches!(&*said.what.1.reason, "TriggeredScaleUp" | "Nominated")
+    said.what.1.promises_a_node()
 }
 
 pub(super) fn explain(wait: &PodWait, state: &PodState) -> Verdict {
@@ -208,9 +208,14 @@ fn passed_over(wait: &PodWait, parts: &[Part], asked: &Placement, since: Timesta
                 list(&asked.host_ports)
             )
             .replace("  ", " "),
-            remedy(format!(
-                "give {owner} another hostPort, or add a node; two of its pods cannot share a node, not even in a rollout"
-            )),
+            remedy(match patch::owner(wait.pod).kind.as_str() {
+                "DaemonSet" => {
+                    format!("give {owner} another hostPort, or remove the pods that hold it")
+                }
+                _ => format!(
+                    "give {owner} another hostPort, or add a node; two of its pods cannot share a node, not even in a rollout"
+                ),
+            }),
         ),
         Obstacle::TooManyPods => why(
             Some(Reason::InsufficientResources),

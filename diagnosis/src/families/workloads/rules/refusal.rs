@@ -90,17 +90,50 @@ fn read(words: &str, shortage: &Shortage) -> Reading {
             ),
             None => not_known(),
         },
-        " is invalid: " => (
-            Some(Reason::InvalidPod),
-            format!(" as not valid: {rest}"),
-            remedy(format!(
-                "correct that field in {name}; a value that is not in its template comes from a LimitRange or a mutating webhook"
-            )),
-        ),
+        " is invalid: " => invalid(rest, shortage.workload),
         _ => quota(rest, shortage)
             .or_else(|| forbidden(rest, &name, namespace))
             .unwrap_or_else(not_known),
     }
+}
+
+/// The API server has taken the template, so what is wrong was added by a controller or by admission.
+fn invalid(words: &str, workload: &ObjectRef) -> Reading {
+    // The label of a pod's revision is this name, a dash and up to ten characters.
+    const LONGEST_STATEFUL_SET_NAME: usize = 52;
+    let name = object(workload);
+    let (why, fix) = if workload.kind == "StatefulSet"
+        && workload.name.len() > LONGEST_STATEFUL_SET_NAME
+        && words.contains("must be no more than 63")
+    {
+        (
+            format!(
+                ": its name has {} characters, which makes a label of its pods longer than 63",
+                workload.name.len()
+            ),
+            remedy(format!(
+                "make the StatefulSet again with a name of at most {LONGEST_STATEFUL_SET_NAME} characters"
+            )),
+        )
+    } else if words.contains(".resources.requests: ")
+        && words.contains("must be less than or equal to ")
+    {
+        (
+            format!(
+                ": {words}. That limit is not in its template, so it is the default of a LimitRange of namespace {}, or a webhook's",
+                workload.namespace
+            ),
+            remedy(format!("set a limit in {name} that is at least its request")),
+        )
+    } else {
+        (
+            format!(": {words}"),
+            next_step(format!(
+                "look for that field in {name}; a value that is not in its template comes from its controller, a LimitRange or a mutating webhook"
+            )),
+        )
+    };
+    (Some(Reason::InvalidPod), format!(" as not valid{why}"), fix)
 }
 
 fn not_known() -> Reading {

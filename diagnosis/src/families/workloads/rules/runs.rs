@@ -31,20 +31,21 @@ pub(super) fn skipped(shortage: &Shortage) -> Option<Verdict> {
     );
     let delete = fixes::kubectl(
         remedy(format!(
-            "delete Job {job}, so that the next run starts; with activeDeadlineSeconds in its jobTemplate, a run that hangs is ended for you"
+            "delete Job {job}, so that the next run starts, with the present jobTemplate"
         )),
         &["-n", &shortage.workload.namespace, "delete", &format!("job/{job}")],
     );
     let finding = Finding::observed(Code::RunSkipped, summary)
         .because(Reason::RunStillActive)
-        .fix(fixes::risking(
-            "The work of that run is cut off, and the next run may hang in the same way.",
-            delete,
-        ))
+        .fix(next_step(format!(
+            "find why Job {job} does not end; with activeDeadlineSeconds in its jobTemplate, a run that hangs is ended for you"
+        )))
         .at(started, format!("Job {job} started"))
         .at(since, "a run was first skipped")
         .facts(run.usual_length.map(|usual| format!("its completed runs took {usual} at most")))
         .resting_on(said.map(|said| &said.id));
+    let risk = "The work of that run is cut off, and the next run may hang in the same way.";
+    let finding = Finding { mitigation: Some(fixes::risking(risk, delete)), ..finding };
     // Forbid is there to let a run outlast the next one's time now and then.
     let believed_at = match run.usual_length {
         Some(usual) => (since + times::INSTALL).max(started + usual + usual),
@@ -74,6 +75,13 @@ fn add_what_it_waits_for(verdict: &mut Verdict, shortage: &Shortage, started: Ti
         )));
         return;
     }
+    let half_done = shortage.facts.workloads.half_done(shortage.workload).iter();
+    if let Some(half) = half_done.rev().find(|half| span.contains(&half.at)) {
+        finding.remark(half.what.describe());
+        finding.fix = Some(next_step(half.what.advice()));
+        finding.event_ids.push(half.id.clone());
+        return;
+    }
     let peers = &shortage.facts.peers;
     if let Some(reading) =
         peers.waits(shortage.workload).iter().rfind(|reading| span.contains(&reading.at))
@@ -88,7 +96,7 @@ fn add_what_it_waits_for(verdict: &mut Verdict, shortage: &Shortage, started: Ti
     }
     if let Some(tail) = peers.logs(shortage.workload).iter().rfind(|tail| span.contains(&tail.at)) {
         let pod = tail.what.pod.clone().unwrap_or_default();
-        let last = log_line::recent_tail(&tail.what).last().map(String::as_str);
+        let last = tail.what.lines.last().map(String::as_str);
         verdict.log = Some(log_line::excerpt(tail.what.lines.clone(), last, &pod.name));
         (verdict.pod, verdict.node) = (Some(pod.name), Some(pod.node));
         finding.event_ids.push(tail.id.clone());

@@ -52,5 +52,21 @@ fn every_change_of_either_number_is_counted() {
     assert_eq!(counts(&rig.delete(3, &replica("cart-1", true))), ["0 of 3"]);
     assert_eq!(counts(&rig.apply(4, &stateful_set(1))), ["0 of 1"]);
     assert_eq!(counts(&rig.apply(5, &replica("cart-0", true))), ["1 of 1"]);
-    assert_eq!(rig.apply(6, &stateful_set(2)), []);
+    assert_eq!(counts(&rig.apply(6, &stateful_set(2))), [""; 0]);
+}
+
+#[test]
+fn a_pod_that_comes_before_its_workloads_status_is_still_compared_with_the_template() {
+    let mut workload = stateful_set(1);
+    workload["metadata"]["generation"] = 2.into();
+    let (mut rig, _) = Rig::new(&[workload.clone()]);
+    let mut early = replica("cart-0", false);
+    early["metadata"]["labels"]["controller-revision-hash"] = "new".into();
+    early["spec"] = json!({"containers": [{"name": "app"}], "nodeSelector": {"pool": "spot"}});
+    let changes = |events: Vec<Event>| {
+        Vec::from_iter(events.into_iter().flat_map(|it| it.pod).flat_map(|it| it.admission_changes))
+    };
+    assert_eq!(changes(rig.apply(1, &early)), [""; 0]);
+    workload["status"] = json!({"replicas": 1, "observedGeneration": 2, "updateRevision": "new"});
+    assert!(changes(rig.apply(2, &workload)).iter().any(|part| part.starts_with("the nodes")));
 }

@@ -8,15 +8,24 @@ mod claims;
 mod ordinary;
 mod placement;
 mod refusals;
+mod slips;
 mod stuck;
 
 use crate::harness::prelude::*;
 
 pub fn all() -> Vec<Scenario> {
-    [refusals::all(), placement::all(), claims::all(), stuck::all(), ordinary::all(), amiss::all()]
-        .into_iter()
-        .flatten()
-        .collect()
+    [
+        refusals::all(),
+        placement::all(),
+        claims::all(),
+        stuck::all(),
+        ordinary::all(),
+        amiss::all(),
+        slips::all(),
+    ]
+    .into_iter()
+    .flatten()
+    .collect()
 }
 
 fn asking(app: App, resource: &str, amount: &str) -> App {

@@ -124,7 +124,7 @@ async fn hanging_run(s: Stage) -> Result<()> {
     let cause = ("run-skipped", "run-still-active");
     s.expect_also_without_agent("cj/report", cause, &["fetching the ledger"]).await?;
     let incident = s.expect_for("report", cause, &["waits for a reply from", "/ledger"]).await?;
-    s.carry_out(incident.fix.as_ref()).await?;
+    s.carry_out(incident.mitigation.as_ref()).await?;
     s.closed(&incident).await.map(drop)
 }
 

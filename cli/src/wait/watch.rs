@@ -1,0 +1,165 @@
+//! Follows one target from look to look, and comes to a verdict.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use probelight_diagnosis::outlook::{self, Outlook};
+use probelight_proto::{
+    Duration, Timestamp,
+    v1::{Filter, Incident},
+};
+use probelight_report::story::Parts as _;
+
+use super::revision::{Revision, Stage};
+use crate::{
+    args::Wait,
+    cluster::Cluster,
+    output::without_hints,
+    pool::Pool,
+    source::{Present, Source},
+    target::Target,
+};
+
+const AGGREGATOR_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(3);
+
+pub struct Sources {
+    pub cluster: Cluster,
+    /// It only adds to what the API server shows, so a wait goes on without it.
+    pub aggregator: Option<Source>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Verdict {
+    Waiting,
+    Complete,
+    Failed,
+}
+
+pub struct Watch<'a> {
+    pub target: Target,
+    args: &'a Wait,
+    pub verdict: Verdict,
+    /// What follows the target's name in a sentence. Empty before the first look.
+    pub state: String,
+    pub waits_for: String,
+    /// The faults that failed it, or else all that it has.
+    pub faults: Vec<Incident>,
+    /// What those were caused by.
+    pub causes: Vec<Incident>,
+    /// When a look last found it not ready.
+    last_unready: Timestamp,
+    missing_since: Option<Timestamp>,
+    /// By code and reason: since when every look has found a fault that lasts.
+    lasting: BTreeMap<(String, String), Timestamp>,
+}
+
+impl<'a> Watch<'a> {
+    pub fn new(target: Target, args: &'a Wait) -> Self {
+        Self {
+            target,
+            args,
+            verdict: Verdict::Waiting,
+            state: String::new(),
+            waits_for: String::new(),
+            faults: Vec::new(),
+            causes: Vec::new(),
+            last_unready: Timestamp::default(),
+            missing_since: None,
+            lasting: BTreeMap::new(),
+        }
+    }
+
+    /// Gives a line of progress if there is news. Only a first look that fails is an error.
+    pub async fn look(&mut self, sources: &Sources) -> Result<Option<String>> {
+        let before = self.summary();
+        match Present::read(&sources.cluster, &self.target).await {
+            Ok(Some(present)) => {
+                let revision = Revision::of(present);
+                let (own, causes) =
+                    self.ask_aggregator(sources, &revision).await.unwrap_or_default();
+                self.causes = causes;
+                self.judge(&revision, if own.is_empty() { revision.incidents() } else { own });
+            }
+            Ok(None) => self.miss(Timestamp::now()),
+            Err(error) if self.state.is_empty() => return Err(error),
+            Err(error) => {
+                self.verdict = Verdict::Waiting;
+                self.state = format!("cannot be read: {}", without_hints(&error));
+            }
+        }
+        let is_news = self.summary() != before && self.verdict == Verdict::Waiting;
+        Ok(is_news.then(|| match &*self.waits_for {
+            "" => self.state.clone(),
+            what => format!("{}: {what}", self.state),
+        }))
+    }
+
+    /// Without the ages and counts that change at every look.
+    fn summary(&self) -> (String, Vec<String>) {
+        (self.state.clone(), self.faults.iter().map(|fault| fault.verdict()).collect())
+    }
+
+    /// The open incidents of this revision's pods, and their causes.
+    async fn ask_aggregator(
+        &self,
+        sources: &Sources,
+        revision: &Revision,
+    ) -> Option<(Vec<Incident>, Vec<Incident>)> {
+        let mut pool = Pool::new(sources.aggregator.as_ref()?);
+        let filter = self.target.narrow(Filter { open_only: true, ..Default::default() });
+        let ids = tokio::time::timeout(AGGREGATOR_TIMEOUT, pool.fetch_with_causes(filter));
+        let ids = ids.await.ok()?.ok()?;
+        let is_own =
+            |it: &Incident| ids.contains(&it.id) && it.may_be_failing() && revision.fails_in(it);
+        Some(pool.all().cloned().partition(is_own))
+    }
+
+    fn miss(&mut self, now: Timestamp) {
+        let is_late = now - *self.missing_since.get_or_insert(now) >= self.args.grace;
+        self.verdict = if is_late { Verdict::Failed } else { Verdict::Waiting };
+        (self.state, self.waits_for, self.faults) =
+            ("does not exist".into(), String::new(), vec![]);
+    }
+
+    fn judge(&mut self, revision: &Revision, mut faults: Vec<Incident>) {
+        let (now, stage) = (revision.time(), revision.stage());
+        self.missing_since = None;
+        self.state = revision.state();
+        let earlier = std::mem::take(&mut self.lasting);
+        let mut is_final = |fault: &Incident| {
+            let grace = match outlook::of(fault, revision.pods(fault)) {
+                Outlook::MayPass => return false,
+                Outlook::LastsUnlessOvertaken => self.args.grace,
+                Outlook::Lasts => Duration::default(),
+            };
+            let cause = (fault.cause().code.clone(), fault.cause().reason.clone());
+            let since = earlier.get(&cause).copied().unwrap_or(now);
+            now - *self.lasting.entry(cause).or_insert(since) >= grace
+        };
+        let fatal: Vec<_> = faults.iter().filter(|fault| is_final(fault)).cloned().collect();
+        self.verdict = match stage {
+            Stage::Succeeded => Verdict::Complete,
+            Stage::Failed => Verdict::Failed,
+            Stage::Ready(since) if now - since.max(self.last_unready) >= self.args.stable => {
+                Verdict::Complete
+            }
+            // A container that runs may have come round. If it has not, it will soon be down again.
+            Stage::Ready(_) => Verdict::Waiting,
+            Stage::Underway if fatal.is_empty() => Verdict::Waiting,
+            Stage::Underway => {
+                faults = fatal;
+                Verdict::Failed
+            }
+        };
+        if stage == Stage::Underway {
+            self.last_unready = now;
+        }
+        faults.retain(|_| self.verdict != Verdict::Complete);
+        let settling = matches!(stage, Stage::Ready(_)) && self.verdict == Verdict::Waiting;
+        self.waits_for = (faults.first().map(|fault| fault.cause().summary.clone()))
+            .or_else(|| revision.hold_up().filter(|_| self.verdict != Verdict::Complete))
+            .or(settling.then(|| format!("it must stay well for {}", self.args.stable)))
+            .unwrap_or_default();
+        self.faults = faults;
+    }
+}

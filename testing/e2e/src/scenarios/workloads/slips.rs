@@ -1,0 +1,104 @@
+//! Small slips in a manifest, of which Kubernetes' own words point elsewhere or say nothing.
+
+use super::{asking, cron_job};
+use crate::harness::prelude::*;
+
+#[rustfmt::skip]
+pub fn all() -> Vec<Scenario> {
+    vec![
+        Scenario::new("slip-refused", "a StatefulSet's name is too long; a LimitRange's default is below a request", refused),
+        Scenario::new("slip-mounts", "a subPath is misspelt; a memory limit is 128m; nodeName keeps a claim unbound", mounts),
+        Scenario::new("slip-runs", "a proxy keeps a run alive; startingDeadlineSeconds is 0", runs).minutes(5),
+        Scenario::new("slip-daemon-sets", "two DaemonSets want one hostPort; one sets an unsafe sysctl", daemon_sets),
+    ]
+}
+
+async fn refused(s: Stage) -> Result<()> {
+    let long = "a".repeat(58);
+    let limits = json!([{"type": "Container", "default": {"memory": "32Mi"}}]);
+    s.apply(object("LimitRange", "defaults", json!({"spec": {"limits": limits}}))).await?;
+    s.apply(web(&long).kind("StatefulSet")).await?;
+    s.apply(asking(web("cart"), "memory", "64Mi")).await?;
+    let cause = ("pods-refused", "invalid-pod");
+    s.allow("cart", cause.0);
+    s.expect_also_without_agent(&format!("sts/{long}"), cause, &["its name has 58 characters"])
+        .await?;
+    s.expect_also_without_agent("deploy/cart", cause, &["the default of a LimitRange"])
+        .await
+        .map(drop)
+}
+
+async fn mounts(s: Stage) -> Result<()> {
+    let class = json!({"apiVersion": "storage.k8s.io/v1", "provisioner": "example.io/disks", "volumeBindingMode": "WaitForFirstConsumer"});
+    s.apply(object("StorageClass", &s.namespace, class)).await?;
+    let claim = json!({"storageClassName": s.namespace, "accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}});
+    s.apply(object("PersistentVolumeClaim", "data", json!({"spec": claim}))).await?;
+    let pinned =
+        web("pinned").mount("/data", json!({"persistentVolumeClaim": {"claimName": "data"}}));
+    s.apply(pinned.pod(json!({"nodeName": "worker"}))).await?;
+    s.apply(web("tiny").limit("memory", "128m").pod(json!({"automountServiceAccountToken": true})))
+        .await?;
+    s.apply(object("ConfigMap", "conf", json!({"data": {"hosts": "a"}}))).await?;
+    let volumes = json!({"volumes": [{"name": "conf", "configMap": {"name": "conf"}}]});
+    let mount = json!({"volumeMounts": [{"name": "conf", "mountPath": "/etc/resolv.conf", "subPath": "host"}]});
+    s.apply(web("typo").pod(volumes).container(mount)).await?;
+
+    s.allow("tiny", "volume-unavailable");
+    s.allow("pinned", "volume-unavailable");
+    s.expect_also_without_agent(
+        "deploy/typo",
+        ("app-exited", ""),
+        &["a subPath that its volume does not have"],
+    )
+    .await?;
+    s.expect_also_without_agent(
+        "deploy/tiny",
+        ("volume-unavailable", "setting-refused"),
+        &["is 1 byte"],
+    )
+    .await?;
+    s.expect_also_without_agent(
+        "deploy/pinned",
+        ("volume-unavailable", "claim-unbound"),
+        &["nodeName"],
+    )
+    .await?;
+    let all = s.incidents_from(&["incidents", "deploy/typo", "-n", &s.namespace]).await?;
+    ensure!(all.len() == 1 && !all[0].mentions("container started"), "{all:?}");
+    Ok(())
+}
+
+async fn runs(s: Stage) -> Result<()> {
+    let proxied = App::new("report", &["exit 0"]).beside(container("proxy", &["listen 8080"]));
+    s.apply(cron_job(proxied, json!({}))).await?;
+    s.apply(cron_job(App::new("hasty", &["exit 0"]), json!({"startingDeadlineSeconds": 0})))
+        .await?;
+    s.shows("cj/hasty", &["startingDeadlineSeconds is 0"]).await?;
+    s.kubernetes_says("concurrency policy is Forbid").await?;
+    let words = ["\"app\" has ended and \"proxy\" runs on", "restartPolicy: Always"];
+    s.expect_also_without_agent("cj/report", ("run-skipped", "run-still-active"), &words)
+        .await
+        .map(drop)
+}
+
+async fn daemon_sets(s: Stage) -> Result<()> {
+    let exporter = |name| {
+        web(name)
+            .kind("DaemonSet")
+            .container(json!({"ports": [{"containerPort": 8080, "hostPort": 19178}]}))
+    };
+    s.apply(exporter("old")).await?;
+    s.ready("old").await?;
+    s.apply(exporter("new")).await?;
+    let sysctls =
+        json!({"securityContext": {"sysctls": [{"name": "net.core.somaxconn", "value": "1024"}]}});
+    s.apply(web("tuned").kind("DaemonSet").pod(sysctls)).await?;
+    s.allow("new", "unschedulable");
+    let tuned = s.expect_for("tuned", ("pod-rejected", "setting-refused"), &[]).await?;
+    s.shows_from("api-server", "ds/tuned", &["net.core.somaxconn"]).await?;
+    let new = s.expect_for("new", ("unschedulable", "host-port-taken"), &[]).await?;
+    for untrue in ["scaled", "add a node", "accounts for", "separate times"] {
+        ensure!(!new.mentions(untrue) && !tuned.mentions(untrue), "{new:?} {tuned:?}");
+    }
+    Ok(())
+}
