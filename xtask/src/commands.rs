@@ -89,11 +89,19 @@ pub enum Task {
         /// Where the image will be published, for the chart and the manifests to name
         #[arg(long, value_name = "REPOSITORY")]
         image: Option<String>,
-        /// Where the archives will be published, for the krew manifest to name
+        /// Where the archives will be published, for the installers and the krew manifest to name
         #[arg(long)]
         url: Option<String>,
         #[command(flatten)]
         build: Build,
+    },
+    /// Join what several machines have built into one release in target/dist
+    Gather {
+        /// Holds a folder for each build: a copy of target/dist, or cli-OS-ARCH with the CLI alone
+        folder: PathBuf,
+        /// Where the files will be published
+        #[arg(long)]
+        url: Option<String>,
     },
     /// Render deploy/probelight.yaml from the chart
     Manifests,
@@ -170,6 +178,7 @@ impl Task {
             Self::Dist { image, url, build } => {
                 dist::run(build.profile(), image.as_deref(), url.as_deref())
             }
+            Self::Gather { folder, url } => crate::downloads::gather(&folder, url.as_deref()),
             Self::Manifests => manifests::write(),
             Self::NodeInit { node } => lab::init::run(node),
         }

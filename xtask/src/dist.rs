@@ -5,12 +5,11 @@ use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Result, ensure};
-use serde_json::json;
 
 use crate::cargo::{self, Profile};
 use crate::image::{self, Image};
 use crate::process::Run;
-use crate::{files, manifests, paths, progress, setup};
+use crate::{downloads, files, manifests, paths, progress, setup};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
@@ -23,7 +22,8 @@ pub fn run(profile: Profile, repository: Option<&str>, url: Option<&str>) -> Res
     files::empty_folder(&scratch)?;
     let name = format!("probelight-{VERSION}-linux-{}", paths::architecture());
     progress::step("packing the programs", || pack_programs(profile, &name, &scratch, &output))?;
-    pack_for_krew(&name, url, &scratch, &output)?;
+    let cli = scratch.join(&name).join("probelight");
+    downloads::pack_cli(&format!("linux-{}", paths::architecture()), &cli, &output)?;
     Image::Product(profile).pack()?;
     let image = output.join(format!("probelight-image-{VERSION}-{}.tar.gz", paths::architecture()));
     let mut gzip = Command::new("gzip");
@@ -32,15 +32,7 @@ pub fn run(profile: Profile, repository: Option<&str>, url: Option<&str>) -> Res
         .run()?;
     pack_chart(repository, &scratch, &output)?;
     files::remove(&scratch)?;
-
-    let mut sums = String::new();
-    for file in files::list(&output) {
-        let name = file.file_name().unwrap_or_default().display();
-        sums += &format!("{}  {name}\n", files::sha256(&file)?);
-    }
-    files::write(output.join("SHA256SUMS"), sums)?;
-    files::list(&output).iter().for_each(|file| println!("{}", file.display()));
-    Ok(())
+    downloads::index(&output, url)
 }
 
 fn pack_programs(profile: Profile, name: &str, scratch: &Path, output: &Path) -> Result<()> {
@@ -54,36 +46,12 @@ fn pack_programs(profile: Profile, name: &str, scratch: &Path, output: &Path) ->
         let script = Command::new(folder.join("probelight")).args(["completions", shell]).read()?;
         files::write(folder.join(format!("completions/probelight.{shell}")), script)?;
     }
+    files::copy(&paths::root().join(downloads::K9S_PLUGINS), &folder.join("k9s-plugins.yaml"))?;
     for text in ["README.md", "LICENSE-APACHE", "LICENSE-MIT", "agent-ebpf/LICENSE-GPL2"] {
         let file_name = Path::new(text).file_name().unwrap_or_default();
         files::copy(&paths::root().join(text), &folder.join(file_name))?;
     }
     image::tar(scratch, &output.join(format!("{name}.tar.gz"))).args(["--gzip", name]).run()
-}
-
-/// krew refuses an archive that holds a link, so the CLI gets an archive of its own.
-fn pack_for_krew(name: &str, url: Option<&str>, scratch: &Path, output: &Path) -> Result<()> {
-    let (archive, architecture) = (format!("{name}-cli.tar.gz"), paths::architecture());
-    let mut pack = image::tar(&scratch.join(name), &output.join(&archive));
-    pack.args(["--gzip", "probelight", "LICENSE-APACHE", "LICENSE-MIT"]).run()?;
-    let platform = json!({
-        "selector": {"matchLabels": {"os": "linux", "arch": architecture}},
-        "uri": url.map_or(archive.clone(), |url| format!("{}/{archive}", url.trim_end_matches('/'))),
-        "sha256": files::sha256(&output.join(&archive))?,
-        "bin": "probelight",
-    });
-    let manifest = json!({
-        "apiVersion": "krew.googlecontainertools.github.com/v1alpha2",
-        "kind": "Plugin",
-        "metadata": {"name": "probelight"},
-        "spec": {
-            "version": format!("v{VERSION}"),
-            "shortDescription": "Says why a probe, pod or webhook call failed",
-            "platforms": [platform],
-        },
-    });
-    let file = output.join(format!("probelight-krew-{architecture}.yaml"));
-    files::write(file, format!("{manifest:#}\n"))
 }
 
 fn pack_chart(repository: Option<&str>, scratch: &Path, output: &Path) -> Result<()> {

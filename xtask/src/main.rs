@@ -5,6 +5,7 @@ mod cargo;
 mod checks;
 mod commands;
 mod dist;
+mod downloads;
 mod files;
 mod image;
 mod lab;

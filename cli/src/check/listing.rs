@@ -1,11 +1,11 @@
 //! The objects of a cluster, a page at a time.
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use kube::api::ListParams;
 
 use super::inventory::Inventory;
 use crate::{
-    args::Connection,
+    args::Flags,
     cluster::{ApiError, Cluster},
     output::{HINT, Output},
     unseen::Unseen,
@@ -34,12 +34,27 @@ const PAGE: u32 = 250;
 
 /// Reads what it may, and says in a few words what that was.
 pub async fn read(
-    connection: &Connection,
+    flags: &Flags,
     namespace: Option<&str>,
     inventory: &mut Inventory,
     output: Output,
 ) -> Result<String> {
-    let cluster = Cluster::new(connection).await?;
+    let cluster = Cluster::new(&flags.connection).await?;
+    let mut place = read_in(&cluster, namespace, inventory, output).await?;
+    if place.is_none() && namespace.is_none() && !flags.all_namespaces {
+        place = read_in(&cluster, Some(cluster.context_namespace()), inventory, output).await?;
+    }
+    let hint = namespace.map_or(format!("{HINT}choose a namespace with -n"), |_| String::new());
+    place.with_context(|| format!("you may list neither workloads nor Services there{hint}"))
+}
+
+/// `None`, having read nothing, if all that is in a namespace is forbidden.
+async fn read_in(
+    cluster: &Cluster,
+    namespace: Option<&str>,
+    inventory: &mut Inventory,
+    output: Output,
+) -> Result<Option<String>> {
     let scope = namespace.map_or(String::new(), |name| format!("/namespaces/{name}"));
     let namespaced = NAMESPACED.map(|(api, plural)| (format!("/{api}{scope}/{plural}"), plural));
     let cluster_wide = CLUSTER_WIDE.map(|(api, plural)| (format!("/{api}/{plural}"), plural));
@@ -58,12 +73,7 @@ pub async fn read(
             Err(error) => bail!("{error}{HINT}to check files, name them: probelight check PATH..."),
         }
         if at + 1 == NAMESPACED.len() && forbidden.len() == NAMESPACED.len() {
-            let hint = if namespace.is_none() {
-                format!("{HINT}choose a namespace with -n")
-            } else {
-                String::new()
-            };
-            bail!("you may list neither workloads nor Services there{hint}");
+            return Ok(None);
         }
         // With -n, the count is of what is in that namespace.
         if at >= NAMESPACED.len() && namespace.is_some() {
@@ -71,7 +81,7 @@ pub async fn read(
         }
     }
     if let Some(namespace) = namespace.filter(|_| inventory.seen == 0)
-        && let Some(unseen) = Unseen::in_cluster(&cluster, namespace).await
+        && let Some(unseen) = Unseen::in_cluster(cluster, namespace).await
     {
         // As plain text, since the exit status of `Unseen` would here mean that a fault was found.
         bail!("{unseen}");
@@ -88,5 +98,5 @@ pub async fn read(
         None => namespace.is_none(),
     });
     inventory.seen += if namespace.is_some() { inventory.objects.hooks.len() } else { 0 };
-    Ok(namespace.map_or("the cluster".into(), |name| format!("namespace {name}")))
+    Ok(Some(namespace.map_or("the cluster".into(), |name| format!("namespace {name}"))))
 }

@@ -122,7 +122,18 @@ impl Revision {
 
     /// What holds a pod that has no failure to show.
     pub fn hold_up(&self) -> Option<String> {
-        let of_pod = |facts: &PodFacts| waits::what_holds(facts, &self.present);
+        let of_pod = |facts: &PodFacts| {
+            let holds = waits::what_holds(facts, &self.present)?;
+            let own =
+                self.own_events().filter(|it| it.pod.iter().any(|pod| pod.uid == facts.pod.uid));
+            let failures = own.filter_map(|event| match &event.detail {
+                Some(Detail::KubernetesEvent(said)) if said.reason == "Unhealthy" => {
+                    Some(&said.message)
+                }
+                _ => None,
+            });
+            Some(failures.last().map_or(holds.clone(), |words| format!("{holds}. {words}")))
+        };
         let is_doubted = self.next_liveness_probe().is_some_and(|next| next > self.time());
         let liveness = is_doubted.then(|| "a liveness probe has just failed".into());
         self.present.pods.iter().rev().find_map(of_pod).or(liveness)

@@ -4,6 +4,7 @@
 
 mod devtools;
 mod on_call;
+mod place;
 
 use std::{
     fs,

@@ -214,3 +214,17 @@ fn a_cluster_is_read_in_pages_and_what_is_forbidden_is_not_guessed_at() {
     );
     assert!(ran.err.contains("you may not list services"), "{ran:?}");
 }
+
+#[test]
+fn a_mute_that_would_mute_nothing_is_a_warning() {
+    let muted = |mute: &str| {
+        let meta = json!({"name": "report", "annotations": {"probelight/mute": mute}});
+        let object = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": meta});
+        let ran = run_with("check - -o json", object.to_string());
+        assert_eq!(ran.code, 0, "{ran:?}");
+        Vec::from_iter(ran.objects().iter().map(|finding| finding["cause"]["code"].clone()))
+    };
+    assert_eq!(muted("oom-kiled until 2099-01-01"), ["mute-invalid"]);
+    assert_eq!(muted("oom-killed"), ["mute-invalid"]);
+    assert_eq!(muted("app-exited/file-missing until 2099-01-01"), [""; 0]);
+}

@@ -65,7 +65,10 @@ impl Peers {
                 add(&mut self.waits, patch::owner(pod), Fact::new(event, evidence.clone()));
                 return Some(patch::owner(pod));
             }
-            Detail::LogTail(tail) if tail.is_suspect && tail.recent > 0 => {
+            // A run that hangs has logged nothing lately, and its last line says where it stopped.
+            Detail::LogTail(tail)
+                if tail.is_suspect && (tail.recent > 0 || patch::owner(pod).kind == "CronJob") =>
+            {
                 add(&mut self.logs, patch::owner(pod), seen(event, tail.clone()));
                 return Some(patch::owner(pod));
             }

@@ -1,7 +1,7 @@
 //! Small slips in a manifest, of which Kubernetes' own words point elsewhere or say nothing.
 
 use super::{asking, cron_job};
-use crate::harness::prelude::*;
+use crate::{harness::prelude::*, shop::shell};
 
 #[rustfmt::skip]
 pub fn all() -> Vec<Scenario> {
@@ -40,8 +40,10 @@ async fn mounts(s: Stage) -> Result<()> {
         .await?;
     s.apply(object("ConfigMap", "conf", json!({"data": {"hosts": "a"}}))).await?;
     let volumes = json!({"volumes": [{"name": "conf", "configMap": {"name": "conf"}}]});
-    let mount = json!({"volumeMounts": [{"name": "conf", "mountPath": "/etc/resolv.conf", "subPath": "host"}]});
-    s.apply(web("typo").pod(volumes).container(mount)).await?;
+    let mount =
+        json!({"volumeMounts": [{"name": "conf", "mountPath": "/etc/passwd", "subPath": "host"}]});
+    lab(&["deploy", "programs"]).await?;
+    s.apply(shell("typo", "sleep 600").pod(volumes).container(mount)).await?;
 
     s.allow("tiny", "volume-unavailable");
     s.allow("pinned", "volume-unavailable");
