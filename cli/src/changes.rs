@@ -4,7 +4,7 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use k8s_openapi::{api::apps::v1::ReplicaSet, apimachinery::pkg::apis::meta::v1::ObjectMeta};
 use kube::api::ListParams;
 use probelight_facts::timestamp;
@@ -68,7 +68,13 @@ pub async fn run(flags: &Flags, output: Output) -> Result<Outcome> {
         {
             return Err(unseen.into());
         }
-        changes.extend(read(&cluster, namespace, labels, output).await?);
+        let mut found = read(&cluster, namespace, labels, output).await?;
+        if found.is_none() && everywhere.is_some() {
+            let own = cluster.context_namespace();
+            output.warn(&format!("you may not look in every namespace, so only {own} is read"));
+            found = read(&cluster, own, labels, output).await?;
+        }
+        changes.extend(found.context("you may list no workload there; name a namespace of yours")?);
     }
     changes.retain(|change| (since..=until).contains(&change.time));
     changes.sort_by_key(|change| change.time);
@@ -92,16 +98,19 @@ pub async fn run(flags: &Flags, output: Output) -> Result<Outcome> {
         let rows = rows.iter().map(|row| table.marked_row(row, &[]));
         output.print(&(table.heading() + &String::from_iter(rows)))?;
     }
-    output.note("Not shown: Secrets, deleted objects, and all but each program's latest write.");
+    output.note(
+        "Not shown: Secrets, deleted objects, rollbacks, and all but each program's latest write.",
+    );
     Ok(Outcome::Done)
 }
 
+/// `None` if every kind is forbidden.
 async fn read(
     cluster: &Cluster,
     namespace: &str,
     labels: &str,
     output: Output,
-) -> Result<Vec<Change>> {
+) -> Result<Option<Vec<Change>>> {
     let scope =
         if namespace.is_empty() { String::new() } else { format!("/namespaces/{namespace}") };
     let (mut changes, mut forbidden) = (Vec::new(), Vec::new());
@@ -118,14 +127,14 @@ async fn read(
         }
     }
     if forbidden.len() == KINDS.len() {
-        bail!("you may list no workload there; name a namespace of yours with -n");
+        return Ok(None);
     } else if !forbidden.is_empty() {
         output.warn(&format!("you may not list {}", words::list(&forbidden, KINDS.len())));
     }
     changes.extend(rollouts(
         &cluster.list_in::<ReplicaSet>(namespace, labels).await.unwrap_or_default(),
     ));
-    Ok(changes)
+    Ok(Some(changes))
 }
 
 fn writes(kind: &str, meta: ObjectMeta) -> Vec<Change> {

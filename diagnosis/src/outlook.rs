@@ -2,7 +2,10 @@
 
 use probelight_proto::v1::{FixKind, Incident};
 
-use crate::cause::{Code, Confidence, Reason, Trait};
+use crate::{
+    cause::{Code, Confidence, Reason, Trait},
+    rules::log_line::phrases::{FAILED_LOOKUP, NO_ROUTE, REFUSED_DIAL, UNANSWERED_DIAL},
+};
 
 /// With no remedy to show for them, fewer ends may be a program's bad luck.
 const ENDS_OF_A_LOOP: u32 = 3;
@@ -33,7 +36,12 @@ pub fn of(incident: &Incident, pods: Pods) -> Outlook {
     let (code, reason) =
         (Code::parse(&cause.code).unwrap_or_default(), Reason::parse(&cause.reason));
     let needs_room = matches!(code, Code::Unschedulable | Code::PodsRefused | Code::PodRejected);
+    // With no agent, only the log shows that a program ends for want of a peer.
+    let misses_peer = code == Code::AppExited
+        && reason.is_none()
+        && incident.log.as_ref().is_some_and(|log| tells_of_missing_peer(&log.key_line));
     if !incident.caused_by.is_empty()
+        || misses_peer
         || is_up_to_others(code, reason)
         || needs_room && pods.await_room
     {
@@ -51,6 +59,11 @@ pub fn of(incident: &Incident, pods: Pods) -> Outlook {
         }
         _ => Outlook::MayPass,
     }
+}
+
+fn tells_of_missing_peer(line: &str) -> bool {
+    let line = line.to_lowercase();
+    [REFUSED_DIAL, UNANSWERED_DIAL, NO_ROUTE, FAILED_LOOKUP].iter().any(|class| class.is_in(&line))
 }
 
 /// A peer, a registry or a node has to come round, and often does.
@@ -124,6 +137,19 @@ mod tests {
         assert_eq!(by_ends("oom-killed", true), [MayPass, Lasts, Lasts]);
         assert_eq!(by_ends("app-exited/peer-unreachable", true), [MayPass; 3]);
         assert_eq!(by_ends("dependency-unreachable/refused", false), [MayPass; 3]);
+    }
+
+    #[test]
+    fn an_exit_whose_log_tells_of_a_peer_that_is_away_may_pass() {
+        for (line, expected) in [
+            ("Error: connect ECONNREFUSED 10.96.0.7:5432", MayPass),
+            ("dial tcp: lookup db on 10.96.0.10:53: no such host", MayPass),
+            ("KeyError: 'DATABASE_URL'", Lasts),
+        ] {
+            let incident = json!({"cause": {"code": "app-exited"}, "log": {"keyLine": line}});
+            let pods = Pods { ends: 5, await_room: false };
+            assert_eq!(of(&serde_json::from_value(incident).unwrap(), pods), expected, "{line}");
+        }
     }
 
     #[test]

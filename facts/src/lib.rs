@@ -49,7 +49,7 @@ pub use selector::{Selector, SelectorError};
 pub use service::{endpoints, service};
 pub use template::TemplateDigest;
 pub use trust::{Judgement, judge_certificate};
-pub use workload::Workload;
+pub use workload::{Hold, Workload};
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use probelight_proto::Timestamp;

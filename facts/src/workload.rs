@@ -36,10 +36,19 @@ pub struct Workload {
     pub scale_down: Option<TemplateChange>,
     /// Its numbers and conditions. A DaemonSet has `wanted` too, though it has no `replicas`.
     pub status: WorkloadStatus,
-    /// A paused Deployment whose template has changed, and whose pods therefore have not.
-    pub is_held_by_pause: bool,
+    /// Present if its template has changed, and its controller leaves its pods as they are.
+    pub hold: Option<Hold>,
+    /// `minReadySeconds`.
+    pub min_ready_seconds: u32,
     /// The label, with its value, that the pods of its present template have. Absent until its controller says.
     revision: Option<(&'static str, String)>,
+}
+
+/// What keeps a rollout from starting.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Hold {
+    Paused,
+    OnDelete,
 }
 
 fn count(number: Option<i32>) -> u32 {
@@ -65,7 +74,8 @@ impl Workload {
             selector: Some(selector).into(),
             replicas: replicas.and_then(|replicas| replicas.try_into().ok()),
             status: WorkloadStatus { wanted: count(replicas), is_unobserved, ..Default::default() },
-            is_held_by_pause: false,
+            hold: None,
+            min_ready_seconds: 0,
             revision: None,
             containers: containers.clone().map(|container| container.name.clone()).collect(),
             labels: template.metadata.and_then(|meta| meta.labels).unwrap_or_default(),
@@ -83,7 +93,9 @@ impl Workload {
         status.is_paused = spec.paused == Some(true);
         (status.pods, status.ready) = (count(said.replicas), count(said.ready_replicas));
         status.current = if status.is_paused { status.pods } else { count(said.updated_replicas) };
-        own.is_held_by_pause = status.is_paused && count(said.updated_replicas) < status.wanted;
+        let is_behind = count(said.updated_replicas) < status.wanted;
+        own.hold = (status.is_paused && is_behind).then_some(Hold::Paused);
+        own.min_ready_seconds = count(spec.min_ready_seconds);
         for condition in said.conditions.into_iter().flatten() {
             let words = condition.message.unwrap_or_default();
             match (&*condition.type_, condition.reason.as_deref().unwrap_or_default()) {
@@ -119,6 +131,9 @@ impl Workload {
         let status = &mut own.status;
         (status.pods, status.ready) = (unsigned(said.replicas), count(said.ready_replicas));
         status.current = count(said.updated_replicas).saturating_add(held_back).min(status.pods);
+        let is_behind = count(said.updated_replicas) < status.pods;
+        own.hold = (held_back == u32::MAX && is_behind).then_some(Hold::OnDelete);
+        own.min_ready_seconds = count(spec.min_ready_seconds);
         status.is_ordered = spec.pod_management_policy.as_deref() != Some("Parallel");
         status.revision = said.update_revision.clone().unwrap_or_default();
         own.revision = said.update_revision.map(|name| ("controller-revision-hash", name));
@@ -139,6 +154,9 @@ impl Workload {
             Some("OnDelete") => status.pods,
             _ => count(said.updated_number_scheduled),
         };
+        own.hold =
+            (count(said.updated_number_scheduled) < status.current).then_some(Hold::OnDelete);
+        own.min_ready_seconds = count(spec.min_ready_seconds);
         let notes = object.metadata.annotations.as_ref();
         let generation = notes.and_then(|all| all.get("deprecated.daemonset.template.generation"));
         own.revision = generation.map(|number| ("pod-template-generation", number.clone()));

@@ -1,7 +1,7 @@
 //! The target's state, and what its pods wait for so far.
 
 use probelight_diagnosis::{claims, half_done::HalfDone, waits_so_far};
-use probelight_facts::cluster::objects::PodFacts;
+use probelight_facts::{Hold, cluster::objects::PodFacts};
 use probelight_proto::v1::{ClaimState, ContainerRole, Incident, WorkloadStatus, event::Detail};
 use probelight_report::{event, story::Parts as _, words};
 
@@ -18,6 +18,10 @@ pub(super) fn find(present: &Present) -> Report {
             report.note("Idle", [why.into()]);
         }
         add_schedule(&mut report, status);
+        let hold = present.workload.as_ref().and_then(|workload| workload.hold);
+        if let Some(hold) = hold.filter(|_| status.pods > 0) {
+            report.note("Rollout", [format!("It has {}.", held_change(hold))]);
+        }
         if report.is_lacking
             && let Some(rejection) = last_rejection(present)
         {
@@ -80,6 +84,13 @@ fn why_idle(kind: &str, status: &WorkloadStatus) -> Option<&'static str> {
         None => "It is scaled to zero replicas.",
         Some(_) => return None,
     })
+}
+
+pub fn held_change(hold: Hold) -> &'static str {
+    match hold {
+        Hold::Paused => "a change that waits for `kubectl rollout resume`",
+        Hold::OnDelete => "a change that, under OnDelete, waits for its pods to be deleted",
+    }
 }
 
 /// Kubernetes leaves such a run out without an Event.

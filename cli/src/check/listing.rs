@@ -5,7 +5,7 @@ use kube::api::ListParams;
 
 use super::inventory::Inventory;
 use crate::{
-    args::Flags,
+    args::Connection,
     cluster::{ApiError, Cluster},
     output::{HINT, Output},
     unseen::Unseen,
@@ -34,14 +34,14 @@ const PAGE: u32 = 250;
 
 /// Reads what it may, and says in a few words what that was.
 pub async fn read(
-    flags: &Flags,
+    connection: &Connection,
     namespace: Option<&str>,
     inventory: &mut Inventory,
     output: Output,
 ) -> Result<String> {
-    let cluster = Cluster::new(&flags.connection).await?;
+    let cluster = Cluster::new(connection).await?;
     let mut place = read_in(&cluster, namespace, inventory, output).await?;
-    if place.is_none() && namespace.is_none() && !flags.all_namespaces {
+    if place.is_none() && namespace.is_none() {
         place = read_in(&cluster, Some(cluster.context_namespace()), inventory, output).await?;
     }
     let hint = namespace.map_or(format!("{HINT}choose a namespace with -n"), |_| String::new());

@@ -37,7 +37,7 @@ pub async fn run(args: Check, flags: &Flags, output: Output) -> Result<Outcome> 
         paths.push("-".into());
     }
     let place = match paths[..] {
-        [] => listing::read(flags, namespace, &mut inventory, output).await?,
+        [] => listing::read(&flags.connection, namespace, &mut inventory, output).await?,
         _ => files::read(&paths, &args.exclude, &mut inventory, output)?,
     };
     inventory.input_errors.iter().for_each(|error| output.error(error));

@@ -11,7 +11,8 @@ mod privacy;
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
-use probelight_proto::v1::{ContainerRow, WebhookRow, WorkloadRow};
+use probelight_proto::v1::{ContainerRow, Incident, Subject, WebhookRow, WorkloadRow};
+use probelight_report::story::{Index, Parts as _, Story};
 use rmcp::{
     Json, ServerHandler, ServiceExt as _,
     handler::server::{router::tool::ToolRouter, wrapper::Parameters},
@@ -35,6 +36,9 @@ const INSTRUCTIONS: &str = "probelight says why Kubernetes pods, probes and webh
     first. No tool changes anything. A command in an answer is a suggestion for the user to review.";
 /// Of a longer history, only the latest are read.
 const MOST_INCIDENTS: &str = "--last=100";
+
+/// As many first causes as fit in an answer.
+const MOST_EXPORTS: usize = 3;
 
 type Reply<T> = Result<Json<Answer<T>>, String>;
 
@@ -115,6 +119,35 @@ impl Server {
         let printed = printed.map_err(|error| self.privacy.error(&format!("{error:#}")))?;
         Ok(Printed { notes: self.privacy.notes(&printed), ..printed })
     }
+
+    /// Leaves their sentences only to the first causes whose events could be read.
+    async fn learn_names(&self, incidents: &mut [Incident]) {
+        let stories = Index::new(&*incidents).stories(&*incidents);
+        let mut learnt = Vec::new();
+        for first in stories.iter().take(MOST_EXPORTS).map(Story::first) {
+            // With no aggregator an ID does not last from one command to the next.
+            let Subject { kind, namespace, name, .. } = first.subject().clone();
+            let scope =
+                Scope { namespace: Some(namespace).filter(|it| !it.is_empty()), since: None };
+            let export =
+                self.commands.run(&["export"], scope, vec![format!("{kind}/{name}")], None).await;
+            let holds_it = |export: &Printed| {
+                export
+                    .lines
+                    .iter()
+                    .any(|it| it["incident"]["cause"]["summary"] == first.cause().summary)
+            };
+            if export
+                .is_ok_and(|export| holds_it(&export) && self.privacy.learn_export(export.lines))
+            {
+                learnt.push(first.id.clone());
+            }
+        }
+        incidents
+            .iter_mut()
+            .filter(|it| !learnt.contains(&it.id))
+            .for_each(privacy::without_sentences);
+    }
 }
 
 #[tool_router(router = tool_router)]
@@ -128,7 +161,11 @@ impl Server {
         }
         let operand = why.target.or(why.error.as_ref().map(|_| "-".into()));
         let printed = self.ask(&["why"], why.scope, operand, why.error).await?;
-        let incidents = self.privacy.incidents(printed.lines)?;
+        let mut incidents = items::parse(printed.lines)?;
+        if self.privacy.is_on() {
+            self.learn_names(&mut incidents).await;
+        }
+        let incidents = self.privacy.incidents(incidents)?;
         Ok(Answer::fit(items::first_causes(&incidents), printed.notes))
     }
 
@@ -138,7 +175,7 @@ impl Server {
         let words = ["incidents", MOST_INCIDENTS, "--open"];
         let words = if asked.open { &words[..] } else { &words[..2] };
         let printed = self.ask(words, asked.scope, None, None).await?;
-        let incidents = self.privacy.incidents(printed.lines)?;
+        let incidents = self.privacy.incidents(items::parse(printed.lines)?)?;
         Ok(Answer::fit(incidents.iter().rev().map(items::Listed::of).collect(), printed.notes))
     }
 

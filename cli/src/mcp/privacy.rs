@@ -2,7 +2,8 @@
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use probelight_proto::v1::Incident;
+use probelight_diagnosis::cause::Code;
+use probelight_proto::v1::{Event, Incident};
 use probelight_report::{anonymize::Anonymizer, export::Item, words};
 use serde_json::Value;
 
@@ -48,8 +49,24 @@ impl Privacy {
         vec![note.into()]
     }
 
-    pub fn incidents(&self, lines: Vec<Value>) -> Result<Vec<Incident>, String> {
-        let incidents: Vec<Incident> = parse(lines)?;
+    pub fn is_on(&self) -> bool {
+        self.0.is_some()
+    }
+
+    /// An incident's sentences hold names that only its events show to be names. This learns those from
+    /// an export, and says whether it held any event.
+    pub fn learn_export(&self, records: Vec<Value>) -> bool {
+        let Some(mut anonymizer) = self.anonymizer() else { return true };
+        let events =
+            records.into_iter().filter_map(|mut record| record.get_mut("event").map(Value::take));
+        let events = events.filter_map(|event| serde_json::from_value(event).ok());
+        events
+            .filter(|event: &Event| anonymizer.learn(&Item::Event(event.clone().into())).is_ok())
+            .count()
+            > 0
+    }
+
+    pub fn incidents(&self, incidents: Vec<Incident>) -> Result<Vec<Incident>, String> {
         let Some(mut anonymizer) = self.anonymizer() else { return Ok(incidents) };
         let items: Vec<_> = incidents.into_iter().map(|it| Item::Incident(it.into())).collect();
         let failed = |_| "the answer cannot be anonymized";
@@ -87,12 +104,22 @@ impl Privacy {
             lines.iter_mut().for_each(|line| anonymizer.learn_in("ObjectRef", &mut line["object"]));
             for line in &mut lines {
                 anonymizer.hide_in("ObjectRef", &mut line["object"]);
-                for field in ["manager", "what"] {
-                    line[field] =
-                        anonymizer.hide_words(line[field].as_str().unwrap_or_default()).into();
+                let manager = line["manager"].as_str().unwrap_or_default().to_owned();
+                line["manager"] = anonymizer.hide_words(&manager).into();
+                // Only a rollout, which has no manager, is told in words that hold names.
+                if manager.is_empty() {
+                    line["what"] = "a new revision was rolled out".into();
                 }
             }
         }
         parse(lines)
+    }
+}
+
+/// For an incident whose events are not at hand: only what its code means.
+pub fn without_sentences(incident: &mut Incident) {
+    (incident.evidence, incident.fix) = Default::default();
+    if let Some(cause) = &mut incident.cause {
+        cause.summary = Code::parse(&cause.code).unwrap_or_default().meaning().into();
     }
 }

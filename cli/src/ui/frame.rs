@@ -56,7 +56,7 @@ fn filters(path: &str, fields: &Fields) -> Markup {
         form role="search" {
             @if path == "/" {
                 input #text type="search" name="q" value=(fields.text) aria-label="Filter"
-                    placeholder="shop/cart, deploy/cart, a cause, a node or any words";
+                    placeholder="deploy/cart, OOMKilled, a node, any words";
             }
             input type="search" name="namespace" value=(fields.namespace) aria-label="Namespace" placeholder="All namespaces";
             @if path == "/" {
@@ -65,8 +65,8 @@ fn filters(path: &str, fields: &Fields) -> Markup {
                     option value="all" selected[fields.closed_too] { "Open and closed" }
                 }
             }
-            input.time type="search" name="since" value=(fields.since) list="ages" aria-label="Since" placeholder="Since: 1h";
-            input.time type="search" name="until" value=(fields.until) aria-label="Until" placeholder="Until: now";
+            input.time type="search" name="since" value=(fields.since) list="ages" aria-label="Since" placeholder="Since";
+            input.time type="search" name="until" value=(fields.until) aria-label="Until" placeholder="Until";
             datalist #ages { @for age in AGES { option value=(age) {} } }
             noscript { button { "Filter" } }
         }

@@ -3,20 +3,25 @@
 use std::collections::BTreeMap;
 
 use probelight_diagnosis::outlook;
-use probelight_facts::cluster::objects::PodFacts;
+use probelight_facts::{Hold, cluster::objects::PodFacts};
 use probelight_proto::{
     Duration, Timestamp,
-    v1::{Event, Incident, Pod, ProbeKind, WorkloadStatus, event::Detail},
+    v1::{ContainerState, Event, Incident, Pod, ProbeKind, WorkloadStatus, event::Detail},
 };
 use probelight_report::{event, story::Parts as _};
 
 use crate::{amiss::waits, source::Present};
+
+/// A liveness probe that first runs later than this is not waited for.
+const LATEST_FIRST_PROBE: Duration = Duration::from_secs(75);
 
 pub struct Revision {
     /// With only this revision's pods and their events.
     present: Present,
     /// Pods of the target are on their way out.
     has_leaving_pods: bool,
+    /// A StatefulSet's pod of an earlier revision that is not ready.
+    blocker: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -39,9 +44,16 @@ impl Revision {
                 workload.as_ref().is_some_and(|it| it.is_template_of(pod) == Some(false));
             pod.owner.as_ref() == Some(&object) && (is_older || pod.terminating_since.is_some())
         };
+        let is_blocker = |it: &&PodFacts| {
+            object.kind == "StatefulSet"
+                && is_replaced(&it.pod)
+                && !it.state.ready
+                && it.pod.terminating_since.is_none()
+        };
+        let blocker = present.pods.iter().find(is_blocker).map(|facts| facts.pod.name.clone());
         present.pods.retain(|facts| !is_replaced(&facts.pod));
         present.events.retain(|event| !event.pod.as_ref().is_some_and(is_replaced));
-        Self { present, has_leaving_pods }
+        Self { present, has_leaving_pods, blocker }
     }
 
     pub fn time(&self) -> Timestamp {
@@ -57,14 +69,20 @@ impl Revision {
         !self.status().is_some_and(|status| status.is_unobserved)
     }
 
-    fn is_held_by_pause(&self) -> bool {
-        self.present.workload.as_ref().is_some_and(|workload| workload.is_held_by_pause)
+    fn hold(&self) -> Option<Hold> {
+        self.present.workload.as_ref()?.hold
+    }
+
+    /// How long Kubernetes itself wants a pod to have been ready.
+    pub fn min_ready(&self) -> Duration {
+        let seconds = self.present.workload.as_ref().map_or(0, |it| it.min_ready_seconds);
+        Duration::from_secs(seconds.into())
     }
 
     pub fn stage(&self) -> Stage {
         let pods = &self.present.pods;
         let is_ready = match (self.status(), pods.first()) {
-            _ if !self.is_observed() || self.is_held_by_pause() => false,
+            _ if !self.is_observed() || self.hold().is_some() => false,
             (Some(status), _) if !status.failure_reason.is_empty() => return Stage::Failed,
             (Some(WorkloadStatus { run: Some(run), .. }), _) if !run.is_active => {
                 return Stage::Succeeded;
@@ -72,14 +90,30 @@ impl Revision {
             (Some(status), _) => status.run.is_none() && status.is_complete(),
             (None, Some(facts)) if facts.state.phase == "Succeeded" => return Stage::Succeeded,
             (None, Some(facts)) if facts.state.phase == "Failed" => return Stage::Failed,
-            (None, pod) => pod.is_some(),
+            // Any other pod is meant to end.
+            (None, pod) => pod.is_some_and(|facts| facts.pod.restart_policy == "Always"),
         };
         if !is_ready || pods.iter().any(|facts| !facts.state.ready) {
             return Stage::Underway;
         }
         let containers = pods.iter().flat_map(|facts| &facts.state.containers);
         let starts = containers.filter_map(|container| container.start_time);
+        let starts = starts.chain(pods.iter().filter_map(|facts| facts.readiness_changed));
         Stage::Ready(starts.chain(self.next_liveness_probe()).max().unwrap_or_default())
+    }
+
+    /// Whether a liveness probe has not had its first turn, and will have it soon.
+    pub fn awaits_liveness_probe(&self) -> bool {
+        let awaits = |pod: &Pod, state: &ContainerState| {
+            let probe = pod.container(&state.name)?.probe(ProbeKind::Liveness)?;
+            let seconds =
+                probe.initial_delay_seconds + probe.period_seconds + probe.timeout_seconds;
+            let first = Duration::from_secs(seconds.into());
+            Some(first <= LATEST_FIRST_PROBE && self.time() < state.start_time? + first)
+        };
+        self.present.pods.iter().any(|PodFacts { pod, state, .. }| {
+            state.containers.iter().any(|container| awaits(pod, container) == Some(true))
+        })
     }
 
     /// A liveness probe that has failed shows only by its next run whether it does so again.
@@ -108,15 +142,19 @@ impl Revision {
     pub fn state(&self) -> String {
         match (self.status(), self.present.pods.first()) {
             _ if !self.is_observed() => "has a change that its controller has not seen yet".into(),
-            _ if self.is_held_by_pause() => {
-                "has a change that waits for `kubectl rollout resume`".into()
+            _ if let Some(hold) = self.hold() => format!("has {}", waits::held_change(hold)),
+            (Some(WorkloadStatus { run: Some(run), failure_reason, .. }), _) if !run.is_active => {
+                match &**failure_reason {
+                    "" => "has completed".into(),
+                    reason => format!("has failed: {reason}"),
+                }
             }
             (Some(status), _) if status.run.is_none() && !status.failure_reason.is_empty() => {
                 format!("{}, and has passed its progress deadline", event::workload_status(status))
             }
             (Some(status), _) => event::workload_status(status),
             (None, Some(facts)) => format!("is {}", event::pod_state(&facts.state)),
-            (None, None) => "has no pod".into(),
+            (None, None) => "is being deleted".into(),
         }
     }
 
@@ -136,7 +174,11 @@ impl Revision {
         };
         let is_doubted = self.next_liveness_probe().is_some_and(|next| next > self.time());
         let liveness = is_doubted.then(|| "a liveness probe has just failed".into());
-        self.present.pods.iter().rev().find_map(of_pod).or(liveness)
+        let first = self.awaits_liveness_probe().then(|| "a liveness probe has yet to run".into());
+        let blocker = self.blocker.as_ref().map(|pod| {
+            format!("{pod}, of an earlier revision, is not ready. A StatefulSet waits for that, so the pod may have to be deleted")
+        });
+        self.present.pods.iter().rev().find_map(of_pod).or(blocker).or(liveness).or(first)
     }
 
     /// As far as the API server shows them.
@@ -157,7 +199,8 @@ impl Revision {
             })
     }
 
-    /// What this revision's pods show of an incident. A Job's retries are new pods.
+    /// What this revision's pods show of an incident. A Job's retries are new pods, of which
+    /// those that run side by side are one try.
     pub fn pods(&self, incident: &Incident) -> outlook::Pods {
         let (mut ends, mut await_room) = (BTreeMap::new(), self.has_leaving_pods);
         for event in self.own_events() {
@@ -173,8 +216,11 @@ impl Revision {
                 _ => {}
             }
         }
-        let ends = ends.into_values();
-        let ends = if self.present.job.is_some() { ends.sum() } else { ends.max().unwrap_or(0) };
+        let (most, all) = (ends.values().copied().max().unwrap_or(0), ends.values().sum::<u32>());
+        let ends = match &self.present.job {
+            Some(job) => most.max(all / job.wanted.max(1)),
+            None => most,
+        };
         outlook::Pods { ends, await_room }
     }
 }

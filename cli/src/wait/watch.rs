@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
+use k8s_openapi::{List, api::core::v1::Event};
 use probelight_diagnosis::outlook::{self, Outlook};
+use probelight_facts::timestamp;
 use probelight_proto::{
     Duration, Timestamp,
     v1::{Filter, Incident},
@@ -48,6 +50,7 @@ pub struct Watch<'a> {
     pub causes: Vec<Incident>,
     /// When a look last found it not ready.
     last_unready: Timestamp,
+    last_found: Option<Timestamp>,
     missing_since: Option<Timestamp>,
     /// By code and reason: since when every look has found a fault that lasts.
     lasting: BTreeMap<(String, String), Timestamp>,
@@ -64,6 +67,7 @@ impl<'a> Watch<'a> {
             faults: Vec::new(),
             causes: Vec::new(),
             last_unready: Timestamp::default(),
+            last_found: None,
             missing_since: None,
             lasting: BTreeMap::new(),
         }
@@ -79,6 +83,12 @@ impl<'a> Watch<'a> {
                     self.ask_aggregator(sources, &revision).await.unwrap_or_default();
                 self.causes = causes;
                 self.judge(&revision, if own.is_empty() { revision.incidents() } else { own });
+            }
+            Ok(None) if self.verdict == Verdict::Complete && self.target.kind == "Job" => {}
+            Ok(None) if self.has_completed_and_gone(&sources.cluster).await => {
+                (self.verdict, self.state) =
+                    (Verdict::Complete, "has completed, and is gone".into());
+                (self.waits_for, self.faults) = Default::default();
             }
             Ok(None) => self.miss(Timestamp::now()),
             Err(error) if self.state.is_empty() => return Err(error),
@@ -114,16 +124,29 @@ impl<'a> Watch<'a> {
         Some(pool.all().cloned().partition(is_own))
     }
 
+    /// With `ttlSecondsAfterFinished`, a Job may end and be deleted between two looks. Its Event stays.
+    async fn has_completed_and_gone(&self, cluster: &Cluster) -> bool {
+        let Target { kind, namespace, name } = &self.target;
+        let Some(found) = self.last_found.filter(|_| kind == "Job") else { return false };
+        let fields =
+            format!("involvedObject.kind%3DJob,involvedObject.name%3D{name},reason%3DCompleted");
+        let path = format!("/api/v1/namespaces/{namespace}/events?fieldSelector={fields}");
+        let Ok(said) = cluster.get::<List<Event>>(&path).await else { return false };
+        let mut times = said.items.iter().filter_map(|event| event.last_timestamp.as_ref());
+        // An earlier Job of that name has left such an Event too. Their times are cut to the second.
+        times.any(|time| timestamp(time) + Duration::from_secs(2) >= found)
+    }
+
     fn miss(&mut self, now: Timestamp) {
+        let state = if self.last_found.is_some() { "was deleted" } else { "does not exist" };
         let is_late = now - *self.missing_since.get_or_insert(now) >= self.args.grace;
         self.verdict = if is_late { Verdict::Failed } else { Verdict::Waiting };
-        (self.state, self.waits_for, self.faults) =
-            ("does not exist".into(), String::new(), vec![]);
+        (self.state, self.waits_for, self.faults) = (state.into(), String::new(), vec![]);
     }
 
     fn judge(&mut self, revision: &Revision, mut faults: Vec<Incident>) {
         let (now, stage) = (revision.time(), revision.stage());
-        self.missing_since = None;
+        (self.last_found, self.missing_since) = (Some(now), None);
         self.state = revision.state();
         let earlier = std::mem::take(&mut self.lasting);
         let mut is_final = |fault: &Incident| {
@@ -137,10 +160,14 @@ impl<'a> Watch<'a> {
             now - *self.lasting.entry(cause).or_insert(since) >= grace
         };
         let fatal: Vec<_> = faults.iter().filter(|fault| is_final(fault)).cloned().collect();
+        let stable = self.args.stable.max(revision.min_ready());
+        let awaits_probe = stable > Duration::ZERO && revision.awaits_liveness_probe();
         self.verdict = match stage {
             Stage::Succeeded => Verdict::Complete,
             Stage::Failed => Verdict::Failed,
-            Stage::Ready(since) if now - since.max(self.last_unready) >= self.args.stable => {
+            Stage::Ready(since)
+                if now - since.max(self.last_unready) >= stable && !awaits_probe =>
+            {
                 Verdict::Complete
             }
             // A container that runs may have come round. If it has not, it will soon be down again.
@@ -158,7 +185,7 @@ impl<'a> Watch<'a> {
         let settling = matches!(stage, Stage::Ready(_)) && self.verdict == Verdict::Waiting;
         self.waits_for = (faults.first().map(|fault| fault.cause().summary.clone()))
             .or_else(|| revision.hold_up().filter(|_| self.verdict != Verdict::Complete))
-            .or(settling.then(|| format!("it must stay well for {}", self.args.stable)))
+            .or(settling.then(|| format!("it must stay well for {stable}")))
             .unwrap_or_default();
         self.faults = faults;
     }

@@ -47,9 +47,16 @@ impl Symptom {
             let start = period.start.max(unready_at.filter(|_| self == Self::NotReady));
             periods::length(&Period { start, ..*period }, incident.last_seen.unwrap_or_default())
         });
+        // A wait makes no events, so while it lasts its length is brought up to date only now and then.
+        let is_wait = matches!(
+            self,
+            Self::NotStarted | Self::PodsNotMade | Self::PodsLacking | Self::RunsSkipped
+        );
+        let goes_on = impact.periods.last().is_some_and(|period| period.end.is_none());
+        let at_least = if is_wait && goes_on { "at least " } else { "" };
         let lasted = latest
             .filter(|it| *it >= times::SECOND)
-            .map(|it| format!(" for {it}"))
+            .map(|it| format!(" for {at_least}{it}"))
             .unwrap_or_default();
         // Replicas may also be down for other causes. An incident names at most 50 pods.
         let is_on_all = incident.pods.len() >= impact.replicas_down.min(50) as usize;

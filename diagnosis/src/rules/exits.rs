@@ -126,7 +126,7 @@ fn logs_command(pod: &Pod, container: &str) -> &'static str {
 pub(crate) fn never_started(pod: &Pod, container: &str, error: &str) -> Finding {
     let place = patch::place(pod, container);
     let finding = runtime::missing_program(pod, container, error)
-        .or_else(|| folder_on_file(&place, error))
+        .or_else(|| failed_sub_path(&place, error))
         .unwrap_or_else(|| {
             Finding::observed(Code::AppExited, "The container runtime could not start the program.")
                 .fix(next_step(format!("check the command, user and mounts of {place}")))
@@ -134,15 +134,15 @@ pub(crate) fn never_started(pod: &Pod, container: &str, error: &str) -> Finding 
     finding.facts((!error.is_empty()).then(|| format!("the runtime said: {error}")))
 }
 
-/// The kubelet makes a directory for a subPath that its volume lacks.
-fn folder_on_file(place: &str, error: &str) -> Option<Finding> {
+/// The runtime's words fit two mistakes, and do not tell them apart.
+fn failed_sub_path(place: &str, error: &str) -> Option<Finding> {
     let source = words::between(error, "error mounting \"", "\"")?;
     let path = words::between(error, "to rootfs at \"", "\"")?;
     (source.contains("/volume-subpaths/") && error.contains("not a directory")).then(|| {
-        let summary = format!(
-            "The mount at {path} fails, because only one of its subPath and that path of the image is a directory. Kubernetes makes a directory for a subPath that its volume does not have."
+        let summary = format!("The container runtime cannot mount a subPath at {path}: \"not a directory\".");
+        let fix = format!(
+            "in {place}, check that the volume has that subPath, since Kubernetes makes a directory for one that is missing, and that {path} is not inside another mount of a ConfigMap or a Secret"
         );
-        let fix = format!("check the subPath of the mount at {path} in {place} against the keys or files of its volume");
         Finding::observed(Code::AppExited, summary).fix(next_step(fix))
     })
 }

@@ -139,6 +139,8 @@ impl Object {
 pub struct PodFacts {
     pub pod: Pod,
     pub state: PodState,
+    /// When its Ready condition last changed.
+    pub readiness_changed: Option<Timestamp>,
     pub ended: Vec<Ended>,
     pub secrets: ProbeSecrets,
     /// While it has no node: the ways in which a node may suit it.
@@ -174,7 +176,12 @@ fn seen(meta: &ObjectMeta, object: Object) -> Seen {
 pub fn pod(pod: core::Pod) -> Seen {
     let unplaced = pod.spec.as_ref().filter(|spec| spec.node_name.is_none());
     let unedited = pod.spec.as_ref().filter(|_| pod.metadata.generation <= Some(1));
+    let mut conditions = pod.status.iter().flat_map(|status| &status.conditions).flatten();
+    let ready = conditions.find(|condition| condition.type_ == "Ready");
     let facts = PodFacts {
+        readiness_changed: ready
+            .and_then(|it| it.last_transition_time.as_ref())
+            .map(facts::timestamp),
         node_terms: unplaced.map(placement::node_terms).unwrap_or_default(),
         admitted: unedited.map(TemplateDigest::of),
         pod: facts::pod(&pod),

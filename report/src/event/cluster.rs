@@ -113,7 +113,7 @@ pub fn workload_status(status: &WorkloadStatus) -> String {
         None => format!("has {} of {all} ready", ready.min(wanted)),
     };
     if current < pods {
-        text += &format!(", and {current} of its latest revision");
+        text += &format!(", and has made {current} of its latest revision");
     } else if pods < wanted && status.run.is_none() {
         text += &format!(", and has made {pods}");
     }

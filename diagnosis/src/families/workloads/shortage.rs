@@ -41,10 +41,14 @@ fn goes_on(before: &WorkloadStatus, after: &WorkloadStatus) -> bool {
     let run =
         |status: &WorkloadStatus| status.run.as_ref().map(|run| (run.job.clone(), run.is_active));
     let is_admitted_again = !before.refusal.is_empty() && after.refusal.is_empty();
+    // A rollout may begin with no change to the pods' spec, as after `kubectl rollout restart`.
+    let outdated = |status: &WorkloadStatus| status.pods.saturating_sub(status.current);
     !before.is_complete()
         && !after.is_complete()
         && after.current <= before.current
+        && outdated(after) <= outdated(before)
         && after.change == before.change
+        && after.is_paused == before.is_paused
         && run(after) == run(before)
         && !is_admitted_again
 }

@@ -54,7 +54,7 @@ impl Recorder {
     pub(super) fn take_pod(
         &mut self,
         step: &mut Step,
-        PodFacts { mut pod, mut state, ended, secrets, node_terms, admitted }: PodFacts,
+        PodFacts { mut pod, mut state, ended, secrets, node_terms, admitted, .. }: PodFacts,
         changed: Option<Timestamp>,
         listing: u64,
         deleted: bool,

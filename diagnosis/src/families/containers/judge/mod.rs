@@ -137,7 +137,9 @@ impl ContainerRun<'_> {
         let closing = self.closing_after_end(end, &mut explanation.event_ids);
         let has_exited = explanation.finding.code == Code::AppExited;
         let error = end.last_words().and_then(|exit| fingerprint::of_exit(exit, &pod.name));
-        let error = error.filter(|_| !matches!(ended_by, EndedBy::NeverStarted));
+        // The end of the runtime's own process tells no fault from another.
+        let has_run = !matches!(ended_by, EndedBy::NeverStarted);
+        let error = error.filter(|_| has_run);
         let look = end.exit.as_ref().filter(|_| has_exited).map(|exit| LookResult {
             likeness: fnv1a(&format!("{} {error:?} {:?}", end.code, pod.labels)),
             reason: explanation.finding.reason.filter(|_| exit.look.is_some()),
@@ -152,7 +154,7 @@ impl ContainerRun<'_> {
                 look.reason = failure.outage.cause.reason;
             }
             let cause = &mut failure.outage.cause;
-            (cause.exit_code, cause.fingerprint) = (Some(ended_by.exit_code(end)), error);
+            (cause.exit_code, cause.fingerprint) = (Some(end.code).filter(|_| has_run), error);
         }
         failure.outage.cause.peer_clue = failure.peer_clue();
         // The kubelet counts a restart when the next instance starts.

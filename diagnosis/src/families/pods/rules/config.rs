@@ -44,6 +44,29 @@ pub(super) fn explain(wait: &PodWait, container: &ContainerState) -> Verdict {
             finding.resting_on(said.map(|said| &said.id)),
             words,
         );
+    } else if let Some(profile) = between(words, "cannot load seccomp profile \"", "\"")
+        && words.contains("no such file")
+    {
+        (
+            Some(Reason::SettingRefused),
+            format!(
+                "is given the seccomp profile {profile}, which node {} does not have",
+                wait.pod.node
+            ),
+            remedy(format!(
+                "put that file on the nodes, or change the seccompProfile of {}",
+                wait.owner()
+            )),
+        )
+    } else if words.contains("string field contains invalid UTF-8") {
+        (
+            Some(Reason::SettingRefused),
+            "is given a value that is not UTF-8, which the kubelet cannot pass to the runtime"
+                .into(),
+            next_step(format!(
+                "look for binary data, or a value that is not base64-encoded once, in the Secrets that {place} takes variables from; mount such data as a file"
+            )),
+        )
     } else if words.contains("no command specified") {
         (
             Some(Reason::SettingRefused),

@@ -45,7 +45,10 @@ pub(super) fn skipped(shortage: &Shortage) -> Option<Verdict> {
         .facts(run.usual_length.map(|usual| format!("its completed runs took {usual} at most")))
         .resting_on(said.map(|said| &said.id));
     let risk = "The work of that run is cut off, and the next run may hang in the same way.";
-    let finding = Finding { mitigation: Some(fixes::risking(risk, delete)), ..finding };
+    let finding = Finding {
+        mitigation: shortage.after.is_none().then(|| fixes::risking(risk, delete)),
+        ..finding
+    };
     // Forbid is there to let a run outlast the next one's time now and then.
     let believed_at = match run.usual_length {
         Some(usual) => (since + times::INSTALL).max(started + usual + usual),
@@ -96,7 +99,7 @@ fn add_what_it_waits_for(verdict: &mut Verdict, shortage: &Shortage, started: Ti
     }
     if let Some(tail) = peers.logs(shortage.workload).iter().rfind(|tail| span.contains(&tail.at)) {
         let pod = tail.what.pod.clone().unwrap_or_default();
-        let last = tail.what.lines.last().map(String::as_str);
+        let last = log_line::recent_tail(&tail.what).last().map(String::as_str);
         verdict.log = Some(log_line::excerpt(tail.what.lines.clone(), last, &pod.name));
         (verdict.pod, verdict.node) = (Some(pod.name), Some(pod.node));
         finding.event_ids.push(tail.id.clone());

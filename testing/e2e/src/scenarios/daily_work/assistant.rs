@@ -61,6 +61,18 @@ pub async fn play(s: Stage) -> Result<()> {
     }
     ensure!(hidden[7]["structuredContent"]["items"][0]["cause"] == first["cause"], "{hidden:#}");
 
+    let mut named = container("ibexbox", &["sleep 1"]);
+    named["image"] = "capybara:tapir".into();
+    s.apply(web("zoo").beside(named)).await?;
+    s.expect("zoo", "image-pull-failed").await?;
+    for source in ["--source=auto", "--source=api-server"] {
+        let call = json!([["why", {"namespace": s.namespace, "target": "deploy/zoo"}]]);
+        let hidden = ask(&["--anonymize", source], call).await?["answers"].to_string();
+        let leaks =
+            ["ibexbox", "capybara", "tapir", "zoo"].iter().any(|name| hidden.contains(name));
+        ensure!(!leaks && hidden.contains("imagePullPolicy is Never"), "{hidden}");
+    }
+
     let faulty = Value::from(web("cart").readiness(http_probe("http"))).to_string();
     let calls = json!([["check", {"manifest": faulty}], ["why", {"target": "--help"}]]);
     let offline = ask(&["--kubeconfig=/dev/null"], calls).await?["answers"].clone();

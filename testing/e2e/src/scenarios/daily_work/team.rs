@@ -91,6 +91,7 @@ pub async fn play(s: Stage) -> Result<()> {
         &["wait", "deploy/sound"],
         &["changes"],
         &["check"],
+        &["changes", "-A"],
         &["status", "-o=json"],
         &["incidents", "-A", "-o=json"],
         &["events", "-A", "-o=json"],

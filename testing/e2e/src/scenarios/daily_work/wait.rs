@@ -61,6 +61,9 @@ pub async fn bad(s: Stage, source: &str) -> Result<()> {
         let (name, target) =
             (manifest["metadata"]["name"].as_str().unwrap_or_default(), target(&manifest));
         s.allow(name, code);
+        // Only the agent sees where a pod does listen.
+        let is_unseen = code == "port-mismatch" && source.ends_with("api-server");
+        let code = if is_unseen { "not-listening" } else { code };
         if manifest["kind"] == "Deployment" {
             s.apply(web(name)).await?;
             s.ready(name).await?;
@@ -116,11 +119,18 @@ pub async fn healthy(s: Stage, source: &str) -> Result<()> {
         };
         tokio::try_join!(passes(probed("client", &steps)), db).map(drop)
     };
+    let retried = App::new("retried", &["first-run exit 1", "sleep 15", "exit 0"]).kind("Job");
+    let retried = retried.pod(json!({"restartPolicy": "OnFailure"}));
     tokio::try_join!(
         passes(probed("slow", &["sleep 40", "listen 8080"])),
         passes(probed("once", &["first-run exit 1", "listen 8080"])),
         passes(web("idle").replicas(0).into()),
         passes(App::new("report", &["sleep 15", "exit 0"]).kind("Job").into()),
+        passes(with(
+            App::new("brief", &["sleep 5", "exit 0"]).kind("Job"),
+            json!({"spec": {"ttlSecondsAfterFinished": 0}})
+        )),
+        passes(with(retried, json!({"spec": {"parallelism": 3, "completions": 3}}))),
         mended,
         late_secret,
         late_peer,
@@ -145,4 +155,37 @@ pub async fn timeout(s: Stage) -> Result<()> {
         "{printed}"
     );
     Ok(())
+}
+
+/// Each is well for longer than `--stable`, or has not been replaced at all.
+pub async fn too_early(s: Stage) -> Result<()> {
+    s.allow_any_cause();
+    let does_not_pass = async |manifest: Value| {
+        s.apply(manifest.clone()).await?;
+        let (status, result) = wait(&s, &target(&manifest), &["--timeout=45s"]).await?;
+        ensure!(status == Some(1), "{result:#}");
+        Ok(result.to_string())
+    };
+    let lapses = |name| App::new(name, &["sleep 20", "exit 1"]);
+    let on_delete = async {
+        let set = |app: App| {
+            with(app.kind("DaemonSet"), json!({"spec": {"updateStrategy": {"type": "OnDelete"}}}))
+        };
+        s.apply(set(web("held"))).await?;
+        s.ready("held").await?;
+        let result = does_not_pass(set(lapses("held"))).await?;
+        ensure!(result.contains("under OnDelete"), "{result}");
+        Ok(())
+    };
+    tokio::try_join!(
+        does_not_pass(with(lapses("patient"), json!({"spec": {"minReadySeconds": 30}}))),
+        does_not_pass(lapses("once").kind("Pod").pod(json!({"restartPolicy": "Never"})).into()),
+        does_not_pass(
+            web("delayed")
+                .liveness(with(http_probe(8081), json!({"initialDelaySeconds": 20})))
+                .into()
+        ),
+        on_delete,
+    )
+    .map(drop)
 }

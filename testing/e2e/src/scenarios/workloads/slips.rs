@@ -8,6 +8,7 @@ pub fn all() -> Vec<Scenario> {
     vec![
         Scenario::new("slip-refused", "a StatefulSet's name is too long; a LimitRange's default is below a request", refused),
         Scenario::new("slip-mounts", "a subPath is misspelt; a memory limit is 128m; nodeName keeps a claim unbound", mounts),
+        Scenario::new("slip-settings", "a seccomp profile is missing; a variable is binary; a pause holds a change back", settings),
         Scenario::new("slip-runs", "a proxy keeps a run alive; startingDeadlineSeconds is 0", runs).minutes(5),
         Scenario::new("slip-daemon-sets", "two DaemonSets want one hostPort; one sets an unsafe sysctl", daemon_sets),
     ]
@@ -50,7 +51,7 @@ async fn mounts(s: Stage) -> Result<()> {
     s.expect_also_without_agent(
         "deploy/typo",
         ("app-exited", ""),
-        &["a subPath that its volume does not have"],
+        &["cannot mount a subPath at /etc/passwd"],
     )
     .await?;
     s.expect_also_without_agent(
@@ -68,6 +69,22 @@ async fn mounts(s: Stage) -> Result<()> {
     let all = s.incidents_from(&["incidents", "deploy/typo", "-n", &s.namespace]).await?;
     ensure!(all.len() == 1 && !all[0].mentions("container started"), "{all:?}");
     Ok(())
+}
+
+async fn settings(s: Stage) -> Result<()> {
+    let profile = json!({"seccompProfile": {"type": "Localhost", "localhostProfile": "none.json"}});
+    s.apply(web("confined").pod(json!({"securityContext": profile}))).await?;
+    s.apply(object("Secret", "key", json!({"data": {"KEY": "//79"}}))).await?;
+    s.apply(web("binary").container(json!({"envFrom": [{"secretRef": {"name": "key"}}]}))).await?;
+    s.apply(web("paused")).await?;
+    s.ready("paused").await?;
+    s.apply(with(App::new("paused", &["listen 8081"]), json!({"spec": {"paused": true}}))).await?;
+    s.shows("deploy/paused", &["waits for `kubectl rollout resume`"]).await?;
+
+    let cause = ("container-config-error", "setting-refused");
+    s.allow("binary", cause.0);
+    s.expect_also_without_agent("deploy/confined", cause, &["none.json, which node"]).await?;
+    s.expect_also_without_agent("deploy/binary", cause, &["is not UTF-8"]).await.map(drop)
 }
 
 async fn runs(s: Stage) -> Result<()> {
