@@ -223,7 +223,7 @@ pub struct Wait {
     #[arg(long, default_value = "10s", value_name = "AGE", value_parser = length)]
     pub stable: Duration,
     /// How long a missing Secret, image, node or the like has to appear
-    #[arg(long, default_value = "12s", value_name = "AGE", value_parser = length)]
+    #[arg(long, default_value = "10s", value_name = "AGE", value_parser = length)]
     pub grace: Duration,
     /// Also print a failure as an annotation of GitHub Actions
     #[arg(long)]

@@ -17,6 +17,8 @@ pub enum Outlook {
     MayPass,
     /// It lasts, unless something that is being applied at the same time ends it within seconds.
     LastsUnlessOvertaken,
+    /// The same, but Kubernetes tries again only now and then, so it may have been mended already.
+    LastsIfNextTryFails,
     /// It has come again, and will go on so.
     Lasts,
 }
@@ -55,7 +57,11 @@ pub fn of(incident: &Incident, pods: Pods) -> Outlook {
         _ if is_settled
             && (holds_before_any_start(code) || has_remedy && !may_be_a_start(code)) =>
         {
-            Outlook::LastsUnlessOvertaken
+            if is_tried_with_pauses(code) {
+                Outlook::LastsIfNextTryFails
+            } else {
+                Outlook::LastsUnlessOvertaken
+            }
         }
         _ => Outlook::MayPass,
     }
@@ -96,6 +102,14 @@ fn is_up_to_others(code: Code, reason: Option<Reason>) -> bool {
                     | RegistryUnreachable
             )
         )
+}
+
+fn is_tried_with_pauses(code: Code) -> bool {
+    use Code::*;
+    matches!(
+        code,
+        ContainerConfigError | ImagePullFailed | PodsRefused | SandboxFailed | VolumeUnavailable
+    )
 }
 
 fn holds_before_any_start(code: Code) -> bool {
@@ -156,7 +170,7 @@ mod tests {
     fn a_wait_lasts_unless_it_is_up_to_others() {
         assert_eq!(
             outlook("image-pull-failed/image-not-found", false, 0, true),
-            LastsUnlessOvertaken
+            LastsIfNextTryFails
         );
         assert_eq!(outlook("image-pull-failed/rate-limited", true, 0, false), MayPass);
         assert_eq!(outlook("unschedulable", true, 0, false), LastsUnlessOvertaken);

@@ -130,6 +130,13 @@ impl Revision {
         self.own_events().filter_map(after_failure).max()
     }
 
+    /// When Kubernetes last said that it could not make or start a pod.
+    pub fn last_failed_try(&self) -> Option<Timestamp> {
+        let is_failure = |event: &&Event| matches!(&event.detail, Some(Detail::KubernetesEvent(said)) if said.reason.contains("Failed"));
+        let of_controller = self.present.events.iter().filter(|event| event.pod.is_none());
+        self.own_events().chain(of_controller).filter(is_failure).map(Event::at).max()
+    }
+
     fn own_events(&self) -> impl Iterator<Item = &Event> {
         let object = &self.present.object;
         let is_own = move |pod: &Pod| {

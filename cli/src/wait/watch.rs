@@ -12,7 +12,10 @@ use probelight_proto::{
 };
 use probelight_report::story::Parts as _;
 
-use super::revision::{Revision, Stage};
+use super::{
+    INTERVAL,
+    revision::{Revision, Stage},
+};
 use crate::{
     args::Wait,
     cluster::Cluster,
@@ -22,6 +25,8 @@ use crate::{
     target::Target,
 };
 
+/// The times of Events are cut to the second.
+const EVENT_PRECISION: Duration = Duration::from_secs(1);
 const AGGREGATOR_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(3);
 
 pub struct Sources {
@@ -133,8 +138,8 @@ impl<'a> Watch<'a> {
         let path = format!("/api/v1/namespaces/{namespace}/events?fieldSelector={fields}");
         let Ok(said) = cluster.get::<List<Event>>(&path).await else { return false };
         let mut times = said.items.iter().filter_map(|event| event.last_timestamp.as_ref());
-        // An earlier Job of that name has left such an Event too. Their times are cut to the second.
-        times.any(|time| timestamp(time) + Duration::from_secs(2) >= found)
+        // An earlier Job of that name has left such an Event too.
+        times.any(|time| timestamp(time) + INTERVAL + EVENT_PRECISION >= found)
     }
 
     fn miss(&mut self, now: Timestamp) {
@@ -150,14 +155,24 @@ impl<'a> Watch<'a> {
         self.state = revision.state();
         let earlier = std::mem::take(&mut self.lasting);
         let mut is_final = |fault: &Incident| {
-            let grace = match outlook::of(fault, revision.pods(fault)) {
-                Outlook::MayPass => return false,
-                Outlook::LastsUnlessOvertaken => self.args.grace,
-                Outlook::Lasts => Duration::default(),
-            };
+            let outlook = outlook::of(fault, revision.pods(fault));
+            if outlook == Outlook::MayPass {
+                return false;
+            }
             let cause = (fault.cause().code.clone(), fault.cause().reason.clone());
             let since = earlier.get(&cause).copied().unwrap_or(now);
-            now - *self.lasting.entry(cause).or_insert(since) >= grace
+            self.lasting.insert(cause, since);
+            let grace_ends = fault.opened.unwrap_or(since) + self.args.grace;
+            match outlook {
+                Outlook::LastsUnlessOvertaken => now - since >= self.args.grace,
+                Outlook::LastsIfNextTryFails => {
+                    revision.last_failed_try()
+                        >= Some(
+                            (grace_ends - EVENT_PRECISION).max(since - INTERVAL - EVENT_PRECISION),
+                        )
+                }
+                _ => true,
+            }
         };
         let fatal: Vec<_> = faults.iter().filter(|fault| is_final(fault)).cloned().collect();
         let stable = self.args.stable.max(revision.min_ready());
