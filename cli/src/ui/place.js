@@ -14,6 +14,14 @@ function isInView(element) {
   return bottom > 0 && top < innerHeight;
 }
 
+// Where the landmarks were to be put last time. Scrolling rounds to a pixel, which would add up to a drift.
+let meantTops = new Map();
+
+function topOf(element) {
+  const [top, meant] = [element.getBoundingClientRect().top, meantTops.get(nameOf(element))];
+  return Math.abs(top - meant) <= 1 ? meant : top;
+}
+
 // Several landmarks are noted, since the first may be gone by the time that it is looked for.
 function notePlace() {
   const focus = live.contains(document.activeElement) ? document.activeElement : null;
@@ -21,7 +29,7 @@ function notePlace() {
   return {
     order: cardsIn(live).map((card) => card.id),
     focus: focus?.id,
-    anchors: scrollY > 0 ? anchors.map((it) => [nameOf(it), it.getBoundingClientRect().top]) : [],
+    anchors: scrollY > 0 ? anchors.map((it) => [nameOf(it), topOf(it)]) : [],
     opened: [...live.querySelectorAll("details[open]")].map((details) => details.id),
   };
 }
@@ -32,6 +40,7 @@ function restorePlace({ focus, anchors, opened }) {
   const byName = new Map(landmarks().map((it) => [nameOf(it), it]));
   const [name, top] = anchors.find(([name]) => byName.has(name)) ?? [];
   if (name === undefined) return;
+  meantTops = new Map(anchors);
   const target = scrollY + byName.get(name).getBoundingClientRect().top - top;
   // A page that has become shorter could not be scrolled as far.
   document.body.style.minHeight = `${target + innerHeight}px`;
