@@ -99,7 +99,7 @@ pub async fn run(flags: &Flags, output: Output) -> Result<Outcome> {
         output.print(&(table.heading() + &String::from_iter(rows)))?;
     }
     output.note(
-        "Not shown: Secrets, deleted objects, rollbacks, and all but each program's latest write.",
+        "Not shown: Secrets, deleted objects, rollbacks, kubectl scale, and all but each program's latest write.",
     );
     Ok(Outcome::Done)
 }

@@ -2,8 +2,6 @@
 
 use std::fmt::Write as _;
 
-pub use crate::shell::shell_command;
-
 /// Characters that move the cursor, start an escape sequence, or hide or reorder their neighbours.
 fn is_active(c: char) -> bool {
     c.is_control()

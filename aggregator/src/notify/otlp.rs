@@ -7,7 +7,7 @@ use opentelemetry_proto::tonic::{
     resource::v1::Resource,
 };
 use probelight_proto::v1::Notification;
-use probelight_report::{phrases, safe, story::Parts as _};
+use probelight_report::{phrases, shell::shell_command, story::Parts as _};
 use prost::Message as _;
 
 use super::message::title;
@@ -63,7 +63,7 @@ pub(super) fn request(message: &Notification) -> Vec<u8> {
         ("probelight.seen", &phrases::seen(&incident).join("; ")),
         ("probelight.fix.kind", incident.fix.as_ref().map_or("", |fix| fix.kind().as_str_name())),
         ("probelight.fix.summary", &fix.summary),
-        ("probelight.fix.command", &safe::shell_command(&fix.command)),
+        ("probelight.fix.command", &shell_command(&fix.command)),
         ("probelight.log.key_line", phrases::key_line(&incident).unwrap_or_default()),
     ]);
     let headlines = message.symptoms.iter().map(|symptom| string(&phrases::headline(symptom)));

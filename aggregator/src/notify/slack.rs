@@ -4,7 +4,7 @@
 //! link or mention.
 
 use probelight_proto::v1::{Fix, LogExcerpt, Notification};
-use probelight_report::{phrases, safe, story::Parts as _, words};
+use probelight_report::{phrases, safe, shell::shell_command, story::Parts as _, words};
 use serde_json::{Value, json};
 
 use super::message::title;
@@ -37,7 +37,7 @@ fn log(log: &LogExcerpt) -> Option<Value> {
 }
 
 fn fix(label: &str, fix: &Fix) -> Vec<Value> {
-    let command = (!fix.command.is_empty()).then(|| code(&safe::shell_command(&fix.command)));
+    let command = (!fix.command.is_empty()).then(|| code(&shell_command(&fix.command)));
     let risk = (!fix.risk.is_empty()).then(|| field("Risk", &fix.risk));
     [Some(field(label, &fix.summary)), command, risk].into_iter().flatten().collect()
 }
@@ -82,7 +82,7 @@ pub(super) fn payload(message: &Notification) -> Value {
         parts.extend((more > 0).then(|| field("More symptoms", &more.to_string())));
     }
     let id = if incident.id.is_empty() { &message.first_cause_id } else { &incident.id };
-    parts.push(code(&safe::shell_command(&["probelight", "why", id])));
+    parts.push(code(&shell_command(&["probelight", "why", id])));
     // `text` is what a phone's notification shows, and Slack reads links and mentions in it.
     let summary = safe::plain(&title(message))
         .replace('&', "&amp;")

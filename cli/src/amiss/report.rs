@@ -1,7 +1,7 @@
 //! What a look at a target found.
 
 use probelight_report::{
-    safe,
+    shell::shell_command,
     terminal::{Page, REMEDY},
 };
 
@@ -53,7 +53,7 @@ impl Report {
         for Item { label, lines, command } in &self.items {
             page.field(label, lines);
             if !command.is_empty() {
-                page.verbatim(REMEDY, &safe::shell_command(command));
+                page.verbatim(REMEDY, &shell_command(command));
             }
         }
     }

@@ -7,7 +7,7 @@ use probelight_diagnosis::{
 };
 use probelight_proto::v1::{Cause, Fix, ObjectRef, Subject};
 use probelight_report::{
-    safe,
+    shell::shell_command,
     terminal::{BAD, CAUTION, FAINT, PLAIN, Page, REMEDY, STRONG},
     words,
 };
@@ -154,7 +154,7 @@ fn text(finding: &Problem, line: Option<&Line>, output: Output) -> String {
     page.hanging((FAINT, "      = "), PLAIN, &finding.summary);
     page.hanging((STRONG, "  fix = "), PLAIN, &finding.fix.summary);
     if !finding.fix.command.is_empty() {
-        page.line(&[(PLAIN, "        "), (REMEDY, &safe::shell_command(&finding.fix.command))]);
+        page.line(&[(PLAIN, "        "), (REMEDY, &shell_command(&finding.fix.command))]);
     }
     page.finish()
 }

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use probelight_proto::v1::{self, Incident};
 use probelight_report::{
     phrases, safe,
+    shell::shell_command,
     story::{Index, Parts as _, Story},
     views, words,
 };
@@ -86,7 +87,7 @@ struct Fix {
 
 impl Fix {
     fn of(fix: &v1::Fix) -> Self {
-        let command = safe::shell_command(&fix.command);
+        let command = shell_command(&fix.command);
         let is_long = command.len() > LONGEST_COMMAND;
         let cut = if is_long { " (its command was cut; the CLI prints it)" } else { "" };
         Self {

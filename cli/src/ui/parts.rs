@@ -10,7 +10,8 @@ use probelight_proto::{
 };
 use probelight_report::{
     phrases,
-    safe::{plain, shell_command},
+    safe::plain,
+    shell::shell_command,
     story::{Parts as _, severity_rank},
     views::Line,
     words,

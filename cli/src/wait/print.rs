@@ -6,7 +6,7 @@ use probelight_proto::{
     v1::{Incident, Subject},
 };
 use probelight_report::{
-    safe,
+    shell::shell_command,
     story::{Index, Parts as _},
     terminal::{self, BAD, Page, STRONG},
     words,
@@ -75,7 +75,7 @@ fn annotation(watch: &Watch, headline: &str, first_cause: Option<&Incident>) -> 
         title = format!("{} on {}", incident.cause().code, words::subject(incident.subject()));
         lines.push(incident.cause().summary.clone());
         lines.extend(incident.fix.iter().map(|fix| format!("Fix: {}", fix.summary)));
-        lines.extend(incident.fix.iter().map(|fix| safe::shell_command(&fix.command)));
+        lines.extend(incident.fix.iter().map(|fix| shell_command(&fix.command)));
     } else {
         lines.push(watch.waits_for.clone());
     }

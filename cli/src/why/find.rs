@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use anyhow::Result;
 use probelight_facts::Matcher;
 use probelight_proto::v1::{Event, Filter, Incident, Warning, event::Detail};
-use probelight_report::{safe, story::Parts, words};
+use probelight_report::{shell::shell_command, story::Parts, words};
 
 use super::Answer;
 use crate::{
@@ -169,7 +169,7 @@ fn select(
             if target.namespace.is_empty() { vec!["-A"] } else { vec!["-n", &target.namespace] };
         let command = session.command(&[&["incidents", &name][..], &place].concat());
         let others = words::count(found.len() - told.len(), "earlier incident");
-        answer.after.push(format!("{others}: {}", safe::shell_command(&command)));
+        answer.after.push(format!("{others}: {}", shell_command(&command)));
     }
     Ok(answer)
 }

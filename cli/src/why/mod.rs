@@ -17,7 +17,7 @@ pub use find::{incidents_of, sightings};
 pub use nothing::on_target as explain_absence;
 use probelight_proto::v1::{Filter, Incident, Warning};
 use probelight_report::{
-    safe,
+    shell::shell_command,
     story::{Parts as _, Story},
     terminal::{self, FAINT, Page},
     words,
@@ -370,7 +370,7 @@ fn warn(session: &Session, warnings: &[Warning], most: usize) -> Result<()> {
         output.explain(&format!("\n{}", terminal::warning(warning, output.look)))?;
     }
     if warnings.len() > most {
-        let command = safe::shell_command(&session.command(&["why", "--warnings"]));
+        let command = shell_command(&session.command(&["why", "--warnings"]));
         let noun = if most == 0 { "warning" } else { "more warning" };
         let more = format!("{}: {command}", words::count(warnings.len() - most, noun));
         output.explain(&format!("\n{}", remarks(session, &[more])))?;

@@ -6,7 +6,8 @@ use anyhow::Result;
 use probelight_proto::evidence::ORDINARY_START;
 use probelight_proto::v1::{Event, Expectation, Filter, GetStatusResponse, Pod, event::Detail};
 use probelight_report::{
-    coverage, event, safe,
+    coverage, event,
+    shell::shell_command,
     terminal::{Page, REMEDY, STRONG},
     words,
 };
@@ -63,7 +64,7 @@ pub async fn anywhere(session: &Session) -> Result<()> {
     page.gap();
     for (workload, state) in lacking.iter().take(MAX_CLUES_SHOWN) {
         page.field("Waiting", [format!("{} {state}", workload.describe())]);
-        page.verbatim(REMEDY, &safe::shell_command(&session.why(workload)));
+        page.verbatim(REMEDY, &shell_command(&session.why(workload)));
     }
     overall(session, &mut page).await?;
     session.output.explain(&page.finish())
@@ -103,7 +104,7 @@ pub async fn on_target(session: &Session, pool: &Pool<'_>, asked: &Target) -> Re
         let suggestions = suggest(session, pool, &target).await?;
         page.field("Did you mean", suggestions.first().map(Target::describe));
         for similar in &suggestions {
-            page.verbatim(REMEDY, &safe::shell_command(&session.why(similar)));
+            page.verbatim(REMEDY, &shell_command(&session.why(similar)));
         }
         if target.kind == "Service" {
             let followed = "one is recorded only if a hook calls it, or a connection to it or a pod of it fails";

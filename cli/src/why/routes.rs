@@ -7,7 +7,8 @@ use k8s_openapi::api::networking::v1::{Ingress, IngressBackend, ServiceBackendPo
 use probelight_diagnosis::wiring;
 use probelight_proto::v1::{Endpoint, FixKind, ServiceState};
 use probelight_report::{
-    event, safe,
+    event,
+    shell::shell_command,
     terminal::{Page, REMEDY, STRONG},
     words,
 };
@@ -188,7 +189,7 @@ fn describe(name: &str, routes: &[Route], services: &Services, page: &mut Page) 
             [&flaw.fix.summary],
         );
         if !flaw.fix.command.is_empty() {
-            page.verbatim(REMEDY, &safe::shell_command(&flaw.fix.command));
+            page.verbatim(REMEDY, &shell_command(&flaw.fix.command));
         }
         page.field("Risk", [&flaw.fix.risk]);
     }

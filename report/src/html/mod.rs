@@ -4,7 +4,8 @@ use maud::{DOCTYPE, Markup, PreEscaped, html};
 
 use crate::{
     postmortem::{Block, Postmortem},
-    safe::{self, plain},
+    safe::plain,
+    shell::shell_command,
 };
 
 /// The style sheet, light and dark.
@@ -62,7 +63,7 @@ fn block(block: &Block) -> Markup {
             }
         },
         Block::Quote(lines) => html! { pre { @for line in lines { (plain(line)) "\n" } } },
-        Block::Command(arguments) => html! { pre.command { (safe::shell_command(arguments)) } },
+        Block::Command(arguments) => html! { pre.command { (shell_command(arguments)) } },
         Block::Picture(picture) => html! { (picture) },
     }
 }

@@ -8,6 +8,7 @@ use probelight_proto::{
 use super::{BAD, CAUTION, FAINT, LABEL_WIDTH, Look, PLAIN, Page, REMEDY, STRONG};
 use crate::{
     phrases, safe,
+    shell::shell_command,
     story::{Parts, Story},
     words,
 };
@@ -42,7 +43,7 @@ pub fn overview(story: &Story, details: &[String], look: Look) -> String {
     let mut page = Page::new(look);
     chain(&mut page, story);
     let label = format!("{:LABEL_WIDTH$}", "Details");
-    page.line(&[(STRONG, &label), (REMEDY, &safe::shell_command(details))]);
+    page.line(&[(STRONG, &label), (REMEDY, &shell_command(details))]);
     page.finish()
 }
 
@@ -214,7 +215,7 @@ impl Page {
         let Some(fix) = fix else { return };
         self.field(label, [&fix.summary]);
         if !fix.command.is_empty() {
-            self.verbatim(REMEDY, &safe::shell_command(&fix.command));
+            self.verbatim(REMEDY, &shell_command(&fix.command));
         }
         if !fix.risk.is_empty() {
             self.field("", [format!("Risk: {}", fix.risk)]);

@@ -4,6 +4,7 @@ use std::process::Command;
 
 use probelight_report::{
     event, html, markdown, safe,
+    shell::shell_command,
     terminal::{self, Look, Table},
 };
 use proptest::prelude::*;
@@ -79,7 +80,7 @@ fn tags(html: &str) -> Vec<&str> {
 }
 
 fn through_shell(arguments: &[String]) -> Vec<String> {
-    let line = format!("printf '%s\\n' {}", safe::shell_command(arguments));
+    let line = format!("printf '%s\\n' {}", shell_command(arguments));
     let printed = Command::new("sh").args(["-c", &line]).output().unwrap().stdout;
     String::from_utf8(printed).unwrap().lines().map(String::from).collect()
 }
@@ -145,7 +146,7 @@ fn a_printed_fix_gives_the_shell_its_arguments_and_nothing_to_run() {
     for trick in TRICKS {
         let sample = laced(trick);
         let command = &sample.incidents[0].fix.as_ref().unwrap().command;
-        let line = safe::shell_command(command);
+        let line = shell_command(command);
         assert!(for_terminal(&sample).contains(&line), "{trick:?}");
         assert!(parsed(&markdown::document(&sample.postmortem())).1.contains(&line), "{trick:?}");
         let expected: Vec<_> = command.iter().map(|argument| safe::plain(argument)).collect();
