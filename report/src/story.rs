@@ -247,3 +247,29 @@ impl Parts for Incident {
         self.cause.as_ref().unwrap_or(&NONE)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{from_value, json};
+
+    use super::*;
+
+    #[test]
+    fn neither_a_muted_incident_nor_a_cause_that_has_closed_ranks_as_critical() {
+        let time = "2026-01-01T00:00:00Z";
+        let incidents: Vec<Incident> = from_value(json!([
+            {"id": "muted", "severity": "critical", "mutedUntil": time},
+            {"id": "over", "severity": "critical", "closed": time},
+            {"id": "after", "severity": "info", "causedBy": "over"},
+            {"id": "loud", "severity": "warning"},
+        ]))
+        .unwrap();
+        let stories = Index::new(&incidents).stories(&incidents);
+        let ranked =
+            stories.iter().map(|it| (&*it.first().id, it.present_severity(), it.is_muted()));
+        assert_eq!(
+            Vec::from_iter(ranked),
+            [("loud", "warning", false), ("over", "info", false), ("muted", "critical", true)]
+        );
+    }
+}

@@ -369,6 +369,21 @@ mod tests {
     }
 
     #[tokio::test]
+    async fn a_cause_elsewhere_is_outlined_with_no_name() {
+        for (namespace, outline) in [
+            ("shop", ""),
+            ("bank", "The cause is in another namespace. The kubelet evicted the pod."),
+            ("", "The cause is in the cluster itself. The kubelet evicted the pod."),
+        ] {
+            let cause = json!({"id": "abc", "subject": {"namespace": namespace}, "cause": {"code": "evicted"}});
+            let mut own = from_value(json!({"fix": {"summary": "see incident abc"}})).unwrap();
+            outline_cause(&Tenant, &mut own, &from_value(cause).unwrap()).await;
+            assert_eq!(own.hidden_cause, outline);
+            assert_eq!(own.fix.unwrap().summary.starts_with("see"), outline.is_empty());
+        }
+    }
+
+    #[tokio::test]
     async fn a_tenant_sees_a_cause_elsewhere_by_its_id_only() {
         let in_namespace = |namespace| {
             let json = json!({"subject": {"namespace": namespace}, "causedBy": "abc", "log": {"keyLine": "x"},

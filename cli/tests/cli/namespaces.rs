@@ -6,7 +6,7 @@ use serde_json::json;
 use crate::{
     mock,
     page::Page,
-    support::{Cluster, Ran, file, run},
+    support::{Cluster, NOW, Ran, file, incident, run},
 };
 
 const COMMANDS: [&str; 8] =
@@ -137,4 +137,29 @@ fn the_api_server_is_asked_whether_an_empty_namespace_exists() {
     ask_api_server("why -n mien", in_shop).assert_failed("similar name: mine");
     let only_pods = ask_api_server("why -n sohp", |path| path.ends_with("/pods"));
     assert!(only_pods.code == 1 && only_pods.err.contains("cannot tell whether it exists"));
+}
+
+#[test]
+fn several_namespaces_are_listed_together_and_each_must_be_known() {
+    let cluster = Cluster::new();
+    let ids = cluster.run("incidents -n shop -n mon -o json").ids();
+    assert!(ids.contains("host-1") && ids.contains("api-1") && !ids.contains("exits-1"), "{ids}");
+    assert_never_seen(&cluster.run("incidents -n mon -n sohp"));
+    cluster.run("why deploy/cart -n shop -n mon").assert_failed("this takes one");
+}
+
+#[test]
+fn a_cause_is_selected_with_or_without_its_reason() {
+    let exit = |id, reason| {
+        let cause = json!({"cause": {"code": "app-exited", "reason": reason}});
+        json!({"incident": incident(id, "Deployment/shop/cart", "app-exited", cause)})
+    };
+    let header = json!({"header": {"format": "probelight-export", "version": 1, "time": NOW}});
+    let export = file(format!("{header}\n{}\n{}\n", exit("a", "file-missing"), exit("b", "")));
+    let with = |cause| {
+        run(&format!("incidents -o json --from {} --cause {cause}", export.path().display()))
+    };
+    assert_eq!(with("app-exited").ids(), "a b");
+    assert_eq!(with("app-exited/file-missing").ids(), "a");
+    with("app-exited/file-mising").assert_failed("the closest is file-missing");
 }

@@ -82,6 +82,18 @@ fn top_gives_the_causes_of_a_workload_and_of_the_node_that_took_its_pods() {
 }
 
 #[test]
+fn top_links_to_the_incident_with_most_restarts() {
+    let own = |id: &str, restarts: u32, last_seen: &str| {
+        json!({"id": id, "subject": {"kind": "Deployment", "namespace": "shop", "name": "cart"},
+            "cause": {"code": "oom-killed"}, "impact": {"restarts": restarts}, "lastSeen": last_seen})
+    };
+    let incidents =
+        [own("loop", 9, "1970-01-01T00:00:01Z"), own("blip", 0, "1970-01-01T00:00:02Z")];
+    let cause = &rows::<Top>(None, &incidents, &[state("a", 1, true, 1)])[0].causes[0];
+    assert_eq!((&*cause.worst_incident, &*cause.latest_incident), ("loop", "blip"));
+}
+
+#[test]
 fn top_counts_each_incident_of_a_node_once_however_many_pods_it_took() {
     let outage = |id: &str, at| {
         json!({"id": id, "subject": {"kind": "Node", "name": "a"}, "pods": ["a", "b", "c"],

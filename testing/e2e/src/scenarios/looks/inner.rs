@@ -91,8 +91,10 @@ async fn exec_beside_noise(s: Stage) -> Result<()> {
         "own = socket.create_server(('', 8080))",
         "for _ in range(9000): socket.socket().connect_ex(('127.0.0.1', 9999)); time.sleep(0.02)",
     ];
-    let passes_at_first =
-        exec_probe(&["sh", "-c", "sleep 0.1; [ -f /asked ] && exit 3; touch /asked"]);
+    // It passes three times, since the first run may come before the agent knows the pod.
+    let script =
+        "sleep 0.1; [ -f /3 ] && exit 3; [ -f /2 ] && touch /3; [ -f /1 ] && touch /2; touch /1";
+    let passes_at_first = exec_probe(&["sh", "-c", script]);
     s.apply(python("api", &lines).readiness(with(passes_at_first, json!({"timeoutSeconds": 3}))))
         .await?;
     s.expect_saying("api", "exec-probe-failed", &["exits with code 3 after"]).await?;
