@@ -53,6 +53,8 @@ pub(crate) async fn scrape(
         match timeout(TIMEOUT, fetch(client)).await.unwrap_or_else(|late| Err(late.into())) {
             Ok((scrape, bytes)) => {
                 has_baseline = true;
+                // The page also counts the calls to a webhook that was made while it was being read.
+                webhooks.extend(all_webhooks(cluster));
                 let events = events(&mut counters, scrape, &std::mem::take(&mut webhooks));
                 interval =
                     Duration::from_secs(bytes / BYTES_PER_SECOND).clamp(interval, LONGEST_INTERVAL);

@@ -4,7 +4,9 @@ use anyhow::{Context, Result, ensure};
 use probelight_proto::{
     Duration,
     names::endpoint,
-    v1::{ContainerRole, Event, FixKind, GapReason, Incident, Period, event::Detail},
+    v1::{
+        ContainerRole, Event, FixKind, GapReason, Incident, Outcome, Period, Wait, event::Detail,
+    },
 };
 
 use crate::harness::incident::Answer;
@@ -232,7 +234,16 @@ impl Revision<'_> {
                 }
                 _ => None,
             };
-            for wait in node.iter().flat_map(|node| &node.waits).flat_map(|wait| &wait.peer) {
+            // A program that answers its probe is not held up by a connection to itself.
+            let has_answered =
+                event.any_dial().is_some_and(|dial| dial.outcome() != Outcome::Timeout);
+            let is_idle = |wait: &&Wait| {
+                has_answered
+                    && !wait.given_up
+                    && wait.peer.iter().any(|peer| pod.is_at(&peer.address))
+            };
+            let waits = node.iter().flat_map(|node| &node.waits).filter(|wait| !is_idle(wait));
+            for wait in waits.flat_map(|wait| &wait.peer) {
                 let peer = endpoint(&wait.address, wait.port);
                 ensure!(shows(&peer), "it hides a wait for {peer}");
                 let advice = incident.fix.as_ref().map_or("", |fix| &fix.summary);

@@ -96,13 +96,14 @@ async fn api_not_served(s: Stage) -> Result<()> {
 }
 
 async fn conversion_misplaced(s: Stage) -> Result<()> {
-    let rig = WebhookRig::new(&s, "widgets-converter").await?;
+    let rig = WebhookRig::new(&s, "widgets-translator").await?;
     rig.start(rig.app(&[SERVE]), rig.service()).await?;
     let convert = super::apis::widgets(&s, &rig).await?;
     let definition = format!("customresourcedefinition/widgets.{}", rig.webhook_name());
     // As kubebuilder writes it, before kustomize has put its prefixes in.
     let absent = format!("{}-system", s.namespace);
-    let service = json!({"service": {"namespace": absent, "name": "converter"}});
+    // No other scenario has a Service of this name, which would be suggested too.
+    let service = json!({"service": {"namespace": absent, "name": "translator"}});
     let patch = json!({"spec": {"conversion": {"webhook": {"clientConfig": service}}}}).to_string();
     s.kubectl(&["patch", &definition, "--type=merge", "-p", &patch]).await?;
     s.retry("a conversion to fail", &convert).await?;
