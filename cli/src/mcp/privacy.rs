@@ -5,6 +5,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use probelight_diagnosis::cause::Code;
 use probelight_proto::v1::{Event, Incident};
 use probelight_report::{anonymize::Anonymizer, export::Item, words};
+use serde::Deserialize as _;
 use serde_json::Value;
 
 use super::{command::Printed, items::parse};
@@ -57,13 +58,13 @@ impl Privacy {
     /// an export, and says whether it held any event.
     pub fn learn_export(&self, records: Vec<Value>) -> bool {
         let Some(mut anonymizer) = self.anonymizer() else { return true };
-        let events =
-            records.into_iter().filter_map(|mut record| record.get_mut("event").map(Value::take));
-        let events = events.filter_map(|event| serde_json::from_value(event).ok());
-        events
-            .filter(|event: &Event| anonymizer.learn(&Item::Event(event.clone().into())).is_ok())
-            .count()
-            > 0
+        let mut has_learnt = false;
+        for event in
+            records.iter().filter_map(|record| Event::deserialize(record.get("event")?).ok())
+        {
+            has_learnt |= anonymizer.learn(&Item::Event(event.into())).is_ok();
+        }
+        has_learnt
     }
 
     pub fn incidents(&self, incidents: Vec<Incident>) -> Result<Vec<Incident>, String> {

@@ -94,8 +94,8 @@ pub async fn page(
     let window = fields.window(session)?;
     let lately = window.until.unwrap_or(session.source.now()) - OPEN_AFTER_OUTAGE;
     let since = window.since.or((!fields.closed_too).then_some(lately));
-    let several = session.named_namespace().is_none().then(|| session.flags.named_namespaces());
-    let filter = Filter { since, unmerged_only, namespaces: several.unwrap_or_default(), ..window };
+    let namespaces = Fields::several_namespaces(session);
+    let filter = Filter { since, unmerged_only, namespaces, ..window };
     let (mut found, mut matches) = (VecDeque::new(), 0);
     let take = |item| {
         if let Item::Incident(incident) = item

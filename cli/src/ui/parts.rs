@@ -58,6 +58,11 @@ impl Fields {
         }
     }
 
+    /// Those of several `-n`, which the namespace's field cannot hold.
+    pub fn several_namespaces(session: &Session) -> Vec<String> {
+        Some(session.flags.named_namespaces()).filter(|named| named.len() > 1).unwrap_or_default()
+    }
+
     /// The window that they name, in place of that of the command line.
     pub fn window(&self, session: &Session) -> Result<Filter> {
         let time = |text: &str| match text {

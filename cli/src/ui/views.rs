@@ -16,8 +16,7 @@ const MAX_ADVICE: usize = 20;
 
 pub async fn page<V: View>(session: &Session, fields: &Fields, title: &str) -> Result<Content> {
     let namespaces = match &*fields.namespace {
-        "" if session.named_namespace().is_none() => session.flags.named_namespaces(),
-        "" => Vec::new(),
+        "" => Fields::several_namespaces(session),
         typed => vec![typed.into()],
     };
     let filter = Filter { namespaces, ..fields.window(session)? };

@@ -121,10 +121,8 @@ fn mark_failures_inside_tls(marks: &mut Vec<Mark>, outage: &Period, end: Timesta
         it.tone == Tone::Bad && it.shape == Shape::Tick && (from..=to).contains(&it.to)
     };
     let Some(note) = marks.iter().find(says_so).map(|mark| mark.note.clone()) else { return };
-    for answers in cut_successes(marks, from, to) {
-        let (from, to) = (answers.from.max(from), answers.to.min(to));
-        marks.push(Mark { from, to, tone: Tone::Bad, note: note.clone(), ..answers });
-    }
+    let answers = take_successes(marks, from, to).into_iter();
+    marks.extend(answers.map(|mark| Mark { tone: Tone::Bad, note: note.clone(), ..mark }));
 }
 
 /// One probe may pass while another fails, or for a moment between two restarts. That is no recovery.
@@ -133,21 +131,20 @@ fn mute_passes_amid_failures(marks: &mut Vec<Mark>, outage: &Period, end: Timest
     let failures = marks.iter().filter(|it| it.tone == Tone::Bad && outage.contains(&it.to));
     let (first, last) = (failures.clone().map(|it| it.from).min(), failures.map(|it| it.to).max());
     let Some((first, last)) = first.zip(last) else { return };
-    for passes in cut_successes(marks, first, last) {
-        let (from, to) = (passes.from.max(first), passes.to.min(last));
-        marks.push(Mark { from, to, tone: Tone::Muted, ..passes });
-    }
+    let passes = take_successes(marks, first, last).into_iter();
+    marks.extend(passes.map(|mark| Mark { tone: Tone::Muted, ..mark }));
 }
 
-/// Takes a span out of the successes, and returns those that it touched.
-fn cut_successes(marks: &mut Vec<Mark>, from: Timestamp, to: Timestamp) -> Vec<Mark> {
+/// Takes a span out of the successes, and returns their parts that lay in it.
+fn take_successes(marks: &mut Vec<Mark>, from: Timestamp, to: Timestamp) -> Vec<Mark> {
     let touched: Vec<_> =
         marks.extract_if(.., |it| is_success(it) && it.from < to && from < it.to).collect();
     for mark in &touched {
         let parts = [Mark { to: from, ..mark.clone() }, Mark { from: to, ..mark.clone() }];
         marks.splice(..0, parts.into_iter().filter(|part| part.from < part.to));
     }
-    touched
+    let within = |mark: Mark| Mark { from: mark.from.max(from), to: mark.to.min(to), ..mark };
+    touched.into_iter().map(within).collect()
 }
 
 /// A summary of successes spans minutes, so the times from a failure to the recovery are cut out of it.
@@ -163,7 +160,7 @@ fn cut_outages_from_successes(marks: &mut Vec<Mark>, end: Timestamp) {
         *from = failure.from.min(*from);
     }
     for (to, from) in outages {
-        cut_successes(marks, from, to);
+        take_successes(marks, from, to);
     }
 }
 
