@@ -102,6 +102,12 @@ impl Revision {
         Stage::Ready(starts.chain(self.next_liveness_probe()).max().unwrap_or_default())
     }
 
+    /// Of all its containers together.
+    pub fn restarts(&self) -> u32 {
+        let containers = self.present.pods.iter().flat_map(|facts| &facts.state.containers);
+        containers.map(|container| container.restart_count).sum()
+    }
+
     /// Whether a liveness probe has not had its first turn, and will have it soon.
     pub fn awaits_liveness_probe(&self) -> bool {
         let awaits = |pod: &Pod, state: &ContainerState| {

@@ -55,6 +55,8 @@ pub struct Watch<'a> {
     pub causes: Vec<Incident>,
     /// When a look last found it not ready.
     last_unready: Timestamp,
+    /// As the last look counted them.
+    restarts: Option<u32>,
     last_found: Option<Timestamp>,
     missing_since: Option<Timestamp>,
     /// By code and reason: since when every look has found a fault that lasts.
@@ -72,6 +74,7 @@ impl<'a> Watch<'a> {
             faults: Vec::new(),
             causes: Vec::new(),
             last_unready: Timestamp::default(),
+            restarts: None,
             last_found: None,
             missing_since: None,
             lasting: BTreeMap::new(),
@@ -150,7 +153,13 @@ impl<'a> Watch<'a> {
     }
 
     fn judge(&mut self, revision: &Revision, mut faults: Vec<Incident>) {
-        let (now, stage) = (revision.time(), revision.stage());
+        let (now, restarts) = (revision.time(), revision.restarts());
+        // With no readiness probe, a container may end and be ready again between two looks.
+        let has_restarted = self.restarts.replace(restarts).is_some_and(|before| before < restarts);
+        let stage = match revision.stage() {
+            Stage::Ready(_) if has_restarted => Stage::Underway,
+            stage => stage,
+        };
         (self.last_found, self.missing_since) = (Some(now), None);
         self.state = revision.state();
         let earlier = std::mem::take(&mut self.lasting);

@@ -167,6 +167,13 @@ pub async fn too_early(s: Stage) -> Result<()> {
         Ok(result.to_string())
     };
     let lapses = |name| App::new(name, &["sleep 20", "exit 1"]);
+    let restarts_at_once = async {
+        s.apply(web("brisk").liveness(with(http_probe(8081), json!({"initialDelaySeconds": 12}))))
+            .await?;
+        let (_, result) = wait(&s, "deploy/brisk", &["--timeout=90s"]).await?;
+        ensure!(result["result"] == "failed", "{result:#}");
+        Ok(())
+    };
     let on_delete = async {
         let set = |app: App| {
             with(app.kind("DaemonSet"), json!({"spec": {"updateStrategy": {"type": "OnDelete"}}}))
@@ -186,6 +193,7 @@ pub async fn too_early(s: Stage) -> Result<()> {
                 .into()
         ),
         on_delete,
+        restarts_at_once,
     )
     .map(drop)
 }
