@@ -14,6 +14,7 @@ use tokio::time::{Instant, sleep, timeout_at};
 use crate::{
     evaluation_time::EvaluationTime,
     lock, mutes,
+    pace::Pace,
     state::State,
     store::{EventScan, StoreError, Term, patiently},
 };
@@ -25,7 +26,7 @@ const BACKLOG_INTERVAL: Duration = Duration::from_secs(1);
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(30);
 const WARNINGS_INTERVAL: Duration = Duration::from_secs(2);
 const CRASH_PAUSE: Duration = Duration::from_secs(5);
-const INCIDENTS_PER_SCAN: usize = 16;
+const INCIDENTS_PER_SCAN: usize = 1_000;
 /// Beyond this backlog, busy nodes wait. A cause is of more use than more of a storm's repeats.
 const MOST_UNDIAGNOSED: i64 = 16_384;
 
@@ -55,8 +56,10 @@ async fn diagnose(state: &State, term: Term, replay: bool) -> Result<Infallible,
     let (mut saved, mut warnings_due) = (Instant::now(), Instant::now());
     let mut saved_position = diagnosis.position;
     let mut now = diagnosis.read_on().await?;
+    let mut pace = Pace::after(saved_position);
     loop {
-        let changed = diagnosis.diagnoser.evaluate(now);
+        let revised = diagnosis.diagnoser.evaluate(now);
+        let (changed, position) = pace.release(revised, diagnosis.position, Instant::now());
         *lock(&state.cluster.suspects) = diagnosis.diagnoser.suspects();
         let began = Instant::now();
         if began >= warnings_due {
@@ -70,7 +73,6 @@ async fn diagnose(state: &State, term: Term, replay: bool) -> Result<Infallible,
             // It walks every workload, so in a large cluster it is done less often.
             warnings_due = began + WARNINGS_INTERVAL.max(began.elapsed() * 100);
         }
-        let position = diagnosis.position;
         let save = async {
             if !changed.is_empty()
                 || position > saved_position && saved.elapsed() > PROGRESS_INTERVAL
@@ -162,7 +164,8 @@ impl<'a> Diagnosis<'a> {
         let state = self.state;
         let page = patiently(|| state.store.encoded_events(&scan)).await?;
         for event in state.store.decode(&scan, page.items) {
-            let (_, event) = event?;
+            let (seq, event) = event?;
+            state.store.offer(std::mem::replace(&mut self.position, seq), seq, &event);
             state.metrics.count_event(&event);
             self.observe(&event);
         }

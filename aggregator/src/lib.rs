@@ -18,6 +18,7 @@ mod monitor;
 mod mutes;
 mod notify;
 mod options;
+mod pace;
 mod peers;
 mod query;
 mod rate;

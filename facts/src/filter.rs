@@ -55,6 +55,11 @@ impl Matcher {
         }
     }
 
+    /// Whether an event with this ID may pass.
+    pub fn event_id(&self, id: &str) -> bool {
+        self.filter.incident_ids.is_empty() || self.evidence.contains(id)
+    }
+
     /// Whether an event passes.
     pub fn event(&self, event: &Event) -> bool {
         let filter = &self.filter;
@@ -63,7 +68,7 @@ impl Matcher {
         let where_and_when = self.overlaps(began(event), Some(event.at()))
             && any(&filter.kinds, |kind| kind == event.kind())
             && (is_cluster_wide_gap || any(&filter.nodes, |node| *node == event.node))
-            && (filter.incident_ids.is_empty() || self.evidence.contains(&event.id));
+            && self.event_id(&event.id);
         if is_gap || !where_and_when {
             return where_and_when;
         }
@@ -117,6 +122,17 @@ impl Matcher {
         self.subject(warning.subject.as_ref())
     }
 
+    /// Whether a workload, or one of its containers, passes. Only `namespaces` and `subjects` apply.
+    pub fn workload(&self, subject: &Subject) -> bool {
+        let Subject { kind, namespace, name, container } = subject;
+        let is_wanted = |wanted: &Subject| {
+            let container = if container.is_empty() { &wanted.container } else { container };
+            fits(wanted, [kind, namespace, name, container])
+        };
+        any(&self.filter.namespaces, |wanted| wanted == namespace)
+            && any(&self.filter.subjects, is_wanted)
+    }
+
     fn subject(&self, subject: Option<&Subject>) -> bool {
         let none = Subject::default();
         let Subject { kind, namespace, name, container } = subject.unwrap_or(&none);
@@ -140,6 +156,10 @@ pub fn began(event: &Event) -> Timestamp {
     let began = match &event.detail {
         Some(Detail::Gap(gap)) => gap.since,
         Some(Detail::Dial(dial)) => dial.first_time,
+        // Left out of a window within it, its successes would seem never to have happened.
+        Some(Detail::Summary(Summary { merged: 1.., interval, .. })) => {
+            interval.map(|interval| event.at() - interval)
+        }
         _ => None,
     };
     began.unwrap_or(event.at())

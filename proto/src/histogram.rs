@@ -6,8 +6,9 @@ const BUCKETS_PER_DOUBLING: f64 = 8.0;
 const SMALLEST_MICROS: f64 = 100.0;
 
 /// Latencies in buckets about 9% apart, from 0.1 ms to 71 minutes: at most 204 of them.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, PartialEq, prost::Message)]
 pub struct Histogram {
+    #[prost(message, repeated, tag = "1")]
     buckets: Vec<LatencyBucket>,
 }
 
@@ -22,6 +23,11 @@ impl Histogram {
         for bucket in buckets {
             self.add(f64::from(bucket.upper_micros), bucket.count);
         }
+    }
+
+    /// Adds all of another's latencies.
+    pub fn merge_with(&mut self, other: &Self) {
+        self.merge(&other.buckets);
     }
 
     fn add(&mut self, micros: f64, count: u32) {

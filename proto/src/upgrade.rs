@@ -13,9 +13,6 @@ use regex_lite::Regex;
 
 use crate::v1::{Event, Incident, Mentions, NodeState, ObjectRef, Period, event::Detail};
 
-/// The kinds of event that [`Upgrade::upgrade`] may change. A store need not read the others.
-pub const EVENT_KINDS: [&str; 2] = ["exit", "node_state"];
-
 impl NodeState {
     /// The reason of a node that is not ready, where Kubernetes' own is not known.
     pub const NO_REASON: &str = "NodeStatusNotRecorded";
@@ -133,7 +130,7 @@ mod tests {
     }
 
     #[test]
-    fn old_events_gain_what_they_lack_and_are_of_the_listed_kinds() {
+    fn old_events_gain_what_they_lack() {
         for (old, new) in [
             (
                 json!({"exit": {"logLines": ["a", "b"]}}),
@@ -142,7 +139,6 @@ mod tests {
             (json!({"nodeState": {}}), json!({"nodeState": {"reason": NodeState::NO_REASON}})),
         ] {
             assert_eq!(upgraded::<Event>(&old), new);
-            assert!(EVENT_KINDS.contains(&from_value::<Event>(old).unwrap().kind()));
         }
     }
 

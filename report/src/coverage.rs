@@ -164,6 +164,13 @@ pub fn history(status: &GetStatusResponse) -> Vec<String> {
     if store.max_bytes > 0 {
         room += &format!(" or up to {}", words::bytes(store.max_bytes));
     }
+    if let Some(fits) = store.fits {
+        room += &match fits.seconds / 3_600 {
+            hours @ ..48 => format!("; about {} will fit", words::count(hours as u64, "hour")),
+            ..8_760 => format!("; about {} days will fit", fits.seconds / 86_400),
+            _ => "; over a year will fit".into(),
+        };
+    }
     let ephemeral = "The store is on an emptyDir: the history is lost with the aggregator's pod.";
     let problems = store.problems.iter().cloned();
     [since, room]

@@ -242,6 +242,12 @@ pub fn footnotes(lines: &[Line], omitted: Omissions) -> Vec<String> {
                 words::count(omitted.events, "event")
             )
         }),
+        omitted.inexact_until.map(|until| {
+            format!(
+                "Counts from before {} are not exact, as the store was short of space.",
+                words::date_time(until)
+            )
+        }),
     ];
     notes.into_iter().flatten().collect()
 }

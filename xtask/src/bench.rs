@@ -26,12 +26,18 @@ enum Part {
     Node,
     /// From a failure to a subscriber, and from a restart to its diagnosis, on the lab
     Latency,
-    /// One aggregator on SQLite while a whole cluster fails; takes 8 GiB of the temporary folder
+    /// One aggregator on SQLite while a whole cluster fails; takes 2 GiB of the temporary folder
     Storm,
     /// Two aggregators on PostgreSQL, while each of the three is killed in a storm
     Replicas,
-    /// The aggregator's memory and store over a simulated week
+    /// The aggregator's memory and store over a simulated month in which everything comes and goes
     Churn,
+    /// How much of a simulated month of probes the default volume keeps
+    Month,
+    /// The revisions that a subscriber gets for a steady outage
+    Outage,
+    /// The CLI's time for a large export
+    Export,
 }
 
 #[derive(Args)]
@@ -73,7 +79,9 @@ impl Bench {
             Part::Storm if self.sizes.is_empty() => STORMS
                 .iter()
                 .try_for_each(|size| Command::new(&program).arg(&name).args(*size).run()),
-            Part::Storm | Part::Churn => run(&mut Command::new(program)),
+            Part::Storm | Part::Churn | Part::Month | Part::Outage | Part::Export => {
+                run(&mut Command::new(program))
+            }
             Part::Replicas => {
                 let mut command = Command::new(program);
                 if setup::postgres::ensure()? {

@@ -238,6 +238,7 @@ impl Tally {
                 interval: Some(span(from, clock.now)),
                 dials,
                 time_to_listen: self.time_to_listen,
+                merged: 0,
             };
             events.push(happened(self.subject.clone(), clock.now, clock, Detail::Summary(summary)));
         }

@@ -1,9 +1,9 @@
 //! Accepts TLS connections, within limits that hold before anyone has shown a token.
 
 use std::{
-    collections::HashMap,
+    collections::{HashMap, HashSet},
     io::{self, IoSlice},
-    net::IpAddr,
+    net::{IpAddr, SocketAddr},
     pin::Pin,
     sync::{Arc, Mutex},
     task::{Context, Poll},
@@ -15,11 +15,14 @@ use tokio::{
     io::{AsyncRead, AsyncWrite, ReadBuf},
     net::TcpListener,
     sync::mpsc,
-    time::{sleep, timeout},
+    time::{Sleep, sleep, timeout},
 };
 use tokio_rustls::{TlsAcceptor, server::TlsStream};
 use tokio_stream::wrappers::ReceiverStream;
-use tonic::transport::server::{Connected, TcpConnectInfo};
+use tonic::{
+    Request,
+    transport::server::{Connected, TcpConnectInfo},
+};
 use tracing::warn;
 
 use super::{Access, Rate, lock};
@@ -28,8 +31,19 @@ const MAX_CONNECTIONS: usize = 12_000;
 /// Loopback is exempt: a service mesh's proxy brings every client from there.
 const MAX_CONNECTIONS_PER_ADDRESS: usize = 128;
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(15);
+/// A connection that has shown no good token by then is closed, even if it answers pings.
+const TOKEN_TIMEOUT: Duration = Duration::from_secs(300);
+
+/// The local and remote addresses of the connections that have shown no good token.
+pub(super) type Strangers = Arc<Mutex<HashSet<Addresses>>>;
+type Addresses = (Option<SocketAddr>, Option<SocketAddr>);
 
 impl Access {
+    /// Lets the connection of a call with a good token stay.
+    pub(crate) fn welcome(&self, call: &Request<()>) {
+        lock(&self.strangers).remove(&(call.local_addr(), call.remote_addr()));
+    }
+
     /// The connections that finish a TLS handshake. A slow handshake holds up no other.
     pub fn tls_incoming(
         &self,
@@ -38,7 +52,7 @@ impl Access {
         allow_many_files();
         let (ready, incoming) = mpsc::channel(64);
         let acceptor = TlsAcceptor::from(self.tls.clone());
-        let accept_all = accept_all(listener, acceptor, ready.clone());
+        let accept_all = accept_all(listener, acceptor, self.strangers.clone(), ready.clone());
         tokio::spawn(async move {
             tokio::select! {
                 () = accept_all => {}
@@ -54,7 +68,7 @@ impl Access {
         tunnel: impl Stream + 'static,
         info: TcpConnectInfo,
     ) -> io::Result<TlsStream<Connection>> {
-        let connection = Connection { stream: Box::new(tunnel), info, _place: None };
+        let connection = Connection { stream: Box::new(tunnel), info, _place: None, trial: None };
         timeout(HANDSHAKE_TIMEOUT, TlsAcceptor::from(self.tls.clone()).accept(connection)).await?
     }
 }
@@ -62,6 +76,7 @@ impl Access {
 async fn accept_all(
     listener: TcpListener,
     acceptor: TlsAcceptor,
+    strangers: Strangers,
     ready: mpsc::Sender<io::Result<TlsStream<Connection>>>,
 ) {
     let counts = Arc::new(Mutex::new(Counts::default()));
@@ -88,7 +103,8 @@ async fn accept_all(
         }
         let _ = tcp.set_nodelay(true);
         let (info, _place) = (tcp.connect_info(), Some(Place { peer, counts: counts.clone() }));
-        let handshake = acceptor.accept(Connection { stream: Box::new(tcp), info, _place });
+        let trial = Some(Trial::begin(&strangers, (info.local_addr, info.remote_addr)));
+        let handshake = acceptor.accept(Connection { stream: Box::new(tcp), info, _place, trial });
         let ready = ready.clone();
         tokio::spawn(async move {
             if let Ok(Ok(tls)) = timeout(HANDSHAKE_TIMEOUT, handshake).await {
@@ -139,6 +155,27 @@ pub struct Connection {
     stream: Box<dyn Stream>,
     info: TcpConnectInfo,
     _place: Option<Place>,
+    trial: Option<Trial>,
+}
+
+/// The time in which a connection must show a token.
+struct Trial {
+    end: Pin<Box<Sleep>>,
+    addresses: Addresses,
+    strangers: Strangers,
+}
+
+impl Trial {
+    fn begin(strangers: &Strangers, addresses: Addresses) -> Self {
+        lock(strangers).insert(addresses);
+        Self { end: Box::pin(sleep(TOKEN_TIMEOUT)), addresses, strangers: strangers.clone() }
+    }
+}
+
+impl Drop for Trial {
+    fn drop(&mut self) {
+        lock(&self.strangers).remove(&self.addresses);
+    }
 }
 
 /// Counts towards the listener's limits while it lives.
@@ -167,6 +204,17 @@ impl AsyncRead for Connection {
         context: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
+        if let Some(trial) = &mut self.trial
+            && trial.end.as_mut().poll(context).is_ready()
+        {
+            if lock(&trial.strangers).contains(&trial.addresses) {
+                return Poll::Ready(Err(io::Error::new(
+                    io::ErrorKind::TimedOut,
+                    "it showed no token",
+                )));
+            }
+            self.trial = None;
+        }
         Pin::new(&mut self.stream).poll_read(context, buffer)
     }
 }
@@ -204,6 +252,20 @@ impl AsyncWrite for Connection {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_connection_ends_unless_it_shows_a_token_in_time() {
+        use tokio::io::AsyncReadExt as _;
+        for has_token in [false, true] {
+            let (strangers, (near, _far)) = (Strangers::default(), tokio::io::duplex(1));
+            let info = TcpConnectInfo { local_addr: None, remote_addr: None };
+            let trial = Some(Trial::begin(&strangers, (None, None)));
+            let mut connection = Connection { stream: Box::new(near), info, _place: None, trial };
+            lock(&strangers).retain(|_| !has_token);
+            let read = timeout(2 * TOKEN_TIMEOUT, connection.read_u8()).await;
+            assert_eq!(read.is_err(), has_token, "{read:?}");
+        }
+    }
 
     #[test]
     fn one_address_cannot_take_every_connection() {

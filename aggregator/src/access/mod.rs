@@ -67,6 +67,7 @@ pub struct Access {
     tokens: Arc<Tokens>,
     viewers: Arc<Viewers>,
     agent_user: String,
+    strangers: listener::Strangers,
 }
 
 impl Access {
@@ -86,7 +87,7 @@ impl Access {
         let viewers = Arc::new(Viewers::new(api_server, tokens.clone(), teams, &folder));
         let account = &options.agent_service_account;
         let agent_user = format!("system:serviceaccount:{namespace}:{account}");
-        Ok(Self { tls, tokens, viewers, agent_user })
+        Ok(Self { tls, tokens, viewers, strangers: Default::default(), agent_user })
     }
 
     /// Identifies the caller of a query. The call counts as open until the `Viewer` is dropped.
@@ -96,7 +97,8 @@ impl Access {
             call.metadata().get_all(OTHER_TEAM_TOKEN).into_iter().take(MAX_TEAMS_OF_A_CALL);
         let others = others.map(|token| Token::parse(token.to_str().unwrap_or_default()));
         let others = others.collect::<Result<_, _>>()?;
-        self.viewers.identify_with(Token::from_metadata(call.metadata())?, others, peer).await
+        let token = Token::from_metadata(call.metadata())?;
+        self.viewers.identify_with(token, others, peer).await.inspect(|_| self.welcome(call))
     }
 
     /// Passes if these headers hold the token of someone who may read the metrics.

@@ -32,7 +32,7 @@ const UNITS_PER_SECOND: u32 = 5_000;
 const UNIT_BURST: u32 = 20_000;
 /// Beyond this many small batches a second from all nodes, acknowledgements are held back, so that
 /// each node's next batch is larger. A batch costs as much as ten events in it.
-const SMALL_BATCHES_PER_SECOND: u32 = 2_500;
+const SMALL_BATCHES_PER_SECOND: u32 = 1_500;
 /// How much of all nodes' batches may be decoded and on its way to the store, in KiB.
 const DECODED_KIB: usize = 6 << 10;
 /// So much more is kept for nodes that have little to send, so that their news passes a storm's queue.
@@ -100,6 +100,7 @@ impl Service {
         let name = name.ok_or_else(missing)?;
         let peer = request.remote_addr().map(|address| address.ip());
         self.context.access.check_agent(&token, name, peer).await?;
+        self.context.access.welcome(request);
         check_protocol(request.metadata())?;
         Ok((token, self.node(name)))
     }

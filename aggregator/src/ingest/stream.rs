@@ -39,9 +39,10 @@ const WATCH_LIST_PAUSE: Duration = Duration::from_millis(100);
 const MAX_HEALTH_BYTES: usize = 16 << 10;
 /// Even the smallest message counts as this many events, since it may cost a commit.
 const LEAST_UNITS: usize = 10;
-const SMALL_BATCH_KIB: usize = (FULL_BATCH_BYTES / 2) >> 10;
+const SMALL_BATCH_KIB: usize = (FULL_BATCH_BYTES * 3 / 4) >> 10;
 /// The longest that an acknowledgement is held back. The events are stored and served meanwhile.
-const LONGEST_HOLD: Duration = Duration::from_secs(1);
+const LONGEST_HOLD: Duration = Duration::from_secs(3);
+const LONGEST_HOLD_IF_QUIET: Duration = Duration::from_secs(1);
 /// A node that waits in a storm's queue soon has more events than this to send. One with fewer is quiet.
 const MOST_EVENTS_IF_QUIET: u64 = 8;
 /// What all nodes together send again to a database that lost it. New events wait behind that.
@@ -120,6 +121,8 @@ impl Stream<'_> {
                 status = &mut interrupted => return Err(status),
                 next = next => next?,
             };
+            let is_quiet = !matches!(&message, Some(Message::Batch(batch))
+                if batch.count() as u64 > MOST_EVENTS_IF_QUIET);
             let answer = match message {
                 Some(Message::Heartbeat(heartbeat)) => {
                     let compared = self.compare(&heartbeat.delivered, heartbeat.can_resend);
@@ -137,7 +140,7 @@ impl Stream<'_> {
             };
             tokio::select! {
                 status = &mut interrupted => return Err(status),
-                sent = self.answer(answer, kib) => sent?,
+                sent = self.answer(answer, kib, is_quiet) => sent?,
             }
         }
     }
@@ -228,11 +231,12 @@ impl Stream<'_> {
         Ok(Answer::Acknowledgement(Acknowledgement { run, sequence: last }))
     }
 
-    async fn answer(&self, answer: Answer, kib: usize) -> Result<(), Status> {
+    async fn answer(&self, answer: Answer, kib: usize, is_quiet: bool) -> Result<(), Status> {
         if matches!(answer, Answer::Acknowledgement(_)) && kib < SMALL_BATCH_KIB {
-            let hold = lock(&self.context.small_batches).take(1, LONGEST_HOLD);
+            let longest = if is_quiet { LONGEST_HOLD_IF_QUIET } else { LONGEST_HOLD };
+            let hold = lock(&self.context.small_batches).take(1, longest);
             if hold != Some(Duration::ZERO) {
-                sleep(hold.unwrap_or(LONGEST_HOLD)).await;
+                sleep(hold.unwrap_or(longest)).await;
             }
         }
         self.send(answer).await

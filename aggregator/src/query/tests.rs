@@ -135,7 +135,7 @@ async fn one_who_stalls_holds_up_nobody_and_is_told_what_retention_took() {
     rig.store.prune(Timestamp::now() + Duration::from_secs(31 * 86_400)).await.unwrap();
     rig.add(2000..2001).await;
     assert_eq!(lively.take(1).await, ["2000"]);
-    assert_eq!(stalled.take(513).await[510..], ["511", "Retention", "2000"]);
+    assert_eq!(stalled.take(1025).await[1022..], ["1023", "Retention", "2000"]);
     let mut resumed = rig.subscribe(json!({"cursor": old_cursor})).await;
     assert_eq!(resumed.take(1).await, ["Retention"]);
     assert_eq!(rig.subscribe(json!({"cursor": resumed.cursor})).await.rest().await, ["2000", "|"]);

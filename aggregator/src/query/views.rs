@@ -1,17 +1,21 @@
 //! The `probelight.v1.Views` service.
 
-use probelight_diagnosis::views::{self, Probes, Top, View, Webhooks};
-use probelight_proto::v1::{views_server::Views, *};
+use probelight_diagnosis::views::{self, Probes, Top, Webhooks};
+use probelight_proto::{
+    Timestamp,
+    v1::{views_server::Views, *},
+};
 use tokio::sync::Semaphore;
 use tonic::{Request, Response, Status};
 
 use super::Service;
+use crate::views::Summed;
 
 /// A view may read the whole history, and diagnosis must still get its turn at the store.
 static TURNS: Semaphore = Semaphore::const_new(2);
 
 impl Service {
-    async fn view<V: View>(
+    async fn view<V: Summed>(
         &self,
         request: Request<ViewRequest>,
     ) -> Result<(Vec<V::Row>, Option<Omissions>), Status> {
@@ -20,8 +24,9 @@ impl Service {
             self.admit(&Request::from_parts(metadata, extensions, ()), filter).await?;
         let sees_all = viewer.may_list("").await?;
         let turn = TURNS.acquire().await;
+        let (filter, now) = (matcher.filter().clone(), Timestamp::now());
         let (all, uncounted) =
-            crate::views::fold::<V>(&self.state.store, matcher.filter().clone(), sees_all).await?;
+            crate::views::fold::<V>(&self.state.store, filter, sees_all, now).await?;
         drop(turn);
         let mut rows = Vec::new();
         for row in all {

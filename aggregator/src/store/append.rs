@@ -2,20 +2,23 @@
 
 use std::collections::BTreeMap;
 
+use bytes::BytesMut;
 use probelight_facts::cluster::state_name;
 use probelight_proto::{
     Timestamp,
     delivery::event_id,
     v1::{Event, event::Detail},
 };
-use prost::Message as _;
 
 use super::{
     Store, StoreError, Term,
-    schema::{Head, SPAN},
-    signature,
+    events::{Record, ids, pods::KnownPods, spans},
+    schema::Head,
     sql::{Connection, Result, values},
 };
+
+/// What most events take, encoded.
+const USUAL_BYTES: usize = 512;
 
 /// Events to be stored in one transaction. One whose ID is stored already is left out.
 #[derive(Clone, Debug, Default)]
@@ -59,7 +62,8 @@ impl From<Append> for Encoded {
     fn from(Append { events, mark, term, history, forget, stored }: Append) -> Self {
         // `collect` would reuse the events' allocation, which is many times what the rows need.
         let mut rows = Vec::with_capacity(events.len());
-        rows.extend(events.into_iter().map(EventRow::from));
+        let mut buffer = BytesMut::with_capacity(events.len() * USUAL_BYTES);
+        rows.extend(events.into_iter().map(|event| EventRow::new(event, &mut buffer)));
         Self { rows, mark, term, history, forget, stored }
     }
 }
@@ -74,34 +78,18 @@ impl Encoded {
 }
 
 pub(super) struct EventRow {
-    id: String,
-    namespace: i64,
-    signature: i64,
-    kind: i64,
-    began: i64,
-    ended: i64,
+    record: Record,
     state: Option<String>,
     gap: Option<(String, i64)>,
-    body: Vec<u8>,
 }
 
-impl From<Event> for EventRow {
-    fn from(event: Event) -> Self {
+impl EventRow {
+    fn new(event: Event, buffer: &mut BytesMut) -> Self {
         let gap = match &event.detail {
             Some(Detail::Gap(gap)) => Some((event.node.clone(), gap.lost.min(1 << 40) as i64)),
             _ => None,
         };
-        Self {
-            namespace: signature::namespace(if gap.is_some() { "" } else { &event.namespace }),
-            signature: signature::of_event(&event),
-            kind: signature::kind(event.kind()),
-            began: probelight_facts::began(&event).seconds,
-            ended: event.at().seconds,
-            state: state_name(&event),
-            gap,
-            body: event.encode_to_vec(),
-            id: event.id,
-        }
+        Self { state: state_name(&event), gap, record: Record::new(event, buffer) }
     }
 }
 
@@ -128,43 +116,59 @@ impl Store {
     /// When the latest event that a run of this node's agent has stored happened.
     pub async fn last_marked(&self, node: &str) -> Result<Option<Timestamp>> {
         let marks = self.marks(node).await?.into_iter();
-        let ids: Vec<_> = marks.map(|(run, last)| event_id(node, run, last)).collect();
-        self.read(move |db| {
-            let (sql, mut latest) = ("SELECT body FROM events WHERE id = ?1 OR id = ?2", None);
-            for id in &ids {
-                let events: Vec<Event> = db.messages(sql, &values![id, &format!("{id}-gap")])?;
-                latest = latest.max(events.iter().map(Event::at).max());
-            }
-            Ok(latest)
-        })
-        .await
+        let ids = marks.map(|(run, last)| event_id(node, run, last));
+        let ids: Vec<_> = ids.flat_map(|id| [format!("{id}-gap"), id]).collect();
+        let mut latest = None;
+        for record in self.read(move |db| db.snapshot(|db| spans::find(db, &ids))).await? {
+            latest = latest.max(record.event()?.time);
+        }
+        Ok(latest)
     }
 }
 
-/// Writes a group of appends, and says of each whether it was allowed.
+/// Writes a group of appends. It says of each whether it was allowed, and returns the new records.
 pub(super) fn write(
     db: &mut dyn Connection,
     head: &mut Head,
-    group: &[Encoded],
+    pods: &mut KnownPods,
+    mut group: Vec<Encoded>,
     now: Timestamp,
-) -> Result<Vec<Result<()>>> {
-    let allowed: Vec<_> = group.iter().filter(|append| append.check(head).is_ok()).collect();
+) -> Result<(Vec<Result<()>>, Vec<Record>)> {
     let verdicts = group.iter().map(|append| append.check(head)).collect();
-    let mut raised = raise_marks(db, &allowed, now)?.into_iter();
-    let (mut rows, mut forget) = (Vec::new(), Vec::new());
-    for append in allowed {
-        if append.mark.is_none() || raised.next() == Some(1) {
-            rows.extend(&append.rows);
-            forget.extend(append.forget.iter().map(|name| values![name]));
-        }
+    group.retain(|append| append.check(head).is_ok());
+    let mut raised = raise_marks(db, &group, now)?.into_iter();
+    group.retain(|append| append.mark.is_none() || raised.next() == Some(1));
+    let forget: Vec<_> = group.iter_mut().flat_map(|it| std::mem::take(&mut it.forget)).collect();
+
+    let are_new = ids::are_new(db, group.iter().flat_map(|it| &it.rows).map(|it| it.record.id()))?;
+    let mut records = Vec::with_capacity(are_new.len());
+    let (mut states, mut gaps) = (BTreeMap::new(), Vec::new());
+    let rows = group.into_iter().flat_map(|append| append.rows).zip(are_new);
+    for (EventRow { mut record, state, gap }, _) in rows.filter(|(_, is_new)| *is_new) {
+        head.last_event += 1;
+        record.entry.seq = head.last_event;
+        states.extend(state.map(|name| (name, (record.seq(), record.namespace))));
+        gaps.extend(gap.map(|(node, lost)| (record.seq(), node, lost)));
+        records.push(record);
     }
-    let stored = insert(db, head, &rows)?;
-    index(db, &stored, now)?;
+    if let Some(last) = records.last() {
+        head.last_event_id = last.id().into();
+    }
+    pods.store(db, head, &mut records)?;
+    spans::append(db, &records, now)?;
+
+    let sql = "INSERT INTO states VALUES (?1, ?2, ?3) \
+               ON CONFLICT (name) DO UPDATE SET seq = ?2, namespace = ?3";
+    let states = states.iter().map(|(name, (seq, namespace))| values![name, *seq, *namespace]);
+    db.execute_each(sql, &states.collect::<Vec<_>>())?;
+    let forget: Vec<_> = forget.iter().map(|name| values![name]).collect();
     db.execute_each("DELETE FROM states WHERE name = ?1", &forget)?;
-    Ok(verdicts)
+    let gaps: Vec<_> = gaps.iter().map(|(seq, node, lost)| values![*seq, node, *lost]).collect();
+    db.execute_each("INSERT INTO gaps VALUES (?1, ?2, ?3)", &gaps)?;
+    Ok((verdicts, records))
 }
 
-fn raise_marks(db: &mut dyn Connection, group: &[&Encoded], now: Timestamp) -> Result<Vec<u64>> {
+fn raise_marks(db: &mut dyn Connection, group: &[Encoded], now: Timestamp) -> Result<Vec<u64>> {
     let sql = "INSERT INTO marks VALUES (?1, ?2, ?3, ?4) ON CONFLICT (node, run) DO UPDATE \
                SET high_water = excluded.high_water, touched = excluded.touched \
                WHERE excluded.high_water > marks.high_water";
@@ -173,59 +177,4 @@ fn raise_marks(db: &mut dyn Connection, group: &[&Encoded], now: Timestamp) -> R
         values![&mark.node, mark.run as i64, high_water, now.seconds]
     });
     db.execute_each(sql, &marks.collect::<Vec<_>>())
-}
-
-/// Returns the rows that were new, with their numbers. A duplicate leaves its number unused.
-fn insert<'a>(
-    db: &mut dyn Connection,
-    head: &mut Head,
-    rows: &[&'a EventRow],
-) -> Result<Vec<(i64, &'a EventRow)>> {
-    let sql = "INSERT INTO events VALUES (?1, ?2, ?3, ?4, ?5) ON CONFLICT (id) DO NOTHING";
-    let numbered = (head.last_event + 1..).zip(rows.iter().copied());
-    let parameters: Vec<_> = numbered
-        .clone()
-        .map(|(seq, row)| values![seq, row.namespace, row.signature, &row.id, &row.body])
-        .collect();
-    let changed = db.execute_each(sql, &parameters)?;
-    let stored: Vec<_> =
-        numbered.zip(changed).filter(|(_, n)| *n > 0).map(|(row, _)| row).collect();
-    if let Some((seq, row)) = stored.last() {
-        head.last_event = *seq;
-        head.last_event_id.clone_from(&row.id);
-    }
-    Ok(stored)
-}
-
-fn index(db: &mut dyn Connection, stored: &[(i64, &EventRow)], now: Timestamp) -> Result<()> {
-    let sql = "INSERT INTO spans VALUES (?1, ?2, ?3, ?4, ?4, ?5, ?6, ?7) ON CONFLICT (span) DO UPDATE SET \
-        earliest = CASE WHEN ?2 < spans.earliest THEN ?2 ELSE spans.earliest END, \
-        latest = CASE WHEN ?3 > spans.latest THEN ?3 ELSE spans.latest END, \
-        last_stored = ?4, kinds = spans.kinds | ?5, events = spans.events + ?6, bytes = spans.bytes + ?7";
-    let spans = stored.chunk_by(|a, b| a.0 / SPAN == b.0 / SPAN).map(|span| {
-        let rows = || span.iter().map(|(_, row)| row);
-        values![
-            span[0].0 / SPAN,
-            rows().map(|row| row.began).min().unwrap_or_default(),
-            rows().map(|row| row.ended).max().unwrap_or_default(),
-            now.seconds,
-            rows().fold(0, |kinds, row| kinds | row.kind),
-            span.len() as i64,
-            rows().map(|row| row.body.len() as i64).sum::<i64>()
-        ]
-    });
-    db.execute_each(sql, &spans.collect::<Vec<_>>())?;
-
-    let latest: BTreeMap<_, _> =
-        stored.iter().filter_map(|(_, row)| Some((row.state.as_ref()?, &row.id))).collect();
-    let sql = "INSERT INTO states VALUES (?1, ?2) ON CONFLICT (name) DO UPDATE SET event_id = ?2";
-    db.execute_each(
-        sql,
-        &latest.into_iter().map(|(name, id)| values![name, id]).collect::<Vec<_>>(),
-    )?;
-
-    let gaps = stored
-        .iter()
-        .filter_map(|(seq, row)| row.gap.as_ref().map(|(node, lost)| values![*seq, node, *lost]));
-    db.execute_each("INSERT INTO gaps VALUES (?1, ?2, ?3)", &gaps.collect::<Vec<_>>()).map(drop)
 }

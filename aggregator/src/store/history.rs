@@ -11,6 +11,10 @@ use prost::Message as _;
 
 use super::{
     Append, Store, append,
+    events::{
+        blocks::{self, Choice},
+        spans,
+    },
     schema::{Head, random_name},
     sql::{Connection, Result, values},
 };
@@ -81,14 +85,14 @@ pub(super) fn has_gone_back(db: &mut dyn Connection, known: &Head, head: &Head) 
         return Ok(true);
     }
     // A replica that never saw the lost events may have given out their numbers again.
-    let id_now = if head.last_event == known.last_event {
-        head.last_event_id.clone()
-    } else {
-        let rows = db.query("SELECT id FROM events WHERE seq = ?1", &values![known.last_event])?;
-        rows.first().map(|row| row.text(0).to_owned()).unwrap_or_default()
-    };
-    let is_pruned = id_now.is_empty() || known.last_event_id.is_empty();
-    Ok(!is_pruned && id_now != known.last_event_id)
+    let seq = known.last_event;
+    if head.last_event == seq {
+        return Ok(head.last_event_id != known.last_event_id);
+    }
+    let span = spans::holding(db, seq)?;
+    let (found, _) = blocks::read(db, span, &Choice { numbers: seq..=seq, ..Choice::ALL })?;
+    // Retention gives a merged summary another ID.
+    Ok(seq > head.event_floor && found.iter().any(|record| record.id() != known.last_event_id))
 }
 
 /// Records the loss that [`has_gone_back`] found.
@@ -129,7 +133,8 @@ pub(super) fn record(db: &mut dyn Connection, head: &mut Head, loss: LostHistory
         detail: Some(Detail::Gap(gap)),
         ..Default::default()
     };
-    append::write(db, head, &[Append { events: vec![event], ..Default::default() }.into()], now)?;
+    let group = vec![Append { events: vec![event], ..Default::default() }.into()];
+    append::write(db, head, &mut Default::default(), group, now)?;
     let sql = "INSERT INTO notes VALUES (?1, ?2, ?3) \
                ON CONFLICT (name) DO UPDATE SET written = ?2, body = ?3";
     db.execute(sql, &values![NOTE, now.seconds, &note.encode_to_vec()]).map(drop)
@@ -138,8 +143,7 @@ pub(super) fn record(db: &mut dyn Connection, head: &mut Head, loss: LostHistory
 /// The gap of the latest loss, unless retention has removed it.
 pub(super) fn latest_gap(db: &mut dyn Connection) -> Result<Option<Event>> {
     let Some(note) = read_note(db)? else { return Ok(None) };
-    let sql = "SELECT body FROM events JOIN gaps ON gaps.seq = events.seq WHERE id = ?1";
-    Ok(db.messages(sql, &values![&note.gap_id])?.pop())
+    spans::find(db, &[note.gap_id])?.pop().map(|gap| gap.event()).transpose()
 }
 
 fn is_recorded(db: &mut dyn Connection, written: Timestamp) -> Result<bool> {

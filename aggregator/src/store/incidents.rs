@@ -2,11 +2,14 @@
 
 use std::collections::HashSet;
 
+use probelight_diagnosis::views::brief;
 use probelight_proto::v1::{Filter, Incident};
 use prost::Message as _;
 
 use super::{
     Page, Store, Term,
+    compression::{pack, unpack},
+    events::ids,
     schema::Head,
     signature,
     sql::{Connection, Result, Value, values},
@@ -49,7 +52,7 @@ impl Store {
                 PAGE_INCIDENTS => seen + 1..=head.last_incident,
                 _ => seen.max(before) + 1..=0,
             };
-            let items = rows.iter().map(|row| Ok((row.int(0), row.message(1)?)));
+            let items = rows.iter().map(|row| Ok((row.int(0), unpack(row.bytes(1))?)));
             Ok(Page { items: items.collect::<Result<_>>()?, rest, head })
         })
         .await
@@ -77,6 +80,13 @@ impl Store {
                 return Ok(after);
             }
         }
+    }
+
+    /// What the views read of all the incidents that [`Self::incidents`] has.
+    pub(crate) async fn briefs(&self, filter: &Filter) -> Result<Vec<Incident>> {
+        let (candidates, parameters) = candidates(filter, 0);
+        let sql = format!("SELECT brief FROM incidents WHERE seq IN ({candidates})");
+        self.read(move |db| db.messages(&sql, &parameters)).await
     }
 
     /// Every page of [`Self::incidents`].
@@ -111,31 +121,52 @@ fn candidates(filter: &Filter, after: i64) -> (String, Vec<Value<'static>>) {
     (sql, parameters)
 }
 
-pub(super) fn save(db: &mut dyn Connection, head: &mut Head, incident: &Incident) -> Result<()> {
-    let id = &incident.id;
-    let earlier = db.messages("SELECT body FROM incidents WHERE id = ?1", &values![id])?;
-    let earlier: Incident = earlier.into_iter().next().unwrap_or_default();
+fn save(db: &mut dyn Connection, head: &mut Head, incident: &Incident) -> Result<()> {
+    let earlier = db.query("SELECT body FROM incidents WHERE id = ?1", &values![&incident.id])?;
+    let earlier = earlier.first().map(|row| unpack(row.bytes(0))).transpose()?;
+    let earlier: Incident = earlier.unwrap_or_default();
     // A commit whose answer was lost is tried again.
     if earlier == *incident {
         return Ok(());
     }
     head.last_incident += 1;
-    let sql = "INSERT INTO incidents VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8) \
+    write(db, head.last_incident, incident, &earlier.event_ids)
+}
+
+/// `linked` are the events whose spans are noted already.
+pub(super) fn write(
+    db: &mut dyn Connection,
+    seq: i64,
+    incident: &Incident,
+    linked: &[String],
+) -> Result<()> {
+    let sql = "INSERT INTO incidents VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10) \
                ON CONFLICT (id) DO UPDATE SET seq = ?1, opened = ?3, ended = ?4, merged = ?5, \
-               signature = ?6, members = ?7, body = ?8";
-    let (opened, body) = (incident.opened.unwrap_or_default().seconds, incident.encode_to_vec());
+               signature = ?6, members = ?7, namespace = ?8, brief = ?9, body = ?10";
+    let (id, opened) = (&incident.id, incident.opened.unwrap_or_default().seconds);
     let ended = incident.closed.map_or(OPEN, |closed| closed.seconds);
-    let merged = !incident.merged_into.is_empty();
-    let (seq, [signature, members]) = (head.last_incident, signature::of_incident(incident));
+    let merged = i64::from(!incident.merged_into.is_empty());
+    let namespace = signature::namespace(incident.subject.as_ref().map_or("", |it| &it.namespace));
+    let [signature, members] = signature::of_incident(incident);
+    let (brief, body) = (brief(incident).encode_to_vec(), pack(incident));
     db.execute(
         sql,
-        &values![seq, id, opened, ended, i64::from(merged), signature, members, &body],
+        &values![seq, id, opened, ended, merged, signature, members, namespace, brief, body],
     )?;
 
-    let [before, now] = [&earlier, incident].map(|i| i.event_ids.iter().collect::<HashSet<_>>());
-    let added: Vec<_> = now.difference(&before).map(|event| values![id, *event]).collect();
-    let dropped: Vec<_> = before.difference(&now).map(|event| values![id, *event]).collect();
-    db.execute_each("INSERT INTO evidence VALUES (?1, ?2) ON CONFLICT DO NOTHING", &added)?;
-    db.execute_each("DELETE FROM evidence WHERE incident_id = ?1 AND event_id = ?2", &dropped)?;
-    Ok(())
+    let linked: HashSet<_> = linked.iter().collect();
+    let added = incident.event_ids.iter().filter(|event| !linked.contains(event));
+    let spans = ids::spans(db, added.map(String::as_str))?;
+    let rows: Vec<_> = spans.into_iter().map(|span| values![id, span]).collect();
+    db.execute_each("INSERT INTO evidence VALUES (?1, ?2) ON CONFLICT DO NOTHING", &rows).map(drop)
+}
+
+/// The IDs of the events, in this span and others, that the incidents with evidence in it rest on.
+pub(super) fn cited_with(db: &mut dyn Connection, span: i64) -> Result<HashSet<String>> {
+    let sql = "SELECT body FROM incidents JOIN evidence ON incident_id = id WHERE span = ?1";
+    let mut cited = HashSet::new();
+    for row in db.query(sql, &values![span])? {
+        cited.extend(unpack::<Incident>(row.bytes(0))?.event_ids);
+    }
+    Ok(cited)
 }

@@ -3,6 +3,8 @@
 
 mod any_name;
 mod append;
+mod compression;
+mod events;
 mod history;
 mod incidents;
 mod leadership;
@@ -14,6 +16,7 @@ mod signature;
 mod sql;
 mod sqlite;
 mod status;
+mod sums;
 #[cfg(test)]
 mod tests;
 mod transfer;
@@ -31,7 +34,6 @@ use probelight_proto::Timestamp;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use tokio::sync::{Semaphore, watch};
 
-pub(crate) use self::schema::random_name;
 pub use self::{
     append::{Append, Mark},
     history::LostHistory,
@@ -43,11 +45,14 @@ pub use self::{
     transfer::move_to_postgres,
 };
 use self::{
+    events::recent::Recent,
     postgres::Postgres,
     sql::{Connection, Engine, Result},
     sqlite::Sqlite,
+    sums::Pending,
     writer::Writer,
 };
+pub(crate) use self::{schema::random_name, sums::Counted};
 
 const READERS: usize = 4;
 const RETRY: Duration = Duration::from_millis(500);
@@ -106,6 +111,10 @@ struct Shared {
     write_failure: watch::Sender<Option<StoreError>>,
     damage: watch::Sender<Option<StoreError>>,
     commit_seconds: Histogram,
+    recent: Mutex<Recent>,
+    pending: Mutex<Pending>,
+    /// How much history fits, and the head's `summed` when that was worked out.
+    fits: Mutex<Option<(i64, Option<probelight_proto::Duration>)>>,
 }
 
 impl Store {
@@ -151,13 +160,18 @@ impl Store {
             write_failure: watch::Sender::new(None),
             damage: watch::Sender::new(None),
             commit_seconds: Histogram::new(exponential_buckets(0.001, 4.0, 8)),
+            recent: Mutex::default(),
+            pending: Mutex::default(),
+            fits: Mutex::default(),
         });
-        Ok(Self { writer: Writer::start(&shared)?, shared, retention })
+        let store = Self { writer: Writer::start(&shared)?, shared, retention };
+        store.sum_up_backlog().await;
+        Ok(store)
     }
 
     /// Whether other aggregators may be using it too.
     pub fn is_shared(&self) -> bool {
-        self.shared.engine.name() != "sqlite"
+        self.shared.is_shared()
     }
 
     /// How far it had got when this aggregator last looked.
@@ -224,11 +238,16 @@ impl Store {
 }
 
 impl Shared {
+    fn is_shared(&self) -> bool {
+        self.engine.name() != "sqlite"
+    }
+
     /// Readers and the writer race to report the head, so it only ever moves forward. `known_id` is
     /// the ID that was known before this head was read.
     fn advance(&self, known_id: &str, head: Head) {
         let progress = |h: &Head| {
-            [h.last_event, h.last_incident, h.term, h.diagnosed, h.event_floor, h.incident_floor]
+            let retention = [h.event_floor, h.incident_floor, h.expired_until, h.merged_until];
+            ([h.last_event, h.last_incident, h.term, h.diagnosed, h.summed], retention)
         };
         self.head.send_if_modified(|known| {
             let is_same_history = head.id == known.id;

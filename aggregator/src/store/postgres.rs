@@ -145,6 +145,11 @@ impl Session {
         Ok(statement)
     }
 
+    async fn rows(&self, statement: &Statement, parameters: &[Value<'_>]) -> Answer<Vec<Row>> {
+        let rows = self.client.query_raw(statement, parameters).await?;
+        rows.map(|row| convert(&row?)).try_collect().await
+    }
+
     fn wait<T>(&self, work: impl Future<Output = Answer<T>>) -> Result<T> {
         wait(&self.runtime, STATEMENT_TIMEOUT, work)
     }
@@ -161,10 +166,7 @@ impl Connection for Session {
 
     fn query(&mut self, sql: &str, parameters: &[Value]) -> Result<Vec<Row>> {
         let statement = self.prepare(sql, parameters)?;
-        self.wait(async {
-            let rows = self.client.query_raw(&statement, parameters).await?;
-            rows.map(|row| convert(&row?)).try_collect().await
-        })
+        self.wait(self.rows(&statement, parameters))
     }
 
     fn execute_each(&mut self, sql: &str, parameters: &[Vec<Value>]) -> Result<Vec<u64>> {
@@ -173,6 +175,17 @@ impl Connection for Session {
         // Each is sent when it is first polled, which `buffered` does in order.
         let runs = stream::iter(parameters).map(|row| self.client.execute_raw(&statement, row));
         self.wait(runs.buffered(PIPELINE).try_collect())
+    }
+
+    fn query_each(&mut self, sql: &str, parameters: &[Vec<Value>]) -> Result<Vec<Vec<Row>>> {
+        let Some(first) = parameters.first() else { return Ok(Vec::new()) };
+        let statement = self.prepare(sql, first)?;
+        let runs = stream::iter(parameters).map(|row| self.rows(&statement, row));
+        self.wait(runs.buffered(PIPELINE).try_collect())
+    }
+
+    fn begin_reading(&mut self) -> Result<()> {
+        self.script("BEGIN ISOLATION LEVEL REPEATABLE READ")
     }
 
     fn begin(&mut self) -> Result<()> {
@@ -201,8 +214,10 @@ impl Connection for Session {
     /// An estimate, since PostgreSQL's files do not shrink: the bodies, and 200 bytes a row for its
     /// header and index entries.
     fn used_bytes(&mut self) -> Result<u64> {
-        let sql = "SELECT CAST((SELECT coalesce(sum(bytes + 200 * events), 0) FROM spans) \
-                   + (SELECT coalesce(sum(length(body) + 200), 0) FROM incidents) AS BIGINT)";
+        let sql = "SELECT CAST((SELECT coalesce(sum(bytes + pod_bytes + 200 * blocks), 0) FROM spans) \
+                   + (SELECT coalesce(sum(length(brief) + length(body) + 200), 0) FROM incidents) \
+                   + (SELECT coalesce(sum(length(body) + 200), 0) FROM sums) \
+                   + (SELECT coalesce(sum(length(body) + 200), 0) FROM troubles) AS BIGINT)";
         Ok(self.number(sql)? as u64)
     }
 }

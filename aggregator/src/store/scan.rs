@@ -1,22 +1,28 @@
 //! Reading events back, a page at a time, so that a slow reader holds nothing.
 
-use std::{ops::RangeInclusive, sync::Arc};
+use std::{collections::HashSet, ops::RangeInclusive, sync::Arc};
 
-use probelight_facts::Matcher;
-use probelight_proto::v1::{Event, Filter};
+use probelight_facts::{Matcher, cluster::state_name};
+use probelight_proto::v1::Event;
 
 use super::{
     Store,
-    schema::{Head, SPAN},
+    events::{
+        Record,
+        blocks::{self, Choice},
+        pods, spans,
+    },
+    schema::Head,
     signature,
-    sql::{Connection, Result, Row, values},
+    sql::{Connection, Result, Value, values},
 };
 
-const PAGE_EVENTS: usize = 512;
-/// Bounds the work of one page when a filter passes next to nothing.
-const PAGE_SPANS: i64 = 256;
-/// With more namespaces than this, reading every event is no slower.
-const MAX_INDEX_WALKS: usize = 64;
+/// A page of decoded events is what a subscriber that stalls holds on to.
+const PAGE_EVENTS: usize = 1_024;
+/// These bound the work of one page when a filter passes next to nothing.
+const PAGE_SPANS: usize = 256;
+const MOST_LOOKED_AT: usize = 131_072;
+const STATES_PER_READ: usize = 4_096;
 
 /// Asks for the next page of events.
 #[derive(Clone, Debug)]
@@ -46,31 +52,27 @@ pub struct Page<T> {
     pub head: Head,
 }
 
-/// An event as it is stored.
-pub(crate) struct EncodedEvent(Row);
-
 impl Store {
     /// The next page of a scan.
     pub async fn events(&self, scan: &EventScan) -> Result<Page<Event>> {
-        let Page { items, rest, head } = self.encoded_events(scan).await?;
+        let Page { items, rest, head } = self.page(scan, PAGE_EVENTS).await?;
         Ok(Page { items: self.decode(scan, items).collect::<Result<_>>()?, rest, head })
     }
 
     /// The same before [`Self::decode`], for a reader that is done with each event before the
     /// next. That one reuses its memory, which is far cheaper than a page that another thread allocated.
-    pub(crate) async fn encoded_events(&self, scan: &EventScan) -> Result<Page<EncodedEvent>> {
-        let scan = scan.clone();
-        self.read(move |db| page(db, &scan)).await
+    pub(crate) async fn encoded_events(&self, scan: &EventScan) -> Result<Page<Record>> {
+        self.page(scan, spans::MAX_EVENTS).await
     }
 
     /// Those of a page's events that the scan asked for.
     pub(crate) fn decode(
         &self,
         scan: &EventScan,
-        items: Vec<(i64, EncodedEvent)>,
+        items: Vec<(i64, Record)>,
     ) -> impl Iterator<Item = Result<(i64, Event)>> {
-        let decoded = items.into_iter().map(|(seq, EncodedEvent(row))| {
-            Ok((seq, row.message(1).inspect_err(|error| self.shared.note_damage(error))?))
+        let decoded = items.into_iter().map(|(seq, record)| {
+            Ok((seq, record.event().inspect_err(|error| self.shared.note_damage(error))?))
         });
         decoded.filter(|item| !item.as_ref().is_ok_and(|(_, event)| !scan.matcher.event(event)))
     }
@@ -98,121 +100,154 @@ impl Store {
         prefix: &'static str,
         mut visit: impl FnMut(String, Event),
     ) -> Result<()> {
-        let sql = "SELECT name, body FROM states JOIN events ON id = event_id \
-                   WHERE name > ?1 AND name < ?2 ORDER BY name LIMIT 2048";
-        let mut after = Some(prefix.to_owned());
-        while let Some(name) = after {
-            let end = format!("{prefix}{}", char::MAX);
-            let rows = self.read(move |db| db.query(sql, &values![&name, &end])).await?;
-            after = rows.last().map(|row| row.text(0).into());
-            for row in rows {
-                visit(row.text(0).into(), row.message(1)?);
+        let sql = "SELECT seq, namespace FROM states WHERE name > ?1 AND name < ?2";
+        let end = format!("{prefix}{}", char::MAX);
+        let mut states: Vec<_> = self
+            .read(move |db| {
+                let rows = db.query(sql, &values![prefix, &end])?;
+                Ok(rows.iter().map(|row| (row.int(0), row.int(1))).collect())
+            })
+            .await?;
+        states.sort_unstable();
+        for states in states.chunks(STATES_PER_READ).map(Vec::from) {
+            for record in self.read(move |db| db.snapshot(|db| spans::fetch(db, &states))).await? {
+                let event = record.event()?;
+                visit(state_name(&event).unwrap_or_default(), event);
             }
         }
         Ok(())
     }
-}
 
-fn page(db: &mut dyn Connection, scan: &EventScan) -> Result<Page<EncodedEvent>> {
-    let filter = scan.matcher.filter();
-    let (first, last) = (*scan.range.start(), *scan.range.end().min(&Head::read(db)?.last_event));
-    let (rows, window) = if filter.incident_ids.is_empty() {
-        match window(db, filter, first..=last, scan.newest_first)? {
-            Some(window) => (candidates(db, filter, &window, scan.newest_first)?, window),
-            None => (Vec::new(), first..=last),
+    async fn page(&self, scan: &EventScan, limit: usize) -> Result<Page<Record>> {
+        if let Some(page) = self.recent_page(scan, limit) {
+            return Ok(page);
         }
-    } else {
-        (evidence(db, filter, &(first..=last), scan.newest_first)?, first..=last)
-    };
-    let cut = rows.get(PAGE_EVENTS - 1).map(|row| row.int(0));
+        let scan = scan.clone();
+        self.read(move |db| db.snapshot(|db| stored_page(db, &scan, limit))).await
+    }
+
+    /// The page, if it begins in a recent commit.
+    fn recent_page(&self, scan: &EventScan, limit: usize) -> Option<Page<Record>> {
+        let (head, first) = (self.head(), *scan.range.start());
+        let last = head.last_event.min(*scan.range.end());
+        if scan.newest_first || first <= head.event_floor || first > last {
+            return None;
+        }
+        let (commit, place) = crate::lock(&self.shared.recent).find(first)?;
+        let records = &commit[place..];
+        let records = &records[..records.len().min(limit).min((last - first + 1) as usize)];
+        let sieve = Sieve::new(&scan.matcher);
+        let passed = records.iter().filter(|record| sieve.passes(record));
+        let items = passed.map(|record| (record.seq(), record.clone())).collect();
+        Some(Page { items, rest: first + records.len() as i64..=last, head })
+    }
+}
+
+/// What a filter rules out without decoding an event.
+struct Sieve<'a> {
+    matcher: &'a Matcher,
+    signatures: Box<dyn Fn(i64) -> bool>,
+    namespaces: HashSet<i64>,
+    kinds: i64,
+    since: i64,
+    until: i64,
+}
+
+impl<'a> Sieve<'a> {
+    fn new(matcher: &'a Matcher) -> Self {
+        let filter = matcher.filter();
+        let kinds = filter.kinds.iter().map(|kind| signature::kind(kind));
+        Self {
+            matcher,
+            signatures: Box::new(signature::event_test(filter)),
+            namespaces: filter.namespaces.iter().map(|it| signature::namespace(it)).collect(),
+            kinds: kinds.reduce(|a, b| a | b).unwrap_or(!0),
+            since: filter.since.map_or(i64::MIN, |since| since.seconds),
+            until: filter.until.map_or(i64::MAX, |until| until.seconds),
+        }
+    }
+
+    fn passes(&self, record: &Record) -> bool {
+        let is_in_namespace = self.namespaces.is_empty()
+            || self.namespaces.contains(&record.namespace)
+            || record.kind() == signature::kind("gap");
+        is_in_namespace
+            && record.kind() & self.kinds != 0
+            && self.since <= record.entry.ended
+            && record.began() <= self.until
+            && (self.signatures)(record.signature)
+            && self.matcher.event_id(record.id())
+    }
+
+    fn block_condition(&self) -> String {
+        // Gaps pass any namespace, and are in the one with no name.
+        let gaps = (!self.namespaces.is_empty()).then(|| signature::namespace(""));
+        let namespaces =
+            signature::namespace_condition(self.namespaces.iter().copied().chain(gaps));
+        format!("{namespaces} AND (kinds & ({})) <> 0", self.kinds)
+    }
+
+    /// The next spans that could hold a match, each with its last number.
+    fn spans(
+        &self,
+        db: &mut dyn Connection,
+        numbers: &RangeInclusive<i64>,
+        newest_first: bool,
+    ) -> Result<Vec<(i64, i64)>> {
+        let incidents = &self.matcher.filter().incident_ids;
+        let marks: Vec<_> = (6..).zip(incidents).map(|(n, _)| format!("?{n}")).collect();
+        let cited = match marks.join(", ") {
+            marks if marks.is_empty() => marks,
+            marks => {
+                format!("AND span IN (SELECT span FROM evidence WHERE incident_id IN ({marks}))")
+            }
+        };
+        let sql = format!(
+            "SELECT span, last_seq FROM spans WHERE span BETWEEN ?1 AND ?2 AND latest >= ?3 \
+             AND earliest <= ?4 AND (kinds & ?5) <> 0 {cited} ORDER BY span {} LIMIT {PAGE_SPANS}",
+            if newest_first { "DESC" } else { "ASC" }
+        );
+        let first = spans::holding(db, *numbers.start())?;
+        let mut parameters = values![first, *numbers.end(), self.since, self.until, self.kinds];
+        parameters.extend(incidents.iter().map(Value::from));
+        Ok(db.query(&sql, &parameters)?.iter().map(|row| (row.int(0), row.int(1))).collect())
+    }
+}
+
+fn stored_page(db: &mut dyn Connection, scan: &EventScan, limit: usize) -> Result<Page<Record>> {
+    let (head, sieve) = (Head::read(db)?, Sieve::new(&scan.matcher));
+    let (first, last) = (*scan.range.start(), head.last_event.min(*scan.range.end()));
+    let condition = sieve.block_condition();
+    let choice =
+        Choice { numbers: first..=last, condition: &condition, signatures: &sieve.signatures };
+    let spans = sieve.spans(db, &choice.numbers, scan.newest_first)?;
+
+    // The last number that this page has dealt with, unless that is the whole range.
+    let mut reached = None;
+    let (mut records, mut looked_at) = (Vec::new(), 0);
+    for (count, &(span, span_end)) in (1..).zip(&spans) {
+        let (mut found, work) = blocks::read(db, span, &choice)?;
+        found.retain(|record| sieve.passes(record));
+        if scan.newest_first {
+            found.reverse();
+        }
+        records.append(&mut found);
+        looked_at += work;
+        if records.len() >= limit {
+            records.truncate(limit);
+            reached = records.last().map(Record::seq);
+            break;
+        }
+        if looked_at >= MOST_LOOKED_AT || count == PAGE_SPANS {
+            reached = Some(if scan.newest_first { span } else { span_end });
+            break;
+        }
+    }
     let rest = match scan.newest_first {
-        true => first..=cut.unwrap_or(*window.start()) - 1,
-        false => (cut.unwrap_or(*window.end()) + 1).max(first)..=last,
+        true => first..=reached.unwrap_or(first).max(first) - 1,
+        false => (reached.unwrap_or(last).min(last) + 1).max(first)..=last,
     };
-    let items = rows.into_iter().map(|row| (row.int(0), EncodedEvent(row))).collect();
-    Ok(Page { items, rest, head: Head::read(db)? })
-}
-
-fn order(newest_first: bool) -> &'static str {
-    if newest_first { "DESC" } else { "ASC" }
-}
-
-/// The next unbroken run of spans that could hold a match.
-fn window(
-    db: &mut dyn Connection,
-    filter: &Filter,
-    range: RangeInclusive<i64>,
-    newest_first: bool,
-) -> Result<Option<RangeInclusive<i64>>> {
-    let sql = format!(
-        "SELECT span FROM spans WHERE span BETWEEN ?1 AND ?2 AND latest >= ?3 AND earliest <= ?4 \
-         AND (kinds & ?5) <> 0 ORDER BY span {} LIMIT {PAGE_SPANS}",
-        order(newest_first)
-    );
-    let kinds = filter.kinds.iter().map(|kind| signature::kind(kind)).reduce(|a, b| a | b);
-    let parameters = values![
-        range.start() / SPAN,
-        range.end() / SPAN,
-        filter.since.map_or(i64::MIN, |since| since.seconds),
-        filter.until.map_or(i64::MAX, |until| until.seconds),
-        kinds.unwrap_or(!0)
-    ];
-    let spans: Vec<_> = db.query(&sql, &parameters)?.iter().map(|row| row.int(0)).collect();
-    Ok(spans.chunk_by(|a, b| a.abs_diff(*b) == 1).next().map(|run| {
-        let (a, b) = (run[0], run[run.len() - 1]);
-        (a.min(b) * SPAN).max(*range.start())..=((a.max(b) + 1) * SPAN - 1).min(*range.end())
-    }))
-}
-
-/// The first page of the events in a window that the indexes cannot rule out.
-fn candidates(
-    db: &mut dyn Connection,
-    filter: &Filter,
-    window: &RangeInclusive<i64>,
-    newest_first: bool,
-) -> Result<Vec<Row>> {
-    let (names, order) = (signature::event_condition(filter), order(newest_first));
-    let select = |columns: &str, namespace: &str| {
-        format!(
-            "SELECT {columns} FROM events WHERE {namespace} seq BETWEEN ?1 AND ?2 {names} \
-             ORDER BY seq {order} LIMIT {PAGE_EVENTS}"
-        )
-    };
-    let sql = if !(1..=MAX_INDEX_WALKS).contains(&filter.namespaces.len()) {
-        select("seq, body", "")
-    } else {
-        // One ordered walk of the index for each namespace. Gaps are in the one with no name.
-        let namespaces = filter.namespaces.iter().map(String::as_str).chain([""]);
-        let walks = namespaces.map(|name| {
-            let walk = select("seq", &format!("namespace = {} AND", signature::namespace(name)));
-            format!("SELECT seq FROM ({walk}) AS walk")
-        });
-        let walks = walks.collect::<Vec<_>>().join(" UNION ");
-        format!(
-            "SELECT seq, body FROM events WHERE seq IN ({walks} ORDER BY seq {order} LIMIT {PAGE_EVENTS}) \
-             ORDER BY seq {order}"
-        )
-    };
-    db.query(&sql, &values![*window.start(), *window.end()])
-}
-
-/// The first page of the events that the filter's incidents rest on.
-fn evidence(
-    db: &mut dyn Connection,
-    filter: &Filter,
-    range: &RangeInclusive<i64>,
-    newest_first: bool,
-) -> Result<Vec<Row>> {
-    // `seq + 0` keeps the planner from walking the events in order, all ten million of them.
-    let incidents = (0..filter.incident_ids.len()).map(|index| format!("?{}", index + 3));
-    let sql = format!(
-        "SELECT seq, body FROM events WHERE seq + 0 BETWEEN ?1 AND ?2 \
-         AND id IN (SELECT event_id FROM evidence WHERE incident_id IN ({})) \
-         ORDER BY seq + 0 {} LIMIT {PAGE_EVENTS}",
-        incidents.collect::<Vec<_>>().join(", "),
-        order(newest_first)
-    );
-    let mut parameters = values![*range.start(), *range.end()];
-    parameters.extend(filter.incident_ids.iter().map(Into::into));
-    db.query(&sql, &parameters)
+    pods::look_up(db, &mut records)?;
+    let items = records.into_iter().map(|record| (record.seq(), record)).collect();
+    Ok(Page { items, rest, head })
 }

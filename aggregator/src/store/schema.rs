@@ -8,11 +8,11 @@ use super::{
 };
 
 /// Each engine has a file in `migrations` for each version up to this one. Never edit one that was
-/// released; add another. Times are whole seconds since 1970, and bodies are encoded `probelight.v1` messages.
+/// released; add another. Times are whole seconds since 1970, and bodies are Protocol Buffers.
 pub(super) const VERSION: usize = 2;
 
-/// Events are summed up and pruned in spans of this many sequence numbers.
-pub(super) const SPAN: i64 = 1024;
+pub(super) const HOUR: i64 = 3_600;
+pub(super) const DAY: i64 = 24 * HOUR;
 
 /// How far the store has got.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -21,11 +21,11 @@ pub struct Head {
     pub id: String,
     /// The number of the newest event.
     pub last_event: i64,
-    /// That event's ID, unless retention has removed it.
+    /// That event's ID.
     pub last_event_id: String,
     /// The number of the newest change to an incident.
     pub last_incident: i64,
-    /// Retention has been over every event up to this number.
+    /// Retention has removed no event after this number.
     pub event_floor: i64,
     /// The highest number of an incident that retention removed.
     pub incident_floor: i64,
@@ -33,12 +33,20 @@ pub struct Head {
     pub term: i64,
     /// The stored incidents take in every event up to this number.
     pub diagnosed: i64,
+    /// The stored sums take in every event up to this number.
+    pub summed: i64,
+    /// Events that were stored up to this time have expired.
+    pub expired_until: i64,
+    /// A whole hour, after which no summary was merged.
+    pub merged_until: i64,
+    /// Rises whenever pods are deleted.
+    pub pod_sweeps: i64,
 }
 
 impl Head {
     pub(super) fn read(db: &mut dyn Connection) -> Result<Self> {
         let sql = "SELECT id, last_event, last_incident, event_floor, incident_floor, term, diagnosed, \
-                   coalesce((SELECT events.id FROM events WHERE seq = last_event), '') FROM head";
+                   last_event_id, summed, expired_until, merged_until, pod_sweeps FROM head";
         Self::from_rows(&db.query(sql, &[])?)
     }
 
@@ -46,30 +54,23 @@ impl Head {
     /// order, and a reader never passes one that is still to come.
     pub(super) fn lock(db: &mut dyn Connection) -> Result<Self> {
         db.execute("UPDATE head SET term = term", &[])?;
-        // A statement of its own, which sees the events of the writer that the lock waited for.
         Self::read(db)
     }
 
     pub(super) fn save(&self, db: &mut dyn Connection) -> Result<()> {
         let sql = "UPDATE head SET id = ?1, last_event = ?2, last_incident = ?3, event_floor = ?4, \
-                   incident_floor = ?5, term = ?6, diagnosed = ?7";
-        let Self {
-            id,
-            last_event,
-            last_incident,
-            event_floor,
-            incident_floor,
-            term,
-            diagnosed,
-            ..
-        } = self.clone();
-        let row =
-            values![&id, last_event, last_incident, event_floor, incident_floor, term, diagnosed];
-        db.execute(sql, &row).map(drop)
+                   incident_floor = ?5, term = ?6, diagnosed = ?7, last_event_id = ?8, summed = ?9, \
+                   expired_until = ?10, merged_until = ?11, pod_sweeps = ?12";
+        let row = [
+            values![&self.id, self.last_event, self.last_incident, self.event_floor],
+            values![self.incident_floor, self.term, self.diagnosed, &self.last_event_id],
+            values![self.summed, self.expired_until, self.merged_until, self.pod_sweeps],
+        ];
+        db.execute(sql, &row.concat()).map(drop)
     }
 
     fn from_rows(rows: &[Row]) -> Result<Self> {
-        let row = rows.first().ok_or_else(|| StoreError::Damaged("it has no head row".into()))?;
+        let row = rows.first().ok_or_else(no_head)?;
         Ok(Self {
             id: row.text(0).into(),
             last_event: row.int(1),
@@ -79,8 +80,16 @@ impl Head {
             term: row.int(5),
             diagnosed: row.int(6),
             last_event_id: row.text(7).into(),
+            summed: row.int(8),
+            expired_until: row.int(9),
+            merged_until: row.int(10),
+            pod_sweeps: row.int(11),
         })
     }
+}
+
+pub(super) fn no_head() -> StoreError {
+    StoreError::Damaged("it has no head row".into())
 }
 
 pub(super) fn check_version(found: usize) -> Result<()> {

@@ -1,13 +1,14 @@
 //! A 64-bit Bloom filter of the names in an event or an incident, with which a scan skips most of
 //! what a filter would refuse without reading it. It may pass too much, never too little.
 
-use std::hash::Hasher as _;
+use std::{collections::BTreeSet, hash::Hasher as _};
 
 use fnv::FnvHasher;
 use probelight_proto::v1::{Event, Filter, Incident, Subject, event::Detail};
 
 /// Longer lists are left to the exact filter.
 const MAX_ALTERNATIVES: usize = 16;
+const MAX_NAMESPACES: usize = 64;
 
 /// FNV-1a with a final mix. It is stored, so it can never change.
 fn hash(name: &str) -> u64 {
@@ -26,7 +27,22 @@ pub(super) fn namespace(name: &str) -> i64 {
     (hash(name) >> 33) as i64
 }
 
-/// One bit for a kind of event, for the summary of a span.
+/// For what is told apart by its hash alone, and so must not be made to collide. It is never 0.
+pub(super) fn digest(bytes: &[u8]) -> i64 {
+    let digest = ring::digest::digest(&ring::digest::SHA256, bytes);
+    digest.as_ref().first_chunk().map_or(1, |first| i64::from_le_bytes(*first) | 1)
+}
+
+/// SQL that holds for the rows of these namespaces, and for all if there are none or too many.
+pub(super) fn namespace_condition(hashes: impl IntoIterator<Item = i64>) -> String {
+    let hashes: BTreeSet<_> = hashes.into_iter().map(|hash| hash.to_string()).collect();
+    match hashes.len() {
+        1..=MAX_NAMESPACES => format!("AND namespace IN ({})", Vec::from_iter(hashes).join(", ")),
+        _ => String::new(),
+    }
+}
+
+/// One bit for a kind of event, for those of a span or a block.
 pub(super) fn kind(kind: &str) -> i64 {
     1 << (hash(kind) >> 58)
 }
@@ -65,11 +81,16 @@ fn of_names<'a>(names: impl Iterator<Item = &'a str>) -> i64 {
     names.fold(0, |signature, name| signature | bits(name))
 }
 
-/// SQL that holds for every event that the filter passes.
-pub(super) fn event_condition(filter: &Filter) -> String {
+/// A test of a signature that holds for every event that the filter passes.
+pub(super) fn event_test(filter: &Filter) -> impl Fn(i64) -> bool + use<> {
     // A URL webhook goes by several names, which the signature does not hold.
     let subjects = subject_names(filter, |it| !["", "webhook"].contains(&&*it.kind.to_lowercase()));
-    condition("signature", &[&filter.kinds, &filter.nodes, &filter.pods, &subjects])
+    let lists = [&filter.kinds, &filter.nodes, &filter.pods, &subjects].into_iter();
+    let lists: Vec<Vec<_>> = lists
+        .filter(|names| (1..=MAX_ALTERNATIVES).contains(&names.len()))
+        .map(|names| names.iter().map(|name| bits(name)).collect())
+        .collect();
+    move |signature| lists.iter().all(|list| list.iter().any(|bits| bits & !signature == 0))
 }
 
 /// SQL that holds for every incident that the filter passes.

@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 
+use probelight_proto::Timestamp;
 use prost::Message;
 
 use super::StoreError;
@@ -20,6 +21,8 @@ pub(super) trait Engine: Send + Sync {
     fn problems(&self) -> Vec<String> {
         Vec::new()
     }
+    /// Removes what it set aside before this time.
+    fn tidy(&self, _cutoff: Timestamp) {}
     /// Called when a statement finds the database damaged.
     fn note_damage(&self, _cause: &str) {}
 }
@@ -32,6 +35,12 @@ pub(super) trait Connection: Send {
     fn query(&mut self, sql: &str, parameters: &[Value]) -> Result<Vec<Row>>;
     /// Runs one statement for each list of parameters, in order, and says how many rows each changed.
     fn execute_each(&mut self, sql: &str, parameters: &[Vec<Value>]) -> Result<Vec<u64>>;
+    /// Asks one query for each list of parameters.
+    fn query_each(&mut self, sql: &str, parameters: &[Vec<Value>]) -> Result<Vec<Vec<Row>>> {
+        parameters.iter().map(|parameters| self.query(sql, parameters)).collect()
+    }
+    /// Begins a transaction that sees the database as it is now.
+    fn begin_reading(&mut self) -> Result<()>;
     /// Begins a transaction that will write.
     fn begin(&mut self) -> Result<()>;
     /// How many migrations have run. Until the transaction ends, nobody else can migrate.
@@ -45,6 +54,16 @@ pub(super) trait Connection: Send {
 impl dyn Connection + '_ {
     pub(super) fn execute(&mut self, sql: &str, parameters: &[Value]) -> Result<u64> {
         Ok(self.execute_each(sql, &[parameters.to_vec()])?.into_iter().sum())
+    }
+
+    /// Reads with several statements, between which no commit shows.
+    pub(super) fn snapshot<T>(
+        &mut self,
+        work: impl FnOnce(&mut dyn Connection) -> Result<T>,
+    ) -> Result<T> {
+        self.begin_reading()?;
+        let value = work(self)?;
+        self.script("COMMIT").map(|()| value)
     }
 
     /// The first column of the first row, or 0.
@@ -93,6 +112,24 @@ impl<'a> From<&'a Vec<u8>> for Value<'a> {
     }
 }
 
+impl<'a> From<&'a [u8]> for Value<'a> {
+    fn from(bytes: &'a [u8]) -> Self {
+        Self::Bytes(bytes.into())
+    }
+}
+
+impl From<Vec<u8>> for Value<'_> {
+    fn from(bytes: Vec<u8>) -> Self {
+        Self::Bytes(bytes.into())
+    }
+}
+
+impl From<prost::DecodeError> for StoreError {
+    fn from(error: prost::DecodeError) -> Self {
+        Self::Damaged(error.to_string())
+    }
+}
+
 /// A statement's parameters.
 macro_rules! values {
     ($($value:expr),*) => { Vec::from([$($crate::store::sql::Value::from($value)),*]) };
@@ -110,8 +147,11 @@ impl Row {
         if let Value::Text(text) = &self.0[column] { text } else { "" }
     }
 
+    pub(super) fn bytes(&self, column: usize) -> &[u8] {
+        if let Value::Bytes(bytes) = &self.0[column] { bytes } else { &[] }
+    }
+
     pub(super) fn message<M: Message + Default>(&self, column: usize) -> Result<M> {
-        let bytes: &[u8] = if let Value::Bytes(bytes) = &self.0[column] { bytes } else { &[] };
-        M::decode(bytes).map_err(|error| StoreError::Damaged(error.to_string()))
+        Ok(M::decode(self.bytes(column))?)
     }
 }

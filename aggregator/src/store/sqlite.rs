@@ -4,7 +4,7 @@ use std::{
     fs::{self, File, TryLockError},
     io,
     path::{Path, PathBuf},
-    time::Duration,
+    time::{Duration, UNIX_EPOCH},
 };
 
 use probelight_proto::Timestamp;
@@ -19,7 +19,7 @@ use super::{
 };
 
 pub(super) const FILE: &str = "probelight.db";
-pub(super) const MIGRATIONS: [&str; schema::VERSION] =
+const MIGRATIONS: [&str; schema::VERSION] =
     [include_str!("migrations/sqlite/1.sql"), include_str!("migrations/sqlite/2.sql")];
 const SET_ASIDE_PREFIX: &str = "damaged-";
 /// Left by a process that met damage, for the next one to act on.
@@ -53,6 +53,8 @@ impl Sqlite {
             Err(other) => return Err(other),
         };
         if damage.is_some() {
+            // Each may be as large as the volume allows, so only the latest is kept.
+            all_set_aside(dir).try_for_each(fs::remove_dir_all).map_err(failed)?;
             set_aside(dir).map_err(failed)?;
         }
         Ok(Self { dir: dir.into(), damage, _lock: lock })
@@ -66,8 +68,8 @@ fn inspect(dir: &Path) -> Result<()> {
         let mut db = rusqlite::Connection::open_with_flags(dir.join(FILE), flags)?;
         let version = db.schema_version()?;
         schema::check_version(version)?;
-        if version > 0 {
-            schema::Head::read(&mut db)?;
+        if version > 0 && Connection::query(&mut db, "SELECT id FROM head", &[])?.is_empty() {
+            return Err(schema::no_head());
         }
         if size <= MAX_CHECKED_BYTES {
             let verdict: String = db.query_row("PRAGMA quick_check(1)", [], |row| row.get(0))?;
@@ -77,6 +79,13 @@ fn inspect(dir: &Path) -> Result<()> {
         }
     }
     fs::read_to_string(dir.join(DAMAGE_NOTE)).map_or(Ok(()), |why| Err(StoreError::Damaged(why)))
+}
+
+fn all_set_aside(dir: &Path) -> impl Iterator<Item = PathBuf> {
+    let entries = fs::read_dir(dir).into_iter().flatten().flatten();
+    entries
+        .filter(|entry| entry.file_name().to_string_lossy().starts_with(SET_ASIDE_PREFIX))
+        .map(|entry| entry.path())
 }
 
 fn set_aside(dir: &Path) -> io::Result<()> {
@@ -101,7 +110,7 @@ impl Engine for Sqlite {
     fn connect(&self) -> Result<Box<dyn Connection>> {
         let db = rusqlite::Connection::open(self.dir.join(FILE))?;
         db.busy_timeout(Duration::from_secs(10))?;
-        db.set_prepared_statement_cache_capacity(64);
+        db.set_prepared_statement_cache_capacity(128);
         // Temporary tables stay in memory because the root file system is read-only.
         db.execute_batch(
             "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA temp_store = MEMORY;
@@ -118,11 +127,21 @@ impl Engine for Sqlite {
     }
 
     fn problems(&self) -> Vec<String> {
-        let entries = fs::read_dir(&self.dir).into_iter().flatten().flatten();
-        entries
-            .filter(|entry| entry.file_name().to_string_lossy().starts_with(SET_ASIDE_PREFIX))
-            .map(|entry| format!("A damaged database was set aside in {}.", entry.path().display()))
-            .collect()
+        let problem =
+            |path: PathBuf| format!("A damaged database was set aside in {}.", path.display());
+        all_set_aside(&self.dir).map(problem).collect()
+    }
+
+    fn tidy(&self, cutoff: Timestamp) {
+        for path in all_set_aside(&self.dir) {
+            let changed = path.metadata().and_then(|folder| folder.modified()).ok();
+            let changed = changed.and_then(|time| time.duration_since(UNIX_EPOCH).ok());
+            if changed.is_some_and(|changed| (changed.as_secs() as i64) < cutoff.seconds)
+                && let Err(error) = fs::remove_dir_all(&path)
+            {
+                tracing::warn!("cannot remove {}: {error}", path.display());
+            }
+        }
     }
 
     fn note_damage(&self, cause: &str) {
@@ -150,6 +169,10 @@ impl Connection for rusqlite::Connection {
     fn execute_each(&mut self, sql: &str, parameters: &[Vec<Value>]) -> Result<Vec<u64>> {
         let mut statement = self.prepare_cached(sql)?;
         parameters.iter().map(|row| Ok(statement.execute(params_from_iter(row))? as u64)).collect()
+    }
+
+    fn begin_reading(&mut self) -> Result<()> {
+        self.script("BEGIN")
     }
 
     fn begin(&mut self) -> Result<()> {

@@ -6,13 +6,19 @@ use probelight_proto::{
     Timestamp,
     v1::{Event, StoreStatus},
 };
+use probelight_report::words;
 use prost::Message;
 
 use super::{
-    Store, history,
+    Store,
+    events::{
+        Record,
+        spans::{self, stage},
+    },
+    history,
     incidents::OPEN,
-    schema::SPAN,
-    sql::{Result, values},
+    signature,
+    sql::{Connection, Result, values},
 };
 
 const MAX_GAPS: usize = 20;
@@ -29,15 +35,21 @@ pub struct Losses {
 impl Store {
     /// Its size and contents. `ephemeral` is left for the caller to fill in.
     pub async fn status(&self) -> Result<StoreStatus> {
-        let totals = format!(
-            "SELECT (SELECT CAST(coalesce(sum(events), 0) AS BIGINT) FROM spans), \
-             (SELECT count(*) FROM incidents), \
-             (SELECT coalesce(min(first_stored), 0) FROM spans, head \
-              WHERE (span + 1) * {SPAN} - 1 > event_floor AND last_event > event_floor)"
-        );
-        let (totals, bytes) =
-            self.read(move |db| Ok((db.query(&totals, &[])?, db.used_bytes()?))).await?;
+        let totals = "SELECT (SELECT CAST(coalesce(sum(events), 0) AS BIGINT) FROM spans), \
+                      (SELECT count(*) FROM incidents), \
+                      (SELECT coalesce(min(first_stored), 0) FROM spans WHERE stage < ?1), \
+                      (SELECT count(*) FROM cuts), (SELECT coalesce(max(latest), 0) FROM cuts)";
+        let read =
+            self.read(|db| Ok((db.query(totals, &values![stage::EXPIRED])?, db.used_bytes()?)));
+        let (totals, bytes) = read.await?;
         let total = |column| totals.first().map_or(0, |row| row.int(column));
+        let cut = (total(3) > 0).then(|| {
+            format!(
+                "For lack of space, {} that took the most lost some history from before {}.",
+                words::count(total(3) as u64, "namespace"),
+                words::date_time(Timestamp::from_secs(total(4))),
+            )
+        });
         Ok(StoreStatus {
             engine: self.shared.engine.name().into(),
             events: total(0) as u64,
@@ -46,7 +58,8 @@ impl Store {
             bytes,
             max_bytes: self.max_bytes().unwrap_or(0),
             retention: Some(self.retention.age),
-            problems: self.problems(),
+            fits: self.fits().await?,
+            problems: self.problems().into_iter().chain(cut).collect(),
             ..Default::default()
         })
     }
@@ -67,20 +80,22 @@ impl Store {
 
     /// What was lost.
     pub async fn losses(&self) -> Result<Losses> {
-        let latest = "SELECT body FROM events WHERE seq IN \
-                      (SELECT seq FROM gaps ORDER BY seq DESC LIMIT ?1) ORDER BY seq DESC";
+        let latest = "SELECT seq FROM gaps ORDER BY seq DESC LIMIT ?1";
         let sums = "SELECT node, CAST(sum(lost) AS BIGINT) FROM gaps GROUP BY node";
-        self.read(|db| {
+        let work = |db: &mut dyn Connection| {
             let sums = db.query(sums, &[])?;
             let by_node = sums.iter().map(|row| (row.text(0).into(), row.int(1) as u64)).collect();
-            let mut gaps: Vec<Event> = db.messages(latest, &values![MAX_GAPS as i64])?;
+            let latest = db.query(latest, &values![MAX_GAPS as i64])?;
+            let latest = latest.iter().map(|row| (row.int(0), signature::namespace("")));
+            let latest = spans::fetch(db, &latest.collect::<Vec<_>>())?;
+            let mut gaps = latest.iter().rev().map(Record::event).collect::<Result<Vec<_>>>()?;
             if let Some(gap) = history::latest_gap(db)?.filter(|gap| !gaps.contains(gap)) {
                 gaps.truncate(MAX_GAPS - 1);
                 gaps.push(gap);
             }
             Ok(Losses { gaps, by_node })
-        })
-        .await
+        };
+        self.read(move |db| db.snapshot(work)).await
     }
 
     /// Leaves a note, in place of any earlier one of that name.

@@ -11,19 +11,24 @@ use super::{
     upgrade,
 };
 
-/// Each table with its primary key, which its columns begin with. `head` is saved apart, and
-/// `upgrades` is empty by then.
-const TABLES: [(&str, &[&str]); 8] = [
-    ("events", &["seq"]),
+/// Each table with its primary key, which its columns begin with. `head` is saved apart.
+const TABLES: [(&str, &[&str]); 14] = [
+    ("blocks", &["span", "namespace", "last_seq"]),
+    ("pods", &["digest"]),
+    ("ids", &["stem", "last_number"]),
+    ("sums", &["seconds", "start", "namespace"]),
+    ("troubles", &["latest", "namespace", "seq"]),
+    ("tracks", &["uid"]),
+    ("cuts", &["namespace"]),
     ("spans", &["span"]),
     ("gaps", &["seq"]),
     ("marks", &["node", "run"]),
     ("states", &["name"]),
     ("incidents", &["seq"]),
-    ("evidence", &["incident_id", "event_id"]),
+    ("evidence", &["incident_id", "span"]),
     ("notes", &["name"]),
 ];
-const PAGE_ROWS: usize = 2048;
+const PAGE_ROWS: usize = 512;
 
 /// Copies everything in one transaction, and says how many events and incidents that was. Cursors
 /// stay valid. The SQLite file is kept, and no aggregator may be using it.
@@ -49,8 +54,8 @@ pub async fn move_to_postgres(dir: &Path, url: &str, ca_file: Option<&Path>) -> 
         }
         TABLES.into_iter().try_for_each(|(table, key)| copy(&mut *from, &mut *to, table, key))?;
         head.save(&mut *to)?;
-        let mut count = |table| to.number(&format!("SELECT count(*) FROM {table}"), &[]);
-        let counts = (count("events")?, count("incidents")?);
+        let events = "SELECT CAST(coalesce(sum(events), 0) AS BIGINT) FROM spans";
+        let counts = (to.number(events, &[])?, to.number("SELECT count(*) FROM incidents", &[])?);
         to.script("COMMIT").map(|()| counts)
     })
     .await
@@ -82,6 +87,8 @@ fn copy(
 #[cfg(test)]
 #[test]
 fn every_table_is_copied() {
-    let made = super::sqlite::MIGRATIONS.concat().matches("CREATE TABLE").count();
-    assert_eq!(made, TABLES.len() + ["head", "upgrades"].len());
+    let db: &mut dyn Connection = &mut rusqlite::Connection::open_in_memory().unwrap();
+    upgrade::migrate(db).unwrap();
+    let made = db.number("SELECT count(*) FROM sqlite_schema WHERE type = 'table'", &[]).unwrap();
+    assert_eq!(made as usize, TABLES.len() + ["head"].len());
 }

@@ -12,6 +12,7 @@ use tokio::sync::{mpsc, oneshot};
 use super::{
     Shared, StoreError,
     append::{self, Encoded},
+    events::{Record, pods::KnownPods},
     history,
     schema::Head,
     sql::{Connection, Result},
@@ -39,7 +40,7 @@ impl Writer {
     /// The thread ends with the last clone.
     pub(super) fn start(shared: &Arc<Shared>) -> Result<Self> {
         let (jobs, queue) = mpsc::channel(MAX_QUEUED);
-        let session = Session { shared: shared.clone(), db: None };
+        let session = Session { shared: shared.clone(), db: None, pods: KnownPods::default() };
         let started = thread::Builder::new().name("store".into()).spawn(|| session.run(queue));
         started.map(|_| Self(jobs)).map_err(|error| StoreError::Failed(error.to_string()))
     }
@@ -53,6 +54,9 @@ impl Writer {
         &self,
         work: impl FnOnce(&mut dyn Connection, &mut Head) -> Result<T> + Send + 'static,
     ) -> Result<T> {
+        let work = |db: &mut dyn Connection, head: &mut Head, _: &mut KnownPods| {
+            Ok((work(db, head)?, Vec::new()))
+        };
         self.submit(|done| Job::Other(Box::new(|session| drop(done.send(session.transact(work))))))
             .await
     }
@@ -68,6 +72,7 @@ impl Writer {
 struct Session {
     shared: Arc<Shared>,
     db: Option<Box<dyn Connection>>,
+    pods: KnownPods,
 }
 
 impl Session {
@@ -88,37 +93,39 @@ impl Session {
                 next = if events < MAX_GROUP_EVENTS { queue.try_recv().ok() } else { None };
             }
             others.into_iter().for_each(|work| work(&mut self));
-            if !group.is_empty() {
+            let callers = group.len();
+            if callers > 0 {
                 let stored = group.iter().filter_map(|append| append.stored).max();
                 let now = stored.unwrap_or_else(Timestamp::now);
                 let verdicts = self
-                    .transact(|db, head| append::write(db, head, &group, now))
-                    .unwrap_or_else(|error| vec![Err(error); group.len()]);
+                    .transact(|db, head, pods| append::write(db, head, pods, group, now))
+                    .unwrap_or_else(|error| vec![Err(error); callers]);
                 waiting
                     .into_iter()
                     .zip(verdicts)
                     .for_each(|(done, result)| drop(done.send(result)));
             }
-            let pause = PAUSE_PER_CALLER * group.len().saturating_sub(CROWD) as u32;
+            let pause = PAUSE_PER_CALLER * callers.saturating_sub(CROWD) as u32;
             thread::sleep(pause.min(LONGEST_PAUSE).saturating_sub(began.elapsed()));
         }
         // The connection closes before the engine gives up its directory.
         self.db = None;
     }
 
+    /// `work` also returns the records that it appended.
     fn transact<T>(
         &mut self,
-        work: impl FnOnce(&mut dyn Connection, &mut Head) -> Result<T>,
+        work: impl FnOnce(&mut dyn Connection, &mut Head, &mut KnownPods) -> Result<(T, Vec<Record>)>,
     ) -> Result<T> {
         let began = Instant::now();
         // On any error the connection is dropped, which rolls back.
         let result = (|| {
             let mut db = self.db.take().map_or_else(|| self.shared.engine.connect(), Ok)?;
             let mut head = self.lock_head(&mut *db)?;
-            let known_id = head.id.clone();
-            let value = work(&mut *db, &mut head)?;
-            self.commit(&mut *db, &known_id, head)?;
-            self.db = Some(db);
+            let (known_id, mut pods) = (head.id.clone(), std::mem::take(&mut self.pods));
+            let (value, appended) = work(&mut *db, &mut head, &mut pods)?;
+            self.commit(&mut *db, &known_id, head, appended)?;
+            (self.db, self.pods) = (Some(db), pods);
             Ok(value)
         })();
         self.shared.commit_seconds.observe(began.elapsed().as_secs_f64());
@@ -137,13 +144,23 @@ impl Session {
                 return Ok(head);
             }
             history::record_going_back(db, &known, &mut head)?;
-            self.commit(db, &known.id, head)?;
+            self.commit(db, &known.id, head, Vec::new())?;
         }
     }
 
-    fn commit(&self, db: &mut dyn Connection, known_id: &str, head: Head) -> Result<()> {
+    fn commit(
+        &self,
+        db: &mut dyn Connection,
+        known_id: &str,
+        head: Head,
+        appended: Vec<Record>,
+    ) -> Result<()> {
         head.save(db)?;
         db.script("COMMIT")?;
+        // A shared database may have gone back, or hold later events than the head that is known.
+        if !appended.is_empty() && !self.shared.is_shared() {
+            crate::lock(&self.shared.recent).push(appended);
+        }
         self.shared.advance(known_id, head);
         Ok(())
     }

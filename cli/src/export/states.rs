@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
-use probelight_facts::cluster::state_name;
+use probelight_facts::cluster::{STATE_KINDS, state_name};
 use probelight_proto::{
     Timestamp,
     v1::{Event, Feed, Filter, event::Detail, subscribe_response::Item},
@@ -14,17 +14,6 @@ use probelight_proto::{
 use prost::Message as _;
 
 use crate::source::{Source, history};
-
-const KINDS: [&str; 8] = [
-    "pod_state",
-    "service_state",
-    "hook",
-    "network_policy",
-    "node_state",
-    "agent_state",
-    "workload_status",
-    "claim_state",
-];
 
 /// By the state's name. It holds one entry for each object in the history.
 #[derive(Default)]
@@ -42,7 +31,7 @@ impl OpeningStates {
         if window.since.is_none() {
             return Ok(states);
         }
-        let kinds = KINDS.map(String::from).into();
+        let kinds = STATE_KINDS.map(String::from).into();
         let before = Filter { since: None, until: window.since, kinds, ..window.clone() };
         let take = |item| {
             if let Item::Event(event) = item {

@@ -1,31 +1,75 @@
-//! Sums of a window of the history: `top`, `probes` and `webhooks`. The aggregator feeds them from
-//! its store, and the CLI from an export.
+//! Sums of a window of the history: `top`, `probes` and `webhooks`. The CLI feeds them the events
+//! of an export. The aggregator feeds them [`Sums`] and [`Trouble`]s that it made as the events came.
 
 mod explained;
 mod latest;
+mod probe_sums;
 mod probes;
 mod rejections;
+mod stalls;
+mod sums;
 #[cfg(test)]
 mod tests;
 mod top;
+mod troubles;
 mod webhooks;
 
 use probelight_proto::Histogram;
 
-pub use self::{probes::Probes, top::Top, webhooks::Webhooks};
+pub use self::{
+    probes::Probes,
+    sums::Sums,
+    top::Top,
+    troubles::{PodChange, PodTrack, Trouble},
+    webhooks::Webhooks,
+};
 use crate::prelude::*;
 
 const MAX_ROWS: usize = 1_000;
 /// How many pods, containers or backends one view follows. Events about others are counted as omitted.
 const MAX_FOLLOWED: usize = 300_000;
+/// How many instances, or Events, are followed for one probe.
+const MAX_PER_PROBE: usize = 4_096;
 
 /// What a view reads, in this order.
 #[derive(Default)]
 pub struct Needs {
     /// The latest event about each object whose `state_name` begins with one of these.
     pub states: &'static [&'static str],
-    /// The incidents that pass this.
+    /// The incidents that pass this. Their [`brief`] is enough.
     pub incidents: Option<Filter>,
+}
+
+/// What the views read of an incident.
+pub fn brief(incident: &Incident) -> Incident {
+    let Cause { code, reason, summary, .. } = incident.cause.clone().unwrap_or_default();
+    let is_slow_start = code == Code::SlowStart.as_str();
+    let is_of_node = incident.subject.as_ref().is_some_and(|subject| subject.kind == "Node");
+    let summary = if is_slow_start { summary } else { String::new() };
+    let impact = |impact: &Impact| Impact {
+        restarts: impact.restarts,
+        periods: impact.periods.clone(),
+        ..Default::default()
+    };
+    Incident {
+        id: incident.id.clone(),
+        subject: incident.subject.clone(),
+        cause: Some(Cause { code, reason, summary, ..Default::default() }),
+        caused_by: incident.caused_by.clone(),
+        merged_into: incident.merged_into.clone(),
+        in_storm: incident.in_storm,
+        withdrawn: incident.withdrawn,
+        opened: incident.opened,
+        last_seen: incident.last_seen,
+        closed: incident.closed,
+        ending: incident.ending.clone(),
+        impact: incident.impact.as_ref().map(impact),
+        fix: incident.fix.as_ref().filter(|_| is_slow_start).cloned(),
+        pods: if is_slow_start || is_of_node { incident.pods.clone() } else { Vec::new() },
+        webhooks: incident.webhooks.clone(),
+        api_services: incident.api_services.clone(),
+        ..Default::default()
+    }
 }
 
 /// Folds events into rows.
@@ -46,16 +90,16 @@ pub trait View: Send {
 
     fn observe_incident(&mut self, _incident: &Incident) {}
 
-    /// Every row, the worst first, and how many events were not counted.
-    fn finish(self) -> (Vec<Self::Row>, u64);
+    /// Every row, the worst first, and what was not counted.
+    fn finish(self) -> (Vec<Self::Row>, Omissions);
 
     /// The namespace whose readers may see a row; empty if it belongs to none.
     fn namespace(row: &Self::Row) -> &str;
 }
 
 /// Cuts a view's rows to the limit.
-pub fn limit<Row>(mut rows: Vec<Row>, events: u64) -> (Vec<Row>, Option<Omissions>) {
-    let omitted = Omissions { rows: rows.len().saturating_sub(MAX_ROWS) as u64, events };
+pub fn limit<Row>(mut rows: Vec<Row>, omitted: Omissions) -> (Vec<Row>, Option<Omissions>) {
+    let omitted = Omissions { rows: rows.len().saturating_sub(MAX_ROWS) as u64, ..omitted };
     rows.truncate(MAX_ROWS);
     (rows, Some(omitted).filter(|omitted| *omitted != Omissions::default()))
 }
@@ -67,16 +111,35 @@ fn narrowed(filter: &Filter, kinds: &[&str]) -> Filter {
     Filter { namespaces, subjects, selector, since, until, kinds, ..Default::default() }
 }
 
+/// The end of a merged summary that counts successes from outside the window.
+fn overhang(event: &Event, window: &Filter) -> Option<Timestamp> {
+    let is_merged = matches!(event.detail, Some(Detail::Summary(Summary { merged: 1.., .. })));
+    let juts_out = window.since > Some(probelight_facts::began(event))
+        || window.until.is_some_and(|until| until < event.at());
+    event.time.filter(|_| is_merged && juts_out)
+}
+
 /// How the dials of one probe, or to one backend, went.
-#[derive(Clone, Default)]
+#[derive(Clone, PartialEq, prost::Message)]
 struct Tally {
+    #[prost(message, required, tag = "1")]
     latencies: Histogram,
+    #[prost(uint64, tag = "2")]
     successes: u64,
+    #[prost(uint64, tag = "3")]
     failures: u64,
+    #[prost(uint64, tag = "4")]
     timeouts: u64,
 }
 
 impl Tally {
+    fn add(&mut self, other: &Self) {
+        self.latencies.merge_with(&other.latencies);
+        self.successes += other.successes;
+        self.failures += other.failures;
+        self.timeouts += other.timeouts;
+    }
+
     fn add_successes(&mut self, counts: &DialCounts) {
         self.successes += u64::from(counts.successes);
         self.latencies.merge(&counts.latencies);

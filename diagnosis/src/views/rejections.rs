@@ -1,8 +1,8 @@
 //! Counts the answers to HTTPS and gRPC probes that the kubelet took for failures. Only its Events tell of them.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 
-use super::MAX_FOLLOWED;
+use super::MAX_PER_PROBE;
 use crate::{hash::fnv1a, prelude::*};
 
 /// The kubelet's words for a probe that was answered, and failed. Agents count the other failures.
@@ -14,36 +14,57 @@ const REJECTIONS: [&str; 4] = [
 ];
 
 /// The kubelet keeps one Event for all failures in the same words, and raises its count.
-#[derive(Default)]
+#[derive(Clone, PartialEq, prost::Message)]
 pub(super) struct Rejections {
-    /// The latest count of each, by a hash of its pod, its container and its words.
-    counts: HashMap<u64, u32>,
+    /// By a hash of the Event's pod and its words.
+    #[prost(btree_map = "fixed64, message", tag = "1")]
+    events: BTreeMap<u64, Counts>,
+    /// What the Events added after their first sightings.
+    #[prost(uint64, tag = "2")]
+    added: u64,
+}
+
+/// One Event's count at its first sighting and at its latest.
+#[derive(Clone, Copy, PartialEq, prost::Message)]
+struct Counts {
+    #[prost(uint32, tag = "1")]
+    first: u32,
+    #[prost(uint32, tag = "2")]
+    latest: u32,
+    #[prost(message, optional, tag = "3")]
+    began: Option<Timestamp>,
 }
 
 impl Rejections {
-    /// How many rejections since this time an Event adds to those that were seen before it.
-    pub(super) fn added_by(
-        &mut self,
-        event: &Event,
-        said: &KubernetesEvent,
-        since: Option<Timestamp>,
-    ) -> u64 {
-        let Some(pod) = &event.pod else { return 0 };
-        let key = fnv1a(&format!("{} {} {}", pod.uid, event.container, said.message));
+    pub(super) fn observe(&mut self, pod: &Pod, said: &KubernetesEvent) {
         let count = said.count.max(1);
-        let earlier = self.counts.get(&key).copied();
-        let has_room = earlier.is_some() || self.counts.len() < MAX_FOLLOWED;
-        if has_room {
-            self.counts.insert(key, count);
+        let counts = Counts { first: count, latest: count, began: said.first_time };
+        self.follow(fnv1a(&format!("{} {}", pod.uid, said.message)), counts);
+    }
+
+    pub(super) fn add(&mut self, later: Self) {
+        later.events.into_iter().for_each(|(key, counts)| self.follow(key, counts));
+        self.added += later.added;
+    }
+
+    /// How many there were since the window began. Of an Event that is older, only the latest failure
+    /// is sure to be new.
+    pub(super) fn count(&self, since: Option<Timestamp>) -> u64 {
+        let is_new = |counts: &Counts| counts.began.is_some() && since <= counts.began;
+        let firsts = self.events.values().map(|it| if is_new(it) { it.first } else { 1 });
+        self.added + firsts.map(u64::from).sum::<u64>()
+    }
+
+    fn follow(&mut self, key: u64, later: Counts) {
+        if let Some(counts) = self.events.get_mut(&key) {
+            // A count that fell is of an Event that began anew.
+            self.added += u64::from(later.first.checked_sub(counts.latest).unwrap_or(1));
+            counts.latest = later.latest;
+        } else if self.events.len() < MAX_PER_PROBE {
+            self.events.insert(key, later);
+        } else {
+            self.added += 1;
         }
-        let began_in_window =
-            said.first_time.is_some_and(|first| since.is_none_or(|since| since <= first));
-        u64::from(match earlier {
-            Some(earlier) if earlier <= count => count - earlier,
-            None if began_in_window && has_room => count,
-            // The Event began before the window, or began anew. Only its latest failure is sure to be new.
-            _ => 1,
-        })
     }
 }
 

@@ -14,7 +14,7 @@ fn event(at: i64, json: Value) -> Event {
 
 fn rows<V: View>(since: Option<i64>, incidents: &[Value], events: &[Event]) -> Vec<V::Row> {
     let mut view = V::new(Filter { since: since.map(time), ..Default::default() }, time(NOW));
-    incidents.iter().for_each(|it| view.observe_incident(&from_value(it.clone()).unwrap()));
+    incidents.iter().for_each(|it| view.observe_incident(&brief(&from_value(it.clone()).unwrap())));
     events.iter().for_each(|event| view.observe(event));
     view.finish().0
 }

@@ -5,30 +5,10 @@ use std::{
     collections::{BTreeMap, HashMap, HashSet},
 };
 
-use super::{MAX_FOLLOWED, Needs, View, narrowed};
-use crate::prelude::*;
+use super::{MAX_FOLLOWED, Needs, PodChange, PodTrack, Trouble, View, narrowed};
+use crate::{hash::fnv1a, prelude::*};
 
 const MAX_CAUSES: usize = 8;
-
-/// A span in which a pod is not ready.
-#[derive(Clone, Copy)]
-struct NotReady {
-    since: Timestamp,
-    /// The pod has never been ready, and nothing has gone wrong with it.
-    is_start: bool,
-}
-
-struct PodHistory {
-    workload: ObjectRef,
-    latest: Timestamp,
-    /// By the container's place in the pod.
-    restart_counts: Vec<u32>,
-    was_ready: bool,
-    not_ready: Option<NotReady>,
-    restarts: u32,
-    unready: Duration,
-    times_unready: u32,
-}
 
 #[derive(Default)]
 struct Causes {
@@ -51,7 +31,9 @@ pub struct Top {
     filter: Filter,
     window: (Timestamp, Timestamp),
     /// By UID.
-    pods: HashMap<String, PodHistory>,
+    tracks: HashMap<String, PodTrack>,
+    /// Hashes of the UIDs of the pods that the rows count.
+    counted_pods: HashSet<u64>,
     rows: BTreeMap<(String, String, String), WorkloadRow>,
     causes: HashMap<ObjectRef, Causes>,
     /// An incident on a node names only the pods that it took down.
@@ -66,7 +48,8 @@ impl View for Top {
         Self {
             window: (filter.since.unwrap_or_default(), filter.until.unwrap_or(now).min(now)),
             filter,
-            pods: HashMap::new(),
+            tracks: HashMap::new(),
+            counted_pods: HashSet::new(),
             rows: BTreeMap::new(),
             causes: HashMap::new(),
             node_incidents: HashMap::new(),
@@ -101,74 +84,20 @@ impl View for Top {
     }
 
     fn observe(&mut self, event: &Event) {
-        let (Some(pod), Some(Detail::PodState(state))) = (&event.pod, &event.detail) else {
-            return;
-        };
-        if self.pods.len() >= MAX_FOLLOWED && !self.pods.contains_key(&pod.uid) {
+        let Some(change) = PodChange::of(event) else { return };
+        let uid = change.uid().to_owned();
+        let mut track = self.tracks.remove(&uid);
+        if self.tracks.len() >= MAX_FOLLOWED {
             self.omitted += 1;
             return;
         }
-        let (at, window) = (event.at(), self.window);
-        let counts: Vec<_> = state.containers.iter().map(|it| it.restart_count).collect();
-        let history = self.pods.entry(pod.uid.clone()).or_insert_with(|| PodHistory {
-            workload: patch::owner(pod),
-            latest: at,
-            // Of a pod that is older than the window, the restarts until now may be older too.
-            restart_counts: match pod.created.unwrap_or_default() < window.0 {
-                true => counts.clone(),
-                false => Vec::new(),
-            },
-            was_ready: false,
-            not_ready: None,
-            restarts: 0,
-            unready: Duration::ZERO,
-            times_unready: 0,
-        });
-        if at < history.latest {
-            return;
-        }
-        history.latest = at;
-        if !counts.is_empty() {
-            let earlier = history.restart_counts.iter().chain(std::iter::repeat(&0));
-            let rise = counts.iter().zip(earlier).map(|(now, before)| now.saturating_sub(*before));
-            history.restarts += if at >= window.0 { rise.sum() } else { 0 };
-            history.restart_counts = counts;
-        }
-
-        let is_over = state.deleted
-            || pod.terminating_since.is_some()
-            || matches!(&*state.phase, "Succeeded" | "Failed");
-        // A Job's pod that has done its work is not ready for a moment before its phase says so.
-        let has_finished = pod.restart_policy != "Always"
-            && history.was_ready
-            && state.containers.iter().any(|it| !it.running && it.waiting_reason.is_empty());
-        if state.ready || is_over || has_finished {
-            history.end_spell(at, window);
-        } else {
-            let has_failed =
-                state.containers.iter().any(|it| it.restart_count > 0 || it.is_stuck());
-            let not_ready = history.not_ready.get_or_insert(NotReady { since: at, is_start: true });
-            not_ready.is_start &= !history.was_ready && !has_failed;
-        }
-        history.was_ready |= state.ready;
-
-        for incident in
-            self.node_incidents.remove(&(pod.node.clone(), pod.name.clone())).iter().flatten()
-        {
-            self.causes.entry(history.workload.clone()).or_default().add(incident);
-        }
-        if state.deleted
-            && let Some(history) = self.pods.remove(&pod.uid)
-        {
-            self.add_up(history);
-        }
+        change.apply(&mut track).iter().for_each(|trouble| self.add(trouble));
+        self.tracks.extend(track.map(|track| (uid, track)));
     }
 
-    fn finish(mut self) -> (Vec<WorkloadRow>, u64) {
-        for (_, mut history) in std::mem::take(&mut self.pods) {
-            history.end_spell(self.window.1, self.window);
-            self.add_up(history);
-        }
+    fn finish(mut self) -> (Vec<WorkloadRow>, Omissions) {
+        let tracks = std::mem::take(&mut self.tracks);
+        tracks.values().filter_map(PodTrack::unready).for_each(|spell| self.add(spell));
         let mut rows: Vec<_> = self.rows.into_values().collect();
         for row in &mut rows {
             let causes = row.workload.as_ref().and_then(|it| self.causes.remove(it));
@@ -178,7 +107,7 @@ impl View for Top {
             row.causes.truncate(MAX_CAUSES);
         }
         rows.sort_by_key(|row| Reverse((row.restarts, row.unready)));
-        (rows, self.omitted)
+        (rows, Omissions { events: self.omitted, ..Default::default() })
     }
 
     fn namespace(row: &WorkloadRow) -> &str {
@@ -187,10 +116,19 @@ impl View for Top {
 }
 
 impl Top {
-    fn add_up(&mut self, pod: PodHistory) {
-        if pod.restarts == 0 && pod.times_unready == 0 {
+    /// The start of its window.
+    pub fn since(&self) -> Timestamp {
+        self.window.0
+    }
+
+    /// Counts as much of a trouble as lies in the window. Incidents come first.
+    pub fn add(&mut self, trouble: &Trouble) {
+        let (restarts, unready) =
+            (trouble.restarts_within(self.window), trouble.unready_within(self.window));
+        if restarts == 0 && unready.is_none() {
             return;
         }
+        let pod = &trouble.pod;
         let ObjectRef { kind, namespace, name } = pod.workload.clone();
         let key = (namespace, name, kind);
         if self.rows.len() >= MAX_FOLLOWED && !self.rows.contains_key(&key) {
@@ -198,23 +136,14 @@ impl Top {
             return;
         }
         let row = self.rows.entry(key).or_default();
-        row.workload = Some(pod.workload);
-        row.restarts = row.restarts.saturating_add(pod.restarts);
-        row.unready = Some(row.unready.unwrap_or_default() + pod.unready);
-        row.times_unready += pod.times_unready;
-        row.pods += 1;
-    }
-}
-
-impl PodHistory {
-    fn end_spell(&mut self, at: Timestamp, (start, end): (Timestamp, Timestamp)) {
-        let Some(not_ready) = self.not_ready.take() else { return };
-        let within = at.min(end) - not_ready.since.max(start);
-        if within > Duration::ZERO
-            && !(not_ready.is_start && at - not_ready.since < times::SLOW_START)
-        {
-            self.unready = self.unready + within;
-            self.times_unready += 1;
+        row.workload.get_or_insert_with(|| pod.workload.clone());
+        row.restarts = row.restarts.saturating_add(restarts);
+        row.unready = Some(row.unready.unwrap_or_default() + unready.unwrap_or_default());
+        row.times_unready += u32::from(unready.is_some());
+        row.pods += u32::from(self.counted_pods.insert(fnv1a(&pod.uid)));
+        let on_node = self.node_incidents.remove(&(pod.node.clone(), pod.name.clone()));
+        for incident in on_node.iter().flatten() {
+            self.causes.entry(pod.workload.clone()).or_default().add(incident);
         }
     }
 }

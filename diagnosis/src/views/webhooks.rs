@@ -8,59 +8,36 @@ use std::{
 use probelight_facts::cluster::state_name;
 use probelight_proto::evidence::CERTIFICATE_INTERVAL;
 
-use super::{MAX_FOLLOWED, Needs, Tally, View, narrowed};
+use super::{
+    Needs, Sums, View,
+    latest::Latest,
+    narrowed, overhang,
+    sums::{Calls, calls_key},
+};
 use crate::prelude::*;
 
 const DAY_SECONDS: i64 = 86_400;
 
-/// A hook's Service, unless it calls a URL, and its name.
-type Key = (Option<ObjectRef>, String);
-
 #[derive(Default)]
-struct Calls {
-    /// As the API server's node saw them, and as the backend's did. The same call may be in both.
-    outgoing: Tally,
-    incoming: Tally,
-    /// Failures as the API server counted them, which takes in those that TLS hides.
-    counted_failures: u64,
-    is_shared: bool,
-}
-
-impl Calls {
-    fn side(&mut self, dialer: Dialer) -> &mut Tally {
-        if dialer == Dialer::Peer { &mut self.incoming } else { &mut self.outgoing }
-    }
-}
-
 pub struct Webhooks {
     filter: Filter,
     now: Timestamp,
     /// By the state's name.
     hooks: BTreeMap<String, Hook>,
     services: HashMap<ObjectRef, ServiceState>,
-    calls: HashMap<Key, Calls>,
+    sums: Sums,
     /// When the certificate that a Service's backend last served expires, by its address and port.
     certificates: HashMap<ObjectRef, BTreeMap<(String, u32), Timestamp>>,
     /// By the hook's name.
-    latest: super::latest::Latest<String>,
-    omitted: u64,
+    latest: Latest<String>,
+    inexact_until: Option<Timestamp>,
 }
 
 impl View for Webhooks {
     type Row = WebhookRow;
 
     fn new(filter: Filter, now: Timestamp) -> Self {
-        let (services, calls, certificates, latest) = Default::default();
-        Self {
-            filter,
-            now,
-            hooks: BTreeMap::new(),
-            services,
-            calls,
-            certificates,
-            latest,
-            omitted: 0,
-        }
+        Self { filter, now, ..Self::default() }
     }
 
     fn needs(&self) -> Needs {
@@ -76,22 +53,15 @@ impl View for Webhooks {
         }
     }
 
-    /// Certificates are checked only now and then, so the latest may be older than the window.
     fn events(&self) -> Option<Filter> {
-        let home = |hook: &Hook| hook.service.clone().unwrap_or_default().namespace;
-        let namespaces: BTreeSet<_> = self.hooks.values().map(home).collect();
-        let kinds = ["summary", "dial", "hook_counters", "certificate_check"];
-        let checked_since = self.now - CERTIFICATE_INTERVAL - CERTIFICATE_INTERVAL;
-        (!namespaces.is_empty()).then(|| Filter {
-            namespaces: namespaces.into_iter().collect(),
-            since: self.filter.since.map(|since| since.min(checked_since)),
-            ..narrowed(&Filter::default(), &kinds)
-        })
+        let (calls, checks) = (self.calls()?, self.certificate_checks()?);
+        Some(Filter { kinds: [calls.kinds, checks.kinds.clone()].concat(), ..checks })
     }
 
     fn observe(&mut self, event: &Event) {
         let Filter { since, until, .. } = self.filter;
-        let is_in_window = since <= event.time && until.is_none_or(|until| event.at() <= until);
+        let is_in_window = since <= event.time
+            && until.is_none_or(|until| probelight_facts::began(event) <= until);
         match &event.detail {
             Some(Detail::Hook(hook)) => {
                 let name = state_name(event).unwrap_or_default();
@@ -111,35 +81,21 @@ impl View for Webhooks {
                     served.insert((check.address.clone(), check.port), expires);
                 }
             }
-            _ if !is_in_window || event.has_untrusted_dialer() => {}
-            Some(Detail::Summary(summary)) => {
-                for counts in &summary.dials {
-                    self.each_behind(counts.target.as_ref(), |calls| {
-                        calls.side(counts.dialer()).add_successes(counts);
-                    });
-                }
-            }
-            Some(Detail::Dial(dial)) if dial.expected() != Expectation::Stranger => {
-                self.each_behind(dial.target.as_ref(), |it| {
-                    it.side(dial.dialer()).add_failures(dial)
-                });
-            }
-            Some(Detail::HookCounters(counters)) => {
-                let key = (counters.service.clone(), counters.webhook.clone());
-                self.calls.entry(key).or_default().counted_failures +=
-                    counters.failed_open + counters.blocked.values().sum::<u64>();
+            _ if is_in_window => {
+                self.inexact_until = self.inexact_until.max(overhang(event, &self.filter));
+                self.sums.observe_calls(event);
             }
             _ => {}
         }
     }
 
-    fn finish(self) -> (Vec<WebhookRow>, u64) {
+    fn finish(self) -> (Vec<WebhookRow>, Omissions) {
         let mut rows: Vec<_> = self.hooks.values().map(|hook| self.row(hook)).collect();
         rows.sort_by_cached_key(|row| {
             let name = row.hook.as_ref().map(|hook| hook.name.clone());
             (row.ready_replicas != Some(0), Reverse(row.errors), name)
         });
-        (rows, self.omitted)
+        (rows, Omissions { rows: 0, events: self.sums.omitted, inexact_until: self.inexact_until })
     }
 
     fn namespace(row: &WebhookRow) -> &str {
@@ -148,6 +104,29 @@ impl View for Webhooks {
 }
 
 impl Webhooks {
+    /// Those of its events that sums can stand in for. Absent if it knows no hook.
+    pub fn calls(&self) -> Option<Filter> {
+        let home = |hook: &Hook| hook.service.clone().unwrap_or_default().namespace;
+        let namespaces: BTreeSet<_> = self.hooks.values().map(home).collect();
+        let Filter { since, until, .. } = self.filter;
+        let namespaces = Vec::from_iter(namespaces);
+        let window = Filter { namespaces, since, until, ..Default::default() };
+        (!self.hooks.is_empty()).then(|| narrowed(&window, &Sums::KINDS))
+    }
+
+    /// The rest of its events. Certificates are checked only now and then, so the latest check may be
+    /// older than the window.
+    pub fn certificate_checks(&self) -> Option<Filter> {
+        let checked_since = self.now - CERTIFICATE_INTERVAL - CERTIFICATE_INTERVAL;
+        let since = self.filter.since.map(|since| since.min(checked_since));
+        Some(Filter { since, until: None, ..narrowed(&self.calls()?, &["certificate_check"]) })
+    }
+
+    /// Takes sums in place of the next events.
+    pub fn add(&mut self, sums: Sums) {
+        self.sums.add(Sums { containers: BTreeMap::new(), ..sums });
+    }
+
     fn wants(&self, hook: &Hook) -> bool {
         let Filter { namespaces, hooks, subjects, .. } = &self.filter;
         let ObjectRef { namespace, name, .. } = hook.service.clone().unwrap_or_default();
@@ -159,22 +138,10 @@ impl Webhooks {
                 || subjects.iter().any(|it| it.name == name || is_named(&it.name)))
     }
 
-    fn each_behind(&mut self, target: Option<&CallTarget>, add: impl Fn(&mut Calls)) {
-        let Some(target) = target else { return };
-        for name in target.webhooks.iter().chain(&target.api_services) {
-            if self.calls.len() >= MAX_FOLLOWED {
-                self.omitted += 1;
-                return;
-            }
-            let calls = self.calls.entry((target.service.clone(), name.clone())).or_default();
-            calls.is_shared |= target.webhooks.len() + target.api_services.len() > 1;
-            add(calls);
-        }
-    }
-
     fn row(&self, hook: &Hook) -> WebhookRow {
         let none = Calls::default();
-        let calls = self.calls.get(&(hook.service.clone(), hook.name.clone())).unwrap_or(&none);
+        let calls =
+            self.sums.calls.get(&calls_key(hook.service.as_ref(), &hook.name)).unwrap_or(&none);
         let sides = [&calls.incoming, &calls.outgoing];
         let wire =
             sides.into_iter().max_by_key(|it| it.successes + it.failures).unwrap_or(sides[0]);

@@ -10,6 +10,18 @@ use prost::Message as _;
 
 use super::id;
 
+/// The kinds of event that have a [`state_name`].
+pub const STATE_KINDS: [&str; 8] = [
+    "pod_state",
+    "service_state",
+    "hook",
+    "network_policy",
+    "node_state",
+    "agent_state",
+    "workload_status",
+    "claim_state",
+];
+
 /// Names the thing whose whole state an event gives, if it gives one.
 pub fn state_name(event: &Event) -> Option<String> {
     let path = |object: &Option<ObjectRef>| {

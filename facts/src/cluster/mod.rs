@@ -25,7 +25,7 @@ use ring::digest::{Context, SHA256};
 pub use self::{
     enrich::dialled_services,
     inventory::Inventory,
-    journal::state_name,
+    journal::{STATE_KINDS, state_name},
     mutes::{MAX_OUTLIVED_MUTES, Mutes, StoredMutes},
     objects::{Key, Object, Resource, Seen},
     recorder::{Change, Recorder, Step, WatchState},

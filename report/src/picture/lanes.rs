@@ -262,7 +262,8 @@ impl Lanes {
                 let shape = Shape::Latency(dial.elapsed.unwrap_or_default());
                 self.mark(dial_key(event, dial.dialer()), event, None, shape, Tone::Good);
             }
-            Some(Detail::Summary(summary)) => self.successes(event, summary),
+            // One that was merged does not say when its successes came.
+            Some(Detail::Summary(summary)) if summary.merged == 0 => self.successes(event, summary),
             Some(Detail::Exit(exit)) => {
                 let instance = self.instance(event, &event.container, &event.container_id);
                 instance.started =

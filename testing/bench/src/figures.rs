@@ -48,6 +48,16 @@ impl Samples {
     }
 }
 
+/// Whether the last third of these sizes stays within 5% of the largest before it.
+pub fn is_level(sizes: impl IntoIterator<Item = u64>) -> bool {
+    let sizes = Vec::from_iter(sizes);
+    let (earlier, last) = sizes.split_at(sizes.len() * 2 / 3);
+    last.iter()
+        .max()
+        .zip(earlier.iter().max())
+        .is_some_and(|(last, most)| *last <= most + most / 20)
+}
+
 pub fn heading(text: &str) {
     println!("\n{text}");
 }

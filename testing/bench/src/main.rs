@@ -3,10 +3,12 @@
 #![allow(clippy::unwrap_used, reason = "a benchmark fails by panicking")]
 
 mod churn;
+mod export;
 mod figures;
 mod kernel;
 mod lab;
 mod load;
+mod month;
 mod process;
 mod storm;
 
@@ -28,8 +30,14 @@ enum Part {
     Storm(storm::Size),
     /// Two aggregators on PostgreSQL, while each of the three is killed in a storm
     Replicas(storm::Size),
-    /// The aggregator's memory and store over a simulated week
+    /// The aggregator's memory and store over a simulated month in which everything comes and goes
     Churn(churn::Size),
+    /// How much of a simulated month of probes the default volume keeps
+    Month(month::Size),
+    /// The revisions that a subscriber gets for a steady outage
+    Outage,
+    /// The CLI's time for a large export
+    Export,
 }
 
 fn main() -> Result<()> {
@@ -44,5 +52,8 @@ fn main() -> Result<()> {
         Part::Storm(size) => storm::within_time(storm::single::run(&size)),
         Part::Replicas(size) => storm::within_time(storm::replicas::run(&size)),
         Part::Churn(size) => churn::run(&size),
+        Part::Month(size) => month::run(&size),
+        Part::Outage => storm::within_time(storm::outage::run()),
+        Part::Export => export::run(),
     }
 }

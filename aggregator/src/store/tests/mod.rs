@@ -1,8 +1,10 @@
 //! One suite for both engines, and then what is true of each alone.
 
 mod postgres_only;
+mod short_of_space;
 mod sqlite_only;
 mod suite;
+mod sums;
 mod upgrades;
 
 use probelight_facts::Matcher;
@@ -12,13 +14,13 @@ use serde_json::{Value, json};
 use super::*;
 
 macro_rules! for_both_engines {
-    ($($test:ident,)*) => {
+    ($($file:ident::$test:ident,)*) => {
         mod on_sqlite {$(
             #[tokio::test]
             async fn $test() {
                 let dir = tempfile::tempdir().unwrap();
                 let store = super::Store::open_sqlite(dir.path(), Default::default()).await;
-                super::suite::$test(store.unwrap()).await;
+                super::$file::$test(store.unwrap()).await;
             }
         )*}
         mod on_postgres {$(
@@ -26,20 +28,25 @@ macro_rules! for_both_engines {
             async fn $test() {
                 let Some(server) = probelight_rig::postgres::Postgres::start() else { return };
                 let store = super::Store::open_postgres(&server.url(), None, Default::default()).await;
-                super::suite::$test(store.unwrap()).await;
+                super::$file::$test(store.unwrap()).await;
             }
         )*}
     };
 }
 
 for_both_engines! {
-    an_event_is_stored_once_and_a_mark_only_rises,
-    a_scan_finds_what_the_filter_passes_in_either_direction,
-    incidents_come_back_in_their_latest_revision_with_their_evidence,
-    age_takes_raw_events_first_and_incidents_with_their_evidence_later,
-    size_takes_the_oldest_events_and_spares_the_newest,
-    a_deposed_leader_can_write_nothing,
-    a_loss_is_recorded_once_and_refuses_what_follows_on_from_it,
+    suite::an_event_is_stored_once_and_a_mark_only_rises,
+    suite::a_scan_finds_what_the_filter_passes_in_either_direction,
+    suite::incidents_come_back_in_their_latest_revision_with_their_evidence,
+    suite::age_takes_raw_events_first_and_incidents_with_their_evidence_later,
+    suite::an_id_is_known_however_its_run_was_cut_up,
+    short_of_space::the_oldest_events_go_and_evidence_and_the_newest_stay,
+    short_of_space::summaries_are_merged_before_anything_is_lost,
+    short_of_space::a_noisy_namespace_or_node_shortens_only_its_own_history,
+    short_of_space::pods_go_with_their_last_event,
+    sums::the_views_from_sums_equal_those_folded_from_events,
+    suite::a_deposed_leader_can_write_nothing,
+    suite::a_loss_is_recorded_once_and_refuses_what_follows_on_from_it,
 }
 
 fn event(id: &str, fields: Value) -> Event {

@@ -58,10 +58,22 @@ async fn a_damaged_database_is_set_aside_whole_and_reported() {
 }
 
 #[tokio::test]
+async fn only_the_latest_damaged_database_is_kept_and_only_for_the_retention() {
+    let dir = closed_with_events().await;
+    fs::create_dir(dir.path().join("damaged-earlier")).unwrap();
+    fs::write(dir.path().join(FILE), [0xa5; 8192]).unwrap();
+    let store = open(dir.path()).await.unwrap();
+    for (days, kept) in [(29, 1), (31, 0)] {
+        store.tidy(Timestamp::from_secs(Timestamp::now().seconds + days * 86_400)).await.unwrap();
+        assert_eq!(store.problems().len(), kept);
+    }
+}
+
+#[tokio::test]
 async fn damage_met_while_reading_is_acted_on_at_the_next_start() {
     let dir = closed_with_events().await;
     let db = rusqlite::Connection::open(dir.path().join(FILE)).unwrap();
-    db.execute_batch("UPDATE events SET body = x'ff' WHERE seq = 9").unwrap();
+    db.execute_batch("UPDATE blocks SET body = x'ff' WHERE first_seq = 1").unwrap();
     drop(db);
     let store = open(dir.path()).await.unwrap();
     assert!(store.events(&EventScan::default()).await.is_err());

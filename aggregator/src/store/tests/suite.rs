@@ -33,7 +33,11 @@ pub async fn an_event_is_stored_once_and_a_mark_only_rises(store: Store) {
 pub async fn a_scan_finds_what_the_filter_passes_in_either_direction(store: Store) {
     let mut random = fastrand::Rng::with_seed(1);
     let events: Vec<_> = (0..3500).map(|n| random_event(&mut random, n)).collect();
-    append(&store, events.clone()).await;
+    // In several spans, of several commits each.
+    for (commit, events) in (0..).zip(events.chunks(300).map(Vec::from)) {
+        let stored = Some(Timestamp::from_secs(commit * 1_500));
+        store.append(Append { events, stored, ..Default::default() }).await.unwrap();
+    }
     let mut matched = 0;
     for _ in 0..40 {
         let matcher = Arc::new(Matcher::new(random_filter(&mut random)).unwrap());
@@ -145,19 +149,22 @@ pub async fn age_takes_raw_events_first_and_incidents_with_their_evidence_later(
     assert_eq!((status.events, status.incidents), (2, 1));
 }
 
-pub async fn size_takes_the_oldest_events_and_spares_the_newest(mut store: Store) {
-    let term = store.lead().await;
-    append(&store, dials("e", 5000)).await;
-    let closed = Incident { closed: Some(Timestamp::now()), ..incident("i", 1, &["e3"]) };
-    store.save_incidents(term, vec![closed], 0).await.unwrap();
-    let limit = store.status().await.unwrap().bytes * 2 / 3;
-    store.retention.max_bytes = Some(limit);
-    store.prune(Timestamp::now()).await.unwrap();
-
-    let (left, status) = (ids(&store).await, store.status().await.unwrap());
-    assert!(status.bytes <= limit && left.len() > 1500, "{status:?}");
-    assert_eq!([&left[0], &left[left.len() - 1]], ["e3", "e4999"]);
-    assert_eq!((status.events as usize, status.incidents), (left.len(), 1));
+pub async fn an_id_is_known_however_its_run_was_cut_up(store: Store) {
+    let mut random = fastrand::Rng::with_seed(2);
+    let (dial, mut stored) = (dials("", 1).remove(0), Vec::new());
+    for hour in 0..60 {
+        let (stem, first) = (["a-", "b-", "a-0", "c"][random.usize(..4)], random.u8(..60));
+        let ids: Vec<_> = (first..first + random.u8(1..9)).map(|n| format!("{stem}{n}")).collect();
+        let events = ids.iter().chain(&ids).map(|id| Event { id: id.clone(), ..dial.clone() });
+        let at = Timestamp::now() + Duration::from_secs(hour * 900);
+        store
+            .append(Append { events: events.collect(), stored: Some(at), ..Default::default() })
+            .await
+            .unwrap();
+        store.prune(at).await.unwrap();
+        stored.extend(Vec::from_iter(ids.into_iter().filter(|id| !stored.contains(id))));
+    }
+    assert_eq!(ids(&store).await, stored);
 }
 
 pub async fn a_deposed_leader_can_write_nothing(store: Store) {

@@ -2,13 +2,14 @@
 
 use probelight_proto::upgrade::Upgrade as _;
 use probelight_rig::postgres::Postgres as Server;
+use prost::Message as _;
 
 use super::*;
-use crate::store::{
-    append::{self as appending, Encoded},
-    sql::values,
-    upgrade::{PAGE_ROWS, upgrade_page},
-};
+use crate::store::{signature, sql::values, upgrade::upgrade_page};
+
+const PAGE_ROWS: usize = 1_024;
+/// Retention had been over the first event, and spared it as evidence.
+const FLOOR: i64 = 1;
 
 /// Three pages of events, of which every other one lacks a field.
 fn old_events() -> Vec<Event> {
@@ -23,31 +24,47 @@ fn write_version_1(engine: &dyn Engine, events: Vec<Event>, incident: &Incident)
     let db = &mut *engine.connect()?;
     db.begin()?;
     db.migrate(1)?;
-    db.execute("INSERT INTO head (id) VALUES (?1)", &values!["old"])?;
-    let mut head = Head::lock(db)?;
-    let group = [Encoded::from(Append { events, ..Default::default() })];
-    appending::write(db, &mut head, &group, Timestamp::now())?;
-    incidents::save(db, &mut head, incident)?;
-    head.save(db)?;
+    let (last, now) = (events.len() as i64, Timestamp::now().seconds);
+    let sql =
+        "INSERT INTO head (id, last_event, last_incident, event_floor) VALUES ('old', ?1, 1, ?2)";
+    db.execute(sql, &values![last, FLOOR])?;
+    let rows = (1..).zip(&events).map(|(seq, event): (i64, _)| {
+        values![seq, signature::namespace(&event.namespace), &event.id, event.encode_to_vec()]
+    });
+    db.execute_each("INSERT INTO events VALUES (?1, ?2, 0, ?3, ?4)", &Vec::from_iter(rows))?;
+    let spans = Vec::from_iter((0..4).map(|span: i64| values![span, now]));
+    db.execute_each("INSERT INTO spans VALUES (?1, 0, 0, ?2, ?2, 0, 0, 0)", &spans)?;
+    db.execute("INSERT INTO states VALUES ('node/a', 'node')", &[])?;
+    let sql = "INSERT INTO incidents VALUES (1, ?1, 0, 0, 0, 0, 0, ?2)";
+    db.execute(sql, &values![&incident.id, incident.encode_to_vec()])?;
     db.script("COMMIT")
 }
 
-/// A process that is killed leaves its connection as a drop does: with the transaction undone.
-fn be_killed_after_one_page(engine: &dyn Engine) -> Result<()> {
-    let db = &mut *engine.connect()?;
-    schema::migrate_tables(db)?;
-    assert!(upgrade_page(db)?);
-    assert_eq!(db.number("SELECT max(reached) FROM upgrades", &[])?, PAGE_ROWS as i64);
-    db.begin()?;
-    db.execute("DELETE FROM upgrades", &[]).map(drop)
+/// Each start moves one page, and is killed in the middle of the next. A process that is killed leaves
+/// its connection as a drop does: with the transaction undone.
+fn be_killed_again_and_again(engine: &dyn Engine, starts: usize) -> Result<()> {
+    for _ in 0..starts {
+        let db = &mut *engine.connect()?;
+        schema::migrate_tables(db)?;
+        assert!(upgrade_page(db, &mut Default::default())?);
+        db.begin()?;
+        db.script("DELETE FROM old_events; DELETE FROM old_incidents")?;
+    }
+    Ok(())
 }
 
-async fn an_interrupted_upgrade_is_finished_by_the_next_start(engine: Box<dyn Engine>) {
-    let (mut events, mut incident) = (old_events(), incident("i", 3, &["e0"]));
+/// Five starts move the events, and a sixth the incident.
+const STARTS: [usize; 3] = [2, 5, 6];
+
+async fn an_interrupted_upgrade_is_finished_by_the_next_start(
+    engine: Box<dyn Engine>,
+    starts: usize,
+) {
+    let (mut events, mut incident) = (old_events(), incident("i", 3, &["e0", "e2000"]));
     let old = (events.clone(), incident.clone());
     let engine = blocking(move || {
         write_version_1(&*engine, old.0, &old.1)?;
-        be_killed_after_one_page(&*engine)?;
+        be_killed_again_and_again(&*engine, starts)?;
         Ok(engine)
     });
     let store = Store::open(engine.await.unwrap(), Retention::default()).await.unwrap();
@@ -61,25 +78,36 @@ async fn an_interrupted_upgrade_is_finished_by_the_next_start(engine: Box<dyn En
     assert_eq!(store.all_incidents(&Filter::default()).await.unwrap(), [incident]);
     let head = store.head();
     assert_eq!((&*head.id, head.last_event, head.last_incident), ("old", events.len() as i64, 1));
-    assert!(!store.read(upgrade_page).await.unwrap(), "a later start has nothing to do");
+    let has_more = store.read(|db| upgrade_page(db, &mut Default::default()));
+    assert!(!has_more.await.unwrap(), "a later start has nothing to do");
+
+    append(&store, events.clone()).await;
+    assert_eq!(store.head().last_event, head.last_event, "their IDs are still known");
+    let later = Timestamp::from_secs(Timestamp::now().seconds + 40 * 86_400);
+    store.prune(later).await.unwrap();
+    assert_eq!(ids(&store).await, ["e0", "e2000", "node"]);
 }
 
 #[tokio::test]
 async fn on_sqlite_an_interrupted_upgrade_is_finished() {
-    let dir = tempfile::tempdir().unwrap();
-    let engine = Sqlite::open(dir.path()).unwrap();
-    an_interrupted_upgrade_is_finished_by_the_next_start(Box::new(engine)).await;
+    for starts in STARTS {
+        let dir = tempfile::tempdir().unwrap();
+        let engine = Sqlite::open(dir.path()).unwrap();
+        an_interrupted_upgrade_is_finished_by_the_next_start(Box::new(engine), starts).await;
+    }
 }
 
 #[tokio::test]
 async fn on_postgres_an_interrupted_upgrade_is_finished() {
-    let Some(server) = Server::start() else { return };
-    let engine = Postgres::new(&server.url(), None).unwrap();
-    an_interrupted_upgrade_is_finished_by_the_next_start(Box::new(engine)).await;
+    for starts in STARTS {
+        let Some(server) = Server::start() else { return };
+        let engine = Postgres::new(&server.url(), None).unwrap();
+        an_interrupted_upgrade_is_finished_by_the_next_start(Box::new(engine), starts).await;
+    }
 }
 
 #[tokio::test]
-async fn replicas_upgrade_together_and_an_older_one_then_only_reads() {
+async fn replicas_upgrade_together_and_an_older_one_then_cannot_write() {
     let Some(server) = Server::start() else { return };
     let url = server.url();
     let engine = Postgres::new(&url, None).unwrap();
@@ -97,10 +125,7 @@ async fn replicas_upgrade_together_and_an_older_one_then_only_reads() {
     append(&one, dials("new", 1)).await;
     assert_eq!(other.all_incidents(&Filter::default()).await.unwrap()[0].severity, "warning");
 
-    let write = blocking(move || {
-        assert_eq!(Head::read(&mut *older)?.last_event_id, "new0");
-        Head::lock(&mut *older)
-    });
+    let write = blocking(move || Head::lock(&mut *older));
     let refusal = write.await.unwrap_err().to_string();
     assert!(refusal.contains("a newer release has migrated it"), "{refusal}");
 }

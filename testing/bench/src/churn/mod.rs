@@ -1,6 +1,6 @@
-//! A week of a cluster in which everything comes and goes, on a simulated clock. It drives the
+//! A month of a cluster in which everything comes and goes, on a simulated clock. It drives the
 //! aggregator's recorder, diagnosis and store in this process, since a real one reads the real clock.
-//! A real one then serves that history to a week's [`callers`].
+//! A real one then serves that history to a month's [`callers`].
 
 mod callers;
 mod cluster;
@@ -15,7 +15,7 @@ use probelight_rig::aggregator::Rig;
 
 use self::cluster::STEP_SECONDS;
 use crate::{
-    figures::{heading, mib, row},
+    figures::{heading, is_level, mib, row},
     process::Process,
 };
 
@@ -26,7 +26,7 @@ const RETENTION: Duration = Duration::from_secs(24 * 3_600);
 
 #[derive(clap::Args)]
 pub struct Size {
-    #[arg(long, default_value_t = 7, value_parser = value_parser!(i64).range(6..=60))]
+    #[arg(long, default_value_t = 30, value_parser = value_parser!(i64).range(6..=60))]
     days: i64,
 }
 
@@ -64,13 +64,7 @@ pub async fn run(size: &Size) -> Result<()> {
         }
     }
     ensure!(is_level(days.iter().map(|day| day[0])), "memory still grows");
-    let [.., [_, before], _, [_, last]] = days[..] else {
-        unreachable!("there are six days or more")
-    };
-    ensure!(
-        last <= before + before / 20,
-        "the store grew by over a twentieth in the last two days"
-    );
+    ensure!(is_level(days.iter().map(|day| day[1])), "the store still grows");
 
     heading("An aggregator on that history, while a day's agents and readers come and go");
     let rig = Rig::start_with(folder.path(), &["--retention=3650d"]).await;
@@ -84,13 +78,6 @@ pub async fn run(size: &Size) -> Result<()> {
     }
     ensure!(is_level(memory.into_iter()), "the aggregator's memory still grows");
     Ok(())
-}
-
-/// Whether the last day's bytes are at most 10% above the peak up to two days earlier. The allocator
-/// alone moves them by 5%.
-fn is_level(days: impl DoubleEndedIterator<Item = u64>) -> bool {
-    let mut days = days.rev();
-    days.next().zip(days.skip(1).max()).is_some_and(|(last, most)| last <= most + most / 10)
 }
 
 /// Reads everything, as an export does, and returns the bytes of memory and of the store.

@@ -5,6 +5,7 @@ mod agent;
 mod cluster;
 mod fleet;
 mod onlookers;
+pub mod outage;
 mod plan;
 pub mod replicas;
 pub mod single;

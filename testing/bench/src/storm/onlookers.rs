@@ -29,8 +29,9 @@ pub const LOOKUPS: Queries = &[
 pub const VIEWS: Queries = &[
     ("top -A", "Nothing restarted"),
     ("top -n team-0", "Nothing restarted"),
+    ("probes -A", "deployment/app-"),
     ("probes -n team-0", "deployment/app-7"),
-    ("webhooks", "There is no webhook"),
+    ("webhooks -A", "There is no webhook"),
 ];
 
 /// Follows the incidents, while other workloads crash now and then.

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use probelight_proto::v1::GetStatusRequest;
+use probelight_proto::v1::{GetStatusRequest, StoreStatus};
 use probelight_rig::aggregator::Rig;
 
 use super::{
@@ -29,12 +29,15 @@ pub async fn run(size: &Size) -> Result<()> {
 
     let aggregator = Process::of(&rig)?;
     row("aggregator's RSS before the storm", mib(aggregator.memory("VmRSS")?));
+    let empty = store_status(&rig).await?.bytes;
     let mut follower = Follower::default();
     tokio::select! {
         blown = blow(&fleet, size.seconds.into(), aggregator) => blown?,
         Err(error) = follower.follow(&rig) => return Err(error),
     }
     follower.report();
+    let grown = store_status(&rig).await?.bytes - empty;
+    row("disk for a failed dial", format!("{} bytes", grown / fleet.planned()));
     row("incidents that stand", standing_incidents(&rig).await?.len());
     row("Kubernetes Events written", rig.api_server.state().events.len());
     fleet.audit(&rig).await?;
@@ -42,8 +45,7 @@ pub async fn run(size: &Size) -> Result<()> {
     let Some(events) = size.queries_at else { return Ok(()) };
     let per_second = u64::from(size.agents) * u64::from(size.rate);
     fleet.blow(u64::from(events).saturating_sub(fleet.planned()).div_ceil(per_second)).await;
-    let status = rig.admin().await.get_status(GetStatusRequest {}).await?.into_inner();
-    let store = status.store.unwrap_or_default();
+    let store = store_status(&rig).await?;
     heading(&format!(
         "The CLI over {} events in {}, as the storm goes on",
         store.events,
@@ -57,6 +59,11 @@ pub async fn run(size: &Size) -> Result<()> {
         asker.report();
     }
     Ok(())
+}
+
+async fn store_status(rig: &Rig) -> Result<StoreStatus> {
+    let status = rig.admin().await.get_status(GetStatusRequest {}).await?;
+    Ok(status.into_inner().store.unwrap_or_default())
 }
 
 async fn connect(what: &str, fleet: &Fleet, rig: &Rig) {

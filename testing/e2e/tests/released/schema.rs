@@ -22,7 +22,7 @@ async fn schema_once_opened(server: &Postgres) -> Result<Vec<String>> {
 async fn each_postgres_schema_is_migrated_to_that_of_a_new_database() -> Result<()> {
     let Some(empty) = Postgres::start() else { return Ok(()) };
     let new = schema_once_opened(&empty).await?;
-    assert!(new.contains(&"events 4 id text C NO".to_owned()), "{new:#?}");
+    assert!(new.contains(&"incidents 2 id text C NO".to_owned()), "{new:#?}");
     for release in RELEASES {
         let Some(server) = release.postgres().await? else { return Ok(()) };
         assert_eq!(schema_once_opened(&server).await?, new);
