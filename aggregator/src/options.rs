@@ -19,7 +19,7 @@ pub struct Options {
     /// How long raw events are kept, such as 30d or 12h. Incidents are kept three times as long
     #[arg(long, default_value = "30d", value_name = "DURATION", value_parser = parse_age)]
     pub retention: Duration,
-    /// Remove the oldest events beyond this size. SQLite also keeps below 80% of its volume
+    /// Merge summaries and remove old events beyond this size. SQLite also keeps below 80% of its volume
     #[arg(long, value_name = "MIB", value_parser = clap::value_parser!(u32).range(1..))]
     pub max_database_mib: Option<u32>,
     /// Keep the history in PostgreSQL, which several replicas can share. Prefer the variable: it holds a password

@@ -117,7 +117,7 @@ storage:
   # volume: the same, with no such check.
   # ephemeral: an emptyDir; the history ends with the pod.
   kind: auto
-  # In Mi or Gi. The database is kept to 70% of it.
+  # In Mi or Gi. The database is kept to 70% of it. 2Gi holds a month of 15,000 probed containers.
   size: 2Gi
   storageClass: ""
   existingClaim: ""
@@ -131,7 +131,7 @@ postgres:
   # CA of its own, so this is needed unless the URL says sslmode=disable.
   caKey: ""
   replicas: 2
-  # The oldest events are removed beyond this size. With 0, only `aggregator.retention` limits it.
+  # Beyond this size, summaries are merged and old events removed. With 0, only `aggregator.retention` limits it.
   maxDatabaseMiB: 0
 
 tls:

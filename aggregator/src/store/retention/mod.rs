@@ -124,6 +124,8 @@ impl Store {
             && self.take_from_largest(beyond(target).await? as i64, &mut spent).await?
         {
             self.sweep_pods().await?;
+            // What has come meanwhile must count towards its sender's share.
+            self.sum_up(now, true).await?;
         }
         Ok(())
     }
