@@ -46,6 +46,11 @@ pub struct Inventory {
 }
 
 impl Inventory {
+    pub(super) fn forget_deleted_services(&mut self, now: Timestamp) {
+        let exists = |key: &Key| self.objects.contains_key(&(Resource::Services, key.clone()));
+        self.service_history.forget_deleted(exists, now);
+    }
+
     pub(super) fn get(&self, resource: Resource, key: &Key) -> Option<&Entry> {
         self.objects.get(&(resource, key.clone()))
     }
@@ -89,9 +94,6 @@ impl Inventory {
         match &mut object {
             Object::Service(service) => {
                 self.note_addresses(service);
-                let exists =
-                    |key: &Key| self.objects.contains_key(&(Resource::Services, key.clone()));
-                self.service_history.make_room(exists);
                 self.service_history.note_changes(&key, service, changed, now);
             }
             Object::Slice(endpoints) if endpoints.iter().any(|endpoint| endpoint.ready) => {

@@ -149,6 +149,7 @@ impl Recorder {
         if step.now >= self.next_sweep {
             self.next_sweep = step.now + SWEEP_INTERVAL;
             self.forget_gone_services(step);
+            step.inventory.forget_deleted_services(step.now);
             step.inventory.mutes.forget_ended(step.now);
         }
         match change {

@@ -4,13 +4,14 @@
 use std::collections::HashMap;
 
 use probelight_proto::{
-    Timestamp,
+    Duration, Timestamp,
     v1::{ServiceChange, ServiceField, ServiceState},
 };
 
 use super::objects::Key;
 
-/// Beyond so many, deleted Services are forgotten.
+/// A deleted Service is forgotten after so long, or at once beyond so many.
+const KEEP_DELETED: Duration = Duration::from_secs(7 * 86_400);
 const MAX_SERVICES: usize = 50_000;
 const MAX_FORMER_ADDRESSES: usize = 8;
 
@@ -21,6 +22,7 @@ struct Past {
     /// The latest write to it by then.
     written: Option<Timestamp>,
     was_served: bool,
+    missing_since: Option<Timestamp>,
 }
 
 /// By name, so that it outlives a Service that is deleted and made again.
@@ -38,7 +40,8 @@ impl ServiceHistory {
             changes: state.changes.clone(),
             ..Default::default()
         });
-        let past = Past { last, written: Some(recorded), was_served: state.was_served };
+        let (written, was_served) = (Some(recorded), state.was_served);
+        let past = Past { last, written, was_served, missing_since: None };
         self.0.insert(service.into(), past);
     }
 
@@ -76,10 +79,12 @@ impl ServiceHistory {
         self.0.get(service).is_some_and(|past| past.was_served)
     }
 
-    pub(super) fn make_room(&mut self, exists: impl Fn(&Key) -> bool) {
-        if self.0.len() > MAX_SERVICES {
-            self.0.retain(|key, _| exists(key));
-        }
+    pub(super) fn forget_deleted(&mut self, exists: impl Fn(&Key) -> bool, now: Timestamp) {
+        let is_full = self.0.len() > MAX_SERVICES;
+        self.0.retain(|key, past| {
+            past.missing_since = past.missing_since.or(Some(now)).filter(|_| !exists(key));
+            past.missing_since.is_none_or(|since| !is_full && now - since < KEEP_DELETED)
+        });
     }
 }
 
@@ -107,4 +112,16 @@ fn difference(
         _ => return None,
     }
     Some(change)
+}
+
+#[cfg(test)]
+#[test]
+fn a_deleted_service_is_remembered_for_a_week() {
+    let (mut history, [kept, deleted]) =
+        (ServiceHistory::default(), ["a", "b"].map(|it| Key::new("shop", it)));
+    [&kept, &deleted].into_iter().for_each(|key| history.note_ready_endpoint(key.clone()));
+    for (day, is_known) in [(1, true), (7, true), (8, false)] {
+        history.forget_deleted(|key| *key == kept, Timestamp::from_secs(day * 86_400));
+        assert_eq!((history.was_served(&kept), history.was_served(&deleted)), (true, is_known));
+    }
 }

@@ -15,6 +15,10 @@ mod storm;
 use anyhow::Result;
 use clap::Parser;
 
+/// The aggregator's own, since `churn` and `month` measure the memory of its parts in this process.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 #[derive(Parser)]
 #[command(about)]
 enum Part {

@@ -47,8 +47,9 @@ pub(super) fn name_lock_holder(
     failure: &Failure,
     baseline: &Baseline,
 ) -> bool {
-    // A pod that is deleted in the second of the failure still held its lock.
-    let ready = baseline.ready_at(failure.outage.last_seen - times::KUBERNETES_PRECISION);
+    // A pod that is deleted in the second of the failure still held its lock, as did one that got ready in it.
+    let mut ready = baseline.ready_at(failure.outage.last_seen - times::KUBERNETES_PRECISION);
+    ready.extend(baseline.ready_at(failure.outage.last_seen));
     let others = ready.into_values().filter(|other| other.what.name != details.pod.name);
     let Some(other) = others.max_by_key(|other| other.what.node == details.pod.node) else {
         return false;
