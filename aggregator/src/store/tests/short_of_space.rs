@@ -97,9 +97,9 @@ pub async fn summaries_are_merged_before_anything_is_lost(mut store: Store) {
             [probes(&store, None, selector).await, probes(&store, Some(hour(24)), selector).await];
         assert_eq!(after, before);
         let (rows, omitted) = probes(&store, Some(hour(6)), selector).await;
-        assert!(
-            rows[0].probes[0].successes == 60 * 3_000 && omitted.inexact_until > Some(hour(22))
-        );
+        // The whole first day counts, but for the summary that is evidence and so was not merged.
+        assert_eq!(rows[0].probes[0].successes, 60 * 3_000 - 30);
+        assert!(omitted.inexact_until > Some(hour(22)), "{omitted:?}");
     }
 }
 
