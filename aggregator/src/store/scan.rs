@@ -156,12 +156,12 @@ struct Sieve<'a> {
 impl<'a> Sieve<'a> {
     fn new(matcher: &'a Matcher) -> Self {
         let filter = matcher.filter();
-        let kinds = filter.kinds.iter().map(|kind| signature::kind(kind));
+        let kinds = signature::kinds(filter.kinds.iter().map(String::as_str));
         Self {
             matcher,
             signatures: Box::new(signature::event_test(filter)),
             namespaces: filter.namespaces.iter().map(|it| signature::namespace(it)).collect(),
-            kinds: kinds.reduce(|a, b| a | b).unwrap_or(!0),
+            kinds: if filter.kinds.is_empty() { !0 } else { kinds },
             since: filter.since.map_or(i64::MIN, |since| since.seconds),
             until: filter.until.map_or(i64::MAX, |until| until.seconds),
         }

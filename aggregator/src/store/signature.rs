@@ -47,6 +47,11 @@ pub(super) fn kind(kind: &str) -> i64 {
     1 << (hash(kind) >> 58)
 }
 
+/// The bits of all these kinds.
+pub(super) fn kinds<'a>(kinds: impl IntoIterator<Item = &'a str>) -> i64 {
+    kinds.into_iter().fold(0, |bits, name| bits | kind(name))
+}
+
 pub(super) fn of_event(event: &Event) -> i64 {
     let said = match &event.detail {
         Some(Detail::Gap(_)) => return !0,

@@ -79,7 +79,7 @@ impl Store {
     pub async fn tidy(&self, now: Timestamp) -> Result<()> {
         let cutoff = now.seconds.saturating_sub(self.retention.age.seconds);
         // Where there is evidence, only a state can have become needless before its incident goes.
-        let states = STATE_KINDS.into_iter().map(signature::kind).fold(0, |a, b| a | b);
+        let states = signature::kinds(STATE_KINDS);
         let sql = "SELECT span FROM spans WHERE stage = ?1 \
                    AND ((kinds & ?2) <> 0 OR span NOT IN (SELECT span FROM evidence)) \
                    AND events > (SELECT count(*) FROM states WHERE seq BETWEEN span AND last_seq)";
