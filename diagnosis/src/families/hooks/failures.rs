@@ -154,9 +154,16 @@ pub(super) fn find<'a>(view: &View<'a>) -> (Vec<HookFailure<'a>>, bool) {
             unexplained.push(signal);
             continue;
         };
-        let mut outages = episodes.iter_mut().zip(&real).filter(|(_, real)| **real);
+        let last_went = met_last_backend_going(view, &signal, &finding);
+        let mut outages =
+            episodes.iter_mut().zip(&mut real).filter(|(_, real)| **real || last_went);
         match outages.rfind(|(episode, _)| leads_to_outage(episode, &signal, &finding)) {
-            Some((episode, _)) => episode.signals.push(signal),
+            Some((episode, real)) => {
+                episode.signals.push(signal);
+                *real = episode.is_incident(view);
+            }
+            // The Service's endpoints may not show yet that the backend has gone.
+            None if last_went && !view.has_waited(signal.at(), times::EVIDENCE_DELAY) => {}
             None => add(&mut episodes, signal, finding),
         }
     }
@@ -231,6 +238,12 @@ fn leads_to_outage(episode: &HookEvidence, signal: &FailureSignal, finding: &Fin
     let same = code == episode.finding.code;
     (same || declines || code == Code::ReadyBeforeListening)
         && episode.outage_during(signal, times::LATE_REPORT, Duration::ZERO)
+}
+
+/// With no other backend to take it, the call would have failed however gently this one stopped.
+fn met_last_backend_going(view: &View, signal: &FailureSignal, finding: &Finding) -> bool {
+    finding.code == Code::ReadyBeforeListening
+        && signal.call().is_some_and(|call| rules::backend::last_has_closed(view, call))
 }
 
 fn place_unexplained<'a>(

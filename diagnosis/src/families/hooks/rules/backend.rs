@@ -154,6 +154,17 @@ fn may_still_open(view: &View, call: &Call) -> bool {
     view.now - started < opening || left_early
 }
 
+/// The call went to the Service's only ready endpoint, which had closed its port.
+pub(in crate::families::hooks) fn last_has_closed(view: &View, call: &Call) -> bool {
+    let address = backend_address(&call.what);
+    let is_last = view.endpoints_at(call.at).iter().all(|it| !it.ready || it.address == address);
+    is_last
+        && view.endpoint(address, call.at).is_some_and(|endpoint| {
+            let listeners = listeners_on_port(view, call, &endpoint.pod_uid);
+            listeners.iter().any(|(it, _)| it.closed.is_some_and(|closed| closed <= call.at))
+        })
+}
+
 pub(super) fn ready_before_listening(view: &View, call: &Call) -> Option<Finding> {
     let endpoint =
         view.endpoint(backend_address(&call.what), call.at).filter(|_| refused_by_pod(call))?;

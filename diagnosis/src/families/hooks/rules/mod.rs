@@ -2,7 +2,7 @@
 
 mod answer;
 pub(super) mod api_server_errors;
-mod backend;
+pub(super) mod backend;
 pub(super) mod certificate;
 mod deadlock;
 mod endpoints;

@@ -50,6 +50,26 @@ fn a_port_closed_before_the_endpoint_goes_is_ready_before_listening() {
 }
 
 #[test]
+fn a_call_that_meets_the_last_backend_as_it_stops_belongs_to_the_outage() {
+    let refused = || {
+        let story = Story::healthy().add(1, Some(pod("policy", 1)), listener(1, None));
+        let story = story.add(99, Some(pod("policy", 1)), listener(1, Some(99)));
+        story.refused_by(100, pod("policy", 1), &[])
+    };
+    let mut stopped = state("policy", Vec::new());
+    stopped.workloads[0].replicas = Some(0);
+    for shown_at in [101, 105] {
+        let story = refused().service(shown_at, stopped.clone());
+        for now in 100..140 {
+            let codes = story.codes(now);
+            assert!(codes.iter().all(|code| code == "no-ready-endpoints"), "{now}: {codes:?}");
+        }
+        assert_says(&story.only("no-ready-endpoints", 110), "scaled to zero");
+    }
+    assert_says(&refused().only("ready-before-listening", 110), "closed port 8443");
+}
+
+#[test]
 fn a_selector_is_too_wide_only_if_another_workload_serves() {
     let story = Story::healthy().endpoints(1, vec![endpoint("policy", 1), endpoint("indexer", 2)]);
     let story = story.refused_by(100, pod("indexer", 2), &[9090]);
