@@ -44,7 +44,7 @@ const SMALL_BATCH_KIB: usize = (FULL_BATCH_BYTES * 3 / 4) >> 10;
 const LONGEST_HOLD: Duration = Duration::from_secs(3);
 const LONGEST_HOLD_IF_QUIET: Duration = Duration::from_secs(1);
 /// A node that waits in a storm's queue soon has more events than this to send. One with fewer is quiet.
-const MOST_EVENTS_IF_QUIET: u64 = 8;
+const MOST_EVENTS_IF_QUIET: usize = 8;
 /// What all nodes together send again to a database that lost it. New events wait behind that.
 const MAX_RESENT_BYTES: u64 = 512 << 20;
 /// Just after a start, the nodes that share those bytes are not listed yet, nor are the pods whose
@@ -122,7 +122,7 @@ impl Stream<'_> {
                 next = next => next?,
             };
             let is_quiet = !matches!(&message, Some(Message::Batch(batch))
-                if batch.count() as u64 > MOST_EVENTS_IF_QUIET);
+                if batch.count() > MOST_EVENTS_IF_QUIET);
             let answer = match message {
                 Some(Message::Heartbeat(heartbeat)) => {
                     let compared = self.compare(&heartbeat.delivered, heartbeat.can_resend);
@@ -131,10 +131,10 @@ impl Stream<'_> {
                     resend.map_or(time, Answer::Resend)
                 }
                 Some(Message::Batch(batch)) => {
-                    Box::pin(self.store(batch.try_into()?, kib, &mut mark)).await?
+                    Box::pin(self.store(batch.try_into()?, kib, is_quiet, &mut mark)).await?
                 }
                 Some(Message::Loss(loss)) => {
-                    Box::pin(self.store(loss.try_into()?, kib, &mut mark)).await?
+                    Box::pin(self.store(loss.try_into()?, kib, is_quiet, &mut mark)).await?
                 }
                 None => continue,
             };
@@ -203,6 +203,7 @@ impl Stream<'_> {
         &self,
         report: Report,
         kib: usize,
+        is_quiet: bool,
         mark: &mut Option<(u64, u64)>,
     ) -> Result<Answer, Status> {
         let (state, node) = (&self.context.state, self.node.name.as_str());
@@ -213,7 +214,6 @@ impl Stream<'_> {
             _ => state.store.high_water(node, run).await.map_err(failed)?,
         };
         if last > stored {
-            let is_quiet = last - stored.max(report.first - 1) <= MOST_EVENTS_IF_QUIET;
             let Context { decoded, decoded_of_quiet_nodes, .. } = self.context;
             let _room = tokio::select! {
                 biased;
