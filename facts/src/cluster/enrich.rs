@@ -64,8 +64,8 @@ impl Inventory {
         }
         if let Some(pod) = &mut event.pod {
             self.add_workload_facts(pod);
-            if let Some(record) = self.pods.get(&pod.uid).filter(|it| it.has_admission_changes) {
-                pod.admission_changes = record.pod().admission_changes;
+            if let Some(known) = self.pods.changed_by_admission(&pod.uid) {
+                pod.admission_changes = known.admission_changes;
             }
             if has_failed || matches!(event.detail, Some(Detail::LogTail(_))) {
                 pod.config_map_changes = self.config_map_changes(pod, time);

@@ -1,7 +1,7 @@
 //! Every pod in the cluster, and those lately deleted, by UID, name and address.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashMap, VecDeque},
+    collections::{BTreeMap, BTreeSet, HashMap, HashSet, VecDeque},
     sync::Arc,
 };
 
@@ -29,8 +29,6 @@ pub(super) struct PodRecord {
     /// When it was deleted or ran to its end, and so gave up its address.
     pub(super) released: Option<Timestamp>,
     is_deleted: bool,
-    /// Admission changed its pod, which is so rare that only then is the record unpacked to say how.
-    pub(super) has_admission_changes: bool,
     /// Which listing last showed it.
     pub(super) listing: u64,
 }
@@ -91,6 +89,8 @@ pub(super) struct Pods {
     unready: HashMap<ObjectRef, BTreeSet<Uid>>,
     /// By claim: the pods that name it, have a node and have not ended.
     claim_users: BTreeSet<(Key, Uid)>,
+    /// Every event asks for these. They are so few that the answer stays in the CPU's cache.
+    changed_by_admission: HashSet<Uid>,
     deleted: VecDeque<(Timestamp, String)>,
 }
 
@@ -105,6 +105,11 @@ impl Pods {
 
     pub(super) fn get_mut(&mut self, uid: &str) -> Option<&mut PodRecord> {
         self.by_uid.get_mut(uid).map(Box::as_mut)
+    }
+
+    /// The pod, if admission changed it.
+    pub(super) fn changed_by_admission(&self, uid: &str) -> Option<Pod> {
+        Some(self.get(self.changed_by_admission.get(uid)?)?.pod())
     }
 
     /// The latest pod of this name.
@@ -187,7 +192,6 @@ impl Pods {
             instances,
             released: is_over.then_some(released),
             is_deleted: state.deleted,
-            has_admission_changes: !pod.admission_changes.is_empty(),
             listing,
         };
         let uid = Uid::from(pod.uid.as_str());
@@ -205,6 +209,9 @@ impl Pods {
         }
         for claim in state.claims.iter().filter(|_| !is_over && !pod.node.is_empty()) {
             self.claim_users.insert((Key::new(&pod.namespace, claim), uid.clone()));
+        }
+        if !pod.admission_changes.is_empty() {
+            self.changed_by_admission.insert(uid.clone());
         }
         self.by_uid.insert(uid, record.into());
         if state.deleted {
@@ -235,6 +242,7 @@ impl Pods {
 
     fn remove(&mut self, uid: &str) -> Option<Box<PodRecord>> {
         let record = self.by_uid.remove(uid)?;
+        self.changed_by_admission.remove(uid);
         let latest = record.latest();
         let (pod, state) = latest.pod.as_ref().zip(state_of(&latest))?;
         if let Some(owner) = &pod.owner
