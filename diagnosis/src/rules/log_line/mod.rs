@@ -241,6 +241,14 @@ mod tests {
     }
 
     #[test]
+    fn a_summing_up_of_errors_does_not_hide_them() {
+        let error = "[ALERT]    (1) : config : parsing [/conf/h.cfg:6]: Missing LF on last line";
+        let summing_up = "[ALERT]    (1) : config : Error(s) found in configuration file : /conf/h.cfg\n\
+                          [ALERT]    (1) : config : Fatal errors found in configuration.";
+        assert_eq!(pick(&format!("{error}\n{summing_up}")), error);
+    }
+
+    #[test]
     fn with_nothing_grave_the_last_line_is_taken() {
         assert_eq!(pick("one\ntwo\n\n"), "two");
         assert_eq!(pick(""), "");
