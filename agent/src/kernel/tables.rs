@@ -159,6 +159,10 @@ impl Tables {
         self.watched_targets = wanted;
     }
 
+    pub fn watches_port(&self, port: u16) -> bool {
+        self.watched_ports[usize::from(port / 64)] >> (port % 64) & 1 == 1
+    }
+
     /// Sets the ports whose dropped SYNs are counted.
     pub fn watch_ports(&mut self, ports: impl Iterator<Item = u16>) {
         let mut wanted = vec![0; PORT_WORDS as usize];

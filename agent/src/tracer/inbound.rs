@@ -32,9 +32,15 @@ pub struct Inbound {
 fn addressee(inventory: &Inventory, server: SocketAddr, at: Nanos) -> Option<&PodFacts> {
     inventory.backend_pod(server).or_else(|| {
         inventory.pods.all().find(|facts| {
-            facts.ports().any(|(_, port)| port == u32::from(server.port()))
-                && (facts.addresses.contains(&server.ip())
-                    || (facts.pod.host_network && procfs::is_local(server.ip())))
+            // Declaring a port is optional, so one that it listens on counts too.
+            let has_port = || {
+                facts.ports().any(|(_, port)| port == u32::from(server.port()))
+                    || (inventory.pod_listeners(&facts.pod.uid, at))
+                        .any(|(_, socket)| socket.address.port() == server.port())
+            };
+            (facts.addresses.contains(&server.ip())
+                || (facts.pod.host_network && procfs::is_local(server.ip())))
+                && has_port()
                 && inventory.is_running(&facts.pod.uid, at)
         })
     })

@@ -273,6 +273,9 @@ impl Tracer {
                     self.sync.needs_survey |= listen.closed == 0
                         && Duties::of(&text(&listen.process)).is_some()
                         && !self.sync.attachments.is_dialer(listen.cgroup);
+                    self.sync.needs_watching |= listen.closed == 0
+                        && !self.node.kernel.tables.watches_port(listen.local.port as u16)
+                        && self.node.inventory.containers.by_cgroup(listen.cgroup).is_some();
                     self.listeners.note(&mut self.node, &listen);
                 }
                 Record::Cgroup(cgroup) if cgroup.parent == 0 => {

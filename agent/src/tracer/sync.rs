@@ -104,7 +104,7 @@ impl KernelSync {
             Ok(listing) => {
                 node.inventory.listeners.close_all_but(&listing, node.clock.now);
                 for record in &listing {
-                    node.inventory.add_listener(record, None);
+                    self.needs_watching |= node.inventory.add_listener(record, None).is_some();
                 }
             }
             Err(error) => {
@@ -120,9 +120,10 @@ impl KernelSync {
         let inventory = &node.inventory;
         let pod_ports =
             inventory.pods.all().flat_map(|facts| facts.ports()).map(|(_, port)| port as u16);
-        node.kernel
-            .tables
-            .watch_ports(pod_ports.chain(inventory.targets.addresses().map(|a| a.port())));
+        let of_pods = inventory.listeners.all().filter(|(owner, _)| !owner.is_empty());
+        let addresses =
+            of_pods.map(|(_, socket)| socket.address).chain(inventory.targets.addresses());
+        node.kernel.tables.watch_ports(pod_ports.chain(addresses.map(|address| address.port())));
         node.kernel.tables.watch_targets(inventory.targets.addresses().collect());
         let backends =
             inventory.targets.backends().filter(|(_, backend)| backend_address(backend).is_some());

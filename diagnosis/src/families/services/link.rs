@@ -179,7 +179,7 @@ fn past_service<'a>(view: &View<'a>, attempt: &Attempt, closed: Break<'a>) -> Op
     if arrival.is_some() || !policies.is_empty() && attempt.failure.is_unanswered() {
         return Some(Break { link: Link::Dropped, change: None, arrival, policies, ..closed });
     }
-    // An agent does not tell of refusals at a port that no container declares.
+    // An agent does not tell of refusals at a port that no container declares or listens on.
     let is_unknown_port = !ports::is_known_to_pods(state, &port.target_port);
     let has_other_ports = !state.probed_ports.is_empty() && !state.declared_ports.is_empty();
     let is_closed = is_unknown_port && (closed.change.is_some() || has_other_ports);

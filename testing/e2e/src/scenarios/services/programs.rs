@@ -46,7 +46,10 @@ impl Pair {
             Self::PythonToRedis => {
                 json!({"args": ["--port", "8080", "--save", "", "--bind", "127.0.0.1"]})
             }
-            Self::HaproxyToNode => json!({"env": [{"name": "HOST", "value": "127.0.0.1"}]}),
+            // This one does not declare its port.
+            Self::HaproxyToNode => {
+                json!({"env": [{"name": "HOST", "value": "127.0.0.1"}], "ports": null})
+            }
         };
         self.server_app(shop).container(fields).container(json!({"readinessProbe": null}))
     }
