@@ -14,6 +14,23 @@ pub(crate) struct Unbound {
     pub(crate) patience: Duration,
 }
 
+impl Unbound {
+    /// The claim is a StatefulSet's, whose template now gives this other class.
+    pub(crate) fn left_over(self, class: &str, pod: &Pod) -> Self {
+        let (owner, why) = (object(&patch::owner(pod)), self.why);
+        Self {
+            why: format!(
+                "{why}. The claim is left from earlier: {owner} now asks for StorageClass \"{class}\", but takes a claim that exists as it is"
+            ),
+            fix: remedy(format!(
+                "delete that claim and then pod {}, so that both are made anew",
+                pod.name
+            )),
+            patience: self.patience,
+        }
+    }
+}
+
 /// The same in a sentence, and what to do. `said` is the claim's Events, oldest first.
 pub fn describe(state: &ClaimState, said: &[&KubernetesEvent]) -> (String, String) {
     let Unbound { why, fix, .. } = explain(state, said);

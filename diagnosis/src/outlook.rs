@@ -85,6 +85,7 @@ fn is_up_to_others(code: Code, reason: Option<Reason>) -> bool {
                 | Code::NodeNotReady
                 | Code::PodsLacking
                 | Code::Preempted
+                | Code::StartStalled
         )
         || matches!(
             reason,

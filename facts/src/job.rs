@@ -39,8 +39,8 @@ impl Job {
             None if count(said.succeeded) > 0 => 0,
             None => u32::MAX,
         };
-        let is_ours = spec.managed_by.is_none_or(|name| name == "kubernetes.io/job-controller");
-        let runs = is_active && !is_suspended && is_ours;
+        let managed_by = spec.managed_by.filter(|name| name != "kubernetes.io/job-controller");
+        let runs = is_active && !is_suspended && managed_by.is_none();
         let (pods, name) = (count(said.active), meta.name.clone().unwrap_or_default());
         let start_time = said.start_time.as_ref().map(timestamp);
         let mut owners = meta.owner_references.iter().flatten();
@@ -62,6 +62,8 @@ impl Job {
                 start_time,
                 is_active,
                 is_suspended,
+                managed_by: managed_by.unwrap_or_default(),
+                has_no_parallelism: spec.parallelism == Some(0),
                 has_had_pods: pods + count(said.succeeded) + count(said.failed) > 0,
                 deadline_seconds: spec.active_deadline_seconds.map_or(0, |seconds| seconds as u32),
                 ..Default::default()
@@ -82,7 +84,12 @@ impl Job {
 /// What a CronJob says of itself.
 pub(crate) fn schedule(object: &batch::CronJob) -> JobRun {
     let last = object.status.as_ref().and_then(|status| status.last_schedule_time.as_ref());
+    let schedule = object.spec.as_ref().map(|spec| match &spec.time_zone {
+        Some(zone) => format!("\"{}\" in {zone}", spec.schedule),
+        None => format!("\"{}\"", spec.schedule),
+    });
     JobRun {
+        schedule: message(&schedule.unwrap_or_default()),
         last_scheduled: last.map(timestamp),
         starting_deadline_seconds: (object.spec.as_ref())
             .and_then(|spec| spec.starting_deadline_seconds?.try_into().ok()),

@@ -11,7 +11,9 @@ use regex_lite::Regex;
 
 use crate::{ProbeSecrets, mask::compile, message, timestamp, unsigned};
 
-const POD_REASONS: [&str; 23] = [
+const POD_REASONS: [&str; 25] = [
+    "Pulling",
+    "Started",
     "Unhealthy",
     "ProbeWarning",
     "Killing",
@@ -75,6 +77,8 @@ pub fn bears_on_incidents(event: &core::Event) -> bool {
     let reason = event.reason.as_deref().unwrap_or_default();
     let words = event.message.as_deref().unwrap_or_default();
     let by_reason = match event.involved_object.kind.as_deref() {
+        // Every start has one, which mostly says that the image was there already.
+        Some("Pod") if reason == "Pulled" => words.starts_with("Successfully pulled"),
         Some("Pod") => POD_REASONS.contains(&reason),
         Some("Node") => NODE_REASONS.contains(&reason),
         Some("PersistentVolumeClaim") => CLAIM_REASONS.contains(&reason),

@@ -42,6 +42,7 @@ pub use kubernetes_event::{
 };
 pub use mask::{clip, log_line, mask, message};
 pub use mute::{MUTE_ANNOTATION, Mute};
+pub use placement::why_left_out;
 pub use pod::{containers, pod};
 pub use pod_status::{Ended, pod_state, terminations};
 pub use probe_secrets::ProbeSecrets;

@@ -9,7 +9,7 @@ use crate::{Selector, clip, quantity::amount, unsigned};
 
 pub(crate) const MOST_LISTED: usize = 8;
 /// The key by which `matchFields` asks for a node's name.
-pub(crate) const NODE_NAME: &str = "metadata.name";
+const NODE_NAME: &str = "metadata.name";
 
 /// One way in which a node may suit a pod: it must meet all of these.
 pub type NodeTerm = Selector;
@@ -105,6 +105,82 @@ pub(crate) fn node_terms(spec: &core::PodSpec) -> Vec<NodeTerm> {
         Selector(selected.clone().chain(own).collect())
     };
     required.node_selector_terms.iter().map(whole).collect()
+}
+
+/// A node's name and its labels.
+type Node<'a> = (&'a String, &'a BTreeMap<String, String>);
+
+pub(crate) fn meets((name, labels): Node, asked: &LabelRequirement) -> bool {
+    match asked.key.as_str() {
+        NODE_NAME => asked.values.contains(name) == (asked.operator == "In"),
+        _ => asked.is_met_by(labels),
+    }
+}
+
+pub(crate) fn unmet(term: &NodeTerm, node: Node) -> Vec<LabelRequirement> {
+    term.0.iter().filter(|asked| !meets(node, asked)).cloned().collect()
+}
+
+/// Why a DaemonSet with this template makes no pod for this node, as a clause. `None` if it makes one.
+pub fn why_left_out(spec: &core::PodSpec, node: &core::Node) -> Option<String> {
+    let name = node.metadata.name.clone().unwrap_or_default();
+    let labels = node.metadata.labels.clone().unwrap_or_default();
+    if let Some(only) = spec.node_name.as_ref().filter(|only| **only != name) {
+        return Some(format!("its nodeName is {only}"));
+    }
+    let terms = node_terms(spec);
+    let closest = terms.iter().map(|term| unmet(term, (&name, &labels))).min_by_key(Vec::len)?;
+    if let [first, ..] = &closest[..] {
+        let there = match labels.get(&first.key) {
+            Some(value) => format!("that label is \"{value}\""),
+            None => "there is no such label".into(),
+        };
+        return Some(format!("it asks for {}, and {there}", Selector(vec![first.clone()])));
+    }
+    let mut taints = node.spec.iter().flat_map(|node| node.taints.iter().flatten());
+    let taint = taints.find(|taint| keeps_daemon_off(taint, spec))?;
+    let value = taint.value.as_ref().map_or(String::new(), |value| format!("={value}"));
+    Some(format!("it does not tolerate the taint {}{value}:{}", taint.key, taint.effect))
+}
+
+/// The controller adds tolerations for the taints that Kubernetes itself sets from a node's conditions.
+fn keeps_daemon_off(taint: &core::Taint, spec: &core::PodSpec) -> bool {
+    let is_open = |field: &Option<String>| field.as_deref().is_none_or(str::is_empty);
+    let tolerates = |it: &core::Toleration| {
+        (is_open(&it.effect) || it.effect.as_ref() == Some(&taint.effect))
+            && (is_open(&it.key) || it.key.as_ref() == Some(&taint.key))
+            && (it.operator.as_deref() == Some("Exists")
+                || it.value.as_deref().unwrap_or("") == taint.value.as_deref().unwrap_or(""))
+    };
+    taint.effect != "PreferNoSchedule"
+        && !taint.key.starts_with("node.kubernetes.io/")
+        && !spec.tolerations.iter().flatten().any(tolerates)
+}
+
+#[cfg(test)]
+#[test]
+fn a_daemon_set_leaves_out_a_node_for_its_labels_or_its_taints() {
+    use serde_json::json;
+    let taints = json!([
+        {"key": "node.kubernetes.io/unschedulable", "effect": "NoSchedule"},
+        {"key": "team", "value": "ml", "effect": "NoSchedule"},
+    ]);
+    let node =
+        json!({"metadata": {"name": "a", "labels": {"gpu": "no"}}, "spec": {"taints": taints}});
+    let why = |mut spec: serde_json::Value| {
+        spec["containers"] = json!([]);
+        why_left_out(&crate::object(spec), &crate::object(node.clone())).unwrap_or_default()
+    };
+    assert_eq!(
+        why(json!({"nodeSelector": {"gpu": "yes"}})),
+        "it asks for gpu=yes, and that label is \"no\""
+    );
+    assert_eq!(
+        why(json!({"tolerations": [{"key": "team", "value": "web"}]})),
+        "it does not tolerate the taint team=ml:NoSchedule"
+    );
+    assert_eq!(why(json!({"tolerations": [{"key": "team", "value": "ml"}]})), "");
+    assert_eq!(why(json!({"tolerations": [{"operator": "Exists"}]})), "");
 }
 
 #[cfg(test)]

@@ -129,6 +129,7 @@ fn container(spec: &core::Container, pod: &core::PodSpec, role: ContainerRole) -
     let request = |name| amount(resources?.requests.as_ref()?.get(name)?);
     Container {
         injected: false,
+        has_post_start: spec.lifecycle.as_ref().is_some_and(|hooks| hooks.post_start.is_some()),
         heap_bytes: heap_bytes(spec),
         mounts: mounts(spec, pod),
         read_only_root: spec

@@ -39,7 +39,12 @@ pub fn pod_state(pod: &core::Pod) -> PodState {
     let unplaced = pod.spec.as_ref().filter(|spec| spec.node_name.is_none());
     let deletion_due = pod.metadata.deletion_timestamp.as_ref().map(timestamp);
     let finalizers = pod.metadata.finalizers.iter().flatten().filter(|_| deletion_due.is_some());
+    let gates = pod.spec.iter().flat_map(|spec| spec.readiness_gates.iter().flatten());
+    let unmet_gates = gates.map(|gate| &gate.condition_type).filter(|gate| {
+        condition("ContainersReady", "True").is_some() && condition(gate, "True").is_none()
+    });
     PodState {
+        unmet_gates: unmet_gates.take(MOST_LISTED).cloned().collect(),
         phase: status.phase.clone().unwrap_or_default(),
         ready: condition("Ready", "True").is_some(),
         reason: reason.clone().unwrap_or_default(),

@@ -40,6 +40,10 @@ pub struct Workload {
     pub hold: Option<Hold>,
     /// `minReadySeconds`.
     pub min_ready_seconds: u32,
+    /// A StatefulSet's: the StorageClass of each of its volumeClaimTemplates that gives one.
+    pub claim_classes: BTreeMap<String, String>,
+    /// A StatefulSet's `partition`, if that keeps a change from some of its pods.
+    pub partition: Option<u32>,
     /// The label, with its value, that the pods of its present template have. Absent until its controller says.
     revision: Option<(&'static str, String)>,
 }
@@ -76,6 +80,8 @@ impl Workload {
             status: WorkloadStatus { wanted: count(replicas), is_unobserved, ..Default::default() },
             hold: None,
             min_ready_seconds: 0,
+            claim_classes: BTreeMap::new(),
+            partition: None,
             revision: None,
             containers: containers.clone().map(|container| container.name.clone()).collect(),
             labels: template.metadata.and_then(|meta| meta.labels).unwrap_or_default(),
@@ -133,6 +139,11 @@ impl Workload {
         status.current = count(said.updated_replicas).saturating_add(held_back).min(status.pods);
         let is_behind = count(said.updated_replicas) < status.pods;
         own.hold = (held_back == u32::MAX && is_behind).then_some(Hold::OnDelete);
+        own.partition = Some(held_back).filter(|held| (1..u32::MAX).contains(held) && is_behind);
+        let templates = spec.volume_claim_templates.into_iter().flatten();
+        own.claim_classes = templates
+            .filter_map(|claim| Some((claim.metadata.name?, claim.spec?.storage_class_name?)))
+            .collect();
         own.min_ready_seconds = count(spec.min_ready_seconds);
         status.is_ordered = spec.pod_management_policy.as_deref() != Some("Parallel");
         status.revision = said.update_revision.clone().unwrap_or_default();

@@ -4,11 +4,13 @@
 mod autoscaler;
 pub mod budgets;
 mod errors;
+mod left_out;
 mod probes;
 mod report;
 pub mod rollout;
 mod throttling;
 pub mod waits;
+mod warnings;
 
 use probelight_proto::v1::Event;
 
@@ -19,13 +21,17 @@ use crate::{cluster::Cluster, source::Present};
 pub async fn find(cluster: &Cluster, present: &Present, seen: &[Event]) -> Report {
     let mut report = waits::find(present);
     report.add(probes::find(present, seen));
-    let (errors, throttling, budgets, autoscaler) = tokio::join!(
+    let (left_out, warnings, errors, throttling, budgets, autoscaler) = tokio::join!(
+        left_out::find(cluster, present),
+        warnings::find(cluster, present),
         errors::find(cluster, present, seen),
         throttling::find(cluster, present),
         budgets::of_pods(cluster, present),
         autoscaler::find(cluster, present),
     );
-    [throttling, errors, budgets, autoscaler].into_iter().for_each(|part| report.add(part));
+    [left_out, warnings, throttling, errors, budgets, autoscaler]
+        .into_iter()
+        .for_each(|part| report.add(part));
     report.not_seen.extend(present.blind_spots.iter().cloned());
     report
 }

@@ -1,8 +1,11 @@
 //! The target's state, and what its pods wait for so far.
 
 use probelight_diagnosis::{claims, half_done::HalfDone, waits_so_far};
-use probelight_facts::{Hold, cluster::objects::PodFacts};
-use probelight_proto::v1::{ClaimState, ContainerRole, Incident, WorkloadStatus, event::Detail};
+use probelight_facts::{Hold, Workload, cluster::objects::PodFacts};
+use probelight_proto::{
+    Timestamp,
+    v1::{ClaimState, ContainerRole, Incident, WorkloadStatus, event::Detail},
+};
 use probelight_report::{event, story::Parts as _, words};
 
 use super::report::{Item, Report};
@@ -15,12 +18,11 @@ pub(super) fn find(present: &Present) -> Report {
     if let Some(status) = present.status() {
         (report.state, report.is_lacking) = (event::workload_status(status), !status.is_complete());
         if let Some(why) = why_idle(&present.object.kind, status) {
-            report.note("Idle", [why.into()]);
+            report.note("Idle", [why]);
         }
-        add_schedule(&mut report, status);
-        let hold = present.workload.as_ref().and_then(|workload| workload.hold);
-        if let Some(hold) = hold.filter(|_| status.pods > 0) {
-            report.note("Rollout", [format!("It has {}.", held_change(hold))]);
+        add_schedule(&mut report, status, present.time);
+        if let Some(workload) = present.workload.as_ref().filter(|_| status.pods > 0) {
+            add_rollout(&mut report, workload);
         }
         if report.is_lacking
             && let Some(rejection) = last_rejection(present)
@@ -72,18 +74,44 @@ pub fn incidents(present: &Present) -> Vec<Incident> {
     incidents
 }
 
-fn why_idle(kind: &str, status: &WorkloadStatus) -> Option<&'static str> {
+fn why_idle(kind: &str, status: &WorkloadStatus) -> Option<String> {
     Some(match &status.run {
         Some(run) if run.is_suspended => {
-            "spec.suspend is true, so nothing is started until that is unset."
+            "spec.suspend is true, so nothing is started until that is unset.".into()
         }
+        Some(run) if run.is_active && run.has_no_parallelism => {
+            format!("The parallelism of Job {} is 0, so no pod is made until that is raised.", run.job)
+        }
+        Some(run) if run.is_active && !run.has_had_pods && !run.managed_by.is_empty() => format!(
+            "Job {} sets managedBy, so Kubernetes leaves it to {}, which has reported no pod.",
+            run.job, run.managed_by
+        ),
+        Some(_) => return None,
         None if status.wanted > 0 => return None,
         None if kind == "DaemonSet" => {
-            "No node both meets its nodeSelector and affinity, and has only taints that it tolerates."
+            "No node both meets its nodeSelector and affinity, and has only taints that it tolerates.".into()
         }
-        None => "It is scaled to zero replicas.",
-        Some(_) => return None,
+        None => "It is scaled to zero replicas.".into(),
     })
+}
+
+fn add_rollout(report: &mut Report, workload: &Workload) {
+    let held = workload.hold.map(|hold| format!("It has {}.", held_change(hold)));
+    let kept_back = workload.partition.map(|partition| {
+        format!("Its partition is {partition}, so the pods with a lower ordinal keep their earlier revision.")
+    });
+    let WorkloadStatus { pods, current, ready, wanted, .. } = workload.status;
+    let is_under_way = current < pods || pods < wanted;
+    let slowed = (workload.min_ready_seconds > 0 && is_under_way && ready == pods).then(|| {
+        format!(
+            "Its minReadySeconds is {}: it goes on only once a new pod has been ready for that long.",
+            workload.min_ready_seconds
+        )
+    });
+    let lines: Vec<_> = [held, kept_back, slowed].into_iter().flatten().collect();
+    if !lines.is_empty() {
+        report.note("Rollout", lines);
+    }
 }
 
 pub fn held_change(hold: Hold) -> &'static str {
@@ -93,11 +121,17 @@ pub fn held_change(hold: Hold) -> &'static str {
     }
 }
 
-/// Kubernetes leaves such a run out without an Event.
-fn add_schedule(report: &mut Report, status: &WorkloadStatus) {
+fn add_schedule(report: &mut Report, status: &WorkloadStatus, now: Timestamp) {
     const CONTROLLER_SECONDS: u32 = 10;
-    let deadline = status.run.as_ref().and_then(|run| run.starting_deadline_seconds);
-    if let Some(seconds @ ..CONTROLLER_SECONDS) = deadline {
+    let Some(run) = status.run.as_ref().filter(|run| !run.schedule.is_empty()) else { return };
+    report.state += &match run.last_scheduled {
+        Some(last) => {
+            format!("; its schedule is {}, last due {} ago", run.schedule, words::span(now - last))
+        }
+        None => format!("; its schedule is {}", run.schedule),
+    };
+    // Kubernetes leaves such a run out without an Event.
+    if let Some(seconds @ ..CONTROLLER_SECONDS) = run.starting_deadline_seconds {
         report.note("Schedule", [format!(
             "Its startingDeadlineSeconds is {seconds}. A run that its controller comes to later than that is left out, with no Event. Remove it, or raise it to {CONTROLLER_SECONDS} or more."
         )]);
@@ -172,10 +206,18 @@ pub fn what_holds(PodFacts { pod, state, .. }: &PodFacts, present: &Present) -> 
         .iter()
         .find(|container| container.running && (!container.ready || is_init(&container.name)));
     let what = match waiting {
-        Some(container) if is_init(&container.name) => format!("init container \"{}\" is running", container.name),
+        Some(container) if is_init(&container.name) => {
+            format!("init container \"{}\" is running", container.name)
+        }
         Some(container) => format!("container \"{}\" runs, and is not ready", container.name),
-        None if !state.containers.is_empty() && state.containers.iter().all(|container| container.ready) => {
-            "its containers are ready, and the pod is not: a readiness gate or its node holds it back".into()
+        None if !state.unmet_gates.is_empty() => format!(
+            "its containers are ready, but nothing has set its readiness gate {} to true",
+            words::list(&state.unmet_gates, 3)
+        ),
+        None if !state.containers.is_empty()
+            && state.containers.iter().all(|container| container.ready) =>
+        {
+            "its containers are ready, and the pod is not, as when its node is not ready".into()
         }
         None => event::pod_state(state),
     };

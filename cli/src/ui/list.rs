@@ -69,7 +69,7 @@ fn kubectl_words(incident: &Incident) -> String {
         Code::ImagePullFailed => "Pending ImagePullBackOff ErrImagePull ErrImageNeverPull",
         Code::ContainerConfigError => "Pending CreateContainerConfigError CreateContainerError",
         Code::VolumeUnavailable | Code::SandboxFailed => "Pending ContainerCreating",
-        Code::Unschedulable | Code::InitStalled => "Pending",
+        Code::Unschedulable | Code::InitStalled | Code::StartStalled => "Pending",
         Code::NodeNotReady => "NotReady",
         _ => "",
     };

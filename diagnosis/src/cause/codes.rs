@@ -161,6 +161,8 @@ codes! {
     SlowStart: [ShownWhenStarved, Refines(NotListening), Refines(ExecProbeFailed)],
     /// The API server uses a pooled connection whose other end is gone.
     StaleConnection: [],
+    /// A step of the pod's start neither ends nor fails.
+    StartStalled: [],
     /// The evidence does not settle it.
     Unknown: [ShownWhenStarved, ShownWhenCutOff, MayBeRelayed, ExplainsNoFailure, Weak(0)],
     /// No node can take the pod.

@@ -58,6 +58,8 @@ reasons! {
     Child: Plain,
     /// Another pod uses a claim that only one pod may use.
     ClaimInUse: Plain,
+    /// Two volumes of the pod name one claim.
+    ClaimNamedTwice: Plain,
     /// A PersistentVolumeClaim of the pod is not bound.
     ClaimUnbound: Plain,
     /// The server wants a client certificate, and the kubelet has none.
@@ -162,14 +164,20 @@ reasons! {
     PodNotGone: Plain,
     /// The pod breaks its namespace's Pod Security level.
     PodSecurity: Plain,
+    /// A container's postStart hook has not ended.
+    PostStartRunning: Plain,
     /// The node is short of memory, disk space or process IDs.
     Pressure: Plain,
     /// The port expects the PROXY protocol, which the kubelet does not speak.
     ProxyProtocolRequired: Plain,
+    /// The pull of an image has not ended.
+    PullRunning: Plain,
     /// A ResourceQuota has no room for it.
     QuotaExceeded: Plain,
     /// The registry's rate limit holds the pull back.
     RateLimited: Plain,
+    /// A readiness gate keeps the pods from being ready.
+    ReadinessGate: Plain,
     /// The program cannot write a file on a read-only file system.
     ReadOnlyFilesystem: QuotesProgram,
     /// The probe follows a redirect, and fails where that leads.

@@ -1,6 +1,6 @@
 //! Workloads while they lack pods, and the claims and the pods that may hold them up.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use probelight_facts::SKIPPED_RUN_REASONS;
 
@@ -25,6 +25,8 @@ pub(crate) struct Workloads {
     statuses: HashMap<ObjectRef, Window<WorkloadStatus, 0, KEPT_STATUSES>>,
     ending_pods: HashMap<ObjectRef, Window<EndingPod, 0, 16>>,
     half_done: HashMap<ObjectRef, Window<HalfDone, 0, 2>>,
+    /// The readiness gates that kept a pod from being ready, with its UID; none once they are true.
+    gates: HashMap<ObjectRef, Window<(String, Vec<String>), 0, 8>>,
     /// By CronJob or claim: what Kubernetes said of it.
     said: HashMap<ObjectRef, Window<KubernetesEvent, 2, 10>>,
     claims: HashMap<ObjectRef, Window<ClaimState, 0, 8>>,
@@ -38,8 +40,13 @@ impl Workloads {
                 add(&mut self.half_done, owner.clone(), Fact::new(event, half));
                 return Some(owner);
             }
+            let owner = pod.owner.as_ref()?;
+            if !state.unmet_gates.is_empty() || self.gates.contains_key(owner) {
+                let gates = if state.deleted { Vec::new() } else { state.unmet_gates.clone() };
+                add(&mut self.gates, owner.clone(), Fact::new(event, (pod.uid.clone(), gates)));
+            }
             let due = state.deletion_due?;
-            let owner = pod.owner.clone().filter(|owner| owner.kind == "StatefulSet")?;
+            let owner = Some(owner.clone()).filter(|owner| owner.kind == "StatefulSet")?;
             let Pod { uid, name, node, .. } = pod.clone();
             let finalizers = state.finalizers.clone();
             let ending = EndingPod { uid, name, node, finalizers, due, is_gone: state.deleted };
@@ -71,11 +78,12 @@ impl Workloads {
         fn lasts<T>(facts: &[Fact<T>], since: Timestamp, is_over: impl Fn(&T) -> bool) -> bool {
             facts.last().is_some_and(|last| last.at >= since || !is_over(&last.what))
         }
-        let Self { statuses, ending_pods, half_done, said, claims } = self;
+        let Self { statuses, ending_pods, half_done, gates, said, claims } = self;
         statuses.retain(|_, all| lasts(all, since, WorkloadStatus::is_complete));
         claims.retain(|_, all| lasts(all, since, ClaimState::is_settled));
         ending_pods.retain(|own, all| lasts(all, since, |_| !statuses.contains_key(own)));
         half_done.retain(|own, all| lasts(all, since, |_| !statuses.contains_key(own)));
+        gates.retain(|own, all| lasts(all, since, |_| !statuses.contains_key(own)));
         said.retain(|own, all| {
             lasts(all, since, |_| !statuses.contains_key(own) && !claims.contains_key(own))
         });
@@ -95,6 +103,17 @@ impl Workloads {
     /// What a Job's pods showed while some of their containers had ended and others ran on.
     pub(crate) fn half_done(&self, workload: &ObjectRef) -> &[Fact<HalfDone>] {
         self.half_done.get(workload).map_or(&[], |all| all)
+    }
+
+    /// The gates that held one of its pods just before this time.
+    pub(crate) fn unmet_gates(
+        &self,
+        workload: &ObjectRef,
+        at: Timestamp,
+    ) -> Option<&Fact<(String, Vec<String>)>> {
+        let mut seen = HashSet::new();
+        let known = self.gates.get(workload)?.iter().rev().filter(|fact| fact.at < at);
+        known.filter(|fact| seen.insert(&fact.what.0)).find(|fact| !fact.what.1.is_empty())
     }
 
     pub(crate) fn said(&self, object: &ObjectRef) -> &[Fact<KubernetesEvent>] {

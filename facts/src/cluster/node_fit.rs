@@ -1,8 +1,6 @@
 //! What the scheduler does not say: which requirement no node meets, and which pod holds a claim.
 
-use std::collections::BTreeMap;
-
-use probelight_proto::v1::{LabelRequirement, Placement, Pod};
+use probelight_proto::v1::{Placement, Pod};
 
 use super::{
     inventory::Inventory,
@@ -10,7 +8,7 @@ use super::{
 };
 use crate::{
     Selector,
-    placement::{MOST_LISTED, NODE_NAME, NodeTerm},
+    placement::{MOST_LISTED, NodeTerm, meets, unmet},
 };
 
 impl Inventory {
@@ -22,15 +20,8 @@ impl Inventory {
                 _ => None,
             })
         };
-        let meets = |(name, labels): (&String, &BTreeMap<String, String>),
-                     asked: &LabelRequirement| {
-            match asked.key.as_str() {
-                NODE_NAME => asked.values.contains(name) == (asked.operator == "In"),
-                _ => asked.is_met_by(labels),
-            }
-        };
-        let matching = nodes()
-            .filter(|node| terms.iter().any(|term| term.0.iter().all(|asked| meets(*node, asked))));
+        let matching =
+            nodes().filter(|node| terms.iter().any(|term| unmet(term, *node).is_empty()));
         placement.matching_nodes = Some(matching.count() as u32);
         for asked in terms.iter().flat_map(|term| &term.0) {
             let words = Selector(vec![asked.clone()]).to_string();
@@ -39,6 +30,14 @@ impl Inventory {
             }
         }
         placement.unmet.truncate(MOST_LISTED);
+    }
+
+    pub(super) fn add_template_classes(&self, placement: &mut Placement, pod: &Pod) {
+        let workload = pod.owner.as_ref().and_then(|owner| self.workload(owner));
+        let classes = workload.into_iter().flat_map(|workload| &workload.claim_classes);
+        let of_claims =
+            classes.map(|(name, class)| (format!("{name}-{}", pod.name), class.clone()));
+        placement.template_classes = of_claims.take(MOST_LISTED).collect();
     }
 
     pub(super) fn add_claim_users(&self, placement: &mut Placement, pod: &Pod) {

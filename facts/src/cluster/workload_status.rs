@@ -69,6 +69,7 @@ impl Inventory {
             .filter(|skip| Some(skip.at) > last_run && (run.is_active || !skip.is_for_active_run));
         run.usual_length = jobs.iter().filter_map(|(job, _)| job.length).max();
         run.last_scheduled = schedule.last_scheduled;
+        run.schedule.clone_from(&schedule.schedule);
         run.starting_deadline_seconds = schedule.starting_deadline_seconds;
         run.is_suspended |= schedule.is_suspended;
         run.is_behind = skip.is_some() && !schedule.is_suspended;

@@ -6,7 +6,10 @@ use crate::{packed::Packed, prelude::*};
 const STAGES_WHILE_WELL: usize = 4;
 
 /// The Events that say why a pod waits where its status does not, or that help is on its way.
-const REASONS: [&str; 14] = [
+const REASONS: [&str; 17] = [
+    "Pulling",
+    "Pulled",
+    "Started",
     "TriggeredScaleUp",
     "NotTriggerScaleUp",
     "Nominated",
@@ -29,7 +32,10 @@ pub(super) enum Stage {
     Unscheduled(Packed<PodState>),
     /// No container runs, as while the kubelet mounts volumes and makes the sandbox.
     Preparing {
-        has_run: bool,
+        /// The containers that have run before.
+        ran: Box<[Box<str>]>,
+        /// A claim that two of its volumes name.
+        doubled_claim: Option<Box<str>>,
     },
     /// This container has no image, or cannot be created.
     Stuck(Box<ContainerState>),
@@ -88,7 +94,7 @@ impl Stage {
             it.running
                 && pod.container(&it.name).is_some_and(|spec| spec.role() == ContainerRole::Init)
         };
-        let mut containers = state.containers.iter();
+        let containers = state.containers.iter();
         if state.reason == "Evicted" {
             Self::Evicted(state.message.as_str().into())
         } else if state.reason == "PreemptionByScheduler" {
@@ -109,7 +115,15 @@ impl Stage {
         } else if containers.clone().any(|it| it.running) {
             Self::Started
         } else {
-            Self::Preparing { has_run: containers.any(|it| !it.container_id.is_empty()) }
+            let mut claims = state.claims.iter().enumerate();
+            let doubled = claims.find(|(index, claim)| state.claims[..*index].contains(claim));
+            Self::Preparing {
+                ran: containers
+                    .filter(|it| !it.container_id.is_empty())
+                    .map(|it| it.name.as_str().into())
+                    .collect(),
+                doubled_claim: doubled.map(|(_, claim)| claim.as_str().into()),
+            }
         }
     }
 
@@ -131,8 +145,10 @@ impl History {
         let may_be_held_up = match &event.detail {
             Some(Detail::PodState(state)) => {
                 let stage = Stage::of(pod, state);
-                let is_ordinary =
-                    matches!(stage, Stage::Preparing { .. } | Stage::Started | Stage::Gone);
+                let is_ordinary = matches!(
+                    stage,
+                    Stage::Preparing { doubled_claim: None, .. } | Stage::Started | Stage::Gone
+                );
                 self.statuses.insert(Fact::new(
                     event,
                     Status { stage, ready_siblings: state.ready_siblings },
@@ -141,7 +157,8 @@ impl History {
             }
             Some(Detail::KubernetesEvent(said)) => {
                 self.said.insert(Fact::new(event, (event.container.clone(), said.clone())));
-                said.reason.starts_with("Failed") || said.reason == "NetworkNotReady"
+                said.reason.starts_with("Failed")
+                    || matches!(&*said.reason, "NetworkNotReady" | "Pulling" | "Started")
             }
             Some(Detail::LogTail(tail)) => {
                 self.logs.insert(Fact::new(event, (event.container_id.clone(), Packed::new(tail))));
@@ -166,7 +183,10 @@ impl History {
     /// Every pod is without a node for a moment, and nothing else has held this one up.
     fn was_only_scheduled(&self) -> bool {
         let is_ordinary = |status: &Fact<Status>| {
-            matches!(status.what.stage, Stage::Preparing { .. } | Stage::Started | Stage::Gone)
+            matches!(
+                status.what.stage,
+                Stage::Preparing { doubled_claim: None, .. } | Stage::Started | Stage::Gone
+            )
         };
         let [first, next, rest @ ..] = &self.statuses[..] else { return false };
         matches!(first.what.stage, Stage::Unscheduled(_))
@@ -181,15 +201,12 @@ impl History {
         if let Some((Stage::Rejected(_), pod)) = stage.zip(self.pod.as_ref()) {
             return patch::owner(&pod.what.unpack()).kind != "Pod";
         }
-        matches!(
-            stage,
-            None | Some(
-                Stage::Started
-                    | Stage::Gone
-                    | Stage::Evicted(_)
-                    | Stage::Preempted
-                    | Stage::Preparing { has_run: true }
-            )
-        )
+        match stage {
+            Some(Stage::Preparing { ran, .. }) => !ran.is_empty(),
+            _ => matches!(
+                stage,
+                None | Some(Stage::Started | Stage::Gone | Stage::Evicted(_) | Stage::Preempted)
+            ),
+        }
     }
 }

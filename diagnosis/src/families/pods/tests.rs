@@ -320,3 +320,15 @@ fn shuffled_and_repeated_events_give_the_same_incidents() {
         assert_eq!(diagnose(events, [], now), diagnose(&story.events, [], now), "seed {seed}");
     }
 }
+
+#[test]
+fn a_pull_that_does_not_end_is_named_and_one_that_has_ended_is_not() {
+    let pulling = || {
+        let mut story = Story::new();
+        story.is_waiting("ContainerCreating", "").is_told("Pulling", "Pulling image \"cart:1\"");
+        story
+    };
+    pulling().wait(600.0).assert_is_ordinary();
+    pulling().wait(901.0).assert_is("start-stalled pull-running", "has not ended");
+    pulling().is_told("Pulled", "Successfully pulled image").wait(901.0).assert_is_ordinary();
+}

@@ -63,6 +63,11 @@ impl<'a> Shortage<'a> {
         &self.statuses[self.statuses.len() - 1].what
     }
 
+    /// When to ask how its pods were. What ends it shows in a pod a moment before it does in the status.
+    pub(super) fn last_moment(&self) -> Timestamp {
+        self.after.map_or(self.until + times::SECOND, |after| after.at - times::HEARTBEAT)
+    }
+
     /// "deployment/cart".
     pub(super) fn name(&self) -> String {
         object(self.workload)

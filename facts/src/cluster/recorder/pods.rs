@@ -85,6 +85,7 @@ impl Recorder {
             state.placement.as_mut().filter(|_| state.reason == "Unschedulable")
         {
             step.inventory.add_claim_users(placement, &pod);
+            step.inventory.add_template_classes(placement, &pod);
             if self.is_current(Resource::Nodes) && !placement.node_selector.is_empty() {
                 step.inventory.add_node_fit(placement, &node_terms);
             } else if let Some(known) = earlier_state.and_then(|state| state.placement.as_ref()) {
@@ -194,6 +195,11 @@ impl Recorder {
 
     pub(super) fn take_event(&mut self, step: &mut Step, source: &core::Event) {
         let event = step.inventory.kubernetes_event(source);
+        // The pod's status says the same, unless a postStart hook keeps the kubelet from updating it.
+        let has_hook = event.container_spec().is_some_and(|spec| spec.has_post_start);
+        if source.reason.as_deref() == Some("Started") && !has_hook {
+            return;
+        }
         // A pod's status does not show a volume or a sandbox that fails.
         let has_failed = source.reason.as_ref().is_some_and(|it| it.starts_with("Failed"));
         if has_failed && let Some(pod) = &event.pod {

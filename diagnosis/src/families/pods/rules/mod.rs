@@ -8,6 +8,7 @@ mod preparation;
 mod removal;
 mod scheduler_words;
 mod scheduling;
+mod stalled;
 
 use super::history::{History, Stage, Status};
 use crate::{facts::Facts, prelude::*, words::between};
@@ -68,7 +69,11 @@ pub(super) fn bearing_on_all_pods<'a>(said: impl Iterator<Item = &'a Said>) -> V
 pub(super) fn explain(wait: &PodWait) -> Option<Verdict> {
     match &wait.run.last()?.what.stage {
         Stage::Unscheduled(state) => Some(scheduling::explain(wait, &state.unpack())),
-        Stage::Preparing { has_run } => preparation::explain(wait, *has_run),
+        Stage::Preparing { ran, doubled_claim } => stalled::step(wait, ran)
+            .or_else(|| preparation::explain(wait, !ran.is_empty()))
+            .or_else(|| {
+                stalled::doubled_claim(wait, doubled_claim.as_deref().filter(|_| ran.is_empty())?)
+            }),
         Stage::Stuck(container) => {
             let rule = if container.lacks_image() { image::explain } else { config::explain };
             Some(Verdict { container: container.name.clone(), ..rule(wait, container) })

@@ -156,8 +156,14 @@ fn unbound_claim(
         if is_placed && said.is_empty() {
             return None;
         }
-        let claims::Unbound { why: how, fix, patience } =
+        let unbound =
             claims::explain(&state.what, &Vec::from_iter(said.iter().map(|said| &said.what)));
+        let claims::Unbound { why: how, fix, patience } = match asked.template_classes.get(name) {
+            Some(class) if state.what.class_name.as_ref() != Some(class) => {
+                unbound.left_over(class, wait.pod)
+            }
+            _ => unbound,
+        };
         let event_ids =
             said.iter().rev().take(3).map(|said| &said.id).chain([&state.id]).cloned().collect();
         Some(Why {

@@ -5,9 +5,7 @@ use crate::{families::workloads::shortage::Shortage, prelude::*};
 
 /// A StatefulSet's pod cannot be made while the old one of that name exists.
 pub(super) fn pod_not_gone(shortage: &Shortage) -> Option<Verdict> {
-    // The pod's last state comes a moment before the status that has its replacement.
-    let then =
-        shortage.after.map_or(shortage.until + times::SECOND, |after| after.at - times::HEARTBEAT);
+    let then = shortage.last_moment();
     let ending = shortage.facts.workloads.ending_pods(shortage.workload, then);
     let Fact { id, what: pod, .. } =
         ending.filter(|pod| pod.what.due < then).min_by_key(|pod| pod.what.due)?;
@@ -93,6 +91,23 @@ pub(super) fn lacking(shortage: &Shortage) -> Option<Verdict> {
         ));
         let fix = next_step("check that kube-controller-manager runs, and read its log");
         (times::SLOW_START, finding.because(Reason::ControllerSilent).fix(fix))
+    } else if let Some(Fact { id, what: (_, gates), .. }) =
+        shortage.facts.workloads.unmet_gates(shortage.workload, shortage.last_moment())
+    {
+        let gates = list(gates);
+        let finding = lacks(format!(
+            "A pod of {name} is not ready though its containers are: its readiness gate {gates} is not true."
+        ));
+        let fix = next_step(format!(
+            "find the controller that should set {gates}, such as a load balancer's, and read its log; if there is none, remove readinessGates from {name}"
+        ));
+        // A load balancer needs several checks, half a minute apart, before it counts a pod as well.
+        let patience = if status.failure_reason.is_empty() {
+            times::BUSY_START
+        } else {
+            times::CONTROLLER_DELAY
+        };
+        (patience, finding.because(Reason::ReadinessGate).fix(fix).resting_on([id]))
     } else {
         let state = match current < pods {
             true => format!(

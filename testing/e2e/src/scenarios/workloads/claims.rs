@@ -10,6 +10,8 @@ pub fn all() -> Vec<Scenario> {
     vec![
         Scenario::new("claim-unbound", "a class is missing, a provisioner never acts, and no volume is large enough", unbound),
         Scenario::new("claim-in-use", "two pods name one ReadWriteOncePod claim", in_use),
+        Scenario::new("claim-named-twice", "two volumes name one claim, beside one volume that is mounted twice", named_twice),
+        Scenario::new("claim-left-over", "a StatefulSet finds a claim of another class under its own name", left_over),
         Scenario::new("claim-near", "near miss: a claim with no pod, and a volume that comes late", near),
     ]
 }
@@ -66,6 +68,37 @@ async fn in_use(s: Stage) -> Result<()> {
     s.expect_also_without_agent("deploy/backup", ("unschedulable", "claim-in-use"), &[&holder.name])
         .await
         .map(drop)
+}
+
+async fn named_twice(s: Stage) -> Result<()> {
+    s.apply(class(&s, "kubernetes.io/no-provisioner")).await?;
+    s.apply(volume(&s, "ReadWriteMany")).await?;
+    s.apply(claim("data", &s.namespace, "1Gi", "ReadWriteMany")).await?;
+    let volume = |name| json!({"name": name, "persistentVolumeClaim": {"claimName": "data"}});
+    let app = |name, volumes: Value, second| {
+        let mounts = json!([{"name": "a", "mountPath": "/a"}, {"name": second, "mountPath": "/b"}]);
+        web(name).pod(json!({"volumes": volumes})).container(json!({"volumeMounts": mounts}))
+    };
+    s.apply(app("once", json!([volume("a")]), "a")).await?;
+    s.ready("once").await?;
+    s.apply(app("twice", json!([volume("a"), volume("b")]), "b")).await?;
+    let cause = ("start-stalled", "claim-named-twice");
+    let incident = s.expect_also_without_agent("deploy/twice", cause, &["\"data\""]).await?;
+    s.apply(app("twice", json!([volume("a")]), "a")).await?;
+    s.closed(&incident).await.map(drop)
+}
+
+async fn left_over(s: Stage) -> Result<()> {
+    s.apply(class(&s, "kubernetes.io/no-provisioner")).await?;
+    s.apply(volume(&s, "ReadWriteOnce")).await?;
+    s.apply(claim("data-db-0", "", "1Gi", "ReadWriteOnce")).await?;
+    let template = claim("data", &s.namespace, "1Gi", "ReadWriteOnce");
+    let claims = json!({"spec": {"volumeClaimTemplates": [template]}});
+    s.apply(with(web("db").kind("StatefulSet"), claims)).await?;
+    s.expect_also_without_agent("sts/db", UNBOUND, &["left from earlier", "delete that claim"])
+        .await?;
+    s.kubectl(&["delete", "pvc/data-db-0", "pod/db-0"]).await?;
+    s.ready("db").await.map(drop)
 }
 
 async fn near(s: Stage) -> Result<()> {

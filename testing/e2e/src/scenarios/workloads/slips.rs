@@ -10,6 +10,7 @@ pub fn all() -> Vec<Scenario> {
         Scenario::new("slip-mounts", "a subPath is misspelt; a memory limit is 128m; nodeName keeps a claim unbound", mounts),
         Scenario::new("slip-settings", "a seccomp profile is missing; a variable is binary; a pause holds a change back", settings),
         Scenario::new("slip-runs", "a proxy keeps a run alive; startingDeadlineSeconds is 0", runs).minutes(5),
+        Scenario::new("slip-idle", "a label that no node has, a partition, parallelism 0 and a date that never comes", idle),
         Scenario::new("slip-daemon-sets", "two DaemonSets want one hostPort; one sets an unsafe sysctl", daemon_sets),
     ]
 }
@@ -98,6 +99,23 @@ async fn runs(s: Stage) -> Result<()> {
     s.expect_also_without_agent("cj/report", ("run-skipped", "run-still-active"), &words)
         .await
         .map(drop)
+}
+
+async fn idle(s: Stage) -> Result<()> {
+    let selector = json!({"nodeSelector": {"kubernetes.io/os": "linux", "role": "edge"}});
+    s.apply(web("agents").kind("DaemonSet").pod(selector)).await?;
+    let job = App::new("batch", &["exit 0"]).kind("Job");
+    s.apply(with(job, json!({"spec": {"parallelism": 0}}))).await?;
+    s.apply(cron_job(App::new("never", &["exit 0"]), json!({"schedule": "0 0 30 2 *"}))).await?;
+    let partition = json!({"spec": {"updateStrategy": {"rollingUpdate": {"partition": 1}}}});
+    s.apply(with(web("db").kind("StatefulSet"), partition.clone())).await?;
+    s.ready("db").await?;
+    s.apply(with(App::new("db", &["listen 8081"]).kind("StatefulSet"), partition)).await?;
+
+    s.shows("ds/agents", &["it asks for role=edge, and there is no such label"]).await?;
+    s.shows("job/batch", &["parallelism of Job batch is 0"]).await?;
+    s.shows("cj/never", &["\"0 0 30 2 *\"", "Schedule, "]).await?;
+    s.shows("sts/db", &["Its partition is 1"]).await.map(drop)
 }
 
 async fn daemon_sets(s: Stage) -> Result<()> {

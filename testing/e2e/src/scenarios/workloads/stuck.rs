@@ -12,6 +12,7 @@ pub fn all() -> Vec<Scenario> {
         Scenario::new("stuck-quorum", "three etcd members under OrderedReady, beside a StatefulSet with a wrong probe", quorum).minutes(6),
         Scenario::new("stuck-stateful", "one StatefulSet's pod has a finalizer, and another's is of a broken revision", stateful),
         Scenario::new("stuck-rollout", "a readiness gate that nothing sets, and a Deployment that was made paused", rollout),
+        Scenario::new("stuck-post-start", "a postStart hook waits for a later container, beside one that ends", post_start).minutes(5),
         Scenario::new("stuck-run", "a CronJob's run waits for a reply, and Forbid skips the next", hanging_run).minutes(6),
         Scenario::new("stuck-job", "a Job passes its deadline", deadline),
         Scenario::new("stuck-both-probes", "both probes are wrong, and so is the change that was to mend them", both_probes),
@@ -101,11 +102,32 @@ async fn rollout(s: Stage) -> Result<()> {
         web("cart").pod(json!({"readinessGates": [{"conditionType": "example.io/registered"}]}));
     s.apply(with(gated, json!({"spec": {"progressDeadlineSeconds": 20}}))).await?;
     s.apply(with(web("api"), json!({"spec": {"paused": true}}))).await?;
-    s.expect_also_without_agent("deploy/cart", ("pods-lacking", ""), &["timed out progressing"])
-        .await?;
+    s.expect_also_without_agent(
+        "deploy/cart",
+        ("pods-lacking", "readiness-gate"),
+        &["example.io/registered", "timed out progressing"],
+    )
+    .await?;
     let paused = s.expect_also_without_agent("deploy/api", ("pods-lacking", "paused"), &[]).await?;
     s.carry_out(paused.fix.as_ref()).await?;
     s.closed(&paused).await.map(drop)
+}
+
+async fn post_start(s: Stage) -> Result<()> {
+    lab(&["deploy", "programs"]).await?;
+    let hooked = |name, script: &str| {
+        let hook = json!({"postStart": {"exec": {"command": ["sh", "-c", script]}}});
+        shell(name, "sleep 900").container(json!({"lifecycle": hook}))
+    };
+    s.apply(hooked("brief", "sleep 45")).await?;
+    let waits = hooked("cart", "until [ -e /tmp/proxied ]; do sleep 1; done");
+    s.apply(waits.beside(container("proxy", &["listen 8080"]))).await?;
+    let words = ["its postStart hook has not ended", "does not start container \"proxy\""];
+    s.shows("deploy/cart", &words).await?;
+    s.ready("brief").await?;
+    s.expect_also_without_agent("deploy/cart", ("start-stalled", "post-start-running"), &words)
+        .await
+        .map(drop)
 }
 
 async fn hanging_run(s: Stage) -> Result<()> {
