@@ -98,8 +98,8 @@ pub(crate) async fn fold<V: Summed>(
     with_nodes: bool,
     now: Timestamp,
 ) -> Result<(Vec<V::Row>, Omissions), StoreError> {
-    let cut_until = store.cut_until(&filter).await?;
-    let mut view = V::new(filter, now);
+    let thinnings = store.read_head().await?.thinnings;
+    let mut view = V::new(filter.clone(), now);
     let needs = view.needs();
     for prefix in needs.states {
         store.each_state(prefix, |_, event| view.observe(&event)).await?;
@@ -117,5 +117,10 @@ pub(crate) async fn fold<V: Summed>(
     }
     view.feed(store).await?;
     let (rows, omitted) = view.finish();
-    Ok((rows, Omissions { inexact_until: omitted.inexact_until.max(cut_until), ..omitted }))
+    let (cut_until, head) = (store.cut_until(&filter).await?, store.read_head().await?);
+    // A summary that was merged between two pages may have been counted twice.
+    let merged_until = Some(Timestamp::from_secs(head.merged_until))
+        .filter(|until| head.thinnings != thinnings && Some(*until) > filter.since);
+    let inexact_until = omitted.inexact_until.max(cut_until).max(merged_until);
+    Ok((rows, Omissions { inexact_until, ..omitted }))
 }

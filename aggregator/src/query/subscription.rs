@@ -103,10 +103,9 @@ impl Subscription {
     async fn send_up_to(&mut self, end: i64, in_history: bool) -> Result<(), Status> {
         loop {
             let page = self.page(self.cursor.after + 1..=end, false, in_history).await?;
-            let floor = ends(self.cursor.feed, &page.head).0;
-            let known_floor = std::mem::replace(&mut self.cursor.floor, floor);
-            if floor > known_floor.max(self.cursor.after) {
-                let detail = "Retention has removed some of what came after the cursor.";
+            if self.cursor.follow_retention(&page.head) {
+                let detail =
+                    "Retention may have removed or merged some of what came after the cursor.";
                 self.send_gap(GapReason::Retention, detail).await?;
             }
             // An incident that changes meanwhile moves past `end`, and must not be left out.

@@ -246,7 +246,7 @@ impl Shared {
     /// the ID that was known before this head was read.
     fn advance(&self, known_id: &str, head: Head) {
         let progress = |h: &Head| {
-            let retention = [h.event_floor, h.incident_floor, h.expired_until, h.merged_until];
+            let retention = [h.event_floor, h.incident_floor, h.expired_floor, h.thinnings];
             ([h.last_event, h.last_incident, h.term, h.diagnosed, h.summed], retention)
         };
         self.head.send_if_modified(|known| {

@@ -37,6 +37,11 @@ pub struct Head {
     pub summed: i64,
     /// Events that were stored up to this time have expired.
     pub expired_until: i64,
+    /// The number of the last of those.
+    pub expired_floor: i64,
+    /// Rises whenever events are merged or removed for lack of space. Those may lie anywhere up to
+    /// `event_floor`.
+    pub thinnings: i64,
     /// A whole hour, after which no summary was merged.
     pub merged_until: i64,
     /// Rises whenever pods are deleted.
@@ -46,7 +51,8 @@ pub struct Head {
 impl Head {
     pub(super) fn read(db: &mut dyn Connection) -> Result<Self> {
         let sql = "SELECT id, last_event, last_incident, event_floor, incident_floor, term, diagnosed, \
-                   last_event_id, summed, expired_until, merged_until, pod_sweeps FROM head";
+                   last_event_id, summed, expired_until, merged_until, pod_sweeps, expired_floor, \
+                   thinnings FROM head";
         Self::from_rows(&db.query(sql, &[])?)
     }
 
@@ -60,13 +66,21 @@ impl Head {
     pub(super) fn save(&self, db: &mut dyn Connection) -> Result<()> {
         let sql = "UPDATE head SET id = ?1, last_event = ?2, last_incident = ?3, event_floor = ?4, \
                    incident_floor = ?5, term = ?6, diagnosed = ?7, last_event_id = ?8, summed = ?9, \
-                   expired_until = ?10, merged_until = ?11, pod_sweeps = ?12";
+                   expired_until = ?10, merged_until = ?11, pod_sweeps = ?12, expired_floor = ?13, \
+                   thinnings = ?14";
         let row = [
             values![&self.id, self.last_event, self.last_incident, self.event_floor],
             values![self.incident_floor, self.term, self.diagnosed, &self.last_event_id],
             values![self.summed, self.expired_until, self.merged_until, self.pod_sweeps],
+            values![self.expired_floor, self.thinnings],
         ];
         db.execute(sql, &row.concat()).map(drop)
+    }
+
+    /// Notes that this event was merged or removed for lack of space.
+    pub(super) fn thin(&mut self, seq: i64) {
+        self.event_floor = self.event_floor.max(seq);
+        self.thinnings += 1;
     }
 
     fn from_rows(rows: &[Row]) -> Result<Self> {
@@ -84,6 +98,8 @@ impl Head {
             expired_until: row.int(9),
             merged_until: row.int(10),
             pod_sweeps: row.int(11),
+            expired_floor: row.int(12),
+            thinnings: row.int(13),
         })
     }
 }

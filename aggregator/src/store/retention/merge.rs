@@ -72,7 +72,7 @@ fn merge(db: &mut dyn Connection, head: &mut Head, spans: &[Span]) -> Result<()>
             continue;
         }
         let record = total.finish(&mut buffer);
-        head.event_floor = head.event_floor.max(record.seq());
+        head.thin(record.seq());
         head.merged_until = head.merged_until.max((record.entry.ended / HOUR + 1) * HOUR);
         merged.insert(record.seq(), record);
     }

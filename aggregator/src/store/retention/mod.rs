@@ -34,6 +34,7 @@ const INCIDENTS_PER_STEP: i64 = 16;
 const SMALL_BLOCK: i64 = 8;
 /// Finding out who takes the most is dear, so a full store frees this share of its limit at once.
 const SLACK: f64 = 0.03;
+const HAS_NO_STATE: &str = "NOT EXISTS (SELECT 1 FROM states WHERE name = 'pod/' || uid)";
 
 /// How much history is kept.
 #[derive(Clone, Copy, Debug)]
@@ -91,15 +92,18 @@ impl Store {
             };
             self.writer.transact(work).await?;
         }
+        // Old evidence gives a pod a track that no deletion ends. Any other pod that has no state now
+        // loses its track once the sums have reached its deletion.
+        let sql = format!("SELECT uid FROM tracks WHERE {HAS_NO_STATE}");
+        let strays = self.read(move |db| db.query(&sql, &[])).await?;
         self.sum_up(now, true).await?;
-        let work = move |db: &mut dyn Connection, head: &mut Head| {
+        let work = move |db: &mut dyn Connection, _: &mut Head| {
             db.execute("DELETE FROM marks WHERE touched < ?1", &values![cutoff])?;
             db.execute("DELETE FROM notes WHERE written < ?1", &values![cutoff])?;
             db.execute("DELETE FROM cuts WHERE latest < ?1", &values![cutoff])?;
-            // Until the sums have reached a pod's last state, its track is still needed.
-            let sql = "DELETE FROM tracks WHERE ?1 = ?2 \
-                       AND NOT EXISTS (SELECT 1 FROM states WHERE name = 'pod/' || uid)";
-            db.execute(sql, &values![head.summed, head.last_event]).map(drop)
+            let sql = format!("DELETE FROM tracks WHERE uid = ?1 AND {HAS_NO_STATE}");
+            let strays: Vec<_> = strays.iter().map(|row| values![row.text(0)]).collect();
+            db.execute_each(&sql, &strays).map(drop)
         };
         self.writer.transact(work).await?;
         self.shared.engine.tidy(Timestamp::from_secs(cutoff));
@@ -120,12 +124,16 @@ impl Store {
             && self.writer.transact(move |db, head| merge::step(db, head, now)).await?
         {}
         let mut spent = HashSet::new();
-        while beyond(max_bytes).await? > 0
-            && self.take_from_largest(beyond(target).await? as i64, &mut spent).await?
-        {
+        while beyond(max_bytes).await? > 0 {
+            // Pods that have lost their last event take room too, and are no loss.
             self.sweep_pods().await?;
             // What has come meanwhile must count towards its sender's share.
             self.sum_up(now, true).await?;
+            if beyond(max_bytes).await? == 0
+                || !self.take_from_largest(beyond(target).await? as i64, &mut spent).await?
+            {
+                break;
+            }
         }
         Ok(())
     }
@@ -156,6 +164,7 @@ fn expire(db: &mut dyn Connection, head: &mut Head, cutoff: i64) -> Result<bool>
         sweep(db, Span { stage: stage::EXPIRED, ..span })?;
         db.execute("DELETE FROM gaps WHERE seq <= ?1", &values![span.last])?;
         head.event_floor = head.event_floor.max(span.last);
+        head.expired_floor = head.expired_floor.max(span.last);
         head.expired_until = head.expired_until.max(span.last_stored);
     }
     if !due.is_empty() {

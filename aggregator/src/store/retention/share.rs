@@ -7,17 +7,19 @@ use std::{
     hash::Hash,
 };
 
-use super::{INCIDENTS_PER_STEP, Spared, remove_incidents};
+use super::{Spared, remove_incidents};
 use crate::store::{
     Head, Store,
     events::{Record, spans::Span},
     incidents::OPEN,
     signature,
-    sql::{Connection, Result, values},
+    sql::{Connection, Result, Row, values},
 };
 
 /// Of a larger store, so many spans stand for all. Exact shares would cost a write for every event.
 const SAMPLE: i64 = 128;
+/// Each step is one transaction, and ingest waits for it.
+const ROWS_PER_STEP: i64 = 1_024;
 
 /// Bytes, by namespace and node.
 type Debts = HashMap<(i64, i64), i64>;
@@ -26,13 +28,27 @@ type Debts = HashMap<(i64, i64), i64>;
 #[derive(Default)]
 struct Share {
     events_by_node: HashMap<i64, i64>,
-    /// Closed incidents, evidence and sums.
-    rest: i64,
+    evidence: i64,
+    open_incidents: i64,
+    closed_incidents: i64,
+    sums: i64,
+}
+
+impl Share {
+    /// What goes with each byte of an incident, on average: itself, and its part of the evidence.
+    fn incident_weight(&self) -> f64 {
+        1.0 + self.evidence as f64 / (self.open_incidents + self.closed_incidents).max(1) as f64
+    }
+
+    fn total(&self) -> i64 {
+        let incidents = (self.closed_incidents as f64 * self.incident_weight()) as i64;
+        self.events_by_node.values().sum::<i64>() + incidents + self.sums
+    }
 }
 
 impl Store {
     /// Frees about so many bytes. A namespace that had nothing to give is added to `spent`, and is not
-    /// asked again. Says whether any was left to ask.
+    /// asked again. Says whether it is worth calling again at once.
     pub(super) async fn take_from_largest(
         &self,
         bytes: i64,
@@ -44,8 +60,7 @@ impl Store {
         let spans = self.read(|db| Span::select(db, closed, &[])).await?;
         let mut shares = self.shares(&spans).await?;
         shares.retain(|namespace, _| !spent.contains(namespace));
-        let total = |share: &Share| share.events_by_node.values().sum::<i64>() + share.rest;
-        let owed = level(shares.iter().map(|(namespace, it)| (*namespace, total(it))), bytes);
+        let owed = level(shares.iter().map(|(namespace, it)| (*namespace, it.total())), bytes);
 
         let mut debts = Debts::new();
         for (&namespace, &debt) in &owed {
@@ -53,17 +68,25 @@ impl Store {
             debts.extend(nodes.into_iter().map(|(node, debt)| ((namespace, node), debt)));
         }
         let asked = debts.clone();
+        let diagnosed = self.read_head().await?.diagnosed;
+        let (read, unread) = spans.split_at(spans.partition_point(|span| span.last <= diagnosed));
         for successes_only in [true, false] {
-            for span in spans.iter().filter(|span| !successes_only || span.routine_bytes > 0) {
+            for span in read.iter().filter(|span| !successes_only || span.routine_bytes > 0) {
                 debts = self.collect(span.first, debts, successes_only).await?;
             }
+        }
+        // The rest is in events that diagnosis has yet to read or to cite. Nobody else pays for those.
+        if !debts.is_empty() && !unread.is_empty() {
+            return Ok(false);
         }
         for (&namespace, &debt) in &owed {
             let own = || asked.iter().filter(|(owner, _)| owner.0 == namespace);
             let has_paid = own().any(|(owner, asked)| debts.get(owner) != Some(asked));
             let rest = debt - own().map(|(_, asked)| asked).sum::<i64>();
+            let weight = shares[&namespace].incident_weight();
             let work = move |db: &mut dyn Connection, head: &mut Head| {
-                take_rest(db, head, namespace, rest)
+                Ok(take_incidents(db, head, namespace, (rest as f64 / weight).ceil() as i64)?
+                    || take_sums(db, namespace, rest)?)
             };
             if !(rest > 0 && self.writer.transact(work).await? || has_paid) {
                 spent.insert(namespace);
@@ -93,16 +116,22 @@ impl Store {
                 if !spared.contains(record) {
                     *share.events_by_node.entry(record.entry.node).or_default() += bytes;
                 } else if !spared.states.contains(&record.seq()) {
-                    share.rest += bytes;
+                    share.evidence += bytes;
                 }
             }
         }
-        let sql = "SELECT namespace, CAST(sum(bytes) AS BIGINT) FROM (\
-                   SELECT namespace, length(body) AS bytes FROM incidents WHERE ended < ?1 \
-                   UNION ALL SELECT namespace, length(body) FROM sums \
-                   UNION ALL SELECT namespace, length(body) FROM troubles) AS rest GROUP BY namespace";
+        let sql = "SELECT namespace, CAST(sum(opened) AS BIGINT), CAST(sum(closed) AS BIGINT), \
+                   CAST(sum(summed) AS BIGINT) FROM (\
+                   SELECT namespace, length(body) AS opened, 0 AS closed, 0 AS summed \
+                   FROM incidents WHERE ended >= ?1 \
+                   UNION ALL SELECT namespace, 0, length(body), 0 FROM incidents WHERE ended < ?1 \
+                   UNION ALL SELECT namespace, 0, 0, length(body) FROM sums \
+                   UNION ALL SELECT namespace, 0, 0, length(body) FROM troubles\
+                   ) AS rest GROUP BY namespace";
         for row in self.read(|db| db.query(sql, &values![OPEN])).await? {
-            shares.entry(row.int(0)).or_default().rest += row.int(1);
+            let share = shares.entry(row.int(0)).or_default();
+            (share.open_incidents, share.closed_incidents) = (row.int(1), row.int(2));
+            share.sums = row.int(3);
         }
         Ok(shares)
     }
@@ -134,7 +163,7 @@ impl Store {
                         *debt -= bytes;
                         let cut = cuts.entry(record.namespace).or_default();
                         *cut = record.entry.ended.max(*cut);
-                        head.event_floor = head.event_floor.max(record.seq());
+                        head.thin(record.seq());
                     }
                     _ => new.push(record.clone()),
                 }
@@ -178,33 +207,45 @@ fn level<K: Eq + Hash>(sizes: impl IntoIterator<Item = (K, i64)>, bytes: i64) ->
         .collect()
 }
 
-/// Removes a namespace's oldest closed incidents or, with none left, its oldest sums. Says whether it had any.
-fn take_rest(
+/// Removes so many bytes of a namespace's oldest closed incidents. Says whether it had any.
+fn take_incidents(
     db: &mut dyn Connection,
     head: &mut Head,
     namespace: i64,
-    mut bytes: i64,
+    bytes: i64,
 ) -> Result<bool> {
-    let sql = "SELECT id, seq, CAST(length(body) AS BIGINT), ended FROM incidents \
+    let sql = "SELECT id, seq, ended, CAST(length(body) AS BIGINT) FROM incidents \
                WHERE namespace = ?1 AND ended < ?2 ORDER BY ended LIMIT ?3";
-    let mut oldest = db.query(sql, &values![namespace, OPEN, 64 * INCIDENTS_PER_STEP])?;
-    oldest.retain(|row| {
-        bytes -= row.int(2);
-        bytes + row.int(2) > 0
-    });
-    remove_incidents(db, head, &oldest)?;
-    if let Some(last) = oldest.last() {
-        return note_cut(db, namespace, last.int(3)).map(|()| true);
-    }
-    let sql = "SELECT latest FROM (SELECT start + seconds AS latest FROM sums WHERE namespace = ?1 \
-               UNION ALL SELECT latest FROM troubles WHERE namespace = ?1) AS ends ORDER BY latest LIMIT 1";
-    let Some(latest) = db.query(sql, &values![namespace])?.first().map(|row| row.int(0)) else {
+    let oldest = db.query(sql, &values![namespace, OPEN, ROWS_PER_STEP])?;
+    let oldest = enough(&oldest, 3, bytes);
+    let Some(last) = oldest.last() else { return Ok(false) };
+    remove_incidents(db, head, oldest)?;
+    note_cut(db, namespace, last.int(2)).map(|()| true)
+}
+
+/// The same for its sums.
+fn take_sums(db: &mut dyn Connection, namespace: i64, bytes: i64) -> Result<bool> {
+    let sql = "SELECT latest, CAST(bytes AS BIGINT) FROM (\
+               SELECT start + seconds AS latest, length(body) AS bytes FROM sums WHERE namespace = ?1 \
+               UNION ALL SELECT latest, length(body) FROM troubles WHERE namespace = ?1\
+               ) AS ends ORDER BY latest LIMIT ?2";
+    let oldest = db.query(sql, &values![namespace, ROWS_PER_STEP])?;
+    let Some(latest) = enough(&oldest, 1, bytes).last().map(|row| row.int(0)) else {
         return Ok(false);
     };
     let cut = values![namespace, latest];
     db.execute("DELETE FROM sums WHERE namespace = ?1 AND start + seconds <= ?2", &cut)?;
     db.execute("DELETE FROM troubles WHERE namespace = ?1 AND latest <= ?2", &cut)?;
     note_cut(db, namespace, latest).map(|()| true)
+}
+
+/// The fewest first rows whose sizes, in this column, add up to `bytes`; or else all.
+fn enough(rows: &[Row], column: usize, mut bytes: i64) -> &[Row] {
+    let last = rows.iter().position(|row| {
+        bytes -= row.int(column);
+        bytes <= 0
+    });
+    last.map_or(rows, |last| &rows[..=last])
 }
 
 fn note_cut(db: &mut dyn Connection, namespace: i64, latest: i64) -> Result<()> {

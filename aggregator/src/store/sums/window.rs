@@ -92,7 +92,7 @@ impl Store {
     }
 
     /// Visits the events that pass a filter. Of a time from which a namespace has lost some, it leaves
-    /// out all: failures without their successes would tell a false story.
+    /// out all that are summed: failures without their successes would tell a false story.
     pub(crate) async fn each_uncut(
         &self,
         filter: &Filter,
@@ -103,7 +103,9 @@ impl Store {
         let range = 1..=self.read_head().await?.last_event;
         self.each_event(EventScan { matcher, range, newest_first: false }, |event| {
             let cut = cuts.get(&signature::namespace(&event.namespace));
-            if cut.is_none_or(|cut| *cut < event.at().seconds) {
+            if cut.is_none_or(|cut| *cut < event.at().seconds)
+                || !Sums::KINDS.contains(&event.kind())
+            {
                 visit(&event);
             }
         })

@@ -1,6 +1,6 @@
 //! What a store gives up when it is full.
 
-use probelight_diagnosis::views::Probes;
+use probelight_diagnosis::views::{Probes, Top};
 use probelight_proto::Duration;
 
 use super::*;
@@ -53,6 +53,7 @@ async fn fill(store: &Store, hours: i64, kinds: &[(Event, usize)]) -> Vec<Event>
 async fn squeeze(store: &mut Store, tenths: u64, now: Timestamp) -> Vec<Event> {
     let limit = store.status().await.unwrap().bytes * tenths / 10;
     store.retention.max_bytes = Some(limit);
+    store.save_incidents(store.lead().await, Vec::new(), store.head().last_event).await.unwrap();
     store.prune(now).await.unwrap();
     let (mut left, status) = (Vec::new(), store.status().await.unwrap());
     store.each_event(EventScan::default(), |event| left.push(event)).await.unwrap();
@@ -144,4 +145,80 @@ pub async fn pods_go_with_their_last_event(store: Store) {
     let newest_first = EventScan { newest_first: true, ..Default::default() };
     let read = store.events(&newest_first).await.unwrap().items.into_iter().map(|(_, event)| event);
     assert_eq!(Vec::from_iter(read), [all[5].clone(), all[0].clone()]);
+}
+
+fn noise(random: &mut fastrand::Rng, length: usize) -> String {
+    (0..length).map(|_| random.alphanumeric()).collect()
+}
+
+pub async fn events_that_diagnosis_has_not_read_stay_and_nobody_else_pays(mut store: Store) {
+    let quiet = fill(&store, 2, &[(failure("mail", "a"), 100)]).await;
+    store.save_incidents(store.lead().await, Vec::new(), store.head().last_event).await.unwrap();
+    let mut random = fastrand::Rng::with_seed(4);
+    for hours in 3..8 {
+        let one = |_| Event { id: noise(&mut random, 64), ..failure("spam", "a") };
+        let (events, stored) = ((0..1_000).map(one).collect(), Some(hour(hours)));
+        store.append(Append { events, stored, ..Default::default() }).await.unwrap();
+    }
+    store.retention.max_bytes = Some(store.status().await.unwrap().bytes * 7 / 10);
+    store.prune(hour(8)).await.unwrap();
+    assert_eq!(ids(&store).await.len(), 5_200);
+
+    let left = squeeze(&mut store, 7, hour(8)).await;
+    assert!(left.starts_with(&quiet) && left.len() < 5_200);
+}
+
+pub async fn an_incident_that_goes_counts_with_its_evidence(mut store: Store) {
+    let all = fill(&store, 20, &[(failure("shop", "a"), 500)]).await;
+    let citing = |(number, events): (i64, &[Event])| {
+        let ids: Vec<_> = events.iter().map(|event| event.id.as_str()).collect();
+        let subject =
+            Some(probelight_proto::v1::Subject { namespace: "shop".into(), ..Default::default() });
+        Incident { closed: Some(hour(number)), subject, ..incident(&number.to_string(), 1, &ids) }
+    };
+    let incidents = (0..).zip(all.chunks(100)).map(citing).collect();
+    store.save_incidents(store.lead().await, incidents, 0).await.unwrap();
+    squeeze(&mut store, 8, hour(20)).await;
+    let left = store.status().await.unwrap().incidents;
+    assert!((55..100).contains(&left), "{left}");
+}
+
+/// On PostgreSQL, a pod counts only as long as the event that brought it.
+#[tokio::test]
+async fn pods_with_no_event_go_before_any_history_does() {
+    let dir = tempfile::tempdir().unwrap();
+    let mut store = Store::open_sqlite(dir.path(), Default::default()).await.unwrap();
+    let mut random = fastrand::Rng::with_seed(5);
+    let short_lived =
+        |_| Event { id: noise(&mut random, 8), ..failure("shop", &noise(&mut random, 400)) };
+    let (events, stored) = ((0..1_000).map(short_lived).collect(), Some(hour(-24 * 29)));
+    store.append(Append { events, stored, ..Default::default() }).await.unwrap();
+    let all = fill(&store, 3, &[(failure("shop", "a"), 200)]).await;
+    store.prune(hour(48)).await.unwrap();
+    assert_eq!(squeeze(&mut store, 7, hour(48)).await, all);
+}
+
+pub async fn a_pod_that_is_still_unready_outlasts_a_cut_and_one_that_is_gone_does_not(
+    mut store: Store,
+) {
+    let pending = |node: &str| {
+        let event = about("shop", node, json!({"podState": {"phase": "Pending"}}));
+        Event { id: node.into(), time: Some(hour(0)), ..event }
+    };
+    // As after a migration that kept a pod's old state as evidence, and not its deletion.
+    let (events, forget) = (vec![pending("a"), pending("gone")], vec!["pod/shopgone".into()]);
+    store
+        .append(Append { events, forget, stored: Some(hour(0)), ..Default::default() })
+        .await
+        .unwrap();
+    fill(&store, 10, &[(failure("shop", "a"), 500)]).await;
+    squeeze(&mut store, 7, hour(10)).await;
+    store.tidy(hour(10)).await.unwrap();
+    let unready = async |selector: &str| {
+        let filter = Filter { since: Some(hour(9)), selector: selector.into(), ..Default::default() };
+        let (rows, _) = fold::<Top>(&store, filter, true, hour(10)).await.unwrap();
+        Vec::from_iter(rows.into_iter().flat_map(|row| row.workload).map(|it| it.name))
+    };
+    assert_eq!(unready("").await, ["a"]);
+    assert!(unready("!absent").await.contains(&"a".into()));
 }

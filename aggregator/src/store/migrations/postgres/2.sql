@@ -2,10 +2,13 @@
 ALTER TABLE head ADD COLUMN last_event_id TEXT COLLATE "C" NOT NULL DEFAULT '';
 ALTER TABLE head ADD COLUMN summed BIGINT NOT NULL DEFAULT 0;
 ALTER TABLE head ADD COLUMN expired_until BIGINT NOT NULL DEFAULT 0;
+ALTER TABLE head ADD COLUMN expired_floor BIGINT NOT NULL DEFAULT 0;
+ALTER TABLE head ADD COLUMN thinnings BIGINT NOT NULL DEFAULT 0;
 ALTER TABLE head ADD COLUMN merged_until BIGINT NOT NULL DEFAULT 0;
 ALTER TABLE head ADD COLUMN pod_sweeps BIGINT NOT NULL DEFAULT 0;
 ALTER TABLE head ADD COLUMN upgrading BIGINT NOT NULL DEFAULT 1;
-UPDATE head SET last_event_id = coalesce((SELECT events.id FROM events WHERE seq = last_event), '');
+UPDATE head SET expired_floor = event_floor,
+    last_event_id = coalesce((SELECT events.id FROM events WHERE seq = last_event), '');
 
 DROP INDEX events_by_namespace;
 DROP INDEX incidents_by_end;

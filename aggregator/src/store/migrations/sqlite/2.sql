@@ -2,11 +2,14 @@
 ALTER TABLE head ADD COLUMN last_event_id TEXT NOT NULL DEFAULT '';
 ALTER TABLE head ADD COLUMN summed INTEGER NOT NULL DEFAULT 0;
 ALTER TABLE head ADD COLUMN expired_until INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE head ADD COLUMN expired_floor INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE head ADD COLUMN thinnings INTEGER NOT NULL DEFAULT 0;
 ALTER TABLE head ADD COLUMN merged_until INTEGER NOT NULL DEFAULT 0;
 ALTER TABLE head ADD COLUMN pod_sweeps INTEGER NOT NULL DEFAULT 0;
 -- 1 until `upgrade` is done.
 ALTER TABLE head ADD COLUMN upgrading INTEGER NOT NULL DEFAULT 1;
-UPDATE head SET last_event_id = coalesce((SELECT events.id FROM events WHERE seq = last_event), '');
+UPDATE head SET expired_floor = event_floor,
+    last_event_id = coalesce((SELECT events.id FROM events WHERE seq = last_event), '');
 
 DROP INDEX events_by_namespace;
 DROP INDEX incidents_by_end;
