@@ -72,7 +72,7 @@ metadata:
     app.kubernetes.io/name: probelight
     app.kubernetes.io/version: "0.2.0"
 rules:
-  - {apiGroups: [""], resources: [pods, events, nodes, namespaces, services, persistentvolumeclaims], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [pods, events, nodes, namespaces, services, persistentvolumeclaims, persistentvolumes], verbs: [list, watch]}
   - {apiGroups: [apps], resources: [deployments, statefulsets, daemonsets], verbs: [list, watch]}
   - {apiGroups: [batch], resources: [jobs, cronjobs], verbs: [list, watch]}
   - {apiGroups: [storage.k8s.io], resources: [storageclasses], verbs: [list, watch]}

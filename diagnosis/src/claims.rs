@@ -4,7 +4,6 @@ use crate::prelude::*;
 
 /// The class of volumes that an administrator makes by hand.
 const NO_PROVISIONER: &str = "kubernetes.io/no-provisioner";
-const RELEASED: &str = "A volume that is Released is not free until its claimRef is removed";
 
 pub(crate) struct Unbound {
     /// What follows the claim's name in a sentence.
@@ -60,6 +59,8 @@ pub(crate) fn explain(state: &ClaimState, said: &[&KubernetesEvent]) -> Unbound 
             format!("has lost its PersistentVolume {volume}"),
             remedy(format!("restore PersistentVolume {volume}, or make the claim again")),
         )
+    } else if let Some(near) = &state.near_volume {
+        kept_from(state, near)
     } else if !volume.is_empty() {
         let said =
             latest("VolumeMismatch").or(latest("FailedBinding")).map(|words| format!(": {words}"));
@@ -78,7 +79,7 @@ pub(crate) fn explain(state: &ClaimState, said: &[&KubernetesEvent]) -> Unbound 
                 "names StorageClass \"{class}\", which does not exist, and no free PersistentVolume of that class offers {request}"
             ),
             remedy(format!(
-                "create StorageClass \"{class}\" with a provisioner, or delete the claim and make it again with a class that exists{there_are}; if its volumes are made by hand, make one. {RELEASED}"
+                "create StorageClass \"{class}\" with a provisioner, or delete the claim and make it again with a class that exists{there_are}; if its volumes are made by hand, make one"
             )),
         )
     } else if class.is_empty() {
@@ -96,7 +97,7 @@ pub(crate) fn explain(state: &ClaimState, said: &[&KubernetesEvent]) -> Unbound 
                 "has no volume: its StorageClass \"{class}\" provisions none, and no free PersistentVolume of that class, which the pod can reach, offers {request}"
             ),
             remedy(format!(
-                "create a PersistentVolume of class \"{class}\" that offers that, or make the claim again with what one does offer. {RELEASED}"
+                "create a PersistentVolume of class \"{class}\" that offers that, or make the claim again with what one does offer"
             )),
         )
     } else if let Some(words) = failure {
@@ -126,4 +127,30 @@ pub(crate) fn explain(state: &ClaimState, said: &[&KubernetesEvent]) -> Unbound 
         )
     };
     Unbound { why, fix, patience }
+}
+
+fn kept_from(state: &ClaimState, near: &NearVolume) -> (String, Advice) {
+    let NearVolume { name, is_released, obstacles } = near;
+    let released =
+        is_released.then(|| "is Released, and keeps the claimRef of a claim that was deleted");
+    let all = list(released.into_iter().chain(obstacles.iter().map(String::as_str)));
+    let asked = match state.class_name.as_deref().unwrap_or_default() {
+        "" => format!("{} with no StorageClass", state.request),
+        class => format!("{} of StorageClass \"{class}\"", state.request),
+    };
+    let why = match state.volume.is_empty() {
+        true => format!(
+            "asks for {asked}, and no free PersistentVolume fits. The closest, {name}, {all}"
+        ),
+        false => format!("asks for {asked} from PersistentVolume {name}, which {all}"),
+    };
+    if !obstacles.is_empty() {
+        let fix = "make a PersistentVolume that fits the claim, or make the claim again so that it fits one";
+        return (why, remedy(fix));
+    }
+    let free = fixes::kubectl(
+        remedy(format!("remove the claimRef of PersistentVolume {name}")),
+        &["patch", &format!("pv/{name}"), "-p", r#"{"spec":{"claimRef":null}}"#],
+    );
+    (why, fixes::risking("The pod gets whatever the deleted claim left on that volume.", free))
 }

@@ -26,6 +26,7 @@ mod incidents;
 pub mod lint;
 pub mod mentions;
 mod ordered_start;
+mod outdated;
 pub mod outlook;
 mod packed;
 mod patch;

@@ -1,4 +1,4 @@
-//! A StatefulSet's pod that is not ready holds up the rest of it: the later pods, and any rollout.
+//! A StatefulSet's pod that is not ready holds up the later pods.
 
 use crate::{facts::Facts, prelude::*, rules::log_line};
 
@@ -30,28 +30,6 @@ pub(crate) fn add_hold_up(
             .collect();
         add_later_pods(finding, &owner, &later, log);
         finding.event_ids.push(id.clone());
-    }
-    let is_outdated = |status: &&Fact<WorkloadStatus>| {
-        let WorkloadStatus { pods, current, revision, is_unobserved, .. } = &status.what;
-        is_open
-            && !is_unobserved
-            && current < pods
-            && pod.revision().is_some_and(|own| own != revision)
-    };
-    // Under Parallel the controller replaces a pod that is not ready by itself, in its turn.
-    if let Some(status) =
-        statuses.clone().next_back().filter(is_outdated).filter(|status| status.what.is_ordered)
-    {
-        let name = &pod.name;
-        finding.remark(format!("Pod {name} is of an earlier revision. A StatefulSet's rollout waits for a pod that is not ready, so this one does not get the latest template."));
-        finding.fix = Some(fixes::kubectl(
-            next_step(format!(
-                "if the latest template mends this, delete pod {name}, so that it is made again"
-            )),
-            &["-n", &pod.namespace, "delete", &format!("pod/{name}")],
-        ));
-        finding.mitigation = None;
-        finding.event_ids.push(status.id.clone());
     }
 }
 

@@ -54,6 +54,11 @@ impl Text {
         self.0.is_empty()
     }
 
+    /// Whether its own words have these.
+    pub(crate) fn mentions(&self, words: &str) -> bool {
+        self.0.iter().any(|part| matches!(part, Part::Words(own) if own.contains(words)))
+    }
+
     pub(crate) fn parts(&self) -> &[Part] {
         &self.0
     }

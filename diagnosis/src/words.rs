@@ -67,6 +67,17 @@ pub(crate) fn between<'a>(text: &'a str, before: &str, after: &str) -> Option<&'
     text.split_once(before)?.1.split(after).next()
 }
 
+/// A clause that quotes an error which no rule knows. Go puts the cause last, behind what wraps it.
+pub(crate) fn saying(who: &str, error: &str) -> String {
+    const MOST_LETTERS: usize = 240;
+    let mut starts = [0].into_iter().chain(error.match_indices(": ").map(|(at, _)| at + 2));
+    let fitting = starts.find(|start| error[*start..].chars().count() <= MOST_LETTERS);
+    match fitting.map(|start| error[start..].trim().trim_end_matches('.')) {
+        None | Some("") => String::new(),
+        Some(cause) => format!(": {who} says \"{cause}\""),
+    }
+}
+
 /// For comparing texts that may differ in a time, a count or an ID.
 pub(crate) fn without_digits(text: &str) -> String {
     text.replace(|it: char| it.is_ascii_digit(), "")

@@ -1,12 +1,14 @@
 //! Jobs and CronJobs.
 
+use std::hash::{BuildHasher as _, BuildHasherDefault, DefaultHasher};
+
 use k8s_openapi::api::batch::v1 as batch;
 use probelight_proto::{
     Duration, Timestamp,
     v1::{JobRun, WorkloadStatus},
 };
 
-use crate::{Selector, message, timestamp, unsigned};
+use crate::{Selector, TemplateDigest, message, timestamp, unsigned};
 
 /// What is kept of a Job.
 #[derive(PartialEq)]
@@ -18,6 +20,21 @@ pub struct Job {
     pub status: WorkloadStatus,
     /// How long it took, if it has completed.
     pub length: Option<Duration>,
+    pub(crate) template: u64,
+}
+
+/// What is kept of a CronJob.
+#[derive(PartialEq)]
+pub struct Schedule {
+    /// Only what it says of itself is set.
+    pub(crate) run: JobRun,
+    pub(crate) template: u64,
+}
+
+/// A hash of the pod template, which a cluster with many Jobs can afford to keep for each.
+fn template(spec: Option<&batch::JobSpec>) -> u64 {
+    let pod = spec.and_then(|spec| spec.template.spec.as_ref());
+    BuildHasherDefault::<DefaultHasher>::default().hash_one(pod.map(TemplateDigest::of))
 }
 
 impl Job {
@@ -76,13 +93,20 @@ impl Job {
             created: meta.creation_timestamp.as_ref().map(timestamp),
             selector: spec.selector.as_ref().into(),
             status,
+            template: template(object.spec.as_ref()),
             length: end.zip(start_time).map(|(end, start)| end - start),
         }
     }
 }
 
-/// What a CronJob says of itself.
-pub(crate) fn schedule(object: &batch::CronJob) -> JobRun {
+impl Schedule {
+    pub(crate) fn of(object: &batch::CronJob) -> Self {
+        let job = object.spec.as_ref().and_then(|spec| spec.job_template.spec.as_ref());
+        Self { run: schedule(object), template: template(job) }
+    }
+}
+
+fn schedule(object: &batch::CronJob) -> JobRun {
     let last = object.status.as_ref().and_then(|status| status.last_schedule_time.as_ref());
     let schedule = object.spec.as_ref().map(|spec| match &spec.time_zone {
         Some(zone) => format!("\"{}\" in {zone}", spec.schedule),

@@ -17,8 +17,10 @@ pub type NodeTerm = Selector;
 pub(crate) fn placement(pod: &core::Pod, spec: &core::PodSpec) -> Placement {
     let terms: Vec<_> = node_terms(spec).iter().map(Selector::to_string).collect();
     let gates = spec.scheduling_gates.iter().flatten().map(|gate| gate.name.clone());
-    let ports = spec.containers.iter().flat_map(|container| container.ports.iter().flatten());
+    let spread = spec.topology_spread_constraints.iter().flatten();
+    let required = spread.filter(|constraint| constraint.when_unsatisfiable == "DoNotSchedule");
     Placement {
+        topology_keys: required.map(|it| it.topology_key.clone()).take(MOST_LISTED).collect(),
         request_millis: requests(spec).into_iter().take(MOST_LISTED).collect(),
         node_selector: clip(&terms.join(" or "), 512),
         has_node_selector: spec.node_selector.iter().flatten().next().is_some(),
@@ -30,13 +32,14 @@ pub(crate) fn placement(pod: &core::Pod, spec: &core::PodSpec) -> Placement {
             .filter(|name| name != "default-scheduler")
             .unwrap_or_default(),
         gates: gates.take(MOST_LISTED).collect(),
-        host_ports: ports
-            .filter_map(|port| port.host_port)
-            .map(unsigned)
-            .take(MOST_LISTED)
-            .collect(),
+        host_ports: host_ports(spec),
         ..Default::default()
     }
+}
+
+pub(crate) fn host_ports(spec: &core::PodSpec) -> Vec<u32> {
+    let ports = spec.containers.iter().flat_map(|container| container.ports.iter().flatten());
+    ports.filter_map(|port| port.host_port).map(unsigned).take(MOST_LISTED).collect()
 }
 
 /// The claims that a pod names, and those that are made for its ephemeral volumes.

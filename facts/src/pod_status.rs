@@ -8,7 +8,7 @@ use probelight_proto::{
 
 use crate::{
     message,
-    placement::{MOST_LISTED, claims, placement},
+    placement::{MOST_LISTED, claims, host_ports, placement},
     timestamp, unsigned,
 };
 
@@ -52,6 +52,7 @@ pub fn pod_state(pod: &core::Pod) -> PodState {
         containers: statuses(status).map(container_state).collect(),
         placement: unplaced.map(|spec| placement(pod, spec)),
         claims: claims(pod),
+        host_ports: pod.spec.as_ref().map(host_ports).unwrap_or_default(),
         finalizers: finalizers.take(MOST_LISTED).cloned().collect(),
         deletion_due,
         ..Default::default()

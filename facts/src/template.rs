@@ -13,7 +13,7 @@ const MAX_NAMED: usize = 8;
 const NODES: &str = "the nodes that it may run on";
 
 /// A hash of each part of a template. A hash of a short secret gives it away, so never store this.
-#[derive(Clone, Default, PartialEq)]
+#[derive(Clone, Default, PartialEq, Hash)]
 pub struct TemplateDigest(BTreeMap<String, u64>);
 
 impl TemplateDigest {

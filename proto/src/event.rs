@@ -217,6 +217,11 @@ impl KubernetesEvent {
 }
 
 impl ClaimState {
+    /// No provisioner is known that would make a volume for it.
+    pub fn is_served_by_hand(&self) -> bool {
+        matches!(&*self.provisioner, "" | "kubernetes.io/no-provisioner")
+    }
+
     /// It has its volume, or needs none any more.
     pub fn is_settled(&self) -> bool {
         self.deleted || self.phase == "Bound"

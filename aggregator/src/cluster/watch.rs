@@ -72,6 +72,7 @@ pub(super) fn watch(client: &Client, resource: Resource, to: Changes) -> BoxFutu
         Resource::Jobs => all!(objects::job),
         Resource::CronJobs => all!(objects::cron_job),
         Resource::PersistentVolumeClaims => all!(objects::claim),
+        Resource::PersistentVolumes => all!(objects::volume),
         Resource::StorageClasses => all!(objects::storage_class),
         Resource::ConfigMaps => {
             all!(|map: PartialObjectMeta<ConfigMap>| objects::config_map(&map.metadata))

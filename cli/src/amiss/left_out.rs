@@ -22,7 +22,13 @@ pub(super) async fn find(cluster: &Cluster, present: &Present) -> Report {
     let mut report = Report::default();
     match read(cluster, present).await {
         Ok(lines) if lines.is_empty() => {}
-        Ok(lines) => report.note("Left out", lines),
+        Ok(lines) => {
+            report.note("Left out", lines);
+            report.note(
+                "To run there",
+                ["Correct its selector or the nodes' labels, or give it the toleration.".into()],
+            );
+        }
         Err(error) => return Report::failed("The nodes that it leaves out", &error),
     }
     report

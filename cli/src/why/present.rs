@@ -54,6 +54,7 @@ pub(super) async fn explain(session: &Session, asked: &Target, has_past: bool) -
     let (name, state) = (own.describe(), &report.state);
     let no = if has_past { "No open incident" } else { "No incident" };
     let headline = match (report.is_lacking, report.items.is_empty()) {
+        (true, _) if has_past => format!("{name} {state}. No incident is open for that."),
         (true, _) => format!("{name} {state}. No incident is open for that yet."),
         (false, true) => {
             format!(

@@ -127,11 +127,31 @@ pub(crate) fn never_started(pod: &Pod, container: &str, error: &str) -> Finding 
     let place = patch::place(pod, container);
     let finding = runtime::missing_program(pod, container, error)
         .or_else(|| failed_sub_path(&place, error))
+        .or_else(|| nul_in_variable(&place, error))
         .unwrap_or_else(|| {
-            Finding::observed(Code::AppExited, "The container runtime could not start the program.")
-                .fix(next_step(format!("check the command, user and mounts of {place}")))
+            Finding::observed(
+                Code::AppExited,
+                format!(
+                    "The container runtime could not start the program{}.",
+                    words::saying(
+                        "it",
+                        error.rsplit("unable to start container process: ").next().unwrap_or(error)
+                    )
+                ),
+            )
+            .fix(next_step(format!("mend what the runtime names in {place}")))
         });
     finding.facts((!error.is_empty()).then(|| format!("the runtime said: {error}")))
+}
+
+fn nul_in_variable(place: &str, error: &str) -> Option<Finding> {
+    let rest = error.split_once("environment variable")?.1;
+    let name = rest.split('"').nth(1)?.split('=').next().filter(|_| rest.contains("\\x00"))?;
+    let summary = format!("The value of variable {name} holds a NUL byte, which no variable can.");
+    let fix = remedy(format!(
+        "put text in the Secret or ConfigMap that {place} takes {name} from, or mount binary data as a file"
+    ));
+    Some(Finding::observed(Code::AppExited, summary).because(Reason::SettingRefused).fix(fix))
 }
 
 /// The runtime's words fit two mistakes, and do not tell them apart.

@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 pub use super::resource::Resource;
 use crate::{
     self as facts, Ended, HookFacts, MUTE_ANNOTATION, Mute, ProbeSecrets, TemplateDigest,
-    job::{self, Job},
+    claim::{Claim, Volume},
+    job::{Job, Schedule},
     managed_fields::latest_write,
     placement::{self, NodeTerm},
     workload::Workload,
@@ -27,8 +28,8 @@ use k8s_openapi::{
 use probelight_proto::{
     Timestamp,
     v1::{
-        ClaimState, Endpoint, JobRun, NetworkPolicyState, NodeState, ObjectRef, Pod, PodState,
-        ServiceChange, ServiceField, ServiceState, TemplateChange,
+        Endpoint, NetworkPolicyState, NodeState, ObjectRef, Pod, PodState, ServiceChange,
+        ServiceField, ServiceState, TemplateChange,
     },
 };
 use serde_json::{Value, from_value};
@@ -57,6 +58,7 @@ impl Resource {
             Self::Jobs => job(from_value(json)?),
             Self::CronJobs => cron_job(from_value(json)?),
             Self::PersistentVolumeClaims => claim(from_value(json)?),
+            Self::PersistentVolumes => volume(from_value(json)?),
             Self::StorageClasses => storage_class(from_value(json)?),
         })
     }
@@ -114,10 +116,9 @@ pub enum Object {
     Policy(Box<NetworkPolicyState>),
     Workload(Box<Workload>),
     Job(Box<Job>),
-    /// Only what a CronJob says of itself is set.
-    CronJob(JobRun),
-    /// Only what a claim says of itself is set.
-    Claim(Box<ClaimState>),
+    CronJob(Box<Schedule>),
+    Claim(Box<Claim>),
+    Volume(Box<Volume>),
     Class {
         provisioner: String,
     },
@@ -330,11 +331,15 @@ pub fn job(object: batch::Job) -> Seen {
 }
 
 pub fn cron_job(object: batch::CronJob) -> Seen {
-    seen(&object.metadata, Object::CronJob(job::schedule(&object)))
+    seen(&object.metadata, Object::CronJob(Schedule::of(&object).into()))
 }
 
 pub fn claim(object: core::PersistentVolumeClaim) -> Seen {
-    seen(&object.metadata, Object::Claim(facts::claim::claim(&object).into()))
+    seen(&object.metadata, Object::Claim(Claim::of(&object).into()))
+}
+
+pub fn volume(object: core::PersistentVolume) -> Seen {
+    seen(&object.metadata, Object::Volume(Volume::of(&object).into()))
 }
 
 pub fn storage_class(class: StorageClass) -> Seen {

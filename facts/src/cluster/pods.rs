@@ -75,6 +75,18 @@ struct Members {
 /// Shared by the indexes: there may be 150,000.
 type Uid = Arc<str>;
 
+/// What one pod may keep from another.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Used {
+    Claim(String),
+    HostPort(u32),
+}
+
+fn used_by(state: &PodState) -> impl Iterator<Item = Used> {
+    let ports = state.host_ports.iter().copied().map(Used::HostPort);
+    state.claims.iter().cloned().map(Used::Claim).chain(ports)
+}
+
 fn path(namespace: &str, name: &str) -> Box<str> {
     [namespace, "/", name].concat().into()
 }
@@ -87,8 +99,8 @@ pub(super) struct Pods {
     groups: BTreeMap<Group, Members>,
     /// By workload: its pods that exist and are not ready.
     unready: HashMap<ObjectRef, BTreeSet<Uid>>,
-    /// By claim: the pods that name it, have a node and have not ended.
-    claim_users: BTreeSet<(Key, Uid)>,
+    /// The pods that use something, have a node and have not ended. The key is its namespace and it.
+    users: BTreeSet<(String, Used, Uid)>,
     /// Every event asks for these. They are so few that the answer stays in the CPU's cache.
     changed_by_admission: HashSet<Uid>,
     deleted: VecDeque<(Timestamp, String)>,
@@ -160,12 +172,12 @@ impl Pods {
         self.get(self.unready.get(workload)?.first()?)
     }
 
-    /// The pods that use this claim on a node.
-    pub(super) fn placed_users_of<'a>(&'a self, claim: &'a Key) -> impl Iterator<Item = Pod> {
-        let users = self.claim_users.range((claim.clone(), Uid::default())..);
+    /// The pods of a namespace that use this on a node.
+    pub(super) fn placed_users_of(&self, namespace: &str, used: Used) -> impl Iterator<Item = Pod> {
+        let users = self.users.range((namespace.to_owned(), used.clone(), Uid::default())..);
         users
-            .take_while(move |(of, _)| of == claim)
-            .filter_map(|(_, uid)| Some(self.get(uid)?.pod()))
+            .take_while(move |(own, of, _)| own == namespace && *of == used)
+            .filter_map(|(.., uid)| Some(self.get(uid)?.pod()))
     }
 
     /// The pods that a listing did not show.
@@ -207,8 +219,8 @@ impl Pods {
         if let Some(owner) = pod.owner.as_ref().filter(|_| !is_over && !state.ready) {
             self.unready.entry(owner.clone()).or_default().insert(uid.clone());
         }
-        for claim in state.claims.iter().filter(|_| !is_over && !pod.node.is_empty()) {
-            self.claim_users.insert((Key::new(&pod.namespace, claim), uid.clone()));
+        for used in used_by(state).filter(|_| !is_over && !pod.node.is_empty()) {
+            self.users.insert((pod.namespace.clone(), used, uid.clone()));
         }
         if !pod.admission_changes.is_empty() {
             self.changed_by_admission.insert(uid.clone());
@@ -252,8 +264,8 @@ impl Pods {
         {
             self.unready.remove(owner);
         }
-        for claim in &state.claims {
-            self.claim_users.remove(&(Key::new(&pod.namespace, claim), uid.into()));
+        for used in used_by(state) {
+            self.users.remove(&(pod.namespace.clone(), used, uid.into()));
         }
         let name = path(&pod.namespace, &pod.name);
         if self.by_name.get(&name).is_some_and(|named| &**named == uid) {

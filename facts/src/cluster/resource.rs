@@ -22,6 +22,7 @@ pub enum Resource {
     CronJobs,
     PersistentVolumeClaims,
     StorageClasses,
+    PersistentVolumes,
 }
 
 impl Resource {
@@ -35,7 +36,7 @@ impl Resource {
     pub const WORKLOADS: [Self; 3] = [Self::Deployments, Self::StatefulSets, Self::DaemonSets];
     /// Those whose pods run to an end.
     pub const BATCH: [Self; 2] = [Self::Jobs, Self::CronJobs];
-    const KINDS: [(Self, &str); 19] = [
+    const KINDS: [(Self, &str); 20] = [
         (Self::Pods, "Pod"),
         (Self::Events, "Event"),
         (Self::Services, "Service"),
@@ -55,6 +56,7 @@ impl Resource {
         (Self::CronJobs, "CronJob"),
         (Self::PersistentVolumeClaims, "PersistentVolumeClaim"),
         (Self::StorageClasses, "StorageClass"),
+        (Self::PersistentVolumes, "PersistentVolume"),
     ];
 
     pub fn all() -> impl Iterator<Item = Self> {
@@ -92,7 +94,8 @@ impl Resource {
             | Self::Nodes
             | Self::Namespaces
             | Self::ConfigMaps
-            | Self::PersistentVolumeClaims => "/api/v1",
+            | Self::PersistentVolumeClaims
+            | Self::PersistentVolumes => "/api/v1",
             Self::EndpointSlices => "/apis/discovery.k8s.io/v1",
             Self::ValidatingWebhookConfigurations | Self::MutatingWebhookConfigurations => {
                 "/apis/admissionregistration.k8s.io/v1"
@@ -108,6 +111,9 @@ impl Resource {
 
     pub fn is_namespaced(self) -> bool {
         !(Self::HOOKS.contains(&self)
-            || matches!(self, Self::Nodes | Self::Namespaces | Self::StorageClasses))
+            || matches!(
+                self,
+                Self::Nodes | Self::Namespaces | Self::StorageClasses | Self::PersistentVolumes
+            ))
     }
 }

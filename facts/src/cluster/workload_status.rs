@@ -2,14 +2,14 @@
 
 use probelight_proto::{
     Timestamp,
-    v1::{JobRun, ObjectRef, WorkloadStatus},
+    v1::{ObjectRef, WorkloadStatus},
 };
 
 use super::{
     inventory::{Entry, Inventory},
     objects::{Key, Object, Resource},
 };
-use crate::{Job, pod::MAX_LABELS};
+use crate::{Job, job::Schedule, pod::MAX_LABELS};
 
 impl Inventory {
     /// The CronJob that made this Job on schedule, or else the object itself.
@@ -48,7 +48,8 @@ impl Inventory {
         Some((WorkloadStatus { workload: Some(workload.clone()), ..status }, changed))
     }
 
-    fn cron_job_status(&self, key: &Key, schedule: &JobRun) -> (WorkloadStatus, Option<Timestamp>) {
+    fn cron_job_status(&self, key: &Key, own: &Schedule) -> (WorkloadStatus, Option<Timestamp>) {
+        let schedule = &own.run;
         let named_alike =
             self.under(Resource::Jobs, Key::new(&key.namespace, &format!("{}-", key.name)));
         let jobs: Vec<(&Job, &Entry)> = named_alike
@@ -67,6 +68,7 @@ impl Inventory {
             .skipped_runs
             .get(key)
             .filter(|skip| Some(skip.at) > last_run && (run.is_active || !skip.is_for_active_run));
+        run.is_outdated = latest.is_some_and(|(job, _)| job.template != own.template);
         run.usual_length = jobs.iter().filter_map(|(job, _)| job.length).max();
         run.last_scheduled = schedule.last_scheduled;
         run.schedule.clone_from(&schedule.schedule);

@@ -215,7 +215,8 @@ pub async fn a_pod_that_is_still_unready_outlasts_a_cut_and_one_that_is_gone_doe
     squeeze(&mut store, 7, hour(10)).await;
     store.tidy(hour(10)).await.unwrap();
     let unready = async |selector: &str| {
-        let filter = Filter { since: Some(hour(9)), selector: selector.into(), ..Default::default() };
+        let filter =
+            Filter { since: Some(hour(9)), selector: selector.into(), ..Default::default() };
         let (rows, _) = fold::<Top>(&store, filter, true, hour(10)).await.unwrap();
         Vec::from_iter(rows.into_iter().flat_map(|row| row.workload).map(|it| it.name))
     };

@@ -88,7 +88,8 @@ impl Plan {
             .collect();
         let mut placements =
             troubled.values().flatten().filter_map(|it| it.state.placement.as_ref());
-        let needs_labels = placements.any(|asked| !asked.node_selector.is_empty());
+        let needs_labels = placements
+            .any(|asked| !asked.node_selector.is_empty() || !asked.topology_keys.is_empty());
         match nodes.len() {
             ..=FEW if !needs_labels => {
                 queries.extend(nodes.iter().map(|node| Query::named(Resource::Nodes, "", node)))
@@ -257,11 +258,12 @@ fn waits_with_claims(facts: &PodFacts) -> bool {
     facts.state.placement.as_ref().is_some_and(|asked| !asked.claims.is_empty())
 }
 
-/// Claims, with their classes and what is said of them.
+/// Claims, with their classes, the volumes, and what is said of them.
 fn of_claims(namespace: &str) -> Vec<Query> {
     vec![
         Query::all(Resource::PersistentVolumeClaims, namespace),
         Query::all(Resource::StorageClasses, ""),
+        Query::all(Resource::PersistentVolumes, ""),
         Query::all(Resource::Events, namespace).fields("involvedObject.kind=PersistentVolumeClaim"),
     ]
 }

@@ -106,6 +106,9 @@ impl<'a> Episode<'a, Failure> {
             is_failing,
             facts,
         );
+        if is_failing {
+            crate::outdated::add_stale_pod(&mut finding, pod, facts);
+        }
 
         let mut draft =
             Draft { follows_reboot, repeats, ..Draft::of_episode(self, finding, symptom, now) };

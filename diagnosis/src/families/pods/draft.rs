@@ -7,7 +7,7 @@ use crate::{
     admission, changes,
     facts::Facts,
     incidents::{Draft, Symptom},
-    ordered_start,
+    ordered_start, outdated,
     prelude::*,
     reach::{self, Reach},
     tracker::{Episode, MOST_NAMED, names},
@@ -58,7 +58,13 @@ pub(super) fn write(
     if symptom == Symptom::NotStarted {
         let (log, span) = (exemplar.verdict.log.as_ref(), (episode.from, episode.last_seen));
         ordered_start::add_hold_up(&mut finding, (&pod, log), span, closing.is_none(), facts);
+        if closing.is_none() {
+            outdated::add_stale_pod(&mut finding, &pod, facts);
+        }
     }
+    let failing = failures.iter().filter(|failure| failure.end().is_none());
+    finding.fix = (finding.fix.take())
+        .map(|fix| with_what_must_follow(fix, &pod, &names(failing.map(|failure| &failure.node))));
     let mut draft = Draft::of_episode(episode, finding, symptom, now);
 
     let period = draft.periods().pop().unwrap_or_default();
@@ -87,4 +93,18 @@ pub(super) fn write(
     let reach = Reach { failing, pods: latest.len(), nodes, replicas: pod.replicas, stand_ins };
     reach::add(&mut draft, on, reach, facts);
     draft
+}
+
+/// A rule words its fix for one pod. `nodes` are those of all the pods that still fail so.
+fn with_what_must_follow(mut fix: Advice, pod: &Pod, nodes: &[String]) -> Advice {
+    let owner = patch::owner(pod);
+    if nodes.len() > 1 && fix.summary.mentions(&format!("node {}", pod.node)) {
+        fix.summary
+            .push(format!("; its pods fail so on the nodes {}, and each needs that", list(nodes)));
+    }
+    let is_edit = fix.command.is_empty() && fix.summary.mentions(&object(&owner));
+    match outdated::after_an_edit(&owner).filter(|_| is_edit && !pod.is_static) {
+        Some(then) => fixes::risking(then, fix),
+        None => fix,
+    }
 }

@@ -84,9 +84,11 @@ impl Recorder {
         if let Some(placement) =
             state.placement.as_mut().filter(|_| state.reason == "Unschedulable")
         {
-            step.inventory.add_claim_users(placement, &pod);
+            step.inventory.add_users(placement, &pod, &node_terms);
             step.inventory.add_template_classes(placement, &pod);
-            if self.is_current(Resource::Nodes) && !placement.node_selector.is_empty() {
+            let needs_labels =
+                !placement.node_selector.is_empty() || !placement.topology_keys.is_empty();
+            if self.is_current(Resource::Nodes) && needs_labels {
                 step.inventory.add_node_fit(placement, &node_terms);
             } else if let Some(known) = earlier_state.and_then(|state| state.placement.as_ref()) {
                 (placement.matching_nodes, placement.unmet) =

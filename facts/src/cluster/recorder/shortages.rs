@@ -26,7 +26,7 @@ impl Recorder {
     ) {
         match resource {
             Resource::PersistentVolumeClaims => self.record_claim(step, &object.into(), true),
-            Resource::StorageClasses => {
+            Resource::StorageClasses | Resource::PersistentVolumes => {
                 for claim in self.recorded("claim/") {
                     self.record_claim(step, &Key::from(&claim), true);
                 }
@@ -39,9 +39,9 @@ impl Recorder {
     /// Records whatever differs from the record, once this resource has been listed.
     pub(super) fn record_shortages(&mut self, step: &mut Step, listed: Resource) {
         let (resources, prefix) = match listed {
-            Resource::PersistentVolumeClaims | Resource::StorageClasses => {
-                (vec![Resource::PersistentVolumeClaims], "claim/")
-            }
+            Resource::PersistentVolumeClaims
+            | Resource::StorageClasses
+            | Resource::PersistentVolumes => (vec![Resource::PersistentVolumeClaims], "claim/"),
             Resource::Jobs | Resource::CronJobs => (Resource::BATCH.into(), "workload/"),
             Resource::Pods => (Resource::controllers().collect(), "workload/"),
             _ if listed.makes_pods() => (vec![listed], "workload/"),

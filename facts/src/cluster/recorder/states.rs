@@ -35,6 +35,7 @@ impl Recorder {
             | Resource::Jobs
             | Resource::CronJobs
             | Resource::PersistentVolumeClaims
+            | Resource::PersistentVolumes
             | Resource::StorageClasses => return,
             Resource::EndpointSlices => {
                 let name = key.name.split('/').next().unwrap_or_default();

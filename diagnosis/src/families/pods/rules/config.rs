@@ -76,7 +76,7 @@ pub(super) fn explain(wait: &PodWait, container: &ContainerState) -> Verdict {
     } else {
         (
             None,
-            "cannot be created".into(),
+            format!("cannot be created{}", words::saying("the kubelet", words)),
             next_step(format!("mend what the kubelet names in {place}")),
         )
     };

@@ -91,7 +91,7 @@ pub(super) fn explain(wait: &PodWait, container: &ContainerState) -> Verdict {
         ),
         Some(Reason::RateLimited) => (times::CONTROLLER_DELAY, "is held back by its registry's rate limit".into(), remedy("pull with an account that has a higher limit, or from a mirror")),
         Some(_) => (times::CONTROLLER_DELAY, format!("cannot be pulled, since node {node} cannot reach its registry"), next_step(format!("check the registry's name in {place}, and the DNS, proxy, firewall and trusted certificates of node {node}"))),
-        None => (if words.contains("QPS") { times::NODE_START } else { times::CONTROLLER_DELAY }, "cannot be pulled".into(), next_step("mend what the kubelet names")),
+        None => (if words.contains("QPS") { times::NODE_START } else { times::CONTROLLER_DELAY }, format!("cannot be pulled{}", words::saying("the kubelet", words)), next_step("mend what the kubelet names")),
     };
     let summary = format!("Image {image} of container \"{}\" {why}.", container.name);
     let finding = Finding::observed(Code::ImagePullFailed, summary)

@@ -2,6 +2,7 @@
 
 mod config;
 mod eviction;
+mod held;
 mod image;
 mod init;
 mod preparation;

@@ -132,7 +132,7 @@ fn volume(wait: &PodWait, said: &Said) -> Finding {
     } else {
         (
             None,
-            format!("cannot be mounted on node {node}"),
+            format!("cannot be mounted on node {node}{}", words::saying("the kubelet", words)),
             next_step("mend what the kubelet names"),
         )
     };
@@ -155,6 +155,17 @@ fn sandbox(wait: &PodWait, words: &str) -> Finding {
             ),
             remedy(format!(
                 "set that runtime up on node {node}, or give the RuntimeClass a node selector for the nodes that have it"
+            )),
+        )
+    } else if let Some(name) = between(words, ", FQDN ", " is too long") {
+        (
+            Some(Reason::SettingRefused),
+            format!(
+                ": it sets setHostnameAsFQDN, and its name {name} is longer than the 64 characters that Linux allows"
+            ),
+            remedy(format!(
+                "remove setHostnameAsFQDN from {}, or shorten the pod's name or its subdomain",
+                wait.owner()
             )),
         )
     } else if has(&["prepare dynamic resources"]) {
@@ -199,7 +210,7 @@ fn sandbox(wait: &PodWait, words: &str) -> Finding {
     } else {
         (
             None,
-            String::new(),
+            words::saying("the kubelet", words),
             next_step(format!(
                 "mend what the kubelet names, and read the container runtime's journal on node {node}"
             )),

@@ -52,7 +52,7 @@ pub(super) fn rejected(wait: &PodWait, reason: &str, words: &str) -> Verdict {
             ),
             _ => (
                 None,
-                format!(", for the reason {reason}"),
+                format!(", for the reason {reason}{}", words::saying("it", words)),
                 next_step("mend what the kubelet names"),
             ),
         }

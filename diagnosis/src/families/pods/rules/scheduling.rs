@@ -1,7 +1,7 @@
 //! The pod has no node.
 
 use super::{
-    PodWait, Said, Verdict, between,
+    PodWait, Said, Verdict, between, held,
     removal::preemptor,
     scheduler_words::{self, Obstacle, Part, amount},
 };
@@ -11,7 +11,7 @@ use crate::{claims, prelude::*};
 const QUEUE: Duration = Duration::from_secs(30 * 60);
 
 /// What follows "No node can take the pod", with what to do.
-struct Why {
+pub(super) struct Why {
     reason: Option<Reason>,
     clause: String,
     fix: Advice,
@@ -19,7 +19,7 @@ struct Why {
     event_ids: Vec<String>,
 }
 
-fn why(reason: Option<Reason>, clause: impl Into<String>, fix: Advice) -> Why {
+pub(super) fn why(reason: Option<Reason>, clause: impl Into<String>, fix: Advice) -> Why {
     Why {
         reason,
         clause: clause.into(),
@@ -207,22 +207,7 @@ fn passed_over(wait: &PodWait, parts: &[Part], asked: &Placement, since: Timesta
         Obstacle::Cordon | Obstacle::Taint | Obstacle::Selector => {
             no_matching_node(parts, asked, &owner)
         }
-        Obstacle::HostPort => why(
-            Some(Reason::HostPortTaken),
-            format!(
-                ": its hostPort {} is taken on each node that it may run on",
-                list(&asked.host_ports)
-            )
-            .replace("  ", " "),
-            remedy(match patch::owner(wait.pod).kind.as_str() {
-                "DaemonSet" => {
-                    format!("give {owner} another hostPort, or remove the pods that hold it")
-                }
-                _ => format!(
-                    "give {owner} another hostPort, or add a node; two of its pods cannot share a node, not even in a rollout"
-                ),
-            }),
-        ),
+        Obstacle::HostPort => held::port(wait, asked),
         Obstacle::TooManyPods => why(
             Some(Reason::InsufficientResources),
             ": the nodes that it may run on hold as many pods as they may",
@@ -238,18 +223,7 @@ fn passed_over(wait: &PodWait, parts: &[Part], asked: &Placement, since: Timesta
                 remedy(format!("lower the requests of {owner}, or add a node with room for them")),
             )
         }
-        Obstacle::ClaimInUse => {
-            let clause = match Vec::from_iter(&asked.claim_users)[..] {
-                [(claim, pod)] => format!(
-                    ": its PersistentVolumeClaim \"{claim}\" is ReadWriteOncePod, and pod {pod} uses it"
-                ),
-                _ => ": another pod uses a ReadWriteOncePod claim of it".into(),
-            };
-            let fix = format!(
-                "end that pod, or give each pod a claim of its own; if it is an older pod of {owner}, use the strategy Recreate"
-            );
-            why(Some(Reason::ClaimInUse), clause, remedy(fix))
-        }
+        Obstacle::ClaimInUse => held::claim(wait, asked),
         Obstacle::ClaimUnbound => named_claim(own[0])
             .or_else(|| unbound_claim(wait, asked, since, false))
             .unwrap_or_else(|| {
@@ -285,7 +259,10 @@ fn passed_over(wait: &PodWait, parts: &[Part], asked: &Placement, since: Timesta
         ),
         Obstacle::SpreadLabel => why(
             Some(Reason::TopologySpread),
-            ": the nodes that it may run on lack the label that is the topologyKey of its topologySpreadConstraints",
+            match &asked.topology_keys[..] {
+                [key] => format!(": the nodes that it may run on lack the label {key}, a topologyKey of its topologySpreadConstraints"),
+                _ => ": the nodes that it may run on lack a label that is a topologyKey of its topologySpreadConstraints".into(),
+            },
             remedy(format!("give the nodes that label, or correct the topologyKey of {owner}")),
         ),
         Obstacle::Spread => why(

@@ -1,7 +1,7 @@
 //! The API server refuses what the workload's controller creates.
 
 use super::Verdict;
-use crate::{families::workloads::shortage::Shortage, prelude::*, words::between};
+use crate::{families::workloads::shortage::Shortage, outdated, prelude::*, words::between};
 
 /// A controller doubles its pause after each refusal.
 const RETRIES: &str = "Its controller may take up to 17 minutes to try again. Any edit of the workload, such as kubectl rollout restart, makes it try at once.";
@@ -42,8 +42,13 @@ pub(super) fn explain(shortage: &Shortage) -> Option<Verdict> {
         "pods"
     };
     let (reason, why, mut fix) = read(words, shortage);
-    if fix.kind == FixKind::Remedy && status.run.is_none() {
-        fix = fixes::risking(RETRIES, fix);
+    if fix.kind == FixKind::Remedy && fix.risk.is_empty() {
+        let then = match shortage.workload.kind.as_str() {
+            _ if what == "Jobs" => Some("Its controller may take some minutes to try again."),
+            "Job" | "CronJob" => outdated::after_an_edit(shortage.workload),
+            _ => None,
+        };
+        fix = fixes::risking(then.unwrap_or(RETRIES), fix);
     }
     let summary = format!("The API server refuses the {what} of {}{why}.", shortage.name());
     let mut finding = Finding { reason, ..Finding::observed(Code::PodsRefused, summary).fix(fix) }
@@ -70,7 +75,7 @@ fn read(words: &str, shortage: &Shortage) -> Reading {
     let Some((start, rest)) =
         found.map(|(at, start)| (start, words[at + start.len()..].trim_end_matches('.')))
     else {
-        return not_known();
+        return not_known(words);
     };
     match start {
         "admission webhook \"" => {
@@ -88,12 +93,12 @@ fn read(words: &str, shortage: &Shortage) -> Reading {
                     "find why webhook \"{webhook}\" fails: probelight why webhook/{webhook}"
                 )),
             ),
-            None => not_known(),
+            None => not_known(rest),
         },
         " is invalid: " => invalid(rest, shortage.workload),
         _ => quota(rest, shortage)
             .or_else(|| forbidden(rest, &name, namespace))
-            .unwrap_or_else(not_known),
+            .unwrap_or_else(|| not_known(rest)),
     }
 }
 
@@ -111,9 +116,12 @@ fn invalid(words: &str, workload: &ObjectRef) -> Reading {
                 ": its name has {} characters, which makes a label of its pods longer than 63",
                 workload.name.len()
             ),
-            remedy(format!(
-                "make the StatefulSet again with a name of at most {LONGEST_STATEFUL_SET_NAME} characters"
-            )),
+            fixes::risking(
+                "Its claims get new names too.",
+                remedy(format!(
+                    "make the StatefulSet again with a name of at most {LONGEST_STATEFUL_SET_NAME} characters"
+                )),
+            ),
         )
     } else if words.contains(".resources.requests: ")
         && words.contains("must be less than or equal to ")
@@ -136,8 +144,8 @@ fn invalid(words: &str, workload: &ObjectRef) -> Reading {
     (Some(Reason::InvalidPod), format!(" as not valid{why}"), fix)
 }
 
-fn not_known() -> Reading {
-    (None, String::new(), next_step("mend what the API server names"))
+fn not_known(words: &str) -> Reading {
+    (None, words::saying("it", words), next_step("mend what the API server names"))
 }
 
 fn denied(by: String, because: &str, name: &str) -> Reading {
@@ -176,8 +184,17 @@ fn quota(words: &str, shortage: &Shortage) -> Option<Reading> {
             of(limits, resource)?
         ))
     });
-    let mut fix =
-        format!("raise ResourceQuota \"{quota}\", free some of it, or let {name} ask for less");
+    let mut fix = match asked.starts_with("count/jobs.batch=") {
+        true => format!(
+            "raise ResourceQuota \"{quota}\", or delete Jobs that have ended, which count too; ttlSecondsAfterFinished does that for you"
+        ),
+        false if asked.starts_with("pods=") && !asked.contains(',') => {
+            format!("raise ResourceQuota \"{quota}\", or end other pods")
+        }
+        false => {
+            format!("raise ResourceQuota \"{quota}\", free some of it, or let {name} ask for less")
+        }
+    };
     if status.current < status.pods && shortage.workload.kind == "Deployment" {
         fix += "; with maxSurge: 0 and maxUnavailable: 1, a rollout needs no room for a spare pod";
     }

@@ -12,6 +12,7 @@ pub fn all() -> Vec<Scenario> {
         Scenario::new("claim-in-use", "two pods name one ReadWriteOncePod claim", in_use),
         Scenario::new("claim-named-twice", "two volumes name one claim, beside one volume that is mounted twice", named_twice),
         Scenario::new("claim-left-over", "a StatefulSet finds a claim of another class under its own name", left_over),
+        Scenario::new("claim-released", "a claim is made again, and its volume keeps the old one; another asks for the wrong mode", released),
         Scenario::new("claim-near", "near miss: a claim with no pod, and a volume that comes late", near),
     ]
 }
@@ -53,7 +54,7 @@ async fn unbound(s: Stage) -> Result<()> {
     .await?;
     s.expect_also_without_agent("deploy/cloud", UNBOUND, &["provisioner ebs.csi.example.io"])
         .await?;
-    s.expect_also_without_agent("deploy/large", UNBOUND, &["provisions none", "500Gi"]).await?;
+    s.expect_also_without_agent("deploy/large", UNBOUND, &["500Gi", "has only 10Gi"]).await?;
     let as_tenant = s.probelight(&[&s.as_tenant().await?, "why", "deploy/typo"]).await?;
     ensure!(as_tenant.contains("\"gp3\", which does not exist"), "{as_tenant}");
     Ok(())
@@ -98,6 +99,28 @@ async fn left_over(s: Stage) -> Result<()> {
     s.expect_also_without_agent("sts/db", UNBOUND, &["left from earlier", "delete that claim"])
         .await?;
     s.kubectl(&["delete", "pvc/data-db-0", "pod/db-0"]).await?;
+    s.ready("db").await.map(drop)
+}
+
+async fn released(s: Stage) -> Result<()> {
+    let volume = s.apply(volume(&s, "ReadWriteOnce")).await?;
+    let has_phase = async |phase: &str| {
+        let look = async || Ok((volume.get().await?["status"]["phase"] == phase).then_some(()));
+        s.retry(phase, look).await
+    };
+    let data = claim("data", &s.namespace, "1Gi", "ReadWriteOnce");
+    let first = s.apply(data.clone()).await?;
+    has_phase("Bound").await?;
+    first.delete().await?;
+    has_phase("Released").await?;
+    s.apply(data).await?;
+    s.apply(using("db", "data")).await?;
+    s.apply(claim("shared", &s.namespace, "1Gi", "ReadWriteMany")).await?;
+    s.apply(using("files", "shared")).await?;
+    s.allow("db", UNBOUND.0);
+    s.expect_also_without_agent("deploy/files", UNBOUND, &["allows only ReadWriteOnce"]).await?;
+    let incident = s.expect_also_without_agent("deploy/db", UNBOUND, &["is Released"]).await?;
+    s.carry_out(incident.fix.as_ref()).await?;
     s.ready("db").await.map(drop)
 }
 

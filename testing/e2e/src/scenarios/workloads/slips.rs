@@ -10,6 +10,7 @@ pub fn all() -> Vec<Scenario> {
         Scenario::new("slip-mounts", "a subPath is misspelt; a memory limit is 128m; nodeName keeps a claim unbound", mounts),
         Scenario::new("slip-settings", "a seccomp profile is missing; a variable is binary; a pause holds a change back", settings),
         Scenario::new("slip-runs", "a proxy keeps a run alive; startingDeadlineSeconds is 0", runs).minutes(5),
+        Scenario::new("slip-names", "a hostname is too long; a variable has a NUL; no node has a spread's label, or a folder", names),
         Scenario::new("slip-idle", "a label that no node has, a partition, parallelism 0 and a date that never comes", idle),
         Scenario::new("slip-daemon-sets", "two DaemonSets want one hostPort; one sets an unsafe sysctl", daemon_sets),
     ]
@@ -99,6 +100,38 @@ async fn runs(s: Stage) -> Result<()> {
     s.expect_also_without_agent("cj/report", ("run-skipped", "run-still-active"), &words)
         .await
         .map(drop)
+}
+
+async fn names(s: Stage) -> Result<()> {
+    s.apply(web("long").pod(json!({"setHostnameAsFQDN": true, "subdomain": "a".repeat(40)})))
+        .await?;
+    s.apply(object("Secret", "key", json!({"data": {"KEY": "YQBi"}}))).await?;
+    s.apply(web("nul").container(json!({"envFrom": [{"secretRef": {"name": "key"}}]}))).await?;
+    let spread = ["kubernetes.io/hostname", "example.io/rack"]
+        .map(|key| json!({"maxSkew": 1, "topologyKey": key, "whenUnsatisfiable": "DoNotSchedule"}));
+    s.apply(web("db").kind("StatefulSet").pod(json!({"topologySpreadConstraints": spread})))
+        .await?;
+    let folder = json!({"hostPath": {"path": "/var/absent", "type": "Directory"}});
+    let everywhere = web("logs").kind("DaemonSet").mount("/logs", folder);
+    s.apply(everywhere.pod(json!({"nodeSelector": null}))).await?;
+
+    let expected = [
+        ("deploy/nul", ("app-exited", "setting-refused"), &["variable KEY holds a NUL"][..]),
+        ("deploy/long", ("sandbox-failed", "setting-refused"), &["setHostnameAsFQDN"]),
+        ("ds/logs", ("volume-unavailable", "file-missing"), &["on the nodes cp and worker"]),
+        (
+            "sts/db",
+            ("unschedulable", "topology-spread"),
+            &["label example.io/rack,", "delete the pod"],
+        ),
+    ];
+    for (target, (code, _), _) in expected {
+        s.allow(target.rsplit('/').next().unwrap_or(target), code);
+    }
+    for (target, cause, words) in expected {
+        s.expect_also_without_agent(target, cause, words).await?;
+    }
+    Ok(())
 }
 
 async fn idle(s: Stage) -> Result<()> {

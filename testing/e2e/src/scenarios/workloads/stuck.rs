@@ -13,6 +13,8 @@ pub fn all() -> Vec<Scenario> {
         Scenario::new("stuck-stateful", "one StatefulSet's pod has a finalizer, and another's is of a broken revision", stateful),
         Scenario::new("stuck-rollout", "a readiness gate that nothing sets, and a Deployment that was made paused", rollout),
         Scenario::new("stuck-post-start", "a postStart hook waits for a later container, beside one that ends", post_start).minutes(5),
+        Scenario::new("stuck-surge", "the old pods of a DaemonSet and of a Deployment hold the hostPorts of their new ones", surge),
+        Scenario::new("stuck-old-run", "a CronJob is mended, and its Job from before blocks it under Forbid", old_run).minutes(6),
         Scenario::new("stuck-run", "a CronJob's run waits for a reply, and Forbid skips the next", hanging_run).minutes(6),
         Scenario::new("stuck-job", "a Job passes its deadline", deadline),
         Scenario::new("stuck-both-probes", "both probes are wrong, and so is the change that was to mend them", both_probes),
@@ -128,6 +130,44 @@ async fn post_start(s: Stage) -> Result<()> {
     s.expect_also_without_agent("deploy/cart", ("start-stalled", "post-start-running"), &words)
         .await
         .map(drop)
+}
+
+async fn surge(s: Stage) -> Result<()> {
+    let on_port = |name, port: u16, version: &str| {
+        let ports = json!([{"containerPort": 8080, "hostPort": port}]);
+        App::new(name, &[version, "listen 8080"]).container(json!({"ports": ports}))
+    };
+    let surging = json!({"spec": {"updateStrategy": {"rollingUpdate": {"maxSurge": 1, "maxUnavailable": 0}}}});
+    for version in ["log one", "log two"] {
+        s.apply(with(on_port("agent", 19181, version).kind("DaemonSet"), surging.clone())).await?;
+        s.apply(on_port("edge", 19182, version)).await?;
+        for name in ["agent", "edge"] {
+            s.ready(name).await?;
+            s.allow(name, "unschedulable");
+        }
+    }
+    for target in ["ds/agent", "deploy/edge"] {
+        let cause = ("unschedulable", "host-port-taken");
+        let incident =
+            s.expect_also_without_agent(target, cause, &["That is an older pod"]).await?;
+        s.carry_out(incident.fix.as_ref()).await?;
+        s.kubectl(&["rollout", "status", target]).await?;
+    }
+    Ok(())
+}
+
+async fn old_run(s: Stage) -> Result<()> {
+    let report = || App::new("report", &["exit 0"]);
+    let broken = report().container(json!({"image": "lab.local/absent:1"}));
+    s.apply(cron_job(broken, json!({}))).await?;
+    s.allow("report", "run-skipped");
+    s.expect("report", "image-pull-failed").await?;
+    s.apply(cron_job(report(), json!({}))).await?;
+    let cause = ("image-pull-failed", "never-pull");
+    let incident =
+        s.expect_also_without_agent("cj/report", cause, &["an earlier template"]).await?;
+    s.carry_out(incident.fix.as_ref()).await?;
+    s.closed(&incident).await.map(drop)
 }
 
 async fn hanging_run(s: Stage) -> Result<()> {
