@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use k8s_openapi::{api::core::v1 as core, apimachinery::pkg::api::resource::Quantity};
 use probelight_proto::v1::{ClaimState, NearVolume};
 
-use crate::{Selector, cluster::objects::Key, quantity::amount};
+use crate::{Selector, cluster::objects::Key, placement, quantity::amount};
 
 const CLASS_NOTE: &str = "volume.beta.kubernetes.io/storage-class";
 
@@ -31,6 +31,8 @@ pub struct Claim {
 pub struct Volume {
     pub(crate) class_name: String,
     pub(crate) is_bound: bool,
+    /// Its node affinity, in words.
+    pub(crate) nodes: String,
     is_released: bool,
     /// Its `claimRef`.
     claim: Option<Key>,
@@ -67,12 +69,14 @@ impl Volume {
         let spec = object.spec.clone().unwrap_or_default();
         let phase = object.status.as_ref().and_then(|status| status.phase.as_deref());
         let note = object.metadata.annotations.as_ref().and_then(|notes| notes.get(CLASS_NOTE));
+        let required = spec.node_affinity.and_then(|affinity| affinity.required);
         let claim = spec.claim_ref.map(|claim| Key {
             namespace: claim.namespace.unwrap_or_default(),
             name: claim.name.unwrap_or_default(),
         });
         Self {
             class_name: note.cloned().or(spec.storage_class_name).unwrap_or_default(),
+            nodes: placement::describe(required.iter().flat_map(placement::terms_of)),
             is_bound: phase == Some("Bound"),
             is_released: matches!(phase, Some("Released" | "Failed")),
             claim,

@@ -15,14 +15,20 @@ const NODE_NAME: &str = "metadata.name";
 pub type NodeTerm = Selector;
 
 pub(crate) fn placement(pod: &core::Pod, spec: &core::PodSpec) -> Placement {
-    let terms: Vec<_> = node_terms(spec).iter().map(Selector::to_string).collect();
     let gates = spec.scheduling_gates.iter().flatten().map(|gate| gate.name.clone());
     let spread = spec.topology_spread_constraints.iter().flatten();
     let required = spread.filter(|constraint| constraint.when_unsatisfiable == "DoNotSchedule");
+    let anti_affinity = spec.affinity.as_ref().and_then(|it| it.pod_anti_affinity.as_ref());
+    let mut repelled = (anti_affinity.into_iter())
+        .flat_map(|it| it.required_during_scheduling_ignored_during_execution.iter().flatten())
+        .filter(|term| term.match_label_keys.is_none())
+        .filter_map(|term| term.label_selector.as_ref());
+    let labels = pod.metadata.labels.clone().unwrap_or_default();
     Placement {
+        repels_its_like: repelled.any(|selector| Selector::from(Some(selector)).matches(&labels)),
         topology_keys: required.map(|it| it.topology_key.clone()).take(MOST_LISTED).collect(),
         request_millis: requests(spec).into_iter().take(MOST_LISTED).collect(),
-        node_selector: clip(&terms.join(" or "), 512),
+        node_selector: describe(node_terms(spec)),
         has_node_selector: spec.node_selector.iter().flatten().next().is_some(),
         has_node_affinity: required_affinity(spec).is_some(),
         claims: claims(pod),
@@ -100,14 +106,26 @@ pub(crate) fn node_terms(spec: &core::PodSpec) -> Vec<NodeTerm> {
         values: vec![value.clone()],
     });
     let Some(required) = required_affinity(spec) else { return vec![Selector(selected.collect())] };
-    let whole = |term: &core::NodeSelectorTerm| {
-        let own = term.match_expressions.iter().chain(&term.match_fields).flatten().cloned();
-        let own = own.map(|core::NodeSelectorRequirement { key, operator, values }| {
-            LabelRequirement { key, operator, values: values.unwrap_or_default() }
-        });
-        Selector(selected.clone().chain(own).collect())
+    let whole = |term: NodeTerm| Selector(selected.clone().chain(term.0).collect());
+    terms_of(required).map(whole).collect()
+}
+
+pub(crate) fn terms_of(selector: &core::NodeSelector) -> impl Iterator<Item = NodeTerm> {
+    let requirement = |core::NodeSelectorRequirement { key, operator, values }| LabelRequirement {
+        key,
+        operator,
+        values: values.unwrap_or_default(),
     };
-    required.node_selector_terms.iter().map(whole).collect()
+    selector.node_selector_terms.iter().map(move |term| {
+        let own = term.match_expressions.iter().chain(&term.match_fields).flatten();
+        Selector(own.cloned().map(requirement).collect())
+    })
+}
+
+/// As kubectl writes selectors.
+pub(crate) fn describe(terms: impl IntoIterator<Item = NodeTerm>) -> String {
+    let terms: Vec<_> = terms.into_iter().map(|term| term.to_string()).collect();
+    clip(&terms.join(" or "), 512)
 }
 
 /// A node's name and its labels.

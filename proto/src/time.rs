@@ -180,6 +180,19 @@ impl fmt::Display for Timestamp {
 }
 
 /// For people: "0.2 ms", "1.0 s", "9 minutes".
+impl Duration {
+    /// Cut to the unit in which it is shown, for a lower bound that rounding must not raise.
+    pub fn rounded_down(self) -> Self {
+        let unit = match self.seconds {
+            ..120 => 1,
+            120..7_200 => 60,
+            7_200..172_800 => 3_600,
+            _ => 86_400,
+        };
+        Self::from_secs(self.seconds - self.seconds % unit)
+    }
+}
+
 impl fmt::Display for Duration {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let seconds = self.as_secs_f64();

@@ -22,14 +22,17 @@ pub fn headline(incident: &Incident) -> String {
     }
 }
 
-/// For how long a closed incident was failing: "45 s", or "45 s in 2 outages".
+/// How long a closed incident lasted: "45 s", or "9 minutes, with 2 outages of 45 s in all".
 fn length(incident: &Incident) -> String {
     let periods = incident.periods();
     let lengths = periods.iter().filter_map(|period| Some(period.end? - period.start?));
     let total = lengths.fold(Duration::ZERO, |sum, length| sum + length.max(Duration::ZERO));
+    let whole = incident.closed.unwrap_or_default() - incident.opened.unwrap_or_default();
     match periods.len() {
         1 => total.to_string(),
-        several => format!("{total} in {several} outages"),
+        // Such as evictions, which take no time.
+        _ if total.seconds == 0 => whole.to_string(),
+        several => format!("{whole}, with {several} outages of {total} in all"),
     }
 }
 
@@ -55,6 +58,11 @@ pub fn period(incident: &Incident) -> String {
         }
     };
     with_ending(times, incident)
+}
+
+/// What heads the words on how it ended.
+pub fn end_label(incident: &Incident) -> &'static str {
+    if incident.unfixed().is_some() { "End" } else { "Recovery" }
 }
 
 fn with_ending(times: String, incident: &Incident) -> String {

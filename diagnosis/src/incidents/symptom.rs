@@ -53,10 +53,12 @@ impl Symptom {
             Self::NotStarted | Self::PodsNotMade | Self::PodsLacking | Self::RunsSkipped
         );
         let goes_on = impact.periods.last().is_some_and(|period| period.end.is_none());
-        let at_least = if is_wait && goes_on { "at least " } else { "" };
         let lasted = latest
             .filter(|it| *it >= times::SECOND)
-            .map(|it| format!(" for {at_least}{it}"))
+            .map(|it| match is_wait && goes_on {
+                true => format!(" for at least {}", it.rounded_down()),
+                false => format!(" for {it}"),
+            })
             .unwrap_or_default();
         // Replicas may also be down for other causes. An incident names at most 50 pods.
         let is_on_all = incident.pods.len() >= impact.replicas_down.min(50) as usize;

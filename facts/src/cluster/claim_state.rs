@@ -38,6 +38,18 @@ impl Inventory {
         Some((state, entry.changed))
     }
 
+    /// The node affinity of the volume that this claim is bound to, if that has one.
+    pub(super) fn volume_nodes(&self, claim: &Key) -> Option<String> {
+        let Object::Claim(claim) = &self.get(Resource::PersistentVolumeClaims, claim)?.object
+        else {
+            return None;
+        };
+        match &self.get(Resource::PersistentVolumes, &Key::new("", &claim.state.volume))?.object {
+            Object::Volume(volume) if !volume.nodes.is_empty() => Some(volume.nodes.clone()),
+            _ => None,
+        }
+    }
+
     /// `None` also if a volume fits, and only its nodes or a moment's delay keep it from the claim.
     fn near_volume(&self, key: &Key, claim: &Claim, lacks_class: bool) -> Option<NearVolume> {
         let (named, class) = (&claim.state.volume, claim.state.class_name.as_deref());

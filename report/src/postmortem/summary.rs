@@ -33,7 +33,9 @@ pub fn blocks(story: &Story, asked_effect: Option<&Incident>) -> Vec<Block> {
         None => first.id.clone(),
     };
     let mut facts = vec![("When", phrases::period(first))];
-    facts.extend(Some(("Recovery", first.recovery.clone())).filter(|(_, it)| !it.is_empty()));
+    facts.extend(
+        Some((phrases::end_label(first), first.recovery.clone())).filter(|(_, it)| !it.is_empty()),
+    );
     facts.extend([
         ("Severity", story.severity().into()),
         ("Code", first.verdict()),

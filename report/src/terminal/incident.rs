@@ -153,7 +153,7 @@ fn incident(page: &mut Page, incident: &Incident, with_amplifiers: bool, now: Ti
     if incident.closed.is_none() || page.look.wide {
         page.fix("Meanwhile", incident.mitigation.as_ref());
     }
-    page.field("Recovery", [&incident.recovery]);
+    page.field(phrases::end_label(incident), [&incident.recovery]);
     for (label, names) in phrases::involved(incident, most) {
         if page.look.wide || !matches!(label, "Nodes" | "Addresses") {
             page.field(label, [names]);

@@ -332,3 +332,13 @@ fn a_pull_that_does_not_end_is_named_and_one_that_has_ended_is_not() {
     pulling().wait(901.0).assert_is("start-stalled pull-running", "has not ended");
     pulling().is_told("Pulled", "Successfully pulled image").wait(901.0).assert_is_ordinary();
 }
+
+#[test]
+fn a_lower_bound_on_a_wait_is_never_rounded_up() {
+    for waited in [150.0, 175.0, 215.0, 290.0] {
+        let incident = Story::new().is_pending("Unschedulable", NO_CPU).wait(waited).incident();
+        let said = words::between(&incident.symptom, "at least ", "\n").unwrap();
+        let said: Duration = said.replace(" minutes", "m").replace(" s", "s").parse().unwrap();
+        assert!(said <= incident.last_seen.unwrap() - incident.opened.unwrap(), "{said}");
+    }
+}

@@ -108,12 +108,12 @@ fn a_refusal_is_read_by_how_it_begins_and_one_that_is_not_known_is_only_quoted()
         (
             forbidden("error looking up service account shop/cart: etcd is down"),
             "",
-            "of deployment/cart.",
+            "it says \"error looking up service account shop/cart: etcd is down\".",
         ),
         (
             forbidden("unable to validate against any security context constraint"),
             "",
-            "of deployment/cart.",
+            "it says \"unable to validate against any security context constraint\".",
         ),
     ] {
         let mut story = Story::new();

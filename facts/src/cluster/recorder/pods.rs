@@ -9,7 +9,7 @@ use probelight_proto::{
 use super::{Recorder, Step};
 use crate::cluster::{
     journal::stamp,
-    objects::{PodFacts, Resource},
+    objects::{Key, PodFacts, Resource},
     pod_events::{Earlier, terminations, within_second},
     pods::state_of,
 };
@@ -85,6 +85,9 @@ impl Recorder {
             state.placement.as_mut().filter(|_| state.reason == "Unschedulable")
         {
             step.inventory.add_users(placement, &pod, &node_terms);
+            let mut claims = placement.claims.iter().map(|name| Key::new(&pod.namespace, name));
+            placement.volume_nodes =
+                claims.find_map(|claim| step.inventory.volume_nodes(&claim)).unwrap_or_default();
             step.inventory.add_template_classes(placement, &pod);
             let needs_labels =
                 !placement.node_selector.is_empty() || !placement.topology_keys.is_empty();

@@ -26,8 +26,12 @@ pub(super) fn explain(wait: &PodWait, container: &ContainerState) -> Verdict {
     } else if words.contains("runAsNonRoot") || words.contains("breaks non-root") {
         (
             Some(Reason::SettingRefused),
-            "sets runAsNonRoot, but its user is root, or a name that the kubelet cannot check"
-                .into(),
+            match between(words, "non-numeric user (", ")") {
+                Some(user) => format!(
+                    "sets runAsNonRoot, but its user is the name \"{user}\", which the kubelet cannot check"
+                ),
+                None => "sets runAsNonRoot, but its user is root".into(),
+            },
             remedy(format!(
                 "set securityContext.runAsUser of {place} to the number of a user that is not root"
             )),

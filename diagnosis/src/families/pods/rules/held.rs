@@ -1,4 +1,4 @@
-//! Another pod holds the host port or the claim that this one needs.
+//! Another pod holds the host port, the claim or the node that this one needs.
 
 use serde_json::json;
 
@@ -17,12 +17,14 @@ pub(super) fn port(wait: &PodWait, asked: &Placement) -> Why {
         clause += &format!(", as by pod {user}");
     }
     let fix = match patch::owner(wait.pod).kind.as_str() {
-        "DaemonSet" => format!("give {owner} another hostPort, or remove the pods that hold it"),
+        "DaemonSet" => format!(
+            "give {owner} another hostPort, or keep the workload that holds it off those nodes"
+        ),
         _ => format!(
             "give {owner} another hostPort, or add a node; two of its pods cannot share a node"
         ),
     };
-    held_by(wait, asked, user, Reason::HostPortTaken, clause, remedy(fix))
+    held_by(wait, asked.own_users.contains(user), Reason::HostPortTaken, clause, remedy(fix))
 }
 
 pub(super) fn claim(wait: &PodWait, asked: &Placement) -> Why {
@@ -36,22 +38,28 @@ pub(super) fn claim(wait: &PodWait, asked: &Placement) -> Why {
         _ => (": another pod uses a ReadWriteOncePod claim of it".into(), ""),
     };
     let fix = remedy("end that pod, or give each pod a claim of its own");
-    held_by(wait, asked, user, Reason::ClaimInUse, clause, fix)
+    held_by(wait, asked.own_users.iter().any(|own| own == user), Reason::ClaimInUse, clause, fix)
+}
+
+pub(super) fn by_anti_affinity(wait: &PodWait, asked: &Placement) -> Why {
+    let owner = wait.owner();
+    let clause = ": its required podAntiAffinity rules keep it off each node that has room";
+    let mut fix =
+        remedy(format!("add a node, or make the podAntiAffinity of {owner} a preferred one"));
+    if asked.repels_its_like {
+        let risk = "The pods that run now keep the required rule, so all must end before the change takes effect, as with the strategy Recreate.";
+        fix = fixes::risking(risk, fix);
+    }
+    let is_own = asked.repels_its_like && patch::owner(wait.pod).kind == "Deployment";
+    held_by(wait, is_own, Reason::PodAffinity, clause.into(), fix)
 }
 
 /// A rollout that makes the new pod before it ends the old one waits for itself.
-fn held_by(
-    wait: &PodWait,
-    asked: &Placement,
-    user: &str,
-    reason: Reason,
-    clause: String,
-    otherwise: Advice,
-) -> Why {
+fn held_by(wait: &PodWait, is_own: bool, reason: Reason, clause: String, otherwise: Advice) -> Why {
     let (owner, name) = (patch::owner(wait.pod), wait.owner());
     let ready = wait.run.last().map_or(0, |status| status.what.ready_siblings);
     let field = match owner.kind.as_str() {
-        _ if asked.own_users.iter().all(|own| own != user) => None,
+        _ if !is_own => None,
         "DaemonSet" => Some("updateStrategy"),
         "Deployment" if ready >= wait.pod.replicas.max(1) => Some("strategy"),
         _ => None,
@@ -63,7 +71,7 @@ fn held_by(
         &["-n", &owner.namespace, "patch", &name, "-p", &patch.to_string()],
     );
     let clause = format!(
-        "{clause}. That is an older pod of {name}, which its maxSurge keeps until the new one is ready"
+        "{clause}. An older pod of {name} is in the way, and its maxSurge keeps that until the new one is ready"
     );
     why(
         Some(reason),

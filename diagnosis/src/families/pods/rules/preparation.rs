@@ -93,10 +93,13 @@ fn volume(wait: &PodWait, said: &Said) -> Finding {
             remedy(format!("add that key, or correct the volume's items in {owner}")),
         )
     } else if words.contains("hostPath type check failed") {
+        let kind = words.rsplit_once(" is not a ").map_or("file of its type", |(_, kind)| kind);
         (
             Some(Reason::FileMissing),
-            format!("is {source} of node {node}, which is missing there or of another type"),
-            remedy(format!("create {source} on node {node}, or keep {owner} off that node")),
+            format!("is {source} of node {node}, which is missing there or is not a {kind}"),
+            remedy(format!(
+                "correct the hostPath of {owner}, or make {source} a {kind} on node {node}"
+            )),
         )
     } else if let Some(driver) = between(words, "driver name ", " not found") {
         (

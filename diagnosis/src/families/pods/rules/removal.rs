@@ -6,14 +6,20 @@ use crate::prelude::*;
 pub(super) fn rejected(wait: &PodWait, reason: &str, words: &str) -> Verdict {
     let (owner, node) = (wait.owner(), &wait.pod.node);
     let by_scheduler =
-        "a pod that sets nodeName passes the scheduler by, so remove that if it has one";
+        "if it sets nodeName and another node suits it, remove that, so that the scheduler chooses";
     let (cause, why, fix) = if let Some(resource) = reason.strip_prefix("OutOf") {
         // The kubelet counts CPU in thousandths, and all else in whole units.
         let scale = if resource == "cpu" { 1 } else { 1_000 };
         let told = |label: &str| {
             between(words, label, ",")?.trim().parse::<u64>().ok()?.checked_mul(scale)
         };
+        let is_too_large = told("requested: ") > told("capacity: ");
         let numbers = match [told("requested: "), told("used: "), told("capacity: ")] {
+            [Some(asked), _, Some(all)] if is_too_large => format!(
+                ": it requests {}, and the node has only {} in all",
+                amount(resource, Some(asked)),
+                amount(resource, Some(all))
+            ),
             [Some(asked), Some(used), Some(all)] if resource != "pods" => format!(
                 ": it requests {}, and the node has {} free",
                 amount(resource, Some(asked)),
@@ -24,9 +30,12 @@ pub(super) fn rejected(wait: &PodWait, reason: &str, words: &str) -> Verdict {
         (
             Some(Reason::InsufficientResources),
             numbers,
-            remedy(format!(
-                "lower the requests of {owner}, or make room on node {node}; {by_scheduler}"
-            )),
+            remedy(match is_too_large {
+                true => format!("lower the requests of {owner}, or run it on a larger node"),
+                false => format!(
+                    "lower the requests of {owner}, or make room on node {node}; {by_scheduler}"
+                ),
+            }),
         )
     } else {
         match reason {

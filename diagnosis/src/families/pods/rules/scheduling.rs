@@ -244,14 +244,7 @@ fn passed_over(wait: &PodWait, parts: &[Part], asked: &Placement, since: Timesta
             ": the nodes that have room have as many volumes attached as they may",
             remedy("add a node"),
         ),
-        Obstacle::VolumeElsewhere => why(
-            Some(Reason::VolumeElsewhere),
-            format!(
-                ": the volume of its claim {} is tied to other nodes than those that it may run on and that have room",
-                list(&asked.claims)
-            ),
-            remedy(format!("let {owner} run where that volume is, or add a node there")),
-        ),
+        Obstacle::VolumeElsewhere => volume_elsewhere(asked, &owner),
         Obstacle::StorageCapacity => why(
             Some(Reason::VolumeElsewhere),
             ": the nodes that have room lack the storage for its new volume",
@@ -277,17 +270,13 @@ fn passed_over(wait: &PodWait, parts: &[Part], asked: &Placement, since: Timesta
                 "start the pod that it must run beside, or correct the podAffinity of {owner}"
             )),
         ),
-        Obstacle::AntiAffinity => why(
-            Some(Reason::PodAffinity),
-            ": its required podAntiAffinity rules keep it off each node that has room",
-            remedy(format!(
-                "make the podAntiAffinity of {owner} a preferred one, or add a node; a rollout needs one to spare, unless maxSurge is 0"
-            )),
-        ),
+        Obstacle::AntiAffinity => held::by_anti_affinity(wait, asked),
         Obstacle::OthersAntiAffinity => why(
             Some(Reason::PodAffinity),
-            ": the podAntiAffinity rules of other pods keep it off the nodes that have room",
-            remedy("relax the podAntiAffinity of the pods that select it, or add a node"),
+            ": the podAntiAffinity rules of pods that run already keep it off the nodes that have room",
+            remedy(format!(
+                "add a node, or replace those pods with ones that lack the rule; if they are older pods of {owner}, they must end first"
+            )),
         ),
         Obstacle::Devices => why(
             Some(Reason::DevicesUnavailable),
@@ -297,6 +286,25 @@ fn passed_over(wait: &PodWait, parts: &[Part], asked: &Placement, since: Timesta
             ),
         ),
     }
+}
+
+fn volume_elsewhere(asked: &Placement, owner: &str) -> Why {
+    let nodes = match asked.volume_nodes.as_str() {
+        nodes if nodes.is_empty() || asked.claims.len() > 1 => {
+            "other nodes than those that it may run on and that have room".into()
+        }
+        nodes if asked.node_selector.is_empty() => format!("{nodes}, and no such node can take it"),
+        nodes => {
+            format!("{nodes}, and no such node can take it; it asks for {}", asked.node_selector)
+        }
+    };
+    why(
+        Some(Reason::VolumeElsewhere),
+        format!(": the volume of its claim {} is tied to {nodes}", list(&asked.claims)),
+        remedy(format!(
+            "let {owner} run where that volume is, or give it a volume where it may run"
+        )),
+    )
 }
 
 /// The scheduler names a claim only if that is missing or being deleted.

@@ -13,7 +13,7 @@ pub fn all() -> Vec<Scenario> {
         Scenario::new("stuck-stateful", "one StatefulSet's pod has a finalizer, and another's is of a broken revision", stateful),
         Scenario::new("stuck-rollout", "a readiness gate that nothing sets, and a Deployment that was made paused", rollout),
         Scenario::new("stuck-post-start", "a postStart hook waits for a later container, beside one that ends", post_start).minutes(5),
-        Scenario::new("stuck-surge", "the old pods of a DaemonSet and of a Deployment hold the hostPorts of their new ones", surge),
+        Scenario::new("stuck-surge", "old pods keep their new ones out, by a hostPort or by anti-affinity", surge),
         Scenario::new("stuck-old-run", "a CronJob is mended, and its Job from before blocks it under Forbid", old_run).minutes(6),
         Scenario::new("stuck-run", "a CronJob's run waits for a reply, and Forbid skips the next", hanging_run).minutes(6),
         Scenario::new("stuck-job", "a Job passes its deadline", deadline),
@@ -141,15 +141,23 @@ async fn surge(s: Stage) -> Result<()> {
     for version in ["log one", "log two"] {
         s.apply(with(on_port("agent", 19181, version).kind("DaemonSet"), surging.clone())).await?;
         s.apply(on_port("edge", 19182, version)).await?;
-        for name in ["agent", "edge"] {
+        let like = json!({"topologyKey": "kubernetes.io/hostname", "labelSelector": {"matchLabels": {"app": "apart"}}});
+        let apart =
+            json!({"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [like]}});
+        s.apply(App::new("apart", &[version, "listen 8080"]).pod(json!({"affinity": apart})))
+            .await?;
+        for name in ["agent", "edge", "apart"] {
             s.ready(name).await?;
             s.allow(name, "unschedulable");
         }
     }
-    for target in ["ds/agent", "deploy/edge"] {
-        let cause = ("unschedulable", "host-port-taken");
-        let incident =
-            s.expect_also_without_agent(target, cause, &["That is an older pod"]).await?;
+    for (target, reason) in [
+        ("ds/agent", "host-port-taken"),
+        ("deploy/edge", "host-port-taken"),
+        ("deploy/apart", "pod-affinity"),
+    ] {
+        let cause = ("unschedulable", reason);
+        let incident = s.expect_also_without_agent(target, cause, &["is in the way"]).await?;
         s.carry_out(incident.fix.as_ref()).await?;
         s.kubectl(&["rollout", "status", target]).await?;
     }
