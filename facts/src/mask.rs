@@ -19,6 +19,8 @@ static PATTERNS: LazyLock<Vec<Regex>> = LazyLock::new(|| {
         r#"(://[^\s/:@"']*:)([^\s/"']+)@"#,
         // A password may hold a slash, but a port and a path are no password.
         r#"(://[^\s/:@"'\[]*:)([0-9]*[^\s"'/0-9*][^\s"'@]*)@"#,
+        // runc quotes a variable that it cannot set, whatever Secret that came from.
+        r#"(environment variable[^"]{0,60}"[^"=]*=)((?s:.+))"#,
         r"(\b[\w.-]+:)([^\s/]\S*)@(?:tcp|unix)\(",
         r"(hooks\.slack\.com/services/|discord(?:app)?\.com/api/webhooks/)([\w/-]+)",
         r#"((?:://|(?:^|[\s"'])/)[^\s"?]*\?)([^\s"]+)"#,
@@ -152,6 +154,14 @@ mod tests {
     use proptest::{prelude::*, test_runner::RngSeed};
 
     use super::*;
+
+    #[test]
+    fn a_variable_that_the_runtime_quotes_loses_its_value() {
+        let start = r#"environment variable value can't contain null(\x00): "SALT="#;
+        assert_eq!(mask(&format!(r#"{start}a\"b\x00c": unknown"#)), format!("{start}***"));
+        let missing = r#"environment variable "PORT" is not set, as in PORT=80"#;
+        assert_eq!(mask(missing), missing);
+    }
 
     #[test]
     fn credentials_are_masked_in_the_forms_that_programs_print_them() {

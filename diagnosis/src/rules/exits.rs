@@ -126,7 +126,7 @@ fn logs_command(pod: &Pod, container: &str) -> &'static str {
 pub(crate) fn never_started(pod: &Pod, container: &str, error: &str) -> Finding {
     let place = patch::place(pod, container);
     let finding = runtime::missing_program(pod, container, error)
-        .or_else(|| failed_sub_path(&place, error))
+        .or_else(|| failed_mount(&place, error))
         .or_else(|| nul_in_variable(&place, error))
         .unwrap_or_else(|| {
             Finding::observed(
@@ -154,17 +154,30 @@ fn nul_in_variable(place: &str, error: &str) -> Option<Finding> {
     Some(Finding::observed(Code::AppExited, summary).because(Reason::SettingRefused).fix(fix))
 }
 
-/// The runtime's words fit two mistakes, and do not tell them apart.
-fn failed_sub_path(place: &str, error: &str) -> Option<Finding> {
+fn failed_mount(place: &str, error: &str) -> Option<Finding> {
     let source = words::between(error, "error mounting \"", "\"")?;
     let path = words::between(error, "to rootfs at \"", "\"")?;
-    (source.contains("/volume-subpaths/") && error.contains("not a directory")).then(|| {
-        let summary = format!("The container runtime cannot mount a subPath at {path}: \"not a directory\".");
+    if !error.contains("not a directory") {
+        return None;
+    }
+    // For a subPath the runtime's words fit two mistakes, and do not tell them apart.
+    if source.contains("/volume-subpaths/") {
+        let summary =
+            format!("The container runtime cannot mount a subPath at {path}: \"not a directory\".");
         let fix = format!(
             "in {place}, check that the volume has that subPath, since Kubernetes makes a directory for one that is missing, and that {path} is not inside another mount of a ConfigMap or a Secret"
         );
-        Finding::observed(Code::AppExited, summary).fix(next_step(fix))
-    })
+        return Some(Finding::observed(Code::AppExited, summary).fix(next_step(fix)));
+    }
+    // The kubelet keeps each volume but a hostPath in a directory.
+    let volume = source.split_once("/volumes/kubernetes.io~")?.1.split('/').nth(1)?;
+    let summary = format!(
+        "The container cannot start: volume \"{volume}\" is a directory, and is mounted at {path}, where its image has a file."
+    );
+    let fix = remedy(format!(
+        "in {place}, give that mount a subPath with the name of the one file, or mount the volume at a directory"
+    ));
+    Some(Finding::observed(Code::AppExited, summary).because(Reason::SettingRefused).fix(fix))
 }
 
 pub(crate) fn sandbox_died(node: &str) -> Finding {

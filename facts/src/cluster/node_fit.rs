@@ -7,7 +7,7 @@ use probelight_proto::v1::{Placement, Pod};
 use super::{
     inventory::Inventory,
     objects::{Key, Object, Resource},
-    pods::Used,
+    pods::{PodRecord, Used},
 };
 use crate::{
     Selector,
@@ -51,12 +51,12 @@ impl Inventory {
     pub(super) fn add_users(&self, placement: &mut Placement, pod: &Pod, terms: &[NodeTerm]) {
         /// Each is unpacked, and a DaemonSet has one on every node.
         const MOST_PORT_USERS: usize = 256;
-        let others = |used| {
-            self.pods.placed_users_of(&pod.namespace, used).filter(|user| user.uid != pod.uid)
-        };
+        let others = |used| self.pods.placed_users_of(&pod.namespace, used);
         let mut users = Vec::new();
         for claim in &placement.claims {
-            if let Some(user) = others(Used::Claim(claim.clone())).next() {
+            // One that has ended still keeps a claim from being deleted.
+            let user = others(Used::Claim(claim.clone())).min_by_key(|it| it.released.is_some());
+            if let Some(user) = user.map(PodRecord::pod) {
                 placement.claim_users.insert(claim.clone(), user.name.clone());
                 users.push(user);
             }
@@ -70,7 +70,8 @@ impl Inventory {
             terms.iter().any(|term| unmet(term, (&user.node, labels)).is_empty())
         };
         let on_ports = placement.host_ports.iter().flat_map(|port| others(Used::HostPort(*port)));
-        let in_the_way = on_ports.take(MOST_PORT_USERS).filter(is_in_the_way);
+        let running = on_ports.filter(|it| it.released.is_none()).take(MOST_PORT_USERS);
+        let in_the_way = running.map(PodRecord::pod).filter(is_in_the_way);
         if let Some(user) = in_the_way.min_by_key(|user| user.owner != pod.owner) {
             placement.port_user.clone_from(&user.name);
             users.push(user);

@@ -99,7 +99,7 @@ pub(super) struct Pods {
     groups: BTreeMap<Group, Members>,
     /// By workload: its pods that exist and are not ready.
     unready: HashMap<ObjectRef, BTreeSet<Uid>>,
-    /// The pods that use something, have a node and have not ended. The key is its namespace and it.
+    /// The pods that use something, and have a node. The key is its namespace and it.
     users: BTreeSet<(String, Used, Uid)>,
     /// Every event asks for these. They are so few that the answer stays in the CPU's cache.
     changed_by_admission: HashSet<Uid>,
@@ -172,12 +172,16 @@ impl Pods {
         self.get(self.unready.get(workload)?.first()?)
     }
 
-    /// The pods of a namespace that use this on a node.
-    pub(super) fn placed_users_of(&self, namespace: &str, used: Used) -> impl Iterator<Item = Pod> {
+    /// The pods of a namespace that use this on a node, or did until they ended.
+    pub(super) fn placed_users_of(
+        &self,
+        namespace: &str,
+        used: Used,
+    ) -> impl Iterator<Item = &PodRecord> {
         let users = self.users.range((namespace.to_owned(), used.clone(), Uid::default())..);
         users
             .take_while(move |(own, of, _)| own == namespace && *of == used)
-            .filter_map(|(.., uid)| Some(self.get(uid)?.pod()))
+            .filter_map(|(.., uid)| self.get(uid))
     }
 
     /// The pods that a listing did not show.
@@ -219,7 +223,7 @@ impl Pods {
         if let Some(owner) = pod.owner.as_ref().filter(|_| !is_over && !state.ready) {
             self.unready.entry(owner.clone()).or_default().insert(uid.clone());
         }
-        for used in used_by(state).filter(|_| !is_over && !pod.node.is_empty()) {
+        for used in used_by(state).filter(|_| !state.deleted && !pod.node.is_empty()) {
             self.users.insert((pod.namespace.clone(), used, uid.clone()));
         }
         if !pod.admission_changes.is_empty() {

@@ -28,12 +28,12 @@ pub(super) fn explain(wait: &PodWait, container: &ContainerState) -> Verdict {
             Some(Reason::SettingRefused),
             match between(words, "non-numeric user (", ")") {
                 Some(user) => format!(
-                    "sets runAsNonRoot, but its user is the name \"{user}\", which the kubelet cannot check"
+                    "runs under runAsNonRoot, but its user is the name \"{user}\", which the kubelet cannot check"
                 ),
-                None => "sets runAsNonRoot, but its user is root".into(),
+                None => "runs under runAsNonRoot, but its user is root".into(),
             },
             remedy(format!(
-                "set securityContext.runAsUser of {place} to the number of a user that is not root"
+                "set securityContext.runAsUser of {place} to the number of a user that is not root or, if it needs root, its runAsNonRoot to false"
             )),
         )
     } else if let Some(Finding { reason, summary, fix: Some(fix), .. }) =

@@ -73,13 +73,24 @@ pub(super) fn rejected(wait: &PodWait, reason: &str, words: &str) -> Verdict {
     )
     .fix(fix)
     .at(at, format!("pod {} was turned away", wait.pod.name));
-    let verdict = Verdict::after(
+    let mut verdict = Verdict::after(
         Duration::ZERO,
         at,
         Finding { reason: cause, ..finding },
         &format!("{reason}: {words}"),
     );
-    let is_replaced = patch::owner(wait.pod).kind != "Pod";
+    let workload = patch::owner(wait.pod);
+    let just_after = at - times::KUBERNETES_PRECISION..=at + times::LATE_REPORT;
+    let given_up = wait.facts.workloads.statuses(&workload).iter().find(|status| {
+        let WorkloadStatus { run, failure_reason, .. } = &status.what;
+        run.is_some() && !failure_reason.is_empty() && just_after.contains(&status.at)
+    });
+    verdict.finding.event_ids.extend(given_up.map(|status| status.id.clone()));
+    // A DaemonSet deletes each pod that has failed, so a snapshot never shows that it comes again.
+    let goes_on = wait.facts.is_snapshot
+        && workload.kind == "DaemonSet"
+        && wait.facts.workloads.statuses(&workload).last().is_some_and(|it| !it.what.is_complete());
+    let is_replaced = workload.kind != "Pod" && given_up.is_none() && !goes_on;
     Verdict { believed_at: verdict.believed_at.filter(|_| !is_replaced), ..verdict }
 }
 

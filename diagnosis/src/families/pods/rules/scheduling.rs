@@ -201,8 +201,6 @@ fn passed_over(wait: &PodWait, parts: &[Part], asked: &Placement, since: Timesta
         .map(|part| part.words)
         .collect();
     let owner = wait.owner();
-    let relax =
-        |rule: &str| remedy(format!("relax the {rule} of {owner}, or add a node that meets it"));
     match furthest {
         Obstacle::Cordon | Obstacle::Taint | Obstacle::Selector => {
             no_matching_node(parts, asked, &owner)
@@ -224,7 +222,7 @@ fn passed_over(wait: &PodWait, parts: &[Part], asked: &Placement, since: Timesta
             )
         }
         Obstacle::ClaimInUse => held::claim(wait, asked),
-        Obstacle::ClaimUnbound => named_claim(own[0])
+        Obstacle::ClaimUnbound => named_claim(own[0], asked)
             .or_else(|| unbound_claim(wait, asked, since, false))
             .unwrap_or_else(|| {
                 let which = if asked.claims.len() > 1 {
@@ -258,11 +256,7 @@ fn passed_over(wait: &PodWait, parts: &[Part], asked: &Placement, since: Timesta
             },
             remedy(format!("give the nodes that label, or correct the topologyKey of {owner}")),
         ),
-        Obstacle::Spread => why(
-            Some(Reason::TopologySpread),
-            ": on the nodes that have room it would break its topologySpreadConstraints",
-            relax("topology spread constraint"),
-        ),
+        Obstacle::Spread => uneven_spread(parts, asked, &owner),
         Obstacle::Affinity => why(
             Some(Reason::PodAffinity),
             ": its required podAffinity rules ask for a pod that runs beside none of the nodes that have room",
@@ -288,6 +282,31 @@ fn passed_over(wait: &PodWait, parts: &[Part], asked: &Placement, since: Timesta
     }
 }
 
+/// A node that cannot take the pod may still count as a domain that has too few.
+fn uneven_spread(parts: &[Part], asked: &Placement, owner: &str) -> Why {
+    let over = match list(&asked.topology_keys) {
+        keys if keys.is_empty() => keys,
+        keys => format!(" over {keys}"),
+    };
+    let others = parts.iter().filter(|part| part.obstacle != Some(Obstacle::Spread));
+    let (counted, way) = match list(others.map(|part| format!("\"{}\"", part.words))) {
+        words if words.is_empty() => {
+            (". No node is out for another reason, so there may be fewer domains than its minDomains".into(), "add a domain")
+        }
+        words => (
+            format!(". The other nodes may count as domains with too few pods, though they cannot take it: {words}"),
+            "let it run on those nodes",
+        ),
+    };
+    why(
+        Some(Reason::TopologySpread),
+        format!(
+            ": on the nodes that have room it would break its topologySpreadConstraints{over}{counted}"
+        ),
+        remedy(format!("{way}, or set whenUnsatisfiable: ScheduleAnyway in {owner}")),
+    )
+}
+
 fn volume_elsewhere(asked: &Placement, owner: &str) -> Why {
     let nodes = match asked.volume_nodes.as_str() {
         nodes if nodes.is_empty() || asked.claims.len() > 1 => {
@@ -308,13 +327,18 @@ fn volume_elsewhere(asked: &Placement, owner: &str) -> Why {
 }
 
 /// The scheduler names a claim only if that is missing or being deleted.
-fn named_claim(words: &str) -> Option<Why> {
+fn named_claim(words: &str, asked: &Placement) -> Option<Why> {
     let name = between(words, "persistentvolumeclaim \"", "\"")?;
     let (how, fix) = match words.rsplit('"').next()? {
-        " not found" => ("does not exist", "create the claim, or correct its name"),
+        " not found" => ("does not exist".into(), "create the claim, or correct its name"),
         " is being deleted" => (
-            "is being deleted",
-            "end the pods that still use the claim, so that it goes, and then create it again",
+            match asked.claim_users.get(name) {
+                Some(pod) => {
+                    format!("is being deleted, and stays while pod {pod} exists, which names it")
+                }
+                None => "is being deleted".to_owned(),
+            },
+            "delete the pods that hold the claim, also those that have ended, so that it goes; then create it again",
         ),
         _ => return None,
     };

@@ -13,6 +13,7 @@ pub fn all() -> Vec<Scenario> {
         Scenario::new("claim-named-twice", "two volumes name one claim, beside one volume that is mounted twice", named_twice),
         Scenario::new("claim-left-over", "a StatefulSet finds a claim of another class under its own name", left_over),
         Scenario::new("claim-released", "a claim is made again, and its volume keeps the old one; another asks for the wrong mode", released),
+        Scenario::new("claim-deleted", "a claim is deleted, and the pod of a Job that has completed keeps it", deleted),
         Scenario::new("claim-near", "near miss: a claim with no pod, and a volume that comes late", near),
     ]
 }
@@ -122,6 +123,17 @@ async fn released(s: Stage) -> Result<()> {
     let incident = s.expect_also_without_agent("deploy/db", UNBOUND, &["is Released"]).await?;
     s.carry_out(incident.fix.as_ref()).await?;
     s.ready("db").await.map(drop)
+}
+
+async fn deleted(s: Stage) -> Result<()> {
+    s.apply(volume(&s, "ReadWriteOnce")).await?;
+    s.apply(claim("data", &s.namespace, "1Gi", "ReadWriteOnce")).await?;
+    let data = json!({"persistentVolumeClaim": {"claimName": "data"}});
+    s.apply(App::new("migrate", &["exit 0"]).kind("Job").mount("/data", data)).await?;
+    s.kubectl(&["wait", "--for=condition=Complete", "job/migrate"]).await?;
+    s.kubectl(&["delete", "pvc/data", "--wait=false"]).await?;
+    s.apply(using("db", "data")).await?;
+    s.expect_also_without_agent("deploy/db", UNBOUND, &["while pod migrate-"]).await.map(drop)
 }
 
 async fn near(s: Stage) -> Result<()> {

@@ -70,13 +70,16 @@ async fn rejected(s: Stage) -> Result<()> {
     s.apply(web("tuned").kind("DaemonSet").pod(json!({"securityContext": unsafe_sysctl}))).await?;
     // Its one pod is turned away once, and not made again.
     s.apply(with(pinned("once").kind("Job"), json!({"spec": {"backoffLimit": 0}}))).await?;
-    s.allow("once", "job-failed");
+    for name in ["once", "tuned"] {
+        s.allow(name, "pod-rejected");
+    }
     s.expect_also_without_agent(
         "pod/alone",
         ("pod-rejected", "insufficient-resources"),
-        &["640 cpu", "nodeName"],
+        &["640 cpu", "in all"],
     )
     .await?;
+    s.expect_for("once", ("pod-rejected", "insufficient-resources"), &["make it again"]).await?;
     s.expect_for("tuned", ("pod-rejected", "setting-refused"), &["net.core.somaxconn"])
         .await
         .map(drop)

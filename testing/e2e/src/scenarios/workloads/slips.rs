@@ -113,10 +113,18 @@ async fn names(s: Stage) -> Result<()> {
         .await?;
     let folder = json!({"hostPath": {"path": "/var/absent", "type": "Directory"}});
     let everywhere = web("logs").kind("DaemonSet").mount("/logs", folder);
+    let over_a_file = json!({"secret": {"secretName": "key"}});
+    lab(&["deploy", "programs"]).await?;
+    s.apply(shell("whole", "sleep 600").mount("/etc/passwd", over_a_file)).await?;
     s.apply(everywhere.pod(json!({"nodeSelector": null}))).await?;
 
     let expected = [
-        ("deploy/nul", ("app-exited", "setting-refused"), &["variable KEY holds a NUL"][..]),
+        (
+            "deploy/nul",
+            ("app-exited", "setting-refused"),
+            &["variable KEY holds a NUL", "KEY=***"][..],
+        ),
+        ("deploy/whole", ("app-exited", "setting-refused"), &["where its image has a file"]),
         ("deploy/long", ("sandbox-failed", "setting-refused"), &["setHostnameAsFQDN"]),
         ("ds/logs", ("volume-unavailable", "file-missing"), &["on the nodes cp and worker"]),
         (
