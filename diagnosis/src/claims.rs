@@ -54,7 +54,9 @@ pub(crate) fn explain(state: &ClaimState, said: &[&KubernetesEvent]) -> Unbound 
     let is_said_missing = provisioner.is_empty()
         && failure.is_some_and(|words| words.ends_with(&format!("\"{class}\" not found")));
     let mut patience = times::CONTROLLER_DELAY;
-    let (why, fix) = if state.phase == "Lost" {
+    let (why, fix) = if !state.finalizers.is_empty() {
+        being_deleted(&state.finalizers)
+    } else if state.phase == "Lost" {
         (
             format!("has lost its PersistentVolume {volume}"),
             remedy(format!("restore PersistentVolume {volume}, or make the claim again")),
@@ -127,6 +129,22 @@ pub(crate) fn explain(state: &ClaimState, said: &[&KubernetesEvent]) -> Unbound 
         )
     };
     Unbound { why, fix, patience }
+}
+
+fn being_deleted(finalizers: &[String]) -> (String, Advice) {
+    const WHILE_IN_USE: &str = "kubernetes.io/pvc-protection";
+    let fix = match list(finalizers.iter().filter(|it| *it != WHILE_IN_USE)) {
+        none if none.is_empty() => {
+            "delete the pods that hold the claim, also those that have ended, so that it goes"
+                .into()
+        }
+        others => format!(
+            "start the controller behind {others} or, if that is gone for good, remove that finalizer from the claim"
+        ),
+    };
+    let why =
+        format!("is being deleted, and stays while it has the finalizer {}", list(finalizers));
+    (why, fixes::risking("The claim then goes, and its data may go with it.", remedy(fix)))
 }
 
 fn kept_from(state: &ClaimState, near: &NearVolume) -> (String, Advice) {

@@ -51,9 +51,9 @@ pub(crate) fn add_stale_pod(finding: &mut Finding, pod: &Pod, facts: &Facts) {
 pub(crate) fn after_an_edit(owner: &ObjectRef) -> Option<&'static str> {
     Some(match owner.kind.as_str() {
         "Job" => {
-            "A Job's template cannot be edited: delete the Job, and make it again with the change."
+            "A Job's template cannot be edited: to change it, delete the Job and make it again."
         }
-        "Pod" => "Little of a pod can be edited: delete it, and make it again with the change.",
+        "Pod" => "Little of a pod can be edited: to change it, delete it and make it again.",
         "CronJob" => {
             "Only new Jobs get an edit of the CronJob, so delete the Job that is stuck too."
         }

@@ -47,7 +47,10 @@ impl Claim {
         let access_modes = spec.access_modes.unwrap_or_default();
         let asked = size.iter().map(|size| size.0.clone()).chain(access_modes.clone());
         let note = |key: &str| object.metadata.annotations.as_ref()?.get(key).cloned();
+        let finalizers = object.metadata.finalizers.iter().flatten();
+        let holding = finalizers.filter(|_| object.metadata.deletion_timestamp.is_some());
         let state = ClaimState {
+            finalizers: holding.take(placement::MOST_LISTED).cloned().collect(),
             phase: object.status.clone().and_then(|status| status.phase).unwrap_or_default(),
             class_name: note(CLASS_NOTE).or(spec.storage_class_name),
             provisioner: note("volume.kubernetes.io/storage-provisioner").unwrap_or_default(),

@@ -222,9 +222,9 @@ impl ClaimState {
         matches!(&*self.provisioner, "" | "kubernetes.io/no-provisioner")
     }
 
-    /// It has its volume, or needs none any more.
+    /// It has its volume and keeps it, or needs none any more.
     pub fn is_settled(&self) -> bool {
-        self.deleted || self.phase == "Bound"
+        self.deleted || self.phase == "Bound" && self.finalizers.is_empty()
     }
 }
 

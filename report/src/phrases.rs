@@ -30,8 +30,10 @@ fn length(incident: &Incident) -> String {
     let whole = incident.closed.unwrap_or_default() - incident.opened.unwrap_or_default();
     match periods.len() {
         1 => total.to_string(),
-        // Such as evictions, which take no time.
-        _ if total.seconds == 0 => whole.to_string(),
+        // Evictions and the like take no time, so there are no outages to add up.
+        _ if matches!(&*incident.cause().code, "evicted" | "preempted" | "pod-rejected") => {
+            whole.to_string()
+        }
         several => format!("{whole}, with {several} outages of {total} in all"),
     }
 }

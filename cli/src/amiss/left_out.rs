@@ -24,10 +24,7 @@ pub(super) async fn find(cluster: &Cluster, present: &Present) -> Report {
         Ok(lines) if lines.is_empty() => {}
         Ok(lines) => {
             report.note("Left out", lines);
-            report.note(
-                "To run there",
-                ["Correct its selector or the nodes' labels, or give it the toleration.".into()],
-            );
+            report.note("To run there", ["Change that in its template, or on those nodes.".into()]);
         }
         Err(error) => return Report::failed("The nodes that it leaves out", &error),
     }

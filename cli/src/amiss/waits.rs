@@ -171,7 +171,7 @@ fn add_claim(report: &mut Report, present: &Present, claim: &ClaimState) {
     if claim.is_settled() || !present.pods.is_empty() {
         return;
     }
-    if said.is_empty() && !claim.lacks_class {
+    if said.is_empty() && !claim.lacks_class && claim.finalizers.is_empty() {
         report.note(
             "So far",
             ["No pod uses it. Some StorageClasses bind a claim only once one does.".into()],
@@ -211,7 +211,7 @@ pub fn what_holds(PodFacts { pod, state, .. }: &PodFacts, present: &Present) -> 
         }
         Some(container) => format!("container \"{}\" runs, and is not ready", container.name),
         None if !state.unmet_gates.is_empty() => format!(
-            "its containers are ready, but nothing has set its readiness gate {} to true",
+            "its containers are ready, but nothing has set its readiness gate {} to true; check the controller that should",
             words::list(&state.unmet_gates, 3)
         ),
         None if !state.containers.is_empty()

@@ -126,6 +126,7 @@ pub fn workload_status(status: &WorkloadStatus) -> String {
 pub fn claim_state(state: &ClaimState) -> String {
     match state.class_name.as_deref().unwrap_or_default() {
         _ if state.deleted => "deleted".into(),
+        _ if !state.finalizers.is_empty() => "being deleted".into(),
         "" => format!("{}, with no StorageClass", state.phase),
         class if state.lacks_class => {
             format!("{}; StorageClass {class} does not exist", state.phase)

@@ -67,6 +67,14 @@ impl Plan {
             queries.extend(all.chain(nodes).map(|resource| Query::all(resource, namespace)));
             queries.push(failed_creations(namespace));
         }
+        for seen in reader.all(Resource::Events) {
+            if let Object::Event(event) = &seen.object
+                && event.reason.as_deref() == Some("FailedCreate")
+                && event.message.as_ref().is_some_and(|words| words.contains(" pvc "))
+            {
+                queries.push(Query::all(Resource::PersistentVolumeClaims, &seen.key.namespace));
+            }
+        }
         let cron_jobs = reader.all(Resource::CronJobs).map(|seen| &seen.key.namespace).next();
         if let Some(namespace) = cron_jobs.map(|own| self.whole.as_ref().unwrap_or(own)) {
             queries.push(

@@ -76,6 +76,6 @@ fn held_by(wait: &PodWait, is_own: bool, reason: Reason, clause: String, otherwi
     why(
         Some(reason),
         clause,
-        fixes::risking("In each rollout, one replica is down for a moment.", fix),
+        fixes::risking("In each rollout, one replica is down until its new pod is ready.", fix),
     )
 }

@@ -85,7 +85,10 @@ pub(super) fn rejected(wait: &PodWait, reason: &str, words: &str) -> Verdict {
         let WorkloadStatus { run, failure_reason, .. } = &status.what;
         run.is_some() && !failure_reason.is_empty() && just_after.contains(&status.at)
     });
-    verdict.finding.event_ids.extend(given_up.map(|status| status.id.clone()));
+    if let Some(status) = given_up {
+        verdict.finding.remark("Kubernetes has given up on that Job.");
+        verdict.finding.event_ids.push(status.id.clone());
+    }
     // A DaemonSet deletes each pod that has failed, so a snapshot never shows that it comes again.
     let goes_on = wait.facts.is_snapshot
         && workload.kind == "DaemonSet"

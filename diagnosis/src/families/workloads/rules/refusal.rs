@@ -1,10 +1,15 @@
 //! The API server refuses what the workload's controller creates.
 
 use super::Verdict;
-use crate::{families::workloads::shortage::Shortage, outdated, prelude::*, words::between};
+use crate::{
+    claims, families::workloads::shortage::Shortage, outdated, prelude::*, words::between,
+};
 
 /// A controller doubles its pause after each refusal.
 const RETRIES: &str = "Its controller may take up to 17 minutes to try again. Any edit of the workload, such as kubectl rollout restart, makes it try at once.";
+/// How the API server's own words begin.
+const STARTS: [&str; 4] =
+    ["admission webhook \"", "Internal error occurred: ", " is forbidden: ", " is invalid: "];
 
 pub(super) fn explain(shortage: &Shortage) -> Option<Verdict> {
     let (status, began) = (shortage.status(), shortage.began());
@@ -41,6 +46,11 @@ pub(super) fn explain(shortage: &Shortage) -> Option<Verdict> {
     } else {
         "pods"
     };
+    if let Some(finding) = declined(words, shortage) {
+        let finding =
+            finding.resting_on([first, latest].into_iter().flatten().map(|said| &said.id));
+        return Some(Verdict::after(times::INSTALL, since, finding, words));
+    }
     let (reason, why, mut fix) = read(words, shortage);
     if fix.kind == FixKind::Remedy && fix.risk.is_empty() {
         let then = match shortage.workload.kind.as_str() {
@@ -50,9 +60,12 @@ pub(super) fn explain(shortage: &Shortage) -> Option<Verdict> {
         };
         fix = fixes::risking(then.unwrap_or(RETRIES), fix);
     }
-    let summary = format!("The API server refuses the {what} of {}{why}.", shortage.name());
+    let summary = match STARTS.iter().any(|start| words.contains(start)) {
+        true => format!("The API server refuses the {what} of {}{why}.", shortage.name()),
+        false => format!("The controller of {} cannot create its {what}{why}.", shortage.name()),
+    };
     let mut finding = Finding { reason, ..Finding::observed(Code::PodsRefused, summary).fix(fix) }
-        .at(since, "its controller was refused")
+        .at(since, "its controller failed to create one")
         .resting_on([first, latest].into_iter().flatten().map(|said| &said.id))
         .resting_on(in_status.map(|status| &status.id));
     if reason == Some(Reason::WebhookFails) {
@@ -64,14 +77,29 @@ pub(super) fn explain(shortage: &Shortage) -> Option<Verdict> {
     Some(Verdict::after(patience, since, finding, words))
 }
 
+/// A StatefulSet's controller does not even ask for a pod whose claim is on its way out.
+fn declined(words: &str, shortage: &Shortage) -> Option<Finding> {
+    let name = between(words.strip_suffix(" is being deleted")?, "failed error: pvc ", " ")?;
+    let claim = ObjectRef::new("PersistentVolumeClaim", &shortage.workload.namespace, name);
+    let state = shortage.facts.workloads.unbound_claim(&claim, (shortage.began(), shortage.until));
+    let (why, fix) = match state.map(|state| claims::explain(&state.what, &[])) {
+        Some(claims::Unbound { why, fix, .. }) => (why, fix),
+        None => ("is being deleted".into(), next_step("read which finalizers hold that claim")),
+    };
+    let summary = format!(
+        "The controller of {} does not make a pod, because its PersistentVolumeClaim \"{name}\" {why}.",
+        shortage.name()
+    );
+    let finding = Finding::observed(Code::PodsRefused, summary).because(Reason::ClaimUnbound);
+    Some(finding.fix(fix).resting_on(state.map(|state| &state.id)))
+}
+
 type Reading = (Option<Reason>, String, Advice);
 
 /// Each kind is known by how the API server's words begin, since a webhook's own words may quote any.
 fn read(words: &str, shortage: &Shortage) -> Reading {
     let (name, namespace) = (shortage.name(), &shortage.workload.namespace);
-    let starts =
-        ["admission webhook \"", "Internal error occurred: ", " is forbidden: ", " is invalid: "];
-    let found = starts.iter().filter_map(|start| Some((words.find(start)?, *start))).min();
+    let found = STARTS.iter().filter_map(|start| Some((words.find(start)?, *start))).min();
     let Some((start, rest)) =
         found.map(|(at, start)| (start, words[at + start.len()..].trim_end_matches('.')))
     else {
@@ -145,7 +173,7 @@ fn invalid(words: &str, workload: &ObjectRef) -> Reading {
 }
 
 fn not_known(words: &str) -> Reading {
-    (None, words::saying("it", words), next_step("mend what the API server names"))
+    (None, words::saying("it", words), next_step("mend what that error names"))
 }
 
 fn denied(by: String, because: &str, name: &str) -> Reading {

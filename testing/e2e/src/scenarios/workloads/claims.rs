@@ -14,6 +14,7 @@ pub fn all() -> Vec<Scenario> {
         Scenario::new("claim-left-over", "a StatefulSet finds a claim of another class under its own name", left_over),
         Scenario::new("claim-released", "a claim is made again, and its volume keeps the old one; another asks for the wrong mode", released),
         Scenario::new("claim-deleted", "a claim is deleted, and the pod of a Job that has completed keeps it", deleted),
+        Scenario::new("claim-finalizer", "a finalizer keeps the deleted claim of a StatefulSet", finalizer),
         Scenario::new("claim-near", "near miss: a claim with no pod, and a volume that comes late", near),
     ]
 }
@@ -134,6 +135,19 @@ async fn deleted(s: Stage) -> Result<()> {
     s.kubectl(&["delete", "pvc/data", "--wait=false"]).await?;
     s.apply(using("db", "data")).await?;
     s.expect_also_without_agent("deploy/db", UNBOUND, &["while pod migrate-"]).await.map(drop)
+}
+
+async fn finalizer(s: Stage) -> Result<()> {
+    let held = json!({"metadata": {"finalizers": ["example.io/backup"]}});
+    s.apply(with(claim("data-db-0", &s.namespace, "1Gi", "ReadWriteOnce"), held)).await?;
+    let (stage, none) = (s.clone(), r#"{"metadata":{"finalizers":null}}"#);
+    s.afterwards(async move { stage.kubectl(&["patch", "pvc/data-db-0", "-p", none]).await });
+    s.kubectl(&["delete", "pvc/data-db-0", "--wait=false"]).await?;
+    let template = claim("data", &s.namespace, "1Gi", "ReadWriteOnce");
+    let claims = json!({"spec": {"volumeClaimTemplates": [template]}});
+    s.apply(with(web("db").kind("StatefulSet"), claims)).await?;
+    let cause = ("pods-refused", "claim-unbound");
+    s.expect_also_without_agent("sts/db", cause, &["example.io/backup"]).await.map(drop)
 }
 
 async fn near(s: Stage) -> Result<()> {

@@ -79,7 +79,8 @@ async fn rejected(s: Stage) -> Result<()> {
         &["640 cpu", "in all"],
     )
     .await?;
-    s.expect_for("once", ("pod-rejected", "insufficient-resources"), &["make it again"]).await?;
+    s.expect_for("once", ("pod-rejected", "insufficient-resources"), &["given up on that Job"])
+        .await?;
     s.expect_for("tuned", ("pod-rejected", "setting-refused"), &["net.core.somaxconn"])
         .await
         .map(drop)
