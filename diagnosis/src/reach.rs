@@ -93,7 +93,14 @@ pub(crate) fn add(draft: &mut Draft, subject: &Subject, reach: Reach, facts: &Fa
         };
         notes.push(format!("{ready} of {all} {} ready.{share}", are(ready)));
     } else if replicas > 0 && down > 0 {
-        notes.push(format!("{down} of {} {} down.", count(replicas, "replica"), are(down)));
+        // Pods that were removed may be gone, so only Kubernetes' count has them all.
+        let is_part = counted.is_none() && matches!(draft.symptom, Some(Symptom::PodsRemoved(..)));
+        let at_least = if is_part && down < replicas { "At least " } else { "" };
+        notes.push(format!(
+            "{at_least}{down} of {} {} down.",
+            count(replicas, "replica"),
+            are(down)
+        ));
     } else if reach.failing > down {
         notes.push(format!(
             "No replica {} down: only pods beyond the {replicas} that it asks for {}, as in a rollout that is stuck.",

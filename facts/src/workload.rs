@@ -30,7 +30,7 @@ pub struct Workload {
     /// The names of its template's containers.
     pub containers: Vec<String>,
     pub template: TemplateDigest,
-    /// The latest change to its template that was seen. As it arrives, only the time and manager are set.
+    /// The latest change to its template that was seen.
     pub change: Option<TemplateChange>,
     /// The latest change to `replicas` that was seen, if it lowered them. As it arrives, only the manager is set.
     pub scale_down: Option<TemplateChange>,
@@ -44,6 +44,8 @@ pub struct Workload {
     pub claim_classes: BTreeMap<String, String>,
     /// A StatefulSet's `partition`, if that keeps a change from some of its pods.
     pub partition: Option<u32>,
+    /// The latest write that `managedFields` has.
+    last_edit: Option<TemplateChange>,
     /// The label, with its value, that the pods of its present template have. Absent until its controller says.
     revision: Option<(&'static str, String)>,
 }
@@ -73,7 +75,8 @@ impl Workload {
         let is_unobserved = observed_generation < meta.generation;
         Self {
             template: TemplateDigest::of(&spec),
-            change: latest_edit(edits),
+            change: None,
+            last_edit: latest_edit(edits),
             scale_down: latest_write(meta, &["/f:spec/f:replicas"]),
             selector: Some(selector).into(),
             replicas: replicas.and_then(|replicas| replicas.try_into().ok()),
@@ -195,8 +198,17 @@ impl Workload {
 
     /// Works out its changes from what it was before, if that was seen. `written` is when it became so.
     pub(crate) fn follow(&mut self, before: Option<&Self>, written: Option<Timestamp>) {
-        let (edit, scaling) = (self.change.take(), self.scale_down.take());
+        let scaling = self.scale_down.take();
         let Some(before) = before else { return };
+        // A write that only removes fields leaves no mark in `managedFields`.
+        let edit = match self.last_edit == before.last_edit {
+            true => written.map(|time| TemplateChange {
+                time: Some(Timestamp::from_secs(time.seconds)),
+                manager: "someone".into(),
+                ..Default::default()
+            }),
+            false => self.last_edit.clone(),
+        };
         self.change = match before.template == self.template {
             true => before.change.clone(),
             false => {
@@ -215,5 +227,27 @@ impl Workload {
             }
             _ => None,
         };
+    }
+}
+
+#[cfg(test)]
+#[test]
+fn a_change_that_leaves_no_mark_is_not_put_down_to_the_writer_before() {
+    use serde_json::json;
+    let version = |selector: serde_json::Value, manager: &str, time: &str| {
+        Workload::of_daemon_set(&crate::object(json!({
+            "metadata": {"managedFields": [{"manager": manager, "time": time}]},
+            "spec": {"selector": {}, "template": {"spec": {"containers": [], "nodeSelector": selector}}},
+        })))
+    };
+    let (made, later) = ("2026-01-01T00:00:00Z", "2026-01-01T00:05:00Z");
+    let before = version(json!({"a": "b"}), "helm", made);
+    for (manager, time, expected) in
+        [("helm", made, "someone"), ("kubectl-edit", later, "kubectl-edit")]
+    {
+        let mut after = version(json!(null), manager, time);
+        after.follow(Some(&before), later.parse().ok());
+        let change = after.change.unwrap();
+        assert_eq!((&*change.manager, change.time), (expected, later.parse().ok()));
     }
 }

@@ -31,9 +31,7 @@ fn length(incident: &Incident) -> String {
     match periods.len() {
         1 => total.to_string(),
         // Evictions and the like take no time, so there are no outages to add up.
-        _ if matches!(&*incident.cause().code, "evicted" | "preempted" | "pod-rejected") => {
-            whole.to_string()
-        }
+        _ if periods.iter().any(|period| period.start == period.end) => whole.to_string(),
         several => format!("{whole}, with {several} outages of {total} in all"),
     }
 }

@@ -126,7 +126,11 @@ fn add_schedule(report: &mut Report, status: &WorkloadStatus, now: Timestamp) {
     let Some(run) = status.run.as_ref().filter(|run| !run.schedule.is_empty()) else { return };
     report.state += &match run.last_scheduled {
         Some(last) => {
-            format!("; its schedule is {}, last due {} ago", run.schedule, words::span(now - last))
+            format!(
+                "; its schedule is {}, and it last started a run {} ago",
+                run.schedule,
+                words::span(now - last)
+            )
         }
         None => format!("; its schedule is {}", run.schedule),
     };

@@ -151,6 +151,11 @@ impl Facts {
         Timestamp::from_secs(now.seconds - now.seconds % step.seconds)
     }
 
+    /// When [`Self::still_failing_at`] next moves.
+    pub(crate) fn next_step(&self, now: Timestamp) -> Timestamp {
+        Timestamp::from_secs(now.seconds - now.seconds % times::SELDOM.seconds) + times::SELDOM
+    }
+
     /// The workloads that may have answered for this peer in this span.
     pub(crate) fn behind<'a>(
         &'a self,

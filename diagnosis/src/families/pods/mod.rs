@@ -145,8 +145,8 @@ impl Family for Pods {
         workload.drafted = has_more.then_some(now);
         if has_more {
             let next = next.into_iter().filter(|time| *time > now).min();
-            self.timers
-                .set(on, next.map_or(now + times::SELDOM, |next| next.min(now + times::SELDOM)));
+            let step = facts.next_step(now);
+            self.timers.set(on, next.map_or(step, |next| next.min(step)));
         }
         Drafts { drafts, dropped_until: workload.forgotten }
     }

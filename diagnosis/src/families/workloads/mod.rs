@@ -94,7 +94,7 @@ impl Family for Workloads {
             settled.extend(starts);
         } else {
             next.extend(episodes.iter().filter_map(|episode| episode.next_change(now)));
-            next.push(now + times::SELDOM);
+            next.push(facts.next_step(now));
         }
         match next.into_iter().filter(|time| *time > now).min() {
             Some(time) => self.timers.set(on, time),

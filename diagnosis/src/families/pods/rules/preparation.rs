@@ -65,7 +65,7 @@ fn add_tiny_memory_limit(finding: &mut Finding, pod: &Pod) {
             count(limit, "byte")
         ));
         finding.fix = Some(remedy(format!(
-            "give the memory limit of {place} a unit such as Mi; m means thousandths of a byte"
+            "raise the memory limit of {place} to many Mi; with no unit it counts bytes, and with m thousandths of one"
         )));
     }
 }
