@@ -59,22 +59,39 @@ pub fn parse_target(target: &Path) -> Option<LogLink> {
 
 /// The last lines of a log file, masked, and how many were written since a time. None if it cannot be read.
 pub fn last_lines(file: &Path, since: Timestamp) -> (Vec<String>, usize) {
-    let read = || {
-        let file = File::open(file)?;
-        let end = file.metadata()?.len();
-        let mut lines = lines_before(&file, end)?;
-        // A long line fills the tail, and its start may be the error.
-        if lines.len() < FEW_LINES
-            && let Some(start) = start_of_line(&file, end.saturating_sub(TAIL_BYTES))?
-        {
-            let until = (start + LINE_START_BYTES).min(end - TAIL_BYTES);
-            lines.splice(..0, lines_before(&file, until)?);
-        }
-        io::Result::Ok(lines)
-    };
-    let lines = read().unwrap_or_default();
+    let mut lines = tail(file).unwrap_or_default();
+    if lines.len() < FEW_LINES
+        && let Some(earlier) = last_rotated(file)
+    {
+        lines.splice(..0, tail(&earlier).unwrap_or_default());
+    }
     let recent = lines.iter().rev().take_while(|line| line.time.is_none_or(|time| time >= since));
     (texts(&lines), recent.count().min(MAX_LINES))
+}
+
+fn tail(file: &Path) -> io::Result<Vec<Line>> {
+    let file = File::open(file)?;
+    let end = file.metadata()?.len();
+    let mut lines = lines_before(&file, end)?;
+    // A long line fills the tail, and its start may be the error.
+    if lines.len() < FEW_LINES
+        && let Some(start) = start_of_line(&file, end.saturating_sub(TAIL_BYTES))?
+    {
+        let until = (start + LINE_START_BYTES).min(end - TAIL_BYTES);
+        lines.splice(..0, lines_before(&file, until)?);
+    }
+    Ok(lines)
+}
+
+/// The kubelet renames a full log to `0.log.<time>`, and compresses all such files but the latest.
+fn last_rotated(file: &Path) -> Option<PathBuf> {
+    let prefix = format!("{}.", file.file_name()?.to_str()?);
+    let is_rotated = |name: &str| {
+        name.strip_prefix(&prefix)
+            .is_some_and(|time| time.ends_with(|it: char| it.is_ascii_digit()))
+    };
+    let entries = fs::read_dir(file.parent()?).ok()?.flatten();
+    entries.filter(|it| it.file_name().to_str().is_some_and(is_rotated)).map(|it| it.path()).max()
 }
 
 fn read_before(file: &File, end: u64, most: u64) -> io::Result<Vec<u8>> {
@@ -170,6 +187,22 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
+
+    #[test]
+    fn a_log_that_was_just_rotated_goes_on_from_the_file_before() {
+        let folder = tempfile::tempdir().unwrap();
+        for (name, text) in [
+            ("0.log.20260101-000000.gz", "compressed"),
+            ("0.log.20260101-000100", "Error: no catalogue"),
+            ("0.log", "bye"),
+            ("1.log.20260101-000200", "of another instance"),
+        ] {
+            let entry = format!("2026-01-01T00:00:00Z stderr F {text}\n");
+            fs::write(folder.path().join(name), entry).unwrap();
+        }
+        let (lines, _) = last_lines(&folder.path().join("0.log"), Timestamp::default());
+        assert_eq!(lines, ["Error: no catalogue", "bye"]);
+    }
 
     #[test]
     fn split_lines_are_joined_before_they_are_masked() {
