@@ -79,7 +79,9 @@ impl Bench {
             Part::Storm if self.sizes.is_empty() => STORMS
                 .iter()
                 .try_for_each(|size| Command::new(&program).arg(&name).args(*size).run()),
-            Part::Storm | Part::Churn | Part::Month | Part::Outage | Part::Export => {
+            // The allocator keeps freed pages for a while by the real clock, on which a day takes seconds.
+            Part::Month => run(Command::new(program).env("MIMALLOC_PURGE_DELAY", "0")),
+            Part::Storm | Part::Churn | Part::Outage | Part::Export => {
                 run(&mut Command::new(program))
             }
             Part::Replicas => {
