@@ -352,6 +352,9 @@ pub(super) fn of_troubled(namespace: &str, pods: &[&PodFacts], reader: &Reader) 
     queries.push(Query::all(Resource::Services, namespace));
     if pods.iter().any(|pod| waits_with_claims(pod)) {
         queries.extend(of_claims(namespace));
+    }
+    let mut placements = pods.iter().filter_map(|pod| pod.state.placement.as_ref());
+    if placements.any(|asked| !asked.claims.is_empty() || !asked.host_ports.is_empty()) {
         queries.push(Query::all(Resource::Pods, namespace));
     }
     let owners: BTreeSet<_> = pods

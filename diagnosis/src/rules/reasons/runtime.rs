@@ -19,6 +19,34 @@ fn refused_by_kernel(line: &str) -> Option<(&str, String)> {
     Some((file, error.to_lowercase()))
 }
 
+/// For the errors of execve() that are no fault of the file's contents.
+fn other_refusal((file, error): &(&str, String), place: &str) -> Option<(String, Advice)> {
+    let (why, fix) = match error.as_str() {
+        "argument list too long" => (
+            "its variables and arguments are too large. One may have 128 KiB, and all together about 2 MiB",
+            remedy(format!(
+                "move the largest variable or argument of {place} into a mounted file; if the namespace has thousands of Services, set enableServiceLinks: false"
+            )),
+        ),
+        "operation not permitted" => (
+            "that is not permitted, as when the file has a capability that the container drops",
+            next_step(format!(
+                "read the file's capabilities with getcap, and add those to {place}"
+            )),
+        ),
+        "permission denied" => (
+            "permission is denied",
+            next_step(format!("check the file's mode, its interpreter's, and the user of {place}")),
+        ),
+        "resource temporarily unavailable" => (
+            "its user has as many processes as it may",
+            next_step(format!("give {place} a user that no other container on the node has")),
+        ),
+        _ => return None,
+    };
+    Some((format!("The kernel refuses to run {file}: {why}."), fix)).filter(|_| !file.contains(' '))
+}
+
 /// The command in a shell's error, such as "sh: 1: exec: node: not found".
 fn command_in<'a>(line: &'a str, errors: &[&str]) -> Option<&'a str> {
     let before = errors.iter().find_map(|error| line.strip_suffix(error))?;
@@ -28,7 +56,11 @@ fn command_in<'a>(line: &'a str, errors: &[&str]) -> Option<&'a str> {
 pub(super) fn bad_executable(program: &Program, exit_code: i32) -> Option<Finding> {
     let (line, place) = (program.line?, program.place());
     let refused = refused_by_kernel(line);
-    let (summary, fix) = if program.says_any(&["exec format error", "enoexec"]) {
+    let (summary, fix) = if let Some(other) =
+        refused.as_ref().and_then(|it| other_refusal(it, &place))
+    {
+        other
+    } else if program.says_any(&["exec format error", "enoexec"]) {
         let file =
             refused.map(|(file, _)| file).or(absolute_path_in(line)).unwrap_or("The program");
         (

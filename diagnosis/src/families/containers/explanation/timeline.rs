@@ -84,7 +84,9 @@ impl ContainerRun<'_> {
             _ if explanation.finding.reason == Some(Reason::Signalled) => {
                 "the program was signalled, and ended".into()
             }
-            EndedBy::Itself(_) => "the program ended by itself".into(),
+            EndedBy::Itself(_) if explanation.finding.reason != Some(Reason::BadExecutable) => {
+                "the program ended by itself".into()
+            }
             EndedBy::NeverStarted => "the container did not start".into(),
             _ => "the container ended".into(),
         };

@@ -285,6 +285,8 @@ fn the_words_of_runc_crun_and_a_shell_name_a_bad_executable() {
             "exec container process (missing dynamic library?) `/app/run`: No such file or directory",
             "/app/run exists",
         ),
+        (1, "exec /app/server: argument list too long", "variables and arguments are too large"),
+        (255, "exec /usr/bin/caddy: operation not permitted", "has a capability"),
         (127, "/run.sh: line 3: gunicron: command not found", "cannot find \"gunicron\""),
     ] {
         let incident = Story::new().ends(crash(code, &[line])).incident();

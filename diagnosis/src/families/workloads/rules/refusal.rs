@@ -6,7 +6,7 @@ use crate::{
 };
 
 /// A controller doubles its pause after each refusal.
-const RETRIES: &str = "Its controller may take up to 17 minutes to try again. Any edit of the workload, such as kubectl rollout restart, makes it try at once.";
+const RETRIES: &str = "Its controller may take up to 17 minutes to try again. Any edit of the workload, such as kubectl rollout restart, makes it try at once; a rollout may need room for a spare pod.";
 /// How the API server's own words begin.
 const STARTS: [&str; 4] =
     ["admission webhook \"", "Internal error occurred: ", " is forbidden: ", " is invalid: "];

@@ -34,7 +34,7 @@ async fn operations(s: Stage) -> Result<()> {
         ("deploy/up", "4 of 4 pods ready, and nothing was seen to be amiss"),
         ("deploy/zero", "scaled to zero"),
         ("deploy/paused", "paused"),
-        ("sts/db", "2 of 2 pods ready, and nothing was seen to be amiss"),
+        ("sts/db", "Its partition is 1"),
         ("cj/suspended", "spec.suspend is true"),
         ("ds/nowhere", "No node"),
     ] {

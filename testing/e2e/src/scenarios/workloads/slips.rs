@@ -116,6 +116,9 @@ async fn names(s: Stage) -> Result<()> {
     let over_a_file = json!({"secret": {"secretName": "key"}});
     lab(&["deploy", "programs"]).await?;
     s.apply(shell("whole", "sleep 600").mount("/etc/passwd", over_a_file)).await?;
+    s.apply(object("ConfigMap", "large", json!({"data": {"ALL": "a b ".repeat(35_000)}}))).await?;
+    s.apply(web("large").container(json!({"envFrom": [{"configMapRef": {"name": "large"}}]})))
+        .await?;
     s.apply(everywhere.pod(json!({"nodeSelector": null}))).await?;
 
     let expected = [
@@ -125,6 +128,7 @@ async fn names(s: Stage) -> Result<()> {
             &["variable KEY holds a NUL", "KEY=***"][..],
         ),
         ("deploy/whole", ("app-exited", "setting-refused"), &["where its image has a file"]),
+        ("deploy/large", ("app-exited", "bad-executable"), &["are too large"]),
         ("deploy/long", ("sandbox-failed", "setting-refused"), &["setHostnameAsFQDN"]),
         ("ds/logs", ("volume-unavailable", "file-missing"), &["on the nodes cp and worker"]),
         (
