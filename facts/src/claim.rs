@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 
 use k8s_openapi::{api::core::v1 as core, apimachinery::pkg::api::resource::Quantity};
-use probelight_proto::v1::{ClaimState, NearVolume};
+use probelight_proto::v1::{ClaimState, NearVolume, ObjectRef};
 
-use crate::{Selector, cluster::objects::Key, placement, quantity::amount};
+use crate::{Selector, placement, quantity::amount};
 
+pub(crate) const KIND: &str = "PersistentVolumeClaim";
 const CLASS_NOTE: &str = "volume.beta.kubernetes.io/storage-class";
 
 /// What a claim asks for, or a volume offers.
@@ -35,7 +36,7 @@ pub struct Volume {
     pub(crate) nodes: String,
     is_released: bool,
     /// Its `claimRef`.
-    claim: Option<Key>,
+    claim: Option<ObjectRef>,
     terms: Terms,
     labels: BTreeMap<String, String>,
 }
@@ -73,7 +74,8 @@ impl Volume {
         let phase = object.status.as_ref().and_then(|status| status.phase.as_deref());
         let note = object.metadata.annotations.as_ref().and_then(|notes| notes.get(CLASS_NOTE));
         let required = spec.node_affinity.and_then(|affinity| affinity.required);
-        let claim = spec.claim_ref.map(|claim| Key {
+        let claim = spec.claim_ref.map(|claim| ObjectRef {
+            kind: KIND.into(),
             namespace: claim.namespace.unwrap_or_default(),
             name: claim.name.unwrap_or_default(),
         });
@@ -93,12 +95,12 @@ impl Volume {
     }
 
     /// Whether it is, or was, set aside for a claim of this name.
-    pub(crate) fn is_meant_for(&self, claim: &Key) -> bool {
+    pub(crate) fn is_meant_for(&self, claim: &ObjectRef) -> bool {
         self.claim.as_ref() == Some(claim)
     }
 
     /// What keeps it from a claim, but for its nodes. Another claim is not named: it may be another tenant's.
-    pub(crate) fn against(&self, name: &str, key: &Key, claim: &Claim) -> NearVolume {
+    pub(crate) fn against(&self, name: &str, key: &ObjectRef, claim: &Claim) -> NearVolume {
         let (own, asked) = (&self.terms, &claim.terms);
         let is_anothers = self.claim.is_some() && !self.is_meant_for(key) && !self.is_released;
         let class = match self.class_name.as_str() {
@@ -140,7 +142,7 @@ fn each_term_that_a_volume_does_not_meet_is_named() {
         spec[field] = value;
         let volume =
             Volume::of(&crate::object(json!({"metadata": {"labels": labels}, "spec": spec})));
-        volume.against("a", &Key::new("shop", "data"), &claim).obstacles.join("; ")
+        volume.against("a", &ObjectRef::new(KIND, "shop", "data"), &claim).obstacles.join("; ")
     };
     for (field, value, expected) in [
         ("claimRef", json!({"namespace": "shop", "name": "data"}), ""),

@@ -9,7 +9,10 @@ use super::{
     inventory::Inventory,
     objects::{Key, Object, Resource},
 };
-use crate::{claim::Claim, placement::MOST_LISTED};
+use crate::{
+    claim::{Claim, KIND},
+    placement::MOST_LISTED,
+};
 
 impl Inventory {
     /// With when it last changed. `knows_classes` if a class that is not here does not exist.
@@ -20,8 +23,7 @@ impl Inventory {
     ) -> Option<(ClaimState, Option<Timestamp>)> {
         let entry = self.get(Resource::PersistentVolumeClaims, key)?;
         let Object::Claim(own) = &entry.object else { return None };
-        let mut state =
-            ClaimState { claim: Some(key.to_ref("PersistentVolumeClaim")), ..own.state.clone() };
+        let mut state = ClaimState { claim: Some(key.to_ref(KIND)), ..own.state.clone() };
         let name = state.class_name.clone().unwrap_or_default();
         match self.get(Resource::StorageClasses, &Key::new("", &name)).map(|class| &class.object) {
             Some(Object::Class { provisioner }) => state.provisioner.clone_from(provisioner),
@@ -53,6 +55,7 @@ impl Inventory {
     /// `None` also if a volume fits, and only its nodes or a moment's delay keep it from the claim.
     fn near_volume(&self, key: &Key, claim: &Claim, lacks_class: bool) -> Option<NearVolume> {
         let (named, class) = (&claim.state.volume, claim.state.class_name.as_deref());
+        let key = &key.to_ref(KIND);
         let candidates = self.all(Resource::PersistentVolumes).filter_map(|(own, entry)| {
             let Object::Volume(volume) = &entry.object else { return None };
             let is_candidate = if named.is_empty() { !volume.is_bound } else { own.name == *named };

@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::{
     PodWait,
-    scheduling::{Why, why},
+    why::{Why, why},
 };
 use crate::prelude::*;
 

@@ -10,6 +10,7 @@ mod removal;
 mod scheduler_words;
 mod scheduling;
 mod stalled;
+mod why;
 
 use super::history::{History, Stage, Status};
 use crate::{facts::Facts, prelude::*, words::between};

@@ -4,30 +4,12 @@ use super::{
     PodWait, Said, Verdict, between, held,
     removal::preemptor,
     scheduler_words::{self, Obstacle, Part, amount},
+    why::{Why, why},
 };
 use crate::{claims, prelude::*};
 
 /// Jobs wait in line for the room that other Jobs hold.
 const QUEUE: Duration = Duration::from_secs(30 * 60);
-
-/// What follows "No node can take the pod", with what to do.
-pub(super) struct Why {
-    reason: Option<Reason>,
-    clause: String,
-    fix: Advice,
-    patience: Duration,
-    event_ids: Vec<String>,
-}
-
-pub(super) fn why(reason: Option<Reason>, clause: impl Into<String>, fix: Advice) -> Why {
-    Why {
-        reason,
-        clause: clause.into(),
-        fix,
-        patience: times::CONTROLLER_DELAY,
-        event_ids: Vec::new(),
-    }
-}
 
 pub(super) fn is_autoscalers(said: &Said) -> bool {
     adds_node(said) || matches!(&*said.what.1.reason, "NotTriggerScaleUp" | "FailedScheduling")
