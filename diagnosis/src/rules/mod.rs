@@ -90,8 +90,9 @@ const REPLY: &[Rule] = &[
     Probe(dependency::fails_probe),
     Probe(exec::out_of_cpu),
     Probe(exec::needs_peer),
-    Probe(peers::gave_up_waiting),
+    // A hang-up is a fault in itself, while a wait may be a blocking pop that the samples missed.
     Probe(peers::hung_up),
+    Probe(peers::gave_up_waiting),
     Dial(reply::connection_reset),
     Probe(overloaded::by_state),
     Dial(unresponsive::unresponsive),

@@ -328,3 +328,21 @@ fn a_peer_that_loses_its_workers_to_the_oom_killer_is_the_cause_of_its_clients_e
     }
     assert_eq!(chains(&mut story), ["api http-error-status <- db", "db oom-killed child"]);
 }
+
+#[test]
+fn a_peer_that_hangs_up_counts_before_a_blocking_pop_that_the_only_sample_missed() {
+    let mut story = client("api");
+    let payments = Some(ObjectRef::new("Deployment", "shop", "payments"));
+    let peer =
+        Some(Peer { address: "10.0.0.7".into(), port: 80, workload: payments, ..Peer::default() });
+    for waited in [1.5, 2.5, 2.4] {
+        let time = Some(time(story.now + 10.0));
+        let reply = Reply { peer: peer.clone(), time, kind: ReplyKind::Closed.into() };
+        let missed = Some(UsualWaits { samples: 1, connected: 1, ..UsualWaits::default() });
+        let pop = Wait { silent_for: Some(secs(waited)), ..wait(waited, 1, missed) };
+        let failure =
+            with(status(503), |seen| (seen.replies, seen.waits) = (vec![reply], vec![pop]));
+        story.fails(READINESS, 1, &failure);
+    }
+    assert_eq!(chains(&mut story)[0], "api dependency-unreachable hung-up <- payments");
+}
