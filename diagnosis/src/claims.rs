@@ -59,7 +59,9 @@ pub(crate) fn explain(state: &ClaimState, said: &[&KubernetesEvent]) -> Unbound 
     } else if state.phase == "Lost" {
         (
             format!("has lost its PersistentVolume {volume}"),
-            remedy(format!("restore PersistentVolume {volume}, or make the claim again")),
+            next_step(format!(
+                "check that PersistentVolume {volume} exists, and that its claimRef names this claim; otherwise make the claim again"
+            )),
         )
     } else if let Some(near) = &state.near_volume {
         kept_from(state, near)

@@ -111,11 +111,11 @@ fn volume(wait: &PodWait, said: &Said) -> Finding {
         (
             Some(Reason::ClaimUnbound),
             format!(
-                "needs PersistentVolumeClaim \"{}\", which is not bound. The scheduler would have waited for that, so the pod has passed it by, as with nodeName",
+                "needs PersistentVolumeClaim \"{}\", which is not bound. Either the claim has lost its volume, or the pod passed the scheduler by, as with nodeName",
                 claim.rsplit('/').next().unwrap_or(claim)
             ),
             next_step(format!(
-                "use a nodeSelector in place of nodeName in {owner}: under WaitForFirstConsumer, only the scheduler gets a claim bound"
+                "read the phase and the Events of that claim; if {owner} sets nodeName, use a nodeSelector instead, since under WaitForFirstConsumer only the scheduler gets a claim bound"
             )),
         )
     } else if words.contains("Multi-Attach") {
