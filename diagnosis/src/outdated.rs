@@ -55,7 +55,7 @@ pub(crate) fn after_an_edit(owner: &ObjectRef) -> Option<&'static str> {
         }
         "Pod" => "Little of a pod can be edited: to change it, delete it and make it again.",
         "CronJob" => {
-            "Only new Jobs get an edit of the CronJob, so delete the Job that is stuck too."
+            "If you edit the CronJob, only new Jobs get that, so delete the Job that is stuck too."
         }
         "StatefulSet" => {
             "After an edit of the StatefulSet, delete the pod that is stuck: its rollout waits for that."

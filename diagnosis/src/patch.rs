@@ -15,7 +15,13 @@ pub(crate) fn owner(pod: &Pod) -> ObjectRef {
 
 /// `container "app" of deployment/cart`.
 pub(crate) fn place(pod: &Pod, container: &str) -> String {
-    format!("container \"{container}\" of {}", words::object(&owner(pod)))
+    format!("{} of {}", self::container(pod, container), words::object(&owner(pod)))
+}
+
+/// `container "app"`, or `init container "migrate"`.
+pub(crate) fn container(pod: &Pod, name: &str) -> String {
+    let is_init = pod.container(name).is_some_and(|spec| spec.role() == ContainerRole::Init);
+    format!("{}container \"{name}\"", if is_init { "init " } else { "" })
 }
 
 pub(crate) fn is_injected(pod: &Pod, container: &str) -> bool {

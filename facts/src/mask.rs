@@ -48,7 +48,7 @@ static OBJECT: LazyLock<Regex> = LazyLock::new(|| {
     let kinds = "volume|secret|configmap|container|image|reference|webhook|pod|sandbox|service|\
                  serviceaccount|persistentvolumeclaim|namespace|node|deployment";
     compile(&format!(
-        r#"\b(?i:{kinds})s? \\?"([a-z0-9][\w./:@-]*)\\?"|\btaint(?:\(s\))? \{{([\w./-]+)"#
+        r#"\b(?i:{kinds})s? \\?"([a-z0-9][\w./:@-]*)\\?"|(?:\btaint(?:\(s\))? \{{|\bto rootfs at \\?")([\w./-]+)"#
     ))
 });
 

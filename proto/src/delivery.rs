@@ -149,7 +149,7 @@ impl Shift {
             self.time(&mut failure.first_time);
             self.time(&mut failure.last_time);
         }
-        for reply in &mut evidence.replies {
+        for reply in evidence.replies.iter_mut().chain(&mut evidence.earlier_replies) {
             self.time(&mut reply.time);
         }
     }

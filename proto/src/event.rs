@@ -216,6 +216,13 @@ impl KubernetesEvent {
     }
 }
 
+impl Placement {
+    /// Whether it takes the nodes' labels to say which nodes it fits.
+    pub fn asks_for_labels(&self) -> bool {
+        !self.node_selector.is_empty() || !self.topology_keys.is_empty()
+    }
+}
+
 impl ClaimState {
     /// No provisioner is known that would make a volume for it.
     pub fn is_served_by_hand(&self) -> bool {
@@ -243,15 +250,20 @@ impl NodeEvidence {
     /// Whom its container waited for, heard from or last connected to. The peers of failed
     /// connections are in `outbound`.
     pub fn peers(&self) -> impl Iterator<Item = &Peer> {
-        let awaited = self.waits.iter().flat_map(|wait| &wait.peer);
-        let heard = self.replies.iter().flat_map(|reply| &reply.peer);
+        let awaited = self.waits.iter().chain(&self.earlier_waits).flat_map(|wait| &wait.peer);
+        let heard = self.replies.iter().chain(&self.earlier_replies).flat_map(|reply| &reply.peer);
         awaited.chain(heard).chain(&self.last_peer)
     }
 
     /// The same, to change them.
     pub fn peers_mut(&mut self) -> impl Iterator<Item = &mut Peer> {
-        let awaited = self.waits.iter_mut().flat_map(|wait| &mut wait.peer);
-        let heard = self.replies.iter_mut().flat_map(|reply| &mut reply.peer);
+        let awaited =
+            self.waits.iter_mut().chain(&mut self.earlier_waits).flat_map(|wait| &mut wait.peer);
+        let heard = self
+            .replies
+            .iter_mut()
+            .chain(&mut self.earlier_replies)
+            .flat_map(|reply| &mut reply.peer);
         awaited.chain(heard).chain(&mut self.last_peer)
     }
 }

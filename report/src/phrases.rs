@@ -54,7 +54,7 @@ pub fn period(incident: &Incident) -> String {
         }
         None => {
             let last_failure = words::date_time(incident.last_seen.unwrap_or(opened));
-            format!("open since {began}, last failure reported at {last_failure}")
+            format!("open since {began}, still failing at {last_failure}")
         }
     };
     with_ending(times, incident)
@@ -83,7 +83,7 @@ pub fn state(incident: &Incident, now: Timestamp) -> String {
             words::span(now - closed),
         ),
         None => format!(
-            "open since {}, last failure reported {} ago",
+            "open since {}, still failing {} ago",
             words::date_time(opened),
             words::span(now - incident.last_seen.unwrap_or(opened)),
         ),

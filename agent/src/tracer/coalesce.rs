@@ -72,7 +72,7 @@ struct Likeness {
     refusal: i32,
     expected: i32,
     open_listeners: usize,
-    shows: [bool; 11],
+    shows: [bool; 13],
     awaited: BTreeSet<(String, u32)>,
     /// The peer that it last heard from, and what it heard.
     last_reply: Option<(Option<Peer>, i32)>,
@@ -94,6 +94,8 @@ fn likeness(dial: &Dial) -> Likeness {
         evidence.is_some_and(|evidence| evidence.unanswered.is_some()),
         evidence.is_some_and(|evidence| evidence.reached_file_limit > 0),
         evidence.is_some_and(|evidence| evidence.late_answer.is_some()),
+        evidence.is_some_and(|evidence| !evidence.earlier_waits.is_empty()),
+        evidence.is_some_and(|evidence| !evidence.earlier_replies.is_empty()),
     ];
     let listeners = evidence.into_iter().flat_map(|evidence| &evidence.listeners);
     let waits = evidence.into_iter().flat_map(|evidence| &evidence.waits);

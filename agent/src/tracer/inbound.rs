@@ -38,9 +38,11 @@ fn addressee(inventory: &Inventory, server: SocketAddr, at: Nanos) -> Option<&Po
                     || (inventory.pod_listeners(&facts.pod.uid, at))
                         .any(|(_, socket)| socket.address.port() == server.port())
             };
-            (facts.addresses.contains(&server.ip())
-                || (facts.pod.host_network && procfs::is_local(server.ip())))
+            let has_address = facts.addresses.contains(&server.ip());
+            // A look-up of the route is dear, so it comes after the port.
+            (has_address || facts.pod.host_network)
                 && has_port()
+                && (has_address || procfs::is_local(server.ip()))
                 && inventory.is_running(&facts.pod.uid, at)
         })
     })

@@ -20,6 +20,8 @@ use crate::{
 const LONGEST_WAIT: Nanos = 300 * SECOND;
 /// How far back the peers of an exit or a stop are read.
 const BEFORE_END: Nanos = 2 * SECOND;
+/// A program may answer a probe from the result of a check that it made up to this long before.
+const CHECK_KEPT: Nanos = 15 * SECOND;
 /// The kernel closes a process's sockets just after it has told of its exit.
 const CLOSING_TAKES: Nanos = 100 * MILLISECOND;
 
@@ -39,6 +41,8 @@ pub struct Moment {
     pub at: Nanos,
     /// A connection that the container closed by now was given up. Nothing is read earlier.
     pub settled: Nanos,
+    /// It is that of a probe or a command, and not of an end.
+    pub is_probe: bool,
 }
 
 /// A connection that waited at a [`Moment`].
@@ -58,7 +62,7 @@ struct Awaited {
 
 impl Moment {
     pub fn of_dial(container_id: &str, began: Nanos, at: Nanos) -> Self {
-        Self { container_id: container_id.into(), began, at, settled: at }
+        Self { container_id: container_id.into(), began, at, settled: at, is_probe: true }
     }
 
     pub fn of_command(container_id: &str, began: Nanos, at: Nanos) -> Self {
@@ -67,7 +71,37 @@ impl Moment {
 
     /// An exit or a stop.
     pub fn of_end(container_id: &str, at: Nanos) -> Self {
-        Self::of_dial(container_id, at.saturating_sub(BEFORE_END), at)
+        Self { is_probe: false, ..Self::of_dial(container_id, at.saturating_sub(BEFORE_END), at) }
+    }
+
+    /// The same, with the time before it in which a check may have run in the background.
+    pub fn with_earlier_checks(&self) -> Self {
+        Self { began: self.began.saturating_sub(CHECK_KEPT), ..self.clone() }
+    }
+
+    /// For each peer, the last wait that was given up before this moment, unless it has answered since.
+    pub fn earlier_waits(
+        &self,
+        connections: &[Dialled],
+        usual: impl Fn(Endpoint) -> Option<UsualWaits>,
+    ) -> Vec<Wait> {
+        let mut latest = HashMap::new();
+        for connection in connections.iter().filter(|connection| connection.waiting.is_some()) {
+            let given_up =
+                connection.closed.filter(|closed| !closed.by_peer && closed.at < self.began);
+            let Some(at) = given_up.map(|closed| closed.at) else { continue };
+            let known = latest.entry(connection.peer).or_insert((at, *connection));
+            if known.0 < at {
+                *known = (at, *connection);
+            }
+        }
+        for connection in connections {
+            if latest.get(&connection.peer).is_some_and(|(at, _)| connection.heard > Some(*at)) {
+                latest.remove(&connection.peer);
+            }
+        }
+        let given_up: Vec<_> = latest.into_values().map(|(_, connection)| connection).collect();
+        self.with_earlier_checks().waits(&given_up, usual)
     }
 
     fn waiter(&self, connection: &Dialled) -> Option<Waiter> {
@@ -308,6 +342,24 @@ mod tests {
         assert_eq!(given_up(BEGAN - 1), None);
         assert_eq!(given_up(BEGAN + SECOND / 2), Some((true, 1.5)));
         assert_eq!(given_up(AT + 1), Some((false, 2.0)));
+    }
+
+    #[test]
+    fn an_earlier_wait_is_the_last_that_was_given_up_lately_and_not_answered_since() {
+        let given_up = |port, ago: Nanos, waited: Nanos| {
+            closed(BEGAN - ago * SECOND, None, waiting(port, BEGAN - (ago + waited) * SECOND))
+        };
+        let connections = [
+            given_up(1, 9, 1),
+            given_up(1, 4, 2),
+            given_up(2, 20, 1),
+            given_up(3, 5, 1),
+            heard(3, BEGAN - SECOND),
+            waiting(4, BEGAN - SECOND),
+        ];
+        let waits = moment().earlier_waits(&connections, |_| None);
+        let told = waits.iter().map(|wait| (port(&wait.peer), wait.waited.unwrap().seconds));
+        assert_eq!(told.collect::<Vec<_>>(), [(1, 2)]);
     }
 
     #[test]

@@ -99,11 +99,18 @@ fn add_with(
         );
     }
     let key = Key::of(&node.inventory, instance);
-    evidence.waits =
-        moment.waits(&connections, |peer| node.readings.usual.waits_for(key.as_ref()?, peer));
+    let usual = |peer| node.readings.usual.waits_for(key.as_ref()?, peer);
+    evidence.waits = moment.waits(&connections, usual);
+    if moment.is_probe {
+        evidence.earlier_waits = moment.earlier_waits(&connections, usual);
+    }
     // With either kind of connection unseen, the peer that it last heard from may be missing.
     if let Some(since) = complete_since.filter(|_| open.is_some()) {
         evidence.replies = moment.replies(&connections, since, &node.clock);
+        if moment.is_probe && evidence.replies.is_empty() {
+            evidence.earlier_replies =
+                moment.with_earlier_checks().replies(&connections, since, &node.clock);
+        }
     }
 }
 

@@ -163,6 +163,8 @@ fn accept(
     if let Some(evidence) = event.evidence_mut() {
         evidence.waits.truncate(MAX_WAITS);
         evidence.replies.truncate(MAX_PEERS);
+        evidence.earlier_waits.truncate(MAX_PEERS);
+        evidence.earlier_replies.truncate(MAX_PEERS);
         evidence.outbound.truncate(MAX_OUTBOUND);
     }
     // Adding zero brings the nanoseconds into range.

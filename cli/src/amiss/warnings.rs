@@ -3,11 +3,10 @@
 use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1::Event;
-use kube::{Resource as _, api::ListParams};
+use kube::api::ListParams;
 use probelight_facts::{bears_on_incidents, event_time, kubernetes_event};
 use probelight_proto::Duration;
 use probelight_report::words;
-use serde_json::Value;
 
 use super::report::Report;
 use crate::{cluster::Cluster, source::Present};
@@ -25,26 +24,21 @@ pub(super) async fn find(cluster: &Cluster, present: &Present) -> Report {
             || about.kind.as_ref() == Some(&object.kind)
                 && about.name.as_ref() == Some(&object.name)
     };
-    let mut latest = BTreeMap::new();
-    let take = |mut page: Value| {
-        let events: Vec<Event> = serde_json::from_value(page["items"].take()).unwrap_or_default();
-        for event in events.iter().filter(|event| is_about_it(event) && !bears_on_incidents(event))
-        {
-            let is_our_own = event.reporting_component.as_deref() == Some("probelight");
-            let Some(at) =
-                event_time(event).filter(|at| present.time - *at < RECENT && !is_our_own)
-            else {
-                continue;
-            };
-            let said = kubernetes_event(event, None);
-            let known = latest.entry(said.reason).or_default();
-            *known = std::cmp::max(std::mem::take(known), (at, said.message));
-        }
+    let warnings = ListParams::default().fields("type=Warning");
+    let events: Vec<Event> = match cluster.select_in(&object.namespace, warnings).await {
+        Ok(events) => events,
+        Err(error) => return Report::failed("Its other Events", &error),
     };
-    let path = Event::url_path(&(), Some(&object.namespace));
-    let warnings = ListParams::default().fields("type=Warning").limit(500);
-    if let Err(error) = cluster.list(&path, warnings, take).await {
-        return Report::failed("Its other Events", &error);
+    let mut latest = BTreeMap::new();
+    for event in events.iter().filter(|event| is_about_it(event) && !bears_on_incidents(event)) {
+        let is_our_own = event.reporting_component.as_deref() == Some("probelight");
+        let Some(at) = event_time(event).filter(|at| present.time - *at < RECENT && !is_our_own)
+        else {
+            continue;
+        };
+        let said = kubernetes_event(event, None);
+        let known = latest.entry(said.reason).or_default();
+        *known = std::cmp::max(std::mem::take(known), (at, said.message));
     }
     let line = |(reason, (at, message))| {
         format!("{reason}, {} ago: {message}", words::span(present.time - at))

@@ -105,12 +105,21 @@ impl Cluster {
     where
         K: kube::Resource<DynamicType = ()> + DeserializeOwned,
     {
+        let label_selector = Some(labels.into()).filter(|_| !labels.is_empty());
+        self.select_in(namespace, ListParams { label_selector, ..Default::default() }).await
+    }
+
+    /// The same, by any selectors.
+    pub async fn select_in<K>(
+        &self,
+        namespace: &str,
+        parameters: ListParams,
+    ) -> Result<Vec<K>, ApiError>
+    where
+        K: kube::Resource<DynamicType = ()> + DeserializeOwned,
+    {
         let (path, mut all) =
             (K::url_path(&(), Some(namespace).filter(|it| !it.is_empty())), Vec::new());
-        let parameters = ListParams {
-            label_selector: Some(labels.into()).filter(|_| !labels.is_empty()),
-            ..Default::default()
-        };
         let take = |mut page: Value| {
             let items = page["items"].as_array_mut().map(std::mem::take).unwrap_or_default();
             all.extend(items.into_iter().filter_map(|item| serde_json::from_value(item).ok()));

@@ -55,7 +55,7 @@ pub(super) async fn explain(session: &Session, asked: &Target, has_past: bool) -
     let no = if has_past { "No open incident" } else { "No incident" };
     let headline = match (report.is_lacking, report.items.is_empty()) {
         (true, _) if has_past => format!("{name} {state}. No incident is open for that."),
-        (true, _) => format!("{name} {state}. No incident is open for that yet."),
+        (true, _) => format!("{name} {state}. No incident is open for that."),
         (false, true) => {
             format!(
                 "{no} on {name}. It {state}, and nothing {}.",

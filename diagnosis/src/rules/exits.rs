@@ -1,10 +1,12 @@
 //! The container ended, and no probe was the reason.
 
+use std::path::Path;
+
 use super::{
     dependency,
     end::End,
     log_line, peers,
-    reasons::{self, runtime},
+    reasons::{self, files, runtime},
 };
 use crate::prelude::*;
 
@@ -126,7 +128,7 @@ fn logs_command(pod: &Pod, container: &str) -> &'static str {
 pub(crate) fn never_started(pod: &Pod, container: &str, error: &str) -> Finding {
     let place = patch::place(pod, container);
     let finding = runtime::missing_program(pod, container, error)
-        .or_else(|| failed_mount(&place, error))
+        .or_else(|| failed_mount(pod, container, error))
         .or_else(|| nul_in_variable(&place, error))
         .unwrap_or_else(|| {
             Finding::observed(
@@ -154,20 +156,15 @@ fn nul_in_variable(place: &str, error: &str) -> Option<Finding> {
     Some(Finding::observed(Code::AppExited, summary).because(Reason::SettingRefused).fix(fix))
 }
 
-fn failed_mount(place: &str, error: &str) -> Option<Finding> {
+fn failed_mount(pod: &Pod, container: &str, error: &str) -> Option<Finding> {
+    let place = patch::place(pod, container);
     let source = words::between(error, "error mounting \"", "\"")?;
     let path = words::between(error, "to rootfs at \"", "\"")?;
     if !error.contains("not a directory") {
         return None;
     }
-    // For a subPath the runtime's words fit two mistakes, and do not tell them apart.
     if source.contains("/volume-subpaths/") {
-        let summary =
-            format!("The container runtime cannot mount a subPath at {path}: \"not a directory\".");
-        let fix = format!(
-            "in {place}, check that the volume has that subPath, since Kubernetes makes a directory for one that is missing, and that {path} is not inside another mount of a ConfigMap or a Secret"
-        );
-        return Some(Finding::observed(Code::AppExited, summary).fix(next_step(fix)));
+        return failed_sub_path(pod.container(container)?, path, &place);
     }
     // The kubelet keeps each volume but a hostPath in a directory.
     let volume = source.split_once("/volumes/kubernetes.io~")?.1.split('/').nth(1)?;
@@ -178,6 +175,31 @@ fn failed_mount(place: &str, error: &str) -> Option<Finding> {
         "in {place}, give that mount a subPath with the name of the one file, or mount the volume at a directory"
     ));
     Some(Finding::observed(Code::AppExited, summary).because(Reason::SettingRefused).fix(fix))
+}
+
+/// The runtime has the same words for two mistakes, which the other mounts tell apart.
+fn failed_sub_path(spec: &Container, path: &str, place: &str) -> Option<Finding> {
+    let volume = files::name(spec.mounts.iter().find(|mount| mount.path == path)?);
+    let is_around = |outer: &&Mount| {
+        files::is_from_api(outer) && outer.path != path && Path::new(path).starts_with(&outer.path)
+    };
+    let (why, fix) = match spec.mounts.iter().find(is_around) {
+        Some(outer) => (
+            format!("That is inside its mount of {}, which is read-only", files::name(outer)),
+            format!("mount it outside {} in {place}, or join both in one projected volume", outer.path),
+        ),
+        None => (
+            "One of the two is a directory and the other a file. Kubernetes makes a directory for a subPath that the volume lacks".into(),
+            format!("in {place}, give the subPath the name of a file or key that the volume has, and the mountPath that of a file"),
+        ),
+    };
+    let summary =
+        format!("The container runtime cannot mount a subPath of {volume} at {path}. {why}.");
+    Some(
+        Finding::inferred(Code::AppExited, summary)
+            .because(Reason::SettingRefused)
+            .fix(remedy(fix)),
+    )
 }
 
 pub(crate) fn sandbox_died(node: &str) -> Finding {

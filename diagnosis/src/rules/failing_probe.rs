@@ -91,7 +91,7 @@ impl<'a> FailingProbe<'a> {
     }
 
     /// If the container itself reports that it is not well: how, as in "it answers its probe with status 503".
-    pub(super) fn unhealthy_answer(&self) -> Option<String> {
+    pub(crate) fn unhealthy_answer(&self) -> Option<String> {
         let name = self.name();
         if self.probe.protocol() == Protocol::Exec {
             return (!self.runs.is_empty()).then(|| format!("the command of its {name} fails"));

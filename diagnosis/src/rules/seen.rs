@@ -31,6 +31,7 @@ impl Observations<'_> {
         let cause = finding.peer.iter().filter(|_| is_cause);
         let mut told: Vec<_> = cause.map(|peer| endpoint(peer)).collect();
         self.add_waits(finding, &mut told);
+        self.add_earlier_waits(finding, &mut told);
         self.add_failed_connections(finding, &mut told);
         self.add_last_reply(finding, &mut told);
         self.add_redirect(finding);
@@ -128,6 +129,20 @@ impl Observations<'_> {
                 ", for which the container was waiting; if all is well there, ",
                 &fix.summary
             ];
+        }
+    }
+
+    fn add_earlier_waits(&self, finding: &mut Finding, told: &mut Vec<String>) {
+        let waits = self.newest_first().flat_map(|evidence| &evidence.earlier_waits);
+        for wait in waits.filter(|wait| !wait.may_be_idle && !peers::is_routine(wait)) {
+            if let Some(peer) = wait.peer.as_ref().filter(|peer| is_new(told, peer)) {
+                let (name, waited) = (dependency::name(peer), wait.waited.unwrap_or_default());
+                finding.seen.push(words::fact(text![
+                    "before the probe it closed a connection to ",
+                    name,
+                    ", on which no reply had come for {waited}"
+                ]));
+            }
         }
     }
 

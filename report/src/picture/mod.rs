@@ -3,6 +3,7 @@
 
 mod lanes;
 mod sample;
+mod successes;
 mod svg;
 
 use probelight_proto::{

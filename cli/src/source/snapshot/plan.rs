@@ -96,8 +96,7 @@ impl Plan {
             .collect();
         let mut placements =
             troubled.values().flatten().filter_map(|it| it.state.placement.as_ref());
-        let needs_labels = placements
-            .any(|asked| !asked.node_selector.is_empty() || !asked.topology_keys.is_empty());
+        let needs_labels = placements.any(|asked| asked.asks_for_labels());
         match nodes.len() {
             ..=FEW if !needs_labels => {
                 queries.extend(nodes.iter().map(|node| Query::named(Resource::Nodes, "", node)))
@@ -263,7 +262,7 @@ fn was_changed_at_admission(PodFacts { pod, admitted, .. }: &PodFacts, reader: &
 }
 
 fn waits_with_claims(facts: &PodFacts) -> bool {
-    facts.state.placement.as_ref().is_some_and(|asked| !asked.claims.is_empty())
+    facts.state.phase == "Pending" && !facts.state.claims.is_empty()
 }
 
 /// Claims, with their classes, the volumes, and what is said of them.

@@ -128,7 +128,7 @@ fn explain(suspect: &Subject, blame: &Blame) -> Finding {
             next_step(text![
                 "check that ",
                 place,
-                " still accepts connections, as it does not at its limit on them; then the firewalls, routes and NetworkPolicies on the way"
+                " is not at its limit on connections; then check the firewalls, routes and NetworkPolicies on the way"
             ]),
         ),
     };

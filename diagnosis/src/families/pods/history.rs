@@ -127,6 +127,10 @@ impl Stage {
         }
     }
 
+    fn is_ordinary(&self) -> bool {
+        matches!(self, Self::Preparing { doubled_claim: None, .. } | Self::Started | Self::Gone)
+    }
+
     /// Whether the other is the same wait going on.
     pub(super) fn is_like(&self, other: &Self) -> bool {
         match (self, other) {
@@ -145,10 +149,7 @@ impl History {
         let may_be_held_up = match &event.detail {
             Some(Detail::PodState(state)) => {
                 let stage = Stage::of(pod, state);
-                let is_ordinary = matches!(
-                    stage,
-                    Stage::Preparing { doubled_claim: None, .. } | Stage::Started | Stage::Gone
-                );
+                let is_ordinary = stage.is_ordinary();
                 self.statuses.insert(Fact::new(
                     event,
                     Status { stage, ready_siblings: state.ready_siblings },
@@ -182,17 +183,10 @@ impl History {
 
     /// Every pod is without a node for a moment, and nothing else has held this one up.
     fn was_only_scheduled(&self) -> bool {
-        let is_ordinary = |status: &Fact<Status>| {
-            matches!(
-                status.what.stage,
-                Stage::Preparing { doubled_claim: None, .. } | Stage::Started | Stage::Gone
-            )
-        };
         let [first, next, rest @ ..] = &self.statuses[..] else { return false };
         matches!(first.what.stage, Stage::Unscheduled(_))
             && next.at < first.at + times::KUBELET_RETRY
-            && is_ordinary(next)
-            && rest.iter().all(is_ordinary)
+            && [next].into_iter().chain(rest).all(|status| status.what.stage.is_ordinary())
             && self.said.is_empty()
     }
 

@@ -4,6 +4,7 @@
 //! A program has many connections that look like trouble and are none. So each rule here needs the
 //! same sign in two failures, or the agreement of the program's log.
 
+mod background;
 mod headless;
 mod own_service;
 mod replies;
@@ -11,6 +12,7 @@ mod start_order;
 mod waits;
 
 pub(crate) use self::{
+    background::weigh_earlier_check,
     headless::weigh_lookup,
     own_service::weigh_own_service,
     replies::{PeerError, add_last_heard, hung_up, peer_error_in, weigh_log, weigh_peers_log},
@@ -25,7 +27,7 @@ pub(crate) fn ends_container(pod: &Pod, exit: &Exit, at: Timestamp) -> Option<Fi
     let evidence = exit.evidence.as_ref().filter(|_| exit.exit_code != 0)?;
     let line = super::log_line::key_line(exit).filter(|line| super::log_line::is_grave(line))?;
     let so = format!("it exits with code {}", exit.exit_code);
-    waits::ends_container(pod, evidence, line, at, &so)
+    waits::timed_out(pod, evidence.waits.iter(), line, at, &so)
         .or_else(|| replies::ends_container(pod, evidence, line, at, &so))
 }
 

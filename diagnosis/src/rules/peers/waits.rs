@@ -145,7 +145,7 @@ fn describe(wait: &Wait) -> (Reason, &'static str) {
 fn finding(pod: &Pod, wait: &Wait, at: Timestamp, summary: Text, advice: &str) -> Option<Finding> {
     let (peer, waited) = (wait.peer.as_ref()?, wait.waited.unwrap_or_default());
     let mut line = match wait.given_up {
-        true => format!("gave up after {waited}"),
+        true => format!("had given up after {waited}"),
         false => format!("waiting for {waited}"),
     };
     if wait.connections > 1 {
@@ -181,9 +181,10 @@ pub(crate) fn gave_up_waiting(failing: &FailingProbe) -> Option<Finding> {
     finding(failing.pod, wait, failing.readings.first()?.at, summary, "")
 }
 
-pub(super) fn ends_container(
+/// The one of these waits that a timeout in the container's log tells of.
+pub(super) fn timed_out<'a>(
     pod: &Pod,
-    evidence: &NodeEvidence,
+    waits: impl Iterator<Item = &'a Wait> + Clone,
     key_line: &str,
     at: Timestamp,
     so: &str,
@@ -191,7 +192,7 @@ pub(super) fn ends_container(
     if !CALL_TIMEOUT.is_in(&key_line.to_lowercase()) {
         return None;
     }
-    let waits = evidence.waits.iter().filter(|wait| {
+    let waits = waits.filter(|wait| {
         is_outside(pod, wait.peer.as_ref())
             && !is_routine(wait)
             && expects_reply(wait)

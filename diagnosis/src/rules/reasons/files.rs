@@ -21,7 +21,7 @@ pub(super) fn mount_of<'a>(program: &'a Program, path: &'a str) -> Option<(&'a M
 }
 
 /// `volume "pki" (hostPath /etc/pki)`.
-pub(super) fn name(mount: &Mount) -> String {
+pub(crate) fn name(mount: &Mount) -> String {
     match format!("{} {}", mount.kind, mount.source).trim() {
         "" => format!("volume \"{}\"", mount.volume),
         what => format!("volume \"{}\" ({what})", mount.volume),
@@ -29,7 +29,7 @@ pub(super) fn name(mount: &Mount) -> String {
 }
 
 /// The kubelet writes these, and they are always read-only.
-fn is_from_api(mount: &Mount) -> bool {
+pub(crate) fn is_from_api(mount: &Mount) -> bool {
     matches!(&*mount.kind, "configMap" | "secret" | "projected" | "downwardAPI")
 }
 

@@ -6,7 +6,7 @@
 
 mod apis;
 mod calls;
-mod files;
+pub(crate) mod files;
 pub(crate) mod locks;
 mod names;
 pub(crate) mod runtime;

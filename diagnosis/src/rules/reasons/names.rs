@@ -94,6 +94,9 @@ fn unknown_name(program: &Program, lookup: &FailedLookup) -> Finding {
     let mut finding = found(Reason::NameUnknown, summary);
     if lookup.had_service {
         finding.remark("A Service of that name was deleted.");
+        return finding.fix(remedy(format!(
+            "create that Service again or, if it has moved, change the name in {place}"
+        )));
     }
     // A Service of that very name is headless, and has no ready pod.
     let is_meant = |service: &ObjectRef| {

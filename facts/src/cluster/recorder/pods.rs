@@ -89,9 +89,7 @@ impl Recorder {
             placement.volume_nodes =
                 claims.find_map(|claim| step.inventory.volume_nodes(&claim)).unwrap_or_default();
             step.inventory.add_template_classes(placement, &pod);
-            let needs_labels =
-                !placement.node_selector.is_empty() || !placement.topology_keys.is_empty();
-            if self.is_current(Resource::Nodes) && needs_labels {
+            if self.is_current(Resource::Nodes) && placement.asks_for_labels() {
                 step.inventory.add_node_fit(placement, &node_terms);
             } else if let Some(known) = earlier_state.and_then(|state| state.placement.as_ref()) {
                 (placement.matching_nodes, placement.unmet) =

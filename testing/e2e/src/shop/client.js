@@ -50,9 +50,16 @@ async function ask() {
   return get(hostname, "/work", https, { ca: readFileSync("/ca/ca.crt"), servername: "payments" });
 }
 
+let checkHasFailed = false;
+async function check() {
+  checkHasFailed = await ask().then(() => false, (error) => console.error(`ERROR ${error}`) ?? true);
+}
+if (HEALTH === "background") setInterval(check, 5000);
+
 async function answer(request, response) {
+  if (checkHasFailed) response.statusCode = 503;
   try {
-    if (request.url === "/work" || HEALTH !== "own") await ask();
+    if (request.url === "/work" || !HEALTH) await ask();
     if (isOn("hang")) return;
     if (isOn("error")) throw new TypeError("currency is undefined");
   } catch (error) {

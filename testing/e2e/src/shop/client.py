@@ -1,8 +1,8 @@
 """A service with a pooled connection to one peer. Run by gunicorn, or by itself as a worker.
 
 PEER is that peer's URL: redis://, postgres://, http:// or https://. /work asks it, and so does any
-other path unless HEALTH is "own". QUERY is what it asks PostgreSQL. BESIDE lists other things that
-it does, each as KIND=HOST.
+other path unless HEALTH is "own", or "background" for the result of a check that a thread repeats.
+QUERY is what it asks PostgreSQL. BESIDE lists other things that it does, each as KIND=HOST.
 """
 
 import contextlib
@@ -23,7 +23,9 @@ PEER = urlsplit(os.environ["PEER"])
 HOST = PEER.hostname or ""
 TIMEOUT = float(os.environ.get("TIMEOUT", "60"))
 PASSWORD = os.environ.get("PASSWORD", "")
+HEALTH = os.environ.get("HEALTH")
 pool = threading.local()
+check_has_failed = threading.Event()
 
 
 class PeerError(Exception):
@@ -98,9 +100,9 @@ def ask() -> None:
 
 
 def app(request: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
-    status = "200 OK"
+    status = "503 Service Unavailable" if check_has_failed.is_set() else "200 OK"
     try:
-        if request["PATH_INFO"] == "/work" or os.environ.get("HEALTH") != "own":
+        if request["PATH_INFO"] == "/work" or HEALTH is None:
             ask()
         if is_on("hang"):
             threading.Event().wait()
@@ -111,6 +113,21 @@ def app(request: WSGIEnvironment, start_response: StartResponse) -> Iterable[byt
         status = "503 Service Unavailable"
     start_response(status, [("Content-Length", "0")])
     return []
+
+
+def keep_checking() -> None:
+    while True:
+        try:
+            ask()
+            check_has_failed.clear()
+        except (OSError, PeerError) as error:
+            print(f"ERROR check failed: {error}", file=sys.stderr, flush=True)
+            check_has_failed.set()
+        time.sleep(3)
+
+
+if HEALTH == "background":
+    threading.Thread(target=keep_checking, daemon=True).start()
 
 
 def ship(peer: socket.socket) -> None:

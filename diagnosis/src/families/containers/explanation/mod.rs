@@ -14,7 +14,7 @@ use crate::{
     incidents::Symptom,
     packed::{Packed, PackedStrings},
     prelude::*,
-    rules::{exclusions::Known, log_line, memory, peers, seen::Observations},
+    rules::{exclusions::Known, log_line, memory, peers, reading::Reading, seen::Observations},
     tracker::{CauseKey, Closing, Outage},
 };
 
@@ -36,6 +36,8 @@ pub(super) struct Explanation {
     failed_dials: u64,
     /// The last of them.
     dial: Option<(Timestamp, Dial)>,
+    /// How it reported that it is not well, if it did.
+    unhealthy_answer: Option<String>,
     /// The looks during these probes, newest first.
     looks: Vec<Look>,
     /// The latest failed run of an exec probe.
@@ -199,6 +201,13 @@ impl ContainerRun<'_> {
             let (finding, then) = (&mut explanation.finding, explanation.last_seen);
             peers::weigh_lookup(finding, (self.pod, self.facts, then), &log.key_line, &unresolved);
             explanation.event_ids.extend(finding.event_ids.iter().cloned());
+            let evidence = (explanation.dial.iter().map(|(_, dial)| &dial.evidence))
+                .chain(explanation.exec_run.iter().map(|run| &run.evidence))
+                .chain(explanation.report.iter().map(|report| &report.evidence));
+            let reading = Reading::new(then, None, evidence.flatten().next());
+            if let Some(probe) = reading.zip(explanation.unhealthy_answer.as_deref()) {
+                peers::weigh_earlier_check(finding, self.pod, &log.key_line, probe);
+            }
             let exit = exit.filter(|_| finding.code == Code::AppExited);
             peers::weigh_log(finding, self.pod, &log.key_line, exit);
         }

@@ -118,6 +118,10 @@ impl ContainerRun<'_> {
         if let Some(finding) = inner.and_then(|inner| inner.explain(&failing)) {
             explanation.finding = finding;
         }
+        let failed =
+            explanation.dial.as_ref().map(|(at, dial)| self.failed_dial(*at, dial, &probe));
+        explanation.unhealthy_answer =
+            FailingProbe { dial: failed.as_ref(), ..failing }.unhealthy_answer();
         explanation.exec_run = runs.first().map(|(_, run)| run.clone());
         explanation.has_new_wait = peers::has_new_wait(self.pod, &readings);
         let needs_first = explanation.finding.reason == Some(Reason::StartedTooEarly);

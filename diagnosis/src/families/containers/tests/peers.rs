@@ -346,3 +346,36 @@ fn a_peer_that_hangs_up_counts_before_a_blocking_pop_that_the_only_sample_missed
     }
     assert_eq!(chains(&mut story)[0], "api dependency-unreachable hung-up <- payments");
 }
+
+#[test]
+fn a_check_in_the_background_leads_to_its_peer_if_the_log_agrees() {
+    let given_up = |usual| Wait { given_up: true, ..wait(2.0, 1, usual) };
+    let timed_out =
+        |usual| NodeEvidence { earlier_waits: vec![given_up(usual)], ..Default::default() };
+    let heard = |ports: &[u32]| {
+        let peer = |&port| database("shop").map(|peer| Peer { port, ..peer });
+        let reply = |port| Reply { peer: peer(port), time: Some(time(99.0)), ..Reply::default() };
+        NodeEvidence { earlier_replies: ports.iter().map(reply).collect(), ..Default::default() }
+    };
+    let (own, never) = (&["cart http-error-status"][..], usual(0, 0, 0.0));
+    let full = &["cart http-error-status <- db", "db clients-not-served answers-errors"][..];
+    for (earlier, line, expected) in [
+        (timed_out(never), "ERROR check failed: timed out", &SLOW_DATABASE[..]),
+        (timed_out(never), "ERROR KeyError: currency", own),
+        (timed_out(usual(9, 1, 2.0)), "ERROR check failed: timed out", own),
+        (heard(&[5432]), "FATAL: sorry, too many clients already", full),
+        (heard(&[5432]), "ERROR KeyError: currency", own),
+        (heard(&[6379, 5432]), "FATAL: sorry, too many clients already", own),
+        (heard(&[6379, 5432]), "FATAL: db:5432: too many clients already", full),
+    ] {
+        let mut story = client("cart");
+        let failure = with(status(503), |seen| {
+            seen.earlier_waits.clone_from(&earlier.earlier_waits);
+            seen.earlier_replies.clone_from(&earlier.earlier_replies);
+        });
+        story.fails(READINESS, 3, &failure);
+        let tail = LogTail { lines: vec![line.into()], recent: 1, ..LogTail::default() };
+        story.tell(Detail::LogTail(tail));
+        assert_eq!(chains(&mut story), expected, "{line}");
+    }
+}

@@ -71,6 +71,20 @@ pub(super) fn explain(wait: &PodWait, container: &ContainerState) -> Verdict {
                 "look for binary data, or a value that is not base64-encoded once, in the Secrets that {place} takes variables from; mount such data as a file"
             )),
         )
+    } else if let Some(path) =
+        words.strip_prefix("stat ").and_then(|it| it.strip_suffix(": no such file or directory"))
+    {
+        // The kubelet reads the mode of a volume's folder only to make a subPath in it.
+        let node = &wait.pod.node;
+        (
+            Some(Reason::FileMissing),
+            format!(
+                "mounts a subPath of a volume whose folder, {path}, does not exist on node {node}"
+            ),
+            remedy(format!(
+                "make {path} on node {node}, or correct the hostPath of that volume or PersistentVolume"
+            )),
+        )
     } else if words.contains("no command specified") {
         (
             Some(Reason::SettingRefused),
@@ -84,7 +98,8 @@ pub(super) fn explain(wait: &PodWait, container: &ContainerState) -> Verdict {
             next_step(format!("mend what the kubelet names in {place}")),
         )
     };
-    let summary = format!("Container \"{}\" {why}.", container.name);
+    let summary =
+        format!("{} {why}.", words::capitalized(&patch::container(wait.pod, &container.name)));
     let finding = Finding::observed(Code::ContainerConfigError, summary)
         .fix(fix)
         .resting_on(said.map(|it| &it.id));

@@ -43,14 +43,16 @@ pub(super) fn claim(wait: &PodWait, asked: &Placement) -> Why {
 
 pub(super) fn by_anti_affinity(wait: &PodWait, asked: &Placement) -> Why {
     let owner = wait.owner();
-    let clause = ": its required podAntiAffinity rules keep it off each node that has room";
-    let mut fix =
-        remedy(format!("add a node, or make the podAntiAffinity of {owner} a preferred one"));
-    if asked.repels_its_like {
-        let risk = "The pods that run now keep the required rule, so all must end before the change takes effect, as with the strategy Recreate.";
+    let clause =
+        ": its required podAntiAffinity rules keep it off each node that it could otherwise run on";
+    let mut fix = remedy(format!(
+        "add a node that it may run on, or make the podAntiAffinity of {owner} a preferred one"
+    ));
+    let is_own = asked.repels_its_like && patch::owner(wait.pod).kind == "Deployment";
+    if is_own {
+        let risk = "If the pods that run now have the required rule too, all must end before the change takes effect, as with the strategy Recreate.";
         fix = fixes::risking(risk, fix);
     }
-    let is_own = asked.repels_its_like && patch::owner(wait.pod).kind == "Deployment";
     held_by(wait, is_own, Reason::PodAffinity, clause.into(), fix)
 }
 

@@ -2,7 +2,7 @@
 //! long pull, so Events alone show it.
 
 use super::{PodWait, Said, Verdict, began, between, missing_object};
-use crate::prelude::*;
+use crate::{claims, prelude::*};
 
 /// The steps that the kubelet takes for a pod as a whole, before any of its containers.
 const SANDBOX_REASONS: [&str; 4] = [
@@ -39,12 +39,10 @@ pub(super) fn explain(wait: &PodWait, has_run: bool) -> Option<Verdict> {
     let patience =
         if last.what.1.reason == "NetworkNotReady" { times::SLOW_START } else { times::INSTALL };
     let repeat = alike.iter().find(|it| it.at >= since + patience);
-    let verdict = Verdict::after(
-        times::SLOW_START,
-        since,
-        finding.resting_on([&alike[0].id, &telling.id, &last.id]),
-        words,
-    );
+    let may_wait_for_claim = finding.reason == Some(Reason::ClaimUnbound);
+    let finding = finding.resting_on([&alike[0].id, &telling.id, &last.id]);
+    let verdict =
+        Verdict { may_wait_for_claim, ..Verdict::after(times::SLOW_START, since, finding, words) };
     Some(if is_attachment {
         verdict
     } else {
@@ -64,15 +62,18 @@ fn add_tiny_memory_limit(finding: &mut Finding, pod: &Pod) {
             "The memory limit of {place} is {}, in which no pod can start.",
             count(limit, "byte")
         ));
-        finding.fix = Some(remedy(format!(
-            "raise the memory limit of {place} to many Mi; with no unit it counts bytes, and with m thousandths of one"
-        )));
+        let units = match limit % 1024 {
+            0 => "",
+            _ => "; with no unit it counts bytes, and with m thousandths of one",
+        };
+        finding.fix = Some(remedy(format!("raise the memory limit of {place} to many Mi{units}")));
     }
 }
 
 fn volume(wait: &PodWait, said: &Said) -> Finding {
     let (words, owner, node) = (&said.what.1.message, wait.owner(), &wait.pod.node);
-    let name = between(words, "for volume \"", "\"");
+    let name = between(words, "for volume \"", "\"")
+        .or(words.split_once(" has volumeMode ").and_then(|(start, _)| start.rsplit(' ').next()));
     let mount =
         wait.pod.containers.iter().flat_map(|it| &it.mounts).find(|it| Some(&*it.volume) == name);
     let source = mount.map_or("", |mount| &mount.source);
@@ -101,6 +102,14 @@ fn volume(wait: &PodWait, said: &Said) -> Finding {
                 "correct the hostPath of {owner}, or make {source} a {kind} on node {node}"
             )),
         )
+    } else if let Some(path) = between(words, " : path \"", "\" does not exist") {
+        (
+            Some(Reason::FileMissing),
+            format!("is a local PersistentVolume at {path}, which does not exist on node {node}"),
+            remedy(format!(
+                "make {path} on node {node}, or make the PersistentVolume again with the right path and node"
+            )),
+        )
     } else if let Some(driver) = between(words, "driver name ", " not found") {
         (
             None,
@@ -108,14 +117,17 @@ fn volume(wait: &PodWait, said: &Said) -> Finding {
             remedy("install that driver, or correct its name"),
         )
     } else if let Some(claim) = between(words, "error processing PVC ", ": PVC is not bound") {
+        return unbound_claim(wait, claim.rsplit('/').next().unwrap_or(claim), said.at);
+    } else if let Some(mode) = between(words, " has volumeMode ", ", but is specified in ") {
+        let (listed, fits) = match mode {
+            "Block" => ("volumeMounts", "volumeDevices"),
+            _ => ("volumeDevices", "volumeMounts"),
+        };
         (
-            Some(Reason::ClaimUnbound),
-            format!(
-                "needs PersistentVolumeClaim \"{}\", which is not bound. Either the claim has lost its volume, or the pod passed the scheduler by, as with nodeName",
-                claim.rsplit('/').next().unwrap_or(claim)
-            ),
-            next_step(format!(
-                "read the phase and the Events of that claim; if {owner} sets nodeName, use a nodeSelector instead, since under WaitForFirstConsumer only the scheduler gets a claim bound"
+            Some(Reason::SettingRefused),
+            format!("is listed under {listed}, but its claim has volumeMode {mode}"),
+            remedy(format!(
+                "list it under {fits} in {owner}, or make the claim again with the other volumeMode"
             )),
         )
     } else if words.contains("Multi-Attach") {
@@ -146,6 +158,29 @@ fn volume(wait: &PodWait, said: &Said) -> Finding {
     }
 }
 
+/// The scheduler places no pod whose claim is not bound, unless it has bound that itself.
+fn unbound_claim(wait: &PodWait, name: &str, said_at: Timestamp) -> Finding {
+    let claim = ObjectRef::new("PersistentVolumeClaim", &wait.pod.namespace, name);
+    let state = wait.facts.workloads.unbound_claim(&claim, (said_at, wait.until));
+    let (why, fix) = match state.map(|state| &state.what) {
+        Some(state) if state.phase == "Pending" && state.finalizers.is_empty() => (
+            "is not bound. The scheduler would have waited for that, so the pod has passed it by, as with nodeName".into(),
+            next_step(format!(
+                "if {} sets nodeName, use a nodeSelector instead: under WaitForFirstConsumer only the scheduler gets a claim bound, and otherwise it says what the claim lacks",
+                wait.owner()
+            )),
+        ),
+        Some(state) => {
+            let claims::Unbound { why, fix, .. } = claims::explain(state, &[]);
+            (why, fix)
+        }
+        None => ("is not bound".into(), next_step("read why with kubectl describe pvc")),
+    };
+    let summary = format!("The pod needs PersistentVolumeClaim \"{name}\", which {why}.");
+    let finding = Finding::observed(Code::VolumeUnavailable, summary).because(Reason::ClaimUnbound);
+    finding.fix(fix).resting_on(state.map(|state| &state.id))
+}
+
 fn sandbox(wait: &PodWait, words: &str) -> Finding {
     let (node, has) = (&wait.pod.node, |any: &[&str]| any.iter().any(|it| words.contains(it)));
     let (reason, why, fix) = if let Some(handler) = between(words, "no runtime for \"", "\"")
@@ -168,6 +203,21 @@ fn sandbox(wait: &PodWait, words: &str) -> Finding {
             ),
             remedy(format!(
                 "remove setHostnameAsFQDN from {}, or shorten the pod's name or its subdomain",
+                wait.owner()
+            )),
+        )
+    } else if let Some((file, error)) =
+        words.split_once(" /proc/sys/").and_then(|(_, it)| it.split_once(": "))
+    {
+        (
+            Some(Reason::SettingRefused),
+            format!(
+                ": the kernel does not take its sysctl {} ({})",
+                file.replace('/', "."),
+                error.trim_end_matches(": unknown")
+            ),
+            remedy(format!(
+                "correct or remove that sysctl in the securityContext of {}",
                 wait.owner()
             )),
         )

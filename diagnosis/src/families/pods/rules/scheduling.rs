@@ -191,7 +191,7 @@ fn passed_over(wait: &PodWait, parts: &[Part], asked: &Placement, since: Timesta
         Obstacle::TooManyPods => why(
             Some(Reason::InsufficientResources),
             ": the nodes that it may run on hold as many pods as they may",
-            remedy("add a node, or raise the kubelets' maxPods"),
+            remedy("add a node that it may run on, or raise the kubelets' maxPods"),
         ),
         Obstacle::Resources => {
             let names = own.iter().filter_map(|words| words.strip_prefix("Insufficient "));
@@ -200,7 +200,7 @@ fn passed_over(wait: &PodWait, parts: &[Part], asked: &Placement, since: Timesta
             why(
                 Some(Reason::InsufficientResources),
                 format!(": it requests {amounts}, which no node that it may run on has free"),
-                remedy(format!("lower the requests of {owner}, or add a node with room for them")),
+                remedy(format!("lower the requests of {owner}, or add a node that it may run on, with room for them")),
             )
         }
         Obstacle::ClaimInUse => held::claim(wait, asked),
@@ -221,13 +221,13 @@ fn passed_over(wait: &PodWait, parts: &[Part], asked: &Placement, since: Timesta
             }),
         Obstacle::VolumeCount => why(
             Some(Reason::VolumeElsewhere),
-            ": the nodes that have room have as many volumes attached as they may",
-            remedy("add a node"),
+            ": the nodes that it could otherwise run on have as many volumes attached as they may",
+            remedy("add a node that it may run on"),
         ),
         Obstacle::VolumeElsewhere => volume_elsewhere(asked, &owner),
         Obstacle::StorageCapacity => why(
             Some(Reason::VolumeElsewhere),
-            ": the nodes that have room lack the storage for its new volume",
+            ": the nodes that it could otherwise run on lack the storage for its new volume",
             remedy("add storage, or ask for a smaller volume"),
         ),
         Obstacle::SpreadLabel => why(
@@ -241,7 +241,7 @@ fn passed_over(wait: &PodWait, parts: &[Part], asked: &Placement, since: Timesta
         Obstacle::Spread => uneven_spread(parts, asked, &owner),
         Obstacle::Affinity => why(
             Some(Reason::PodAffinity),
-            ": its required podAffinity rules ask for a pod that runs beside none of the nodes that have room",
+            ": its required podAffinity rules ask for a pod that runs beside none of the nodes that it could otherwise run on",
             remedy(format!(
                 "start the pod that it must run beside, or correct the podAffinity of {owner}"
             )),
@@ -249,14 +249,14 @@ fn passed_over(wait: &PodWait, parts: &[Part], asked: &Placement, since: Timesta
         Obstacle::AntiAffinity => held::by_anti_affinity(wait, asked),
         Obstacle::OthersAntiAffinity => why(
             Some(Reason::PodAffinity),
-            ": the podAntiAffinity rules of pods that run already keep it off the nodes that have room",
+            ": the podAntiAffinity rules of pods that run already keep it off the nodes that it could otherwise run on",
             remedy(format!(
-                "add a node, or replace those pods with ones that lack the rule; if they are older pods of {owner}, they must end first"
+                "add a node that it may run on, or replace those pods with ones that lack the rule; if they are older pods of {owner}, they must end first"
             )),
         ),
         Obstacle::Devices => why(
             Some(Reason::DevicesUnavailable),
-            ": the devices of its ResourceClaims cannot be allocated on any node that has room",
+            ": the devices of its ResourceClaims cannot be allocated on any node that it could otherwise run on",
             next_step(
                 "check that the claim exists, that the driver of its DeviceClass runs, and that such devices are free: kubectl get resourceslices",
             ),
@@ -273,7 +273,7 @@ fn uneven_spread(parts: &[Part], asked: &Placement, owner: &str) -> Why {
     let others = parts.iter().filter(|part| part.obstacle != Some(Obstacle::Spread));
     let (counted, way) = match list(others.map(|part| format!("\"{}\"", part.words))) {
         words if words.is_empty() => {
-            (". No node is out for another reason, so there may be fewer domains than its minDomains".into(), "add a domain")
+            (". No node is out for another reason, so there may be fewer domains than its minDomains".into(), "add a domain, or lower minDomains")
         }
         words => (
             format!(". The other nodes may count as domains with too few pods, though they cannot take it: {words}"),
@@ -283,9 +283,11 @@ fn uneven_spread(parts: &[Part], asked: &Placement, owner: &str) -> Why {
     why(
         Some(Reason::TopologySpread),
         format!(
-            ": on the nodes that have room it would break its topologySpreadConstraints{over}{counted}"
+            ": on the nodes that it could otherwise run on it would break its topologySpreadConstraints{over}{counted}"
         ),
-        remedy(format!("{way}, or set whenUnsatisfiable: ScheduleAnyway in {owner}")),
+        remedy(format!(
+            "{way}, or set whenUnsatisfiable: ScheduleAnyway in {owner} and remove any minDomains"
+        )),
     )
 }
 

@@ -84,8 +84,12 @@ fn declined(words: &str, shortage: &Shortage) -> Option<Finding> {
     let state = shortage.facts.workloads.unbound_claim(&claim, (shortage.began(), shortage.until));
     let (why, fix) = match state.map(|state| claims::explain(&state.what, &[])) {
         Some(claims::Unbound { why, fix, .. }) => (why, fix),
-        None => ("is being deleted".into(), next_step("read which finalizers hold that claim")),
+        None => (
+            "was being deleted when it last tried".into(),
+            next_step("if that claim is still there, read which finalizers hold it"),
+        ),
     };
+    let fix = Advice { risk: format!("{} {RETRIES}", fix.risk).trim_start().into(), ..fix };
     let summary = format!(
         "The controller of {} does not make a pod, because its PersistentVolumeClaim \"{name}\" {why}.",
         shortage.name()
@@ -145,7 +149,7 @@ fn invalid(words: &str, workload: &ObjectRef) -> Reading {
                 workload.name.len()
             ),
             fixes::risking(
-                "Its claims get new names too.",
+                "Any claims from its volumeClaimTemplates get new names too.",
                 remedy(format!(
                     "make the StatefulSet again with a name of at most {LONGEST_STATEFUL_SET_NAME} characters"
                 )),

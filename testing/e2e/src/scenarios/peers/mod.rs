@@ -1,6 +1,7 @@
 //! Real programs with pooled connections that fail because of a peer. Each fault is staged with two
 //! programs, and with different probes.
 
+mod background;
 mod clusters;
 mod databases;
 mod errors;
@@ -13,10 +14,17 @@ use crate::{
 };
 
 pub fn all() -> Vec<Scenario> {
-    [waits::all(), errors::all(), databases::all(), clusters::all(), near_misses::all()]
-        .into_iter()
-        .flatten()
-        .collect()
+    [
+        waits::all(),
+        errors::all(),
+        background::all(),
+        databases::all(),
+        clusters::all(),
+        near_misses::all(),
+    ]
+    .into_iter()
+    .flatten()
+    .collect()
 }
 
 /// An HTTP probe with this period and threshold.

@@ -13,6 +13,8 @@ pub fn all() -> Vec<Scenario> {
         Scenario::new("claim-named-twice", "two volumes name one claim, beside one volume that is mounted twice", named_twice),
         Scenario::new("claim-left-over", "a StatefulSet finds a claim of another class under its own name", left_over),
         Scenario::new("claim-released", "a claim is made again, and its volume keeps the old one; another asks for the wrong mode", released),
+        Scenario::new("claim-lost", "a claim's volume is given to another claim, before and after a pod has its node", lost),
+        Scenario::new("claim-block", "a claim for a block device is mounted as a file system", block),
         Scenario::new("claim-deleted", "a claim is deleted, and the pod of a Job that has completed keeps it", deleted),
         Scenario::new("claim-finalizer", "a finalizer keeps the deleted claim of a StatefulSet", finalizer),
         Scenario::new("claim-near", "near miss: a claim with no pod, and a volume that comes late", near),
@@ -102,6 +104,32 @@ async fn left_over(s: Stage) -> Result<()> {
         .await?;
     s.kubectl(&["delete", "pvc/data-db-0", "pod/db-0"]).await?;
     s.ready("db").await.map(drop)
+}
+
+async fn lost(s: Stage) -> Result<()> {
+    let volume = s.apply(volume(&s, "ReadWriteOnce")).await?;
+    let data = s.apply(claim("data", &s.namespace, "1Gi", "ReadWriteOnce")).await?;
+    s.apply(using("db", "data")).await?;
+    let first = s.ready("db").await?;
+    volume.patch(json!({"spec": {"claimRef": {"name": "other", "uid": null}}})).await?;
+    let is_lost = async || Ok((data.get().await?["status"]["phase"] == "Lost").then_some(()));
+    s.retry("the claim to be lost", is_lost).await?;
+    s.kubectl(&["delete", "pod", &first.name]).await?;
+    s.expect_also_without_agent("deploy/db", UNBOUND, &["has lost its"]).await?;
+    s.apply(using("placed", "data").pod(json!({"nodeName": "worker"}))).await?;
+    let cause = ("volume-unavailable", "claim-unbound");
+    let incident = s.expect_also_without_agent("deploy/placed", cause, &["has lost its"]).await?;
+    ensure!(!incident.mentions("nodeName"), "{incident:?}");
+    Ok(())
+}
+
+async fn block(s: Stage) -> Result<()> {
+    let mode = json!({"spec": {"volumeMode": "Block"}});
+    s.apply(with(volume(&s, "ReadWriteOnce"), mode.clone())).await?;
+    s.apply(with(claim("data", &s.namespace, "1Gi", "ReadWriteOnce"), mode)).await?;
+    s.apply(using("db", "data")).await?;
+    let cause = ("volume-unavailable", "setting-refused");
+    s.expect_also_without_agent("deploy/db", cause, &["under volumeDevices"]).await.map(drop)
 }
 
 async fn released(s: Stage) -> Result<()> {

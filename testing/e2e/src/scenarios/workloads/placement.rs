@@ -46,7 +46,7 @@ async fn rules(s: Stage) -> Result<()> {
             .pod(json!({"resourceClaims": [{"name": "gpu", "resourceClaimName": "gpu"}]})),
     )
     .await?;
-    s.shows("deploy/zonal", &["No incident is open for that yet", "So far", "zone=north"]).await?;
+    s.shows("deploy/zonal", &["No incident is open for that", "So far", "zone=north"]).await?;
 
     s.expect_also_without_agent("deploy/batch", (CODE, "no-scheduler"), &["\"volcano\""]).await?;
     let words = ["required nodeAffinity asks for zone=north, which no node meets"];

@@ -7,10 +7,11 @@ use crate::{harness::prelude::*, shop::shell};
 pub fn all() -> Vec<Scenario> {
     vec![
         Scenario::new("slip-refused", "a StatefulSet's name is too long; a LimitRange's default is below a request", refused),
-        Scenario::new("slip-mounts", "a subPath is misspelt; a memory limit is 128m; nodeName keeps a claim unbound", mounts),
+        Scenario::new("slip-mounts", "a subPath is misspelt, or inside another mount; a memory limit is 128m; nodeName keeps a claim unbound", mounts),
         Scenario::new("slip-settings", "a seccomp profile is missing; a variable is binary; a pause holds a change back", settings),
         Scenario::new("slip-runs", "a proxy keeps a run alive; startingDeadlineSeconds is 0", runs).minutes(5),
         Scenario::new("slip-names", "a hostname is too long; a variable has a NUL; no node has a spread's label, or a folder", names),
+        Scenario::new("slip-node", "a node lacks the folder of a local volume, and of one with a subPath; a sysctl has a bad value", on_node),
         Scenario::new("slip-idle", "a label that no node has, a partition, parallelism 0 and a date that never comes", idle),
         Scenario::new("slip-daemon-sets", "two DaemonSets want one hostPort; one sets an unsafe sysctl", daemon_sets),
     ]
@@ -48,12 +49,21 @@ async fn mounts(s: Stage) -> Result<()> {
     lab(&["deploy", "programs"]).await?;
     s.apply(shell("typo", "sleep 600").pod(volumes).container(mount)).await?;
 
+    s.apply(object("ConfigMap", "site", json!({"data": {"site": "a"}}))).await?;
+    let both = ["conf", "site"].map(|name| json!({"name": name, "configMap": {"name": name}}));
+    let mounts = json!([{"name": "conf", "mountPath": "/conf"}, {"name": "site", "mountPath": "/conf/hosts", "subPath": "site"}]);
+    let nested = shell("nested", "sleep 600").pod(json!({"volumes": both}));
+    s.apply(nested.container(json!({"volumeMounts": mounts}))).await?;
+
+    s.allow("typo", "app-exited");
     s.allow("tiny", "volume-unavailable");
     s.allow("pinned", "volume-unavailable");
+    let cause = ("app-exited", "setting-refused");
+    s.expect_also_without_agent("deploy/nested", cause, &["inside its mount of"]).await?;
     s.expect_also_without_agent(
         "deploy/typo",
-        ("app-exited", ""),
-        &["cannot mount a subPath at /etc/passwd"],
+        ("app-exited", "setting-refused"),
+        &["(configMap conf) at /etc/passwd", "a subPath that the volume lacks"],
     )
     .await?;
     s.expect_also_without_agent(
@@ -142,6 +152,35 @@ async fn names(s: Stage) -> Result<()> {
     }
     for (target, cause, words) in expected {
         s.expect_also_without_agent(target, cause, words).await?;
+    }
+    Ok(())
+}
+
+async fn on_node(s: Stage) -> Result<()> {
+    let size = json!({"storageClassName": s.namespace, "accessModes": ["ReadWriteOnce"]});
+    let is_worker =
+        json!({"key": "kubernetes.io/hostname", "operator": "In", "values": ["worker"]});
+    let local = json!({"capacity": {"storage": "1Gi"}, "local": {"path": "/var/absent"},
+        "nodeAffinity": {"required": {"nodeSelectorTerms": [{"matchExpressions": [is_worker]}]}}});
+    s.apply(object("PersistentVolume", &s.namespace, json!({"spec": with(local, size.clone())})))
+        .await?;
+    let claim = with(size, json!({"resources": {"requests": {"storage": "1Gi"}}}));
+    s.apply(object("PersistentVolumeClaim", "data", json!({"spec": claim}))).await?;
+    s.apply(web("local").mount("/data", json!({"persistentVolumeClaim": {"claimName": "data"}})))
+        .await?;
+    let volumes = json!({"volumes": [{"name": "data", "hostPath": {"path": "/var/absent"}}]});
+    let mounts = json!({"volumeMounts": [{"name": "data", "mountPath": "/data", "subPath": "db"}]});
+    s.apply(web("part").pod(volumes).container(mounts)).await?;
+    let sysctls = json!([{"name": "net.ipv4.ip_local_port_range", "value": "9000 80"}]);
+    s.apply(web("tuned").pod(json!({"securityContext": {"sysctls": sysctls}}))).await?;
+    let expected = [
+        ("local", ("volume-unavailable", "file-missing"), "local PersistentVolume at /var/absent"),
+        ("part", ("container-config-error", "file-missing"), "whose folder, /var/absent,"),
+        ("tuned", ("sandbox-failed", "setting-refused"), "sysctl net.ipv4.ip_local_port_range"),
+    ];
+    expected.iter().for_each(|(name, (code, _), _)| s.allow(name, code));
+    for (name, cause, words) in expected {
+        s.expect_also_without_agent(&format!("deploy/{name}"), cause, &[words]).await?;
     }
     Ok(())
 }
