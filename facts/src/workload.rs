@@ -109,6 +109,10 @@ impl Workload {
             let words = condition.message.unwrap_or_default();
             match (&*condition.type_, condition.reason.as_deref().unwrap_or_default()) {
                 ("ReplicaFailure", "FailedCreate") => status.refusal = message(&words),
+                // The controller then leaves the numbers as they were for the template before.
+                ("Progressing", "ReplicaSetCreateError") => {
+                    (status.current, status.refusal) = (0, message(&words));
+                }
                 ("Progressing", reason) if !status.is_paused && !status.is_unobserved => {
                     if reason == "ProgressDeadlineExceeded" {
                         status.failure_reason = reason.into();

@@ -17,6 +17,7 @@ pub const ECONNREFUSED: u32 = 111;
 
 pub const TCP_ESTABLISHED: u32 = 1;
 pub const TCP_SYN_SENT: u32 = 2;
+pub const TCP_SYN_RECV: u32 = 3;
 pub const TCP_CLOSE_WAIT: u32 = 8;
 pub const TCP_LISTEN: u32 = 10;
 

@@ -13,8 +13,8 @@ use probelight_agent_ebpf::{
 
 use crate::{
     kernel::{
-        ECONNREFUSED, ECONNRESET, IPPROTO_TCP, Object, TCP_ESTABLISHED, TCP_LISTEN, TCP_SYN_SENT,
-        Typed, current_cgroup, now_ns, setting, socket_name,
+        ECONNREFUSED, ECONNRESET, IPPROTO_TCP, Object, TCP_ESTABLISHED, TCP_LISTEN, TCP_SYN_RECV,
+        TCP_SYN_SENT, Typed, current_cgroup, now_ns, setting, socket_name,
     },
     listeners,
     maps::{
@@ -26,9 +26,12 @@ use crate::{
 #[btf_tracepoint(function = "inet_sock_set_state")]
 fn socket_state(context: BtfTracePointContext) -> u32 {
     let (old, new): (u32, u32) = (context.arg(1), context.arg(2));
-    // Eight of a connection's ten changes of state leave here.
+    // Eight of a connection's ten changes of state leave here. The socket of an accepted connection
+    // is a copy of its listener, so it too changes from TCP_LISTEN.
     const WATCHED: u32 = 1 << TCP_SYN_SENT | 1 << TCP_LISTEN;
-    if (1 << (old & 15) | 1 << (new & 15)) & WATCHED == 0 {
+    if (1 << (old & 15) | 1 << (new & 15)) & WATCHED == 0
+        || (old, new) == (TCP_LISTEN, TCP_SYN_RECV)
+    {
         return 0;
     }
     let socket = Typed::new(context.arg(0));
@@ -39,7 +42,7 @@ fn socket_state(context: BtfTracePointContext) -> u32 {
         connect_began(socket);
     } else if old == TCP_SYN_SENT {
         connect_ended(socket, new == TCP_ESTABLISHED);
-    } else if new == TCP_LISTEN || old == TCP_LISTEN {
+    } else {
         listen_changed(socket, old == TCP_LISTEN);
     }
     0

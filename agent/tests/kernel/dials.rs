@@ -265,6 +265,18 @@ pub fn a_flood_of_refused_workload_connections_costs_no_probe(node: &mut Node) {
     assert_eq!(node.tracer.health().kernel_losses, lost);
 }
 
+pub fn accepted_connections_make_no_records(node: &mut Node) {
+    let mut pod = node.pod(8080, PATIENT);
+    let lost = node.tracer.health().kernel_losses;
+    // As records, these would not fit in the ring buffer.
+    assert_eq!(pod.process.ask("accept-own 15000"), "done");
+    pod.process.ask("listen 0.0.0.0:8080 500");
+    node.probe(&pod, 8080, PATIENT);
+
+    assert_eq!(node.failure_of(&pod).status, 500);
+    assert_eq!(node.tracer.health().kernel_losses, lost);
+}
+
 pub fn an_overflow_is_a_gap_and_no_false_failure(node: &mut Node) {
     let mut pod = node.pod(8080, short_timeout());
     node.kubelet.ask("tcp-probe 127.0.0.1:9 8000");

@@ -66,6 +66,7 @@ const GROUPS: &[(&[Feature], &[Case])] = &[
             a_deadline_shows_what_the_threads_wait_for,
             the_next_run_after_an_exit_shows_its_failed_calls_and_look_ups,
             a_flood_of_refused_workload_connections_costs_no_probe,
+            accepted_connections_make_no_records,
             an_overflow_is_a_gap_and_no_false_failure,
             a_restarted_kubelet_is_traced,
             a_killed_agent_leaves_no_program_and_harms_no_other,
@@ -135,6 +136,13 @@ fn act(command: &[&str], tracer: &mut Option<Tracer>) -> io::Result<String> {
         // came then would end even a namespace's init.
         ["signal-from-child"] => {
             Command::new("sh").args(["-c", "read _; kill 1"]).stdin(Stdio::piped()).status()?;
+        }
+        ["accept-own", count] => {
+            let listener = std::net::TcpListener::bind("127.0.0.1:0")?;
+            for _ in 0..count.parse().unwrap() {
+                let _client = std::net::TcpStream::connect(listener.local_addr()?)?;
+                listener.accept()?;
+            }
         }
         ["park-a-thread"] => drop(std::thread::spawn(std::thread::park)),
         ["create-in", folder, file] => {

@@ -211,7 +211,10 @@ pub fn what_holds(PodFacts { pod, state, .. }: &PodFacts, present: &Present) -> 
         .find(|container| container.running && (!container.ready || is_init(&container.name)));
     let what = match waiting {
         Some(container) if is_init(&container.name) => {
-            format!("init container \"{}\" is running", container.name)
+            format!(
+                "init container \"{}\" is running, and the rest wait for its end; if it is meant to run on as a sidecar, give it restartPolicy: Always",
+                container.name
+            )
         }
         Some(container) => format!("container \"{}\" runs, and is not ready", container.name),
         None if !state.unmet_gates.is_empty() => format!(

@@ -28,7 +28,7 @@ pub(crate) fn http_error(failing: &FailingProbe) -> Option<Finding> {
             next_step(format!("check whether {place} expects HTTPS or a Host header on this port"))
         }
         403 => next_step(format!(
-            "check whether {place} wants a login, a Host header or another client address than the node's for {path}"
+            "check whether {place} wants a login, a Host header or another client address than the node's for {path}, or has no index file there"
         )),
         404 | 405 | 410 => remedy(format!("point the probe at a path that {place} serves")),
         429 => remedy(format!("exempt {path} from the rate limit of {place}")),

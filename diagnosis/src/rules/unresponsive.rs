@@ -39,6 +39,15 @@ pub(super) fn unresponsive(failed: &FailedDial) -> Option<Finding> {
         None if used.as_ref().is_some_and(cpu::is_busy) => {
             (None, String::new(), profile(&failed.place(), &handler))
         }
+        // No handler has the probe yet.
+        None if queued > 0 => (
+            None,
+            String::new(),
+            next_step(format!(
+                "find why {} accepts no connection: it may be at its own limit on them, such as maxconn, or its workers may be stuck, which a stack dump shows",
+                failed.place()
+            )),
+        ),
         None => (
             None,
             String::new(),

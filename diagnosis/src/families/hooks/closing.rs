@@ -25,7 +25,7 @@ pub(super) fn of<'a>(view: &View<'a>, episode: &HookEvidence<'a>) -> Option<Show
     }
     let mended = outage_end(episode, last)
         .or_else(|| pod_left(view, episode, last))
-        .or_else(|| success_after(view, last));
+        .or_else(|| success_after(view, episode, last));
     let quiet = "No call has failed since, but none was seen to succeed.";
     [removal, mended, Some((closing(Ending::Assumed, last, quiet), None))]
         .into_iter()
@@ -99,9 +99,13 @@ fn outage_end<'a>(episode: &HookEvidence<'a>, last: Timestamp) -> Option<Shown<'
     Some((closing(ending, last, how), Some(&after.id)))
 }
 
-fn success_after<'a>(view: &View<'a>, last: Timestamp) -> Option<Shown<'a>> {
-    let traced =
-        view.target.successes().map(|success| (success.what.since, success.at, &success.id));
+fn success_after<'a>(
+    view: &View<'a>,
+    episode: &HookEvidence,
+    last: Timestamp,
+) -> Option<Shown<'a>> {
+    let traced = view.target.successes().filter(|_| episode.shows_on_the_wire());
+    let traced = traced.map(|success| (success.what.since, success.at, &success.id));
     let clean = view
         .target
         .counters

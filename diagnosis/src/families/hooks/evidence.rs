@@ -63,6 +63,11 @@ impl<'a> HookEvidence<'a> {
             ..=*self.explained.end().max(later.explained.end());
     }
 
+    /// Inside TLS a wrong answer looks like any other, so a traced success does not end such a fault.
+    pub(super) fn shows_on_the_wire(&self) -> bool {
+        self.finding.code != Code::HookError
+    }
+
     pub(super) fn outage_lasts(&self) -> bool {
         self.outages.last().is_some_and(|outage| outage.to.is_none())
     }
@@ -76,11 +81,10 @@ impl<'a> HookEvidence<'a> {
         for signal in exact {
             let recovered = |from: &Timestamp| {
                 let between = *from..signal.since();
-                target.recoveries.iter().any(|success| between.contains(&success.at))
-                    || target
-                        .summaries
-                        .iter()
-                        .any(|it| between.contains(&it.what.since) && between.contains(&it.at))
+                let was_answered = target.recoveries.iter().any(|it| between.contains(&it.at))
+                    || (target.summaries.iter())
+                        .any(|it| between.contains(&it.what.since) && between.contains(&it.at));
+                was_answered && self.shows_on_the_wire()
                     || self.outages.iter().any(|it| {
                         it.to.is_some_and(|to| {
                             to + Policy::OTHER.debounce > *from && to < signal.since()

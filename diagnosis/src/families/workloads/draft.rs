@@ -57,11 +57,11 @@ pub(super) fn write(episode: &Episode<Failure>, facts: &Facts, now: Timestamp) -
 
 fn what_serves(status: &WorkloadStatus, is_open: bool) -> String {
     let WorkloadStatus { wanted, pods, ready, current, .. } = *status;
-    let is = match (is_open, ready.min(wanted)) {
-        (true, 1) => "is",
-        (true, _) => "are",
-        (false, 1) => "was",
-        (false, _) => "were",
+    let is = match (is_open, ready == 1 || wanted == 1) {
+        (true, true) => "is",
+        (true, false) => "are",
+        (false, true) => "was",
+        (false, false) => "were",
     };
     let numbers = format!("{} of {} {is} ready", ready.min(wanted), count(wanted, "replica"));
     if current < pods && ready > current {

@@ -19,7 +19,7 @@ use crate::{
     incidents::{Draft, Drafts, Incidents},
     prelude::*,
     timers::{AT_ONCE, Timers},
-    tracker::{self, Outage},
+    tracker::{self, CauseKey, Ending, Outage},
 };
 
 #[derive(Default)]
@@ -73,9 +73,19 @@ impl Family for Workloads {
             }
             let verdict = rules::explain(&shortage);
             next.extend(verdict.iter().map(|verdict| verdict.believed_at));
-            match verdict
-                .filter(|verdict| shortage.is_believed(verdict.believed_at, verdict.finding.code))
-            {
+            // A new run or template that meets the same fault needs no time to show that it is one.
+            let goes_on = |verdict: &Verdict| {
+                failures.last().is_some_and(|last: &Failure| {
+                    last.outage.cause == CauseKey::of(verdict.finding.code, verdict.finding.reason)
+                        && verdict.finding.code == Code::PodsRefused
+                        && last.outage.closing.as_ref().is_some_and(|closing| {
+                            (closing.ending, closing.at) == (Ending::Superseded, shortage.began())
+                        })
+                })
+            };
+            match verdict.filter(|verdict| {
+                goes_on(verdict) || shortage.is_believed(verdict.believed_at, verdict.finding.code)
+            }) {
                 Some(verdict) => {
                     let outage = shortage.outage(&verdict.finding, verdict.since);
                     starts.push(shortage.began());

@@ -216,3 +216,15 @@ fn shuffled_and_repeated_events_give_the_same_incidents() {
         assert_eq!(diagnose(events, [], now), diagnose(&story.events, [], now), "seed {seed}");
     }
 }
+
+#[test]
+fn a_new_run_that_is_refused_too_goes_on_with_the_same_outage() {
+    let mut story = Story::of_kind("CronJob");
+    for (job, lasts) in [("cart-1", 60.0), ("cart-2", 16.0)] {
+        let run = Some(JobRun { job: job.into(), is_active: true, ..JobRun::default() });
+        story.has([1, 0, 0, 0], WorkloadStatus { run, ..Default::default() });
+        story.controller_says("FailedCreate", NO_ROOM).wait(lasts);
+    }
+    let incident = story.incident();
+    assert_eq!((incident.outage_end(), incident.ending.as_str()), (None, ""));
+}

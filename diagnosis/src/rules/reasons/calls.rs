@@ -91,6 +91,7 @@ pub(super) fn failed_call(program: &Program) -> Option<Finding> {
                 "listen",
                 "address",
                 "errno",
+                "in use",
                 &format!("port {}", call.port),
             ]) || log_line::names_port(line, call.port)
         }
@@ -134,7 +135,7 @@ pub(super) fn told_by_log(program: &Program) -> Option<Finding> {
         _ => told.path = absolute_path_in(line)?.into(),
     }
     let (finding, is_confirmed) = (error.explain)(program, &told);
-    let is_stated = is_plain || name == "EAGAIN";
+    let is_stated = is_plain || name == "EAGAIN" || program.says_any(&["connection in use"]);
     (is_stated && (is_confirmed || !was_traced && !log_line::tells_of_failed_call(line)))
         .then(|| by_log_alone(finding))
 }
@@ -156,7 +157,7 @@ pub(super) fn told_just_before(program: &Program) -> Option<Finding> {
     let is_fatal = |before: &&&String| {
         let earlier = Program { line: Some(before), ..*program };
         let is_of_listening = earlier.says(phrases::ADDRESS_IN_USE)
-            && program.says_any(&["listen", "bind", "socket", "port"]);
+            && program.says_any(&["listen", "bind", "socket", "port", "connect to"]);
         let is_of_same_file = absolute_path_in(before).is_some_and(|path| key_line.contains(path));
         let is_grave = log_line::is_grave(before)
             && [phrases::READ_ONLY, phrases::DISK_FULL, phrases::TOO_MANY_FILES]
@@ -166,7 +167,10 @@ pub(super) fn told_just_before(program: &Program) -> Option<Finding> {
         let is_of_address = earlier.says(phrases::ADDRESS_NOT_OWN)
             && !earlier.says_any(&["::", "ipv6"])
             && program.says_any(&["listen", "bind", "socket", "connect to"]);
-        is_of_listening || is_of_address || is_of_same_file || is_grave
+        // One configuration file includes another.
+        let is_of_configuration = earlier.says_any(&["no such file"])
+            && [&earlier, program].iter().all(|it| it.says_any(&["configuration file"]));
+        is_of_listening || is_of_address || is_of_same_file || is_of_configuration || is_grave
     };
     let both = format!("{} {key_line}", program.before.iter().find(is_fatal)?);
     let program = &Program { line: Some(&both), ..*program };

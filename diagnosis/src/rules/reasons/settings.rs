@@ -49,7 +49,8 @@ pub(crate) fn try_without_service_links(pod: &Pod, key_line: &str) -> Option<Adv
     );
     let fix = patch::pod_fix(pod, todo, json!({"enableServiceLinks": false}));
     let fix = fixes::risking(NEEDS_DNS, Advice { kind: FixKind::NextStep, ..fix });
-    (is_about_port && !pod.without_service_links).then_some(fix)
+    let quotes_a_path = line.contains("'/") || line.contains("\"/");
+    (is_about_port && !quotes_a_path && !pod.without_service_links).then_some(fix)
 }
 
 pub(super) fn volume_mode(program: &Program) -> Option<Finding> {

@@ -217,3 +217,15 @@ fn counters_of_a_shared_name_count_only_where_a_fault_is_seen() {
     let incident = shared(answering().endpoints(100, vec![])).only("no-ready-endpoints", 120);
     assert_eq!(incident.impact.unwrap().blocked_calls, 2);
 }
+
+#[test]
+fn an_answer_on_the_wire_does_not_end_a_fault_that_only_the_api_server_sees() {
+    let failing = answering().success(50).counted(110, 0).success(115);
+    assert_eq!(failing.only("hook-error", 170).closed, None);
+
+    let mut mended = failing.counted(130, 0);
+    if let Some(Detail::HookCounters(counters)) = &mut mended.0.last_mut().unwrap().detail {
+        counters.blocked.clear();
+    }
+    assert_eq!(mended.only("hook-error", 170).recovery, "Calls succeed again.");
+}

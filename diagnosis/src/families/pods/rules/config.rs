@@ -85,6 +85,14 @@ pub(super) fn explain(wait: &PodWait, container: &ContainerState) -> Verdict {
                 "make {path} on node {node}, or correct the hostPath of that volume or PersistentVolume"
             )),
         )
+    } else if let Some(names) = words.strip_prefix("missing value for ") {
+        (
+            Some(Reason::SettingRefused),
+            format!("has a subPathExpr that uses the variable {names}, which is empty or not set"),
+            remedy(format!(
+                "give {names} a value in {place}, or in the label or annotation that it comes from"
+            )),
+        )
     } else if words.contains("no command specified") {
         (
             Some(Reason::SettingRefused),

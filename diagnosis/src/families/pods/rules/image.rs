@@ -82,7 +82,8 @@ pub(super) fn explain(wait: &PodWait, container: &ContainerState) -> Verdict {
                 _ if words.contains("platform") || words.contains("no matching manifest") => format!("has no build for the platform of node {node}"),
                 _ => "is not in its registry".into(),
             };
-            (times::KUBELET_RETRY, why, remedy(format!("correct the image of {place}, or push it")))
+            let or_push = if container.waiting_reason == "InvalidImageName" { "" } else { ", or push it" };
+            (times::KUBELET_RETRY, why, remedy(format!("correct the image of {place}{or_push}")))
         }
         Some(Reason::Unauthorized) => (
             times::KUBELET_RETRY,

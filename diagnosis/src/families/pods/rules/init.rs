@@ -45,7 +45,9 @@ pub(super) fn explain(wait: &PodWait, container: &ContainerState) -> Verdict {
                 "what it waits for was not seen"
             }
             .into(),
-            next_step(format!("look at its processes with kubectl exec, in {place}")),
+            next_step(format!(
+                "look at its processes with kubectl exec, in {place}; if it is meant to run on as a sidecar, give it restartPolicy: Always"
+            )),
         ),
     };
     let name = &container.name;

@@ -41,6 +41,8 @@ pub(super) fn explain(shortage: &Shortage) -> Option<Verdict> {
 
     let what = if words.contains("Error creating job") {
         "Jobs"
+    } else if words.starts_with("Failed to create new replica set") {
+        "ReplicaSets"
     } else if words.contains("persistentvolumeclaims \"") {
         "claims"
     } else {
@@ -181,7 +183,14 @@ fn not_known(words: &str) -> Reading {
 }
 
 fn denied(by: String, because: &str, name: &str) -> Reading {
-    let fix = remedy(format!("change {name} so that {by} admits its pods, or have it exempted"));
+    let fix = remedy(match because.contains("no params found for policy binding") {
+        true => format!(
+            "create the object that the paramRef of the binding of {by} names, or correct that paramRef"
+        ),
+        false => format!(
+            "meet what {by} demands, in {name} or wherever its words point, or have it exempted"
+        ),
+    });
     (Some(Reason::Denied), format!(", because {by} denies them{because}"), fix)
 }
 
@@ -216,9 +225,13 @@ fn quota(words: &str, shortage: &Shortage) -> Option<Reading> {
             of(limits, resource)?
         ))
     });
+    let is_of_sets = asked.starts_with("count/replicasets.apps=");
     let mut fix = match asked.starts_with("count/jobs.batch=") {
         true => format!(
             "raise ResourceQuota \"{quota}\", or delete Jobs that have ended, which count too; ttlSecondsAfterFinished does that for you"
+        ),
+        false if is_of_sets => format!(
+            "raise ResourceQuota \"{quota}\", or delete old ReplicaSets that have no pods, which count too; revisionHistoryLimit does that for you"
         ),
         false if asked.starts_with("pods=") && !asked.contains(',') => {
             format!("raise ResourceQuota \"{quota}\", or end other pods")
@@ -227,7 +240,7 @@ fn quota(words: &str, shortage: &Shortage) -> Option<Reading> {
             format!("raise ResourceQuota \"{quota}\", free some of it, or let {name} ask for less")
         }
     };
-    if status.current < status.pods && shortage.workload.kind == "Deployment" {
+    if status.current < status.pods && shortage.workload.kind == "Deployment" && !is_of_sets {
         fix += "; with maxSurge: 0 and maxUnavailable: 1, a rollout needs no room for a spare pod";
     }
     Some((

@@ -13,6 +13,7 @@ pub fn all() -> Vec<Scenario> {
     vec![
         Scenario::new("refused-quota", "a quota stops a Deployment, a StatefulSet, a DaemonSet and a Job", over_quota).ci(),
         Scenario::new("refused-quota-rollout", "a quota has no room for a rollout's spare pod", rollout),
+        Scenario::new("refused-quota-sets", "a quota has no room for a rollout's ReplicaSet", no_set),
         Scenario::new("refused-quota-jobs", "a quota stops a CronJob's Jobs", no_jobs).minutes(5),
         Scenario::new("refused-limit-range", "a LimitRange refuses one pod, and gives another too little memory", limit_range),
         Scenario::new("refused-pod-security", "Pod Security refuses a privileged pod", pod_security),
@@ -66,6 +67,19 @@ async fn rollout(s: Stage) -> Result<()> {
     let incident =
         s.expect_also_without_agent("deploy/cart", (CODE, "quota-exceeded"), &words).await?;
     s.carry_out(incident.mitigation.as_ref()).await?;
+    s.closed(&incident).await.map(drop)
+}
+
+async fn no_set(s: Stage) -> Result<()> {
+    let quota = apply_quota(&s, json!({"count/replicasets.apps": "1"})).await?;
+    s.apply(web("cart")).await?;
+    s.kubectl(&["rollout", "status", "deployment/cart"]).await?;
+    s.kubectl(&["set", "env", "deployment/cart", "COLOUR=red"]).await?;
+    let words = ["refuses the ReplicaSets", "earlier revision still serve"];
+    let incident =
+        s.expect_also_without_agent("deploy/cart", (CODE, "quota-exceeded"), &words).await?;
+    quota.delete().await?;
+    s.kubectl(&["rollout", "restart", "deployment/cart"]).await?;
     s.closed(&incident).await.map(drop)
 }
 

@@ -11,7 +11,7 @@ pub fn all() -> Vec<Scenario> {
         Scenario::new("slip-settings", "a seccomp profile is missing; a variable is binary; a pause holds a change back", settings),
         Scenario::new("slip-runs", "a proxy keeps a run alive; startingDeadlineSeconds is 0", runs).minutes(5),
         Scenario::new("slip-names", "a hostname is too long; a variable has a NUL; no node has a spread's label, or a folder", names),
-        Scenario::new("slip-node", "a node lacks the folder of a local volume, and of one with a subPath; a sysctl has a bad value", on_node),
+        Scenario::new("slip-node", "a node lacks the folder of a local volume, and of one with a subPath; a sysctl and a subPathExpr lack a good value", on_node),
         Scenario::new("slip-idle", "a label that no node has, a partition, parallelism 0 and a date that never comes", idle),
         Scenario::new("slip-daemon-sets", "two DaemonSets want one hostPort; one sets an unsafe sysctl", daemon_sets),
     ]
@@ -171,11 +171,16 @@ async fn on_node(s: Stage) -> Result<()> {
     let volumes = json!({"volumes": [{"name": "data", "hostPath": {"path": "/var/absent"}}]});
     let mounts = json!({"volumeMounts": [{"name": "data", "mountPath": "/data", "subPath": "db"}]});
     s.apply(web("part").pod(volumes).container(mounts)).await?;
+    let scratch = json!({"volumes": [{"name": "data", "emptyDir": {}}]});
+    let mounts =
+        json!({"volumeMounts": [{"name": "data", "mountPath": "/data", "subPathExpr": "$(DIR)"}]});
+    s.apply(web("unset").pod(scratch).container(mounts)).await?;
     let sysctls = json!([{"name": "net.ipv4.ip_local_port_range", "value": "9000 80"}]);
     s.apply(web("tuned").pod(json!({"securityContext": {"sysctls": sysctls}}))).await?;
     let expected = [
         ("local", ("volume-unavailable", "file-missing"), "local PersistentVolume at /var/absent"),
         ("part", ("container-config-error", "file-missing"), "whose folder, /var/absent,"),
+        ("unset", ("container-config-error", "setting-refused"), "uses the variable DIR"),
         ("tuned", ("sandbox-failed", "setting-refused"), "sysctl net.ipv4.ip_local_port_range"),
     ];
     expected.iter().for_each(|(name, (code, _), _)| s.allow(name, code));
