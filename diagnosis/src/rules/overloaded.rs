@@ -44,7 +44,7 @@ pub(super) fn by_state(failing: &FailingProbe) -> Option<Finding> {
     }
     finding.summary = unresponsive::no_answer(failed).into();
     finding.remark(format!(
-        "It stands in line behind other clients: the program has {} of theirs to answer, the oldest from {} ago.",
+        "It stands in line behind other clients: the program has at least {} of theirs to answer, the oldest from {} ago.",
         count(others, "request"),
         longest.unwrap_or_default()
     ));

@@ -73,19 +73,7 @@ impl Family for Workloads {
             }
             let verdict = rules::explain(&shortage);
             next.extend(verdict.iter().map(|verdict| verdict.believed_at));
-            // A new run or template that meets the same fault needs no time to show that it is one.
-            let goes_on = |verdict: &Verdict| {
-                failures.last().is_some_and(|last: &Failure| {
-                    last.outage.cause == CauseKey::of(verdict.finding.code, verdict.finding.reason)
-                        && verdict.finding.code == Code::PodsRefused
-                        && last.outage.closing.as_ref().is_some_and(|closing| {
-                            (closing.ending, closing.at) == (Ending::Superseded, shortage.began())
-                        })
-                })
-            };
-            match verdict.filter(|verdict| {
-                goes_on(verdict) || shortage.is_believed(verdict.believed_at, verdict.finding.code)
-            }) {
+            match verdict.and_then(|verdict| believed(verdict, &shortage, failures.last())) {
                 Some(verdict) => {
                     let outage = shortage.outage(&verdict.finding, verdict.since);
                     starts.push(shortage.began());
@@ -136,4 +124,23 @@ impl Family for Workloads {
         all.sort_by(|a, b| (&a.namespace, &a.name).cmp(&(&b.namespace, &b.name)));
         all
     }
+}
+
+/// A new run or template that is refused like the one before needs no time to show that it is a fault.
+fn believed(
+    mut verdict: Verdict,
+    shortage: &Shortage,
+    before: Option<&Failure>,
+) -> Option<Verdict> {
+    let Finding { code, reason, .. } = verdict.finding;
+    if shortage.is_believed(verdict.believed_at, code) {
+        return Some(verdict);
+    }
+    let before = before.filter(|before| before.outage.cause == CauseKey::of(code, reason))?;
+    let closing = before.outage.closing.as_ref()?;
+    let goes_on = (closing.ending, closing.at) == (Ending::Superseded, shortage.began());
+    verdict.finding.event_ids.extend(before.verdict.finding.event_ids.iter().cloned());
+    verdict.finding.event_ids.sort_unstable();
+    verdict.finding.event_ids.dedup();
+    (goes_on && code == Code::PodsRefused).then_some(verdict)
 }

@@ -97,6 +97,26 @@ fn a_failed_call_is_the_reason_only_where_the_log_agrees() {
 }
 
 #[test]
+fn the_error_may_stand_just_before_a_last_line_that_hides_it() {
+    let bind = FailedCall { call: "bind".into(), port: 8080, ..call("EADDRINUSE", "") };
+    let gunicorn = [
+        "[1] [ERROR] Connection in use: ('127.0.0.1', 8080)",
+        "[1] [ERROR] Retrying in 1 second.",
+        "[1] [ERROR] Can't connect to ('127.0.0.1', 8080)",
+    ];
+    let postgres = [
+        "11:39:02 GMT [1] LOG:  could not open configuration file \"/etc/a.conf\": No such file or directory",
+        "11:39:02 GMT [1] FATAL:  configuration file \"/cfg/postgresql.conf\" contains errors",
+    ];
+    for (log, failed, expected) in [
+        (&gunicorn[..], bind, "address-in-use observed"),
+        (&postgres[..], call("ENOENT", "/etc/a.conf"), "file-missing observed"),
+    ] {
+        assert_eq!(verdict(Story::new().wait(1.0).ends(looked(log, &[failed]))), expected);
+    }
+}
+
+#[test]
 fn an_error_that_the_program_went_on_from_is_no_reason() {
     for (next, expected) in
         [("DB_URL is not set", ""), ("Shutting down now", "permission-denied observed")]

@@ -68,7 +68,7 @@ pub(super) fn explain(wait: &PodWait, container: &ContainerState) -> Verdict {
             "is given a value that is not UTF-8, which the kubelet cannot pass to the runtime"
                 .into(),
             next_step(format!(
-                "look for binary data, or a value that is not base64-encoded once, in the Secrets that {place} takes variables from; mount such data as a file"
+                "look in the variables of {place} for a Secret's binary data, which belongs in a mounted file, for a value that is not base64-encoded once, or for a $ before a letter that is not ASCII"
             )),
         )
     } else if let Some(path) =
