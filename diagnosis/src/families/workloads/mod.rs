@@ -12,7 +12,7 @@ mod tests;
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
-use self::rules::Verdict;
+use self::{rules::Verdict, shortage::Shortage};
 use super::Family;
 use crate::{
     facts::{Facts, workloads::KEPT_STATUSES},
