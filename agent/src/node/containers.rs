@@ -5,6 +5,8 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use probelight_proto::Timestamp;
+
 use super::cgroups::Place;
 use crate::clock::{Nanos, SECOND};
 
@@ -26,6 +28,8 @@ pub struct Instance {
     pub seen_from_birth: bool,
     /// It listened only once a peer that it had been dialling in vain came up.
     pub waited_for_peer: bool,
+    /// When it last turned ready again. What it logged until then belongs to the outage before.
+    pub recovered: Option<Timestamp>,
     pub restart_count: Option<u32>,
     pub log_file: Option<PathBuf>,
     /// When it was told to stop, ended, or lost its cgroup, whichever came first.

@@ -169,6 +169,7 @@ impl Inventory {
         instance: &Instance,
         since: Timestamp,
     ) -> LogTail {
+        let since = instance.recovered.map_or(since, |recovered| since.max(recovered));
         let file = pod_logs.zip(instance.log_file.as_ref()).map(|(folder, file)| folder.join(file));
         let (mut lines, recent) =
             file.map(|file| logs::last_lines(&file, since)).unwrap_or_default();

@@ -1,4 +1,4 @@
-//! Samples the connections of containers that are well, and keeps a sample once no failure has followed it.
+//! Samples the connections of containers that are well, and keeps a sample once no failure has met or followed it.
 
 use std::collections::HashMap;
 
@@ -25,6 +25,8 @@ const LATER_PAUSES: [(Nanos, Nanos); 3] =
 const PERIODS_TO_CONFIRM: u32 = 3;
 const CONFIRMED_WITH_NO_PROBE: Nanos = 10 * SECOND;
 const LONGEST_TO_CONFIRM: Nanos = 120 * SECOND;
+/// A request that was sent during an outage may wait on for this long after it. A watch waits longer.
+const LONGEST_LEFT_OVER: Nanos = 60 * SECOND;
 
 struct Schedule {
     taken: usize,
@@ -112,9 +114,8 @@ impl Schedule {
         let is_over = |sample: &mut Sample| now >= sample.taken + after;
         for sample in self.unconfirmed.extract_if(.., is_over) {
             let instance = node.inventory.containers.get(id)?;
-            if instance.stopping.is_none()
-                && !node.readings.watches.has_failed_since(id, sample.taken)
-            {
+            let began = sample.taken.saturating_sub(sample.longest_wait().min(LONGEST_LEFT_OVER));
+            if instance.stopping.is_none() && !node.readings.watches.has_failed_since(id, began) {
                 node.readings.usual.add(Key::of(&node.inventory, instance)?, sample);
             }
         }

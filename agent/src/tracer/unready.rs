@@ -18,6 +18,8 @@ const PAUSE: Nanos = 60 * SECOND;
 struct Seen {
     was_ready: bool,
     is_unready: bool,
+    /// It was ready once, and was not when it was last seen.
+    is_out: bool,
     is_init: bool,
     is_reported: bool,
     not_before: Nanos,
@@ -29,7 +31,7 @@ pub struct UnreadyLogs(HashMap<String, Seen>);
 
 impl UnreadyLogs {
     /// Call it when pods have changed.
-    pub fn find_unready(&mut self, node: &NodeView) {
+    pub fn find_unready(&mut self, node: &mut NodeView) {
         self.0.values_mut().for_each(|seen| seen.is_unready = false);
         let pods = node.inventory.pods.all();
         for facts in pods.filter(|facts| facts.pod.terminating_since.is_none()) {
@@ -38,6 +40,13 @@ impl UnreadyLogs {
                 let role = facts.pod.container(&status.name).map(|container| container.role());
                 (seen.is_unready, seen.is_init) =
                     (!status.ready, role == Some(ContainerRole::Init));
+                if status.ready
+                    && seen.is_out
+                    && let Some(instance) = node.inventory.containers.get_mut(&status.container_id)
+                {
+                    instance.recovered = Some(node.clock.wall);
+                }
+                seen.is_out = seen.was_ready && !status.ready;
                 seen.was_ready |= status.ready;
                 seen.is_reported &= !status.ready;
             }

@@ -62,6 +62,10 @@ impl Sample {
         sample
     }
 
+    pub fn longest_wait(&self) -> Nanos {
+        self.peers.iter().map(|used| used.longest).max().unwrap_or(0)
+    }
+
     /// Takes in another replica's sample of the same moment.
     fn merge(&mut self, other: Self) {
         self.is_partial |= other.is_partial;

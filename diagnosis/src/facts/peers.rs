@@ -11,8 +11,9 @@ use crate::{
 
 #[derive(Default)]
 pub(crate) struct Peers {
-    /// By the hash of a container's ID: the readings at probes whose verdict the wire hides.
-    hidden_verdicts: HashMap<u64, Window<Packed<PeerReport>, 0, 32>>,
+    /// By the hash of a container's ID: the readings at probes whose verdict the wire hides. An outage
+    /// takes about eight, and needs them until it is forgotten.
+    hidden_verdicts: HashMap<u64, Window<Packed<PeerReport>, 0, 128>>,
     /// By workload: its latest probes that failed up to their threshold, and the one after.
     failing: HashMap<ObjectRef, Window<FailedProbe, 0, 4>>,
     /// By workload: its latest log lines while it was a suspect.

@@ -182,3 +182,39 @@ fn a_suspects_log_is_sent_at_once_and_again_when_it_has_grown() {
     }
     assert_eq!(reported, [(5, 1, true), (15, 2, true)]);
 }
+
+#[test]
+fn a_wait_that_is_left_over_from_an_outage_is_not_taken_for_a_usual_one() {
+    let (mut node, mut sampling) = (node(Path::new("/nonexistent")), Sampling::default());
+    let instance = instance(&node);
+    set_ready(&mut node, true);
+    let key = usual::Key::of(&node.inventory, &instance).unwrap();
+    for second in 1..=100 {
+        node.clock.now = second * SECOND;
+        if second == 55 {
+            peers::note_failure(&mut node, &instance);
+        }
+        let sent_ago = (12 * SECOND / crate::clock::jiffy()) as u32;
+        let waiting = Connection { segments_in: 0, sent_ago, ..answered_at(node.clock.now) };
+        node.kernel.connections = Vec::from_iter((50..62).contains(&second).then_some(waiting));
+        sampling.find_well(&node);
+        sampling.sample(&mut node);
+    }
+    let usual = node.readings.usual.waits_for(&key, database()).unwrap();
+    assert_eq!((node.kernel.listings, usual.samples, usual.waiting), (4, 3, 0));
+}
+
+#[test]
+fn what_was_logged_in_one_outage_is_not_recent_in_the_next() {
+    let folder = tempfile::tempdir().unwrap();
+    let (mut node, mut logs) = (node(folder.path()), UnreadyLogs::default());
+    let log = "1970-01-01T00:00:15Z stderr F ERROR old\n1970-01-01T00:00:35Z stderr F ERROR new\n";
+    fs::write(folder.path().join("0.log"), log).unwrap();
+    let recent = [(5, true), (10, false), (20, true), (40, false)].map(|(second, ready)| {
+        node.clock.wall = probelight_proto::Timestamp::from_secs(second);
+        set_ready(&mut node, ready);
+        logs.find_unready(&mut node);
+        node.inventory.log_tail(Some(folder.path()), &instance(&node), Default::default()).recent
+    });
+    assert_eq!(recent, [2, 2, 1, 1]);
+}

@@ -32,7 +32,7 @@ pub(crate) struct Instance {
     pub(crate) openings: Window<Opening, 4, 0>,
     pub(crate) foreign_answers: Window<Packed<ForeignAnswer>, 1, 1>,
     pub(crate) oom_kills: Window<OomKill, 1, 63>,
-    pub(crate) log_tails: Window<Packed<LogTail>, 0, 4>,
+    pub(crate) log_tails: Window<Packed<LogTail>, 0, 16>,
     /// Those that came with a look. An outage has four, and a later one must not push out its evidence.
     pub(crate) looks: Window<Packed<LogTail>, 0, 16>,
     pub(crate) exec_failures: Window<Packed<ExecFailure>, 0, 6>,
