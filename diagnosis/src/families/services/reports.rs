@@ -34,7 +34,7 @@ pub(super) struct Attempt<'a> {
 #[derive(Default)]
 pub(super) struct Reports {
     /// From its own namespace. They are kept apart, so that no other tenant can push them out.
-    own: Window<Report, 8, 56>,
+    own: Window<Report, 8, 248>,
     foreign: Window<Report, 8, 24>,
     /// The time of the latest that was dropped to make room.
     pub(super) dropped_until: Option<Timestamp>,

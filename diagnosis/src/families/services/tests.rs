@@ -393,3 +393,18 @@ fn a_local_traffic_policy_is_named_only_for_a_caller_on_a_node_with_no_pod() {
     assert!(command(&incident).contains("Cluster"));
     assert_eq!(calls_from(&local.endpoints[0].node).on_service(131), []);
 }
+
+#[test]
+fn a_fault_between_two_busy_times_keeps_its_reports() {
+    let passing = |story: Story, at: i64| {
+        let (first_time, recovered) = (Some(time(at - 1)), true);
+        let failure =
+            OutboundFailure { first_time, count: 1, recovered, ..failing("refused", 101) };
+        story.reports(at, api(), OutboundFailure { last_time: first_time, ..failure })
+    };
+    let before = (10..30).fold(Story::default().service(0, sound()), passing);
+    let fault = before.service(100, reselected()).refuses(120).service(121, sound());
+    let after = (200..350).fold(fault, passing);
+    let reasons = after.on_service(400).into_iter().map(|incident| incident.cause.unwrap().reason);
+    assert_eq!(Vec::from_iter(reasons), ["selector-matches-nothing"]);
+}
