@@ -106,11 +106,9 @@ async fn starts_in_bursts(s: Stage) -> Result<()> {
 }
 
 async fn half_fail(s: Stage) -> Result<()> {
-    s.apply(
-        App::new("cart", &["listen 8080 status=500 every=2"])
-            .liveness(with(http_probe(PORT), json!({"periodSeconds": 1}))),
-    )
-    .await?;
+    // On a busy machine, one late answer between two errors would get it killed.
+    let probe = with(http_probe(PORT), json!({"periodSeconds": 1, "timeoutSeconds": 10}));
+    s.apply(App::new("cart", &["listen 8080 status=500 every=2"]).liveness(probe)).await?;
     let error = s.kubernetes_says("statuscode: 500").await?;
     let pod = s.ready("cart").await?.name;
     let error = format!("Warning Unhealthy pod/{pod} {error}");

@@ -102,7 +102,8 @@ async fn left_over(s: Stage) -> Result<()> {
     s.apply(with(web("db").kind("StatefulSet"), claims)).await?;
     s.expect_also_without_agent("sts/db", UNBOUND, &["left from earlier", "delete that claim"])
         .await?;
-    s.kubectl(&["delete", "pvc/data-db-0", "pod/db-0"]).await?;
+    // Both are made again under the same names, and kubectl may then wait for ever.
+    s.kubectl(&["delete", "pvc/data-db-0", "pod/db-0", "--wait=false"]).await?;
     s.ready("db").await.map(drop)
 }
 

@@ -105,6 +105,8 @@ async fn runs(s: Stage) -> Result<()> {
     s.apply(cron_job(App::new("hasty", &["exit 0"]), json!({"startingDeadlineSeconds": 0})))
         .await?;
     s.shows("cj/hasty", &["startingDeadlineSeconds is 0"]).await?;
+    // The first run may be a minute away, and the skipped one comes a minute later.
+    s.kubernetes_says("Started container proxy").await?;
     s.kubernetes_says("concurrency policy is Forbid").await?;
     let words = ["\"app\" has ended and \"proxy\" runs on", "restartPolicy: Always"];
     s.expect_also_without_agent("cj/report", ("run-skipped", "run-still-active"), &words)
